@@ -1,0 +1,51 @@
+//! Standard Kubernetes conditions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+pub use meta::Condition;
+
+use super::Time;
+
+/// What a condition says, apart from when it came to say it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: true, reason, message: message.into() }
+    }
+
+    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: false, reason, message: message.into() }
+    }
+}
+
+/// Sets a condition, keeping its transition time unless its truth changes.
+pub fn set_condition(
+    conditions: &mut Vec<Condition>,
+    kind: &str,
+    verdict: Verdict,
+    observed_generation: Option<i64>,
+    now: Time,
+) {
+    let mut condition = Condition {
+        type_: kind.into(),
+        status: if verdict.holds { "True" } else { "False" }.into(),
+        reason: verdict.reason.into(),
+        message: verdict.message,
+        observed_generation,
+        last_transition_time: meta::Time(now.timestamp()),
+    };
+    match conditions.iter_mut().find(|old| old.type_ == kind) {
+        Some(old) => {
+            if old.status == condition.status {
+                condition.last_transition_time = old.last_transition_time.clone();
+            }
+            *old = condition;
+        }
+        None => conditions.push(condition),
+    }
+}

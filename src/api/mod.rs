@@ -1,0 +1,58 @@
+//! The custom resources of `glovebox.dev/v1alpha1`. Doc comments here become `kubectl explain`.
+
+mod condition;
+mod pool;
+mod pool_status;
+mod sandbox;
+mod sandbox_status;
+mod units;
+pub mod watch;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use kube::api::ListParams;
+use kube::core::DeserializeGuard;
+
+pub use condition::*;
+pub use pool::*;
+pub use pool_status::*;
+pub use sandbox::*;
+pub use sandbox_status::*;
+pub use units::*;
+
+/// Keeps a Sandbox until everything made for it is gone.
+pub const FINALIZER: &str = "glovebox.dev/cleanup";
+/// On everything made for a sandbox: its name.
+pub const SANDBOX_LABEL: &str = "glovebox.dev/sandbox";
+/// On everything made for a sandbox: its `status.leaseId`.
+pub const LEASE_LABEL: &str = "glovebox.dev/lease";
+
+const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
+
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![Sandbox::crd(), SandboxPool::crd()]
+}
+
+/// The objects that parse. One that does not is logged, and never hides the rest.
+pub async fn list_readable<K>(api: &kube::Api<DeserializeGuard<K>>) -> kube::Result<Vec<K>>
+where
+    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    Ok(api.list(&ListParams::default()).await?.into_iter().filter_map(readable).collect())
+}
+
+pub fn readable<K>(object: DeserializeGuard<K>) -> Option<K> {
+    let skip = |invalid: kube::core::error_boundary::InvalidObject| {
+        tracing::warn!(name = invalid.metadata.name, error = invalid.error, "skipping an unreadable object");
+    };
+    object.0.map_err(skip).ok()
+}
+
+/// For parts of a status, whose fields default only so that an older object still reads.
+fn without_defaults(schema: &mut schemars::Schema) {
+    let properties = schema.get_mut("properties").and_then(|properties| properties.as_object_mut());
+    for property in properties.into_iter().flat_map(|properties| properties.values_mut()) {
+        property.as_object_mut().map(|property| property.remove("default"));
+    }
+}

@@ -1,0 +1,262 @@
+//! What an administrator offers.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Toleration;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::sandbox::exactly_one;
+use super::{DNS_LABEL, DNS_NAME, PoolStatus, Size, Span};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum RuntimeKind {
+    #[default]
+    KubeVirt,
+    Qemu,
+}
+
+/// A set of nodes, and the terms on which their GPUs are leased. Every field has a default.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "glovebox.dev",
+    version = "v1alpha1",
+    kind = "SandboxPool",
+    doc = "A set of nodes, and the terms on which their GPUs are leased.",
+    status = "PoolStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Runtime","type":"string","jsonPath":".spec.runtime"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,
+    printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].message"}"#
+)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolSpec {
+    /// What runs the guests. `Qemu` is for the one-machine plane.
+    pub runtime: RuntimeKind,
+    /// The namespaces whose sandboxes it serves.
+    #[schemars(length(min = 1, max = 256), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub namespaces: Vec<String>,
+    /// Narrows the nodes whose effective GPU Operator mode is `vm-passthrough`.
+    pub node_selector: BTreeMap<String, String>,
+    /// Taints that guests tolerate, beyond `nvidia.com/gpu`, `not-ready` and `unreachable`.
+    #[schemars(length(max = 64))]
+    pub tolerations: Vec<Toleration>,
+    /// GPUs beyond those that glovebox recognises.
+    #[schemars(length(max = 64))]
+    pub devices: Vec<Device>,
+    /// How long leases last.
+    pub lease: LeaseTerms,
+    /// What one user may hold at any one time. A request beyond it waits for their other leases to end.
+    pub limits: Limits,
+    /// What a sandbox gets when it does not say.
+    pub defaults: Defaults,
+    /// Named entries, added to the built-in ones.
+    pub catalog: Catalog,
+    /// Where disks are kept.
+    pub storage: Storage,
+    /// The way out of the cluster, for notices.
+    pub proxy: Proxy,
+    /// Where notices go.
+    pub notifications: Notifications,
+}
+
+impl Default for PoolSpec {
+    fn default() -> Self {
+        Self {
+            runtime: RuntimeKind::default(),
+            namespaces: vec!["sandboxes".into()],
+            node_selector: BTreeMap::new(),
+            tolerations: Vec::new(),
+            devices: Vec::new(),
+            lease: LeaseTerms::default(),
+            limits: Limits::default(),
+            defaults: Defaults::default(),
+            catalog: Catalog::default(),
+            storage: Storage::default(),
+            proxy: Proxy::default(),
+            notifications: Notifications::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Device {
+    /// Vendor and device, such as `10de:3182`.
+    #[schemars(regex(pattern = "^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$"))]
+    pub pci_id: String,
+    /// The name that its device plugin advertises. Absent: what NVIDIA's plugin would call it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = "^[-a-z0-9.]+/[-A-Za-z0-9_.]+$"))]
+    pub resource: Option<String>,
+    /// The name that people know it by. Absent: the PCI database's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 64), regex(pattern = r"^[^\x00-\x1f\x7f]+$"))]
+    pub model: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LeaseTerms {
+    /// The length of a lease that does not say, or `max` if that is less.
+    pub default: Span,
+    /// The longest lease, extensions included.
+    pub max: Span,
+    /// How long a sandbox may take to answer SSH before its clock starts anyway.
+    pub start_allowance: Span,
+    /// How long a guest has to shut down before it is killed.
+    pub shutdown_grace: Span,
+    /// How long before the end the owner is warned.
+    #[schemars(length(max = 8))]
+    pub warn_before: Vec<Span>,
+    /// How long the record of an ended sandbox stays.
+    pub keep_record: Span,
+}
+
+impl Default for LeaseTerms {
+    fn default() -> Self {
+        Self {
+            default: Span::hours(4),
+            max: Span::days(2),
+            start_allowance: Span::minutes(15),
+            shutdown_grace: Span(60),
+            warn_before: vec![Span::minutes(30), Span::minutes(5)],
+            keep_record: Span::days(7),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limits {
+    /// GPUs.
+    #[schemars(range(max = 1_000_000))]
+    pub gpus_per_user: u32,
+    /// Sandboxes.
+    #[schemars(range(max = 1_000_000))]
+    pub sandboxes_per_user: u32,
+    /// The allowed numbers of GPUs in one sandbox. Empty: any.
+    #[schemars(length(max = 65), inner(range(max = 64)))]
+    pub gpu_counts: Vec<u32>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { gpus_per_user: 8, sandboxes_per_user: 4, gpu_counts: Vec::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Defaults {
+    /// CPUs for each GPU, and at most a GPU's share of its node. A sandbox without GPUs counts as one.
+    #[serde(rename = "cpusPerGPU")]
+    #[schemars(range(min = 1, max = 4096))]
+    pub cpus_per_gpu: u32,
+    /// Memory for each GPU, and at most a GPU's share of its node.
+    #[serde(rename = "memoryPerGPU")]
+    pub memory_per_gpu: Size,
+    /// The size of the root disk.
+    pub disk: Size,
+    /// An entry of the catalogue.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub image: String,
+}
+
+impl Default for Defaults {
+    fn default() -> Self {
+        Self {
+            cpus_per_gpu: 8,
+            memory_per_gpu: Size::gibibytes(64),
+            disk: Size::gibibytes(100),
+            image: "ubuntu-24.04".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Catalog {
+    /// Guest images. One with a built-in name replaces it.
+    #[schemars(length(max = 128))]
+    pub images: Vec<CatalogImage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = exactly_one(&["reference", "url"])))]
+pub struct CatalogImage {
+    /// What `--image` calls it.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub name: String,
+    /// An OCI image that holds a disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), regex(pattern = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$"))]
+    pub reference: Option<String>,
+    /// A qcow2 or raw cloud image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), regex(pattern = r"^(https?|file)://[^\x00-\x20\x7f]+$"))]
+    pub url: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Storage {
+    /// The storage class of root disks. Empty: the cluster's default.
+    #[schemars(length(max = 253))]
+    pub class_name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Proxy {
+    /// A Secret in the first of `namespaces` whose key `url` is the proxy's URL, with any password.
+    pub secret_ref: SecretRef,
+    /// Hosts, domains and address ranges that are reached directly.
+    #[schemars(length(max = 128), inner(length(max = 253), regex(pattern = r"^[-A-Za-z0-9_.:/*\[\]]+$")))]
+    pub no_proxy: Vec<String>,
+    /// Certificate authorities to trust beside the system's.
+    pub ca_bundle: CaBundle,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CaBundle {
+    /// A ConfigMap in the first of `namespaces`. Empty: none.
+    #[schemars(length(max = 253))]
+    pub config_map: String,
+    /// Its key that holds PEM certificates.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+impl Default for CaBundle {
+    fn default() -> Self {
+        Self { config_map: String::new(), key: "ca-bundle.crt".into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Notifications {
+    /// A Secret in the first of `namespaces` whose key `url` is a Slack or Mattermost webhook.
+    pub secret_ref: SecretRef,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SecretRef {
+    /// The Secret's name. Empty: none.
+    #[schemars(length(max = 253))]
+    pub name: String,
+}
+
+impl SandboxPool {
+    pub fn serves(&self, namespace: &str) -> bool {
+        self.spec.namespaces.iter().any(|served| served == namespace)
+    }
+
+    pub fn nodes(&self) -> &[super::PoolNode] {
+        self.status.as_ref().map_or(&[], |status| &status.nodes)
+    }
+}

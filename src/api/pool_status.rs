@@ -1,0 +1,151 @@
+//! What a pool has and who has it: all that the planner needs, so that engineers need not see Nodes.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Size, Time, without_defaults};
+
+/// The condition that no other pool serves a node that this one selects.
+pub const NODES_EXCLUSIVE: &str = "NodesExclusive";
+
+/// What the pool has, and who has it when.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = without_defaults)]
+pub struct PoolStatus {
+    /// The generation of the spec that this reflects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// GPUs by model.
+    pub models: Vec<ModelCount>,
+    /// The nodes that it serves.
+    pub nodes: Vec<PoolNode>,
+    /// What the runtime takes from a node for each guest.
+    pub overhead: Overhead,
+    /// Whether root disks are sized, and survive a poweroff or crash.
+    pub persistent_root: bool,
+    /// The earliest 1,000 bookings on its nodes, of all namespaces.
+    pub timeline: Vec<TimelineEntry>,
+    /// Ready: some node can take a sandbox. NodesExclusive: no older pool serves a node that it selects.
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = without_defaults)]
+pub struct ModelCount {
+    /// The name that people know it by.
+    pub model: String,
+    /// Its resource name.
+    pub resource: String,
+    /// All that the pool's nodes have.
+    pub total: u32,
+    /// Those that nobody holds, on nodes that can take a sandbox.
+    pub free: u32,
+    /// Those that sandboxes hold.
+    pub leased: u32,
+    /// Those that other pods hold.
+    pub foreign: u32,
+    /// Those that a node has had and no longer offers.
+    pub missing: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = without_defaults)]
+pub struct PoolNode {
+    /// The node's name.
+    pub name: String,
+    /// Why it takes no new sandbox, such as `cordoned`. Absent: it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unavailable: Option<String>,
+    /// Allocatable CPU, in thousandths.
+    pub milli_cpus: i64,
+    /// Allocatable memory.
+    pub memory: Size,
+    /// CPU that other pods have requested, in thousandths.
+    pub foreign_milli_cpus: i64,
+    /// Memory that other pods have requested.
+    pub foreign_memory: Size,
+    /// Its GPUs, by model.
+    pub gpus: Vec<NodeGpus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = without_defaults)]
+pub struct NodeGpus {
+    /// The name that people know it by.
+    pub model: String,
+    /// Its resource name.
+    pub resource: String,
+    /// The PCI ids that go by this resource name.
+    pub pci_ids: Vec<String>,
+    /// The node's capacity or, while that reads zero, what it last was.
+    pub total: u32,
+    /// Those that it offers now.
+    pub offered: u32,
+    /// Those that other pods hold.
+    pub foreign: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = without_defaults)]
+pub struct Overhead {
+    /// Thousandths of a CPU for each guest.
+    pub milli_cpus: i64,
+    /// Thousandths of a CPU for each virtual CPU.
+    pub milli_cpus_per_cpu: i64,
+    /// Memory for each guest.
+    pub memory: Size,
+    /// Memory for each virtual CPU.
+    pub memory_per_cpu: Size,
+    /// Memory for a guest with GPUs, however many.
+    pub memory_with_gpus: Size,
+    /// Memory for page tables, for each 512Gi of the guest's.
+    pub memory_per_512_gi: Size,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(transform = without_defaults)]
+pub struct TimelineEntry {
+    /// The sandbox's namespace.
+    pub namespace: String,
+    /// The sandbox's name.
+    pub name: String,
+    /// Its owner.
+    pub owner: String,
+    /// Whether it has its GPUs, rather than a promise of them.
+    pub holds: bool,
+    /// Its node.
+    pub node: String,
+    /// The GPUs' resource name; absent without GPUs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource: String,
+    /// How many GPUs.
+    pub gpus: u32,
+    /// Virtual CPUs.
+    pub cpus: u32,
+    /// The guest's memory.
+    pub memory: Size,
+    /// The start of its place on the timeline.
+    pub from: Time,
+    /// The end of that place.
+    pub until: Time,
+}
+
+impl From<Overhead> for crate::plan::Overhead {
+    fn from(overhead: Overhead) -> Self {
+        Self {
+            milli_cpus: overhead.milli_cpus,
+            milli_cpus_per_cpu: overhead.milli_cpus_per_cpu,
+            memory: overhead.memory.0,
+            memory_per_cpu: overhead.memory_per_cpu.0,
+            memory_with_gpus: overhead.memory_with_gpus.0,
+            memory_per_512_gi: overhead.memory_per_512_gi.0,
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! What an engineer asks for.
+
+use std::fmt;
+
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Booking, Condition, DNS_NAME, Phase, SandboxStatus, Size, Span, Time};
+
+/// A virtual machine with whole GPUs and its own kernel, leased for a time.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "glovebox.dev",
+    version = "v1alpha1",
+    kind = "Sandbox",
+    plural = "sandboxes",
+    shortname = "gbx",
+    doc = "A virtual machine with whole GPUs and its own kernel, leased for a time.",
+    namespaced,
+    status = "SandboxStatus",
+    derive = "PartialEq",
+    selectable = ".spec.owner",
+    selectable = ".status.phase",
+    printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".spec.owner"}"#,
+    printcolumn = r#"{"name":"Phase","type":"string","jsonPath":".status.phase"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#,
+    printcolumn = r#"{"name":"GPUs","type":"integer","jsonPath":".status.booking.gpus"}"#,
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.booking.node"}"#,
+    printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".status.expiresAt"}"#,
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.reason"}"#,
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("the name becomes a host name: use up to 63 lower-case letters, digits and hyphens"),
+    validation = Rule::new(
+        "oldSelf.?status.?phase.orValue('Queued') == 'Queued' || self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore"
+    ).message("lease.notBefore can change only while the sandbox is Queued")
+)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "gpus", "cpus", "memory", "disk", "image"])))]
+pub struct SandboxSpec {
+    /// The Kubernetes user who holds the lease.
+    #[schemars(length(min = 1, max = 320), regex(pattern = r"^[^\x00-\x1f\x7f]+$"))]
+    pub owner: String,
+    /// OpenSSH public keys that may log in. A guest reads them at its first boot.
+    #[serde(default)]
+    #[schemars(
+        length(max = 32),
+        inner(
+            length(max = 4096),
+            regex(pattern = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$")
+        )
+    )]
+    pub ssh_keys: Vec<String>,
+    /// The pool to lease from. Optional where only one can serve the request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub pool: Option<String>,
+    /// The GPUs, all on one node. Absent: one, or none where the pool has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<GpuRequest>,
+    /// Virtual CPUs. Absent: the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 4096))]
+    pub cpus: Option<u32>,
+    /// The guest's memory, such as `64Gi`. Absent: the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
+    /// The size of the root disk. Absent: the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Size>,
+    /// What to boot. Absent: the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(extend("x-kubernetes-validations" = exactly_one(&["name", "reference", "url"])))]
+    pub image: Option<Image>,
+    /// When, and for how long.
+    #[serde(default)]
+    pub lease: LeaseRequest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GpuRequest {
+    /// How many; 0 is allowed.
+    #[serde(default = "one")]
+    #[schemars(range(max = 64))]
+    pub count: u32,
+    /// Words of the model's name (`h100`), a PCI id (`10de:2330`) or a resource name. Absent: any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub model: Option<String>,
+}
+
+fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    /// An entry of the pool's catalogue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub name: Option<String>,
+    /// An OCI image that holds a disk, as KubeVirt's containerDisk does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), regex(pattern = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$"))]
+    pub reference: Option<String>,
+    /// A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048), regex(pattern = r"^(https?|file)://[^\x00-\x20\x7f]+$"))]
+    pub url: Option<String>,
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(
+            self.name.as_ref().or(self.reference.as_ref()).or(self.url.as_ref()).map_or("", |text| text),
+        )
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseRequest {
+    /// Counted from when SSH first answers. Raising it asks for more time. Lowering it withdraws what
+    /// is not yet granted, and never shortens a lease that has begun. Absent: the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duration: Option<Span>,
+    /// The earliest start, for booking ahead. It can change only while the sandbox is Queued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Time>,
+}
+
+/// Rules on the parent, since one on an optional field does not stop its removal.
+fn immutable(fields: &[&str]) -> Value {
+    let rule = |field| {
+        json!({
+            "rule": format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"),
+            "message": format!("{field} cannot change; create another sandbox"),
+        })
+    };
+    fields.iter().map(rule).collect()
+}
+
+pub(super) fn exactly_one(fields: &[&str]) -> Value {
+    let present: Vec<_> = fields.iter().map(|field| format!("has(self.{field})")).collect();
+    json!([{
+        "rule": format!("[{}].exists_one(set, set)", present.join(", ")),
+        "message": format!("set exactly one of {}", fields.join(", ")),
+    }])
+}
+
+/// An object's namespace, which is empty for a pool, and its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectKey {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn of(object: &impl ResourceExt) -> Self {
+        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Sandbox {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey::of(self)
+    }
+
+    /// `None` until the controller has seen it.
+    pub fn phase(&self) -> Option<Phase> {
+        self.status.as_ref()?.phase
+    }
+
+    pub fn booking(&self) -> Option<&Booking> {
+        self.status.as_ref()?.booking.as_ref()
+    }
+
+    pub fn expires_at(&self) -> Option<Time> {
+        self.status.as_ref()?.expires_at
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    pub fn is(&self, condition: &str) -> bool {
+        self.condition(condition).is_some_and(|condition| condition.status == "True")
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether the lease is over, though its guest may still be shutting down.
+    pub fn is_over(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Ending | Phase::Ended))
+    }
+}

@@ -1,0 +1,143 @@
+//! What the controller has decided and seen of a sandbox.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Image, RuntimeKind, Size, Span, Time};
+
+/// The condition that SSH answers.
+pub const READY: &str = "Ready";
+/// The condition that all the time asked for has been granted.
+pub const LEASE_GRANTED: &str = "LeaseGranted";
+/// The condition, present only when false, that the promised start has never moved later.
+pub const PROMISE_KEPT: &str = "PromiseKept";
+
+/// Values of `status.reason` that code acts on.
+pub mod reason {
+    pub const EXPIRED: &str = "Expired";
+    pub const DELETED: &str = "Deleted";
+    pub const REFUSED: &str = "Refused";
+    pub const START_FAILED: &str = "StartFailed";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    Queued,
+    Starting,
+    Running,
+    Ending,
+    Ended,
+}
+
+impl Phase {
+    /// Whether a sandbox in this phase has its GPUs.
+    pub fn holds(self) -> bool {
+        matches!(self, Self::Starting | Self::Running | Self::Ending)
+    }
+}
+
+/// What the controller has decided and seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SandboxStatus {
+    /// The generation of the spec that the planner last acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Queued, Starting, Running, Ending, then Ended, which is final.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// Why it waits (WaitingForGPUs, WaitingForMemory, UserLimit, NotBefore, HandOver, NoCapacity) or why
+    /// it ended (Expired, Deleted, Refused, StartFailed).
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    /// The reason in plain words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    /// The latest that it will start. It moves later only when capacity is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promised_start: Option<Time>,
+    /// The terms as resolved. A later edit of the pool does not change them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booking: Option<Booking>,
+    /// Set with the grant, and the `glovebox.dev/lease` label of everything made for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[-0-9a-f]{8,64}$"))]
+    pub lease_id: Option<String>,
+    /// When its virtual machine was first seen to run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booted_at: Option<Time>,
+    /// When the lease's clock started: when SSH first answered, or the start allowance ran out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// When the lease ends. Set with the grant, and brought forward when the clock starts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
+    /// When the owner was last warned of this `expiresAt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warned_at: Option<Time>,
+    /// When the lease did end, and the guest was asked to shut down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ended_at: Option<Time>,
+    /// The guest's SSH host key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_key: Option<String>,
+    /// The pod that runs the guest and has its console log, where there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// Ready: SSH answers. LeaseGranted: all the time asked for is granted. PromiseKept: present,
+    /// and false, if the promised start had to move later.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = super::without_defaults)]
+pub struct Booking {
+    /// The pool that serves it.
+    pub pool: String,
+    /// What runs the guest.
+    pub runtime: RuntimeKind,
+    /// Where it runs or will run. This can change while it waits.
+    pub node: String,
+    /// The GPUs' resource name; absent without GPUs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub resource: String,
+    /// The GPUs' model; absent without GPUs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub model: String,
+    /// How many GPUs.
+    pub gpus: u32,
+    /// Virtual CPUs.
+    pub cpus: u32,
+    /// The guest's memory.
+    pub memory: Size,
+    /// The size of the root disk, where it can be sized.
+    pub disk: Size,
+    /// What it boots, with a catalogue name's source filled in.
+    pub image: Image,
+    /// Whether the root disk survives a poweroff or crash.
+    pub persistent_root: bool,
+    /// The time granted or booked, which can be less than `spec.lease.duration`.
+    pub duration: Span,
+    /// How long it may take to start before the clock starts anyway.
+    pub start_allowance: Span,
+    /// How long the guest has to shut down.
+    pub shutdown_grace: Span,
+    /// How long before the end the owner is warned.
+    pub warn_before: Vec<Span>,
+    /// How long the record stays after the end.
+    pub keep_record: Span,
+    /// The start of its place on the node's timeline.
+    pub from: Time,
+    /// The end of that place, with the start allowance and the shutdown.
+    pub until: Time,
+}
+
+impl Booking {
+    /// How long it needs its GPUs, at most.
+    pub fn length(&self) -> Span {
+        self.start_allowance + self.duration + self.shutdown_grace
+    }
+}

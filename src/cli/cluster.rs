@@ -1,0 +1,208 @@
+//! What an engineer's commands ask of the API server: pools, one namespace's Sandboxes, and who they are.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::PostParams;
+use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+
+use super::target::{Endpoint, Target};
+use crate::api::watch::{Update, follow};
+use crate::api::{Sandbox, SandboxPool, list_readable};
+use crate::error::{Context, Error, Result};
+use crate::host::process;
+use crate::runtime::children::unless_404;
+use crate::runtime::{self, Access, Granted};
+use crate::session::ssh::{self, HOST_SUFFIX, Route};
+use crate::text::listed;
+
+const PATIENCE: Duration = Duration::from_secs(12);
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// The sandbox [default: your only one]
+    #[arg(value_parser = sandbox_name)]
+    pub name: Option<String>,
+}
+
+pub fn name(text: &str) -> Result<String, String> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if (1..=63).contains(&text.len())
+        && text.chars().all(plain)
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+    {
+        return Ok(text.into());
+    }
+    Err("use up to 63 lower-case letters, digits and hyphens, with no hyphen at either end".into())
+}
+
+/// Also takes the host name that `ssh` knows a sandbox by.
+pub fn sandbox_name(text: &str) -> Result<String, String> {
+    name(text.strip_suffix(HOST_SUFFIX).unwrap_or(text))
+}
+
+/// Fails a request that a server accepts and never answers.
+pub async fn ask<T, E>(attempt: impl Into<String>, request: impl Future<Output = Result<T, E>>) -> Result<T>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    match tokio::time::timeout(PATIENCE, request).await {
+        Ok(answer) => answer.context(attempt),
+        Err(_) => Err(Error::new(format!("{}: no answer in {}s", attempt.into(), PATIENCE.as_secs()))
+            .hint("check your network and VPN, and that the cluster is well")),
+    }
+}
+
+/// The next step after an error from the API server that has none of its own.
+pub fn advice(error: &Error) -> Option<&'static str> {
+    match error.find::<kube::Error>()? {
+        kube::Error::Api(status) => match status.code {
+            401 => Some("your login has expired or is not accepted; log in to the cluster again"),
+            403 => {
+                Some("a sandbox opens only to its owner; for anything else, ask an administrator for access")
+            }
+            429 | 500.. => Some("try again in a moment"),
+            _ => None,
+        },
+        kube::Error::Auth(_) => {
+            Some("log in to the cluster again; `kubectl auth whoami` shows whether that worked")
+        }
+        kube::Error::Service(_) | kube::Error::HyperError(_) => Some(
+            "check your network and VPN, and that this is the cluster you mean; --local picks this machine",
+        ),
+        _ => None,
+    }
+}
+
+/// All pools, oldest first. Being the first request, it also says when glovebox is not installed.
+pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
+    let api = Api::all(endpoint.client.clone());
+    let listing = async { unless_404(list_readable(&api).await) };
+    let mut pools: Vec<SandboxPool> = ask(
+        format!("cannot list the pools on {}", endpoint.description),
+        listing,
+    )
+    .await?
+    .ok_or_else(|| {
+        Error::new(format!("glovebox is not installed on {}", endpoint.description)).hint(
+            "an administrator starts with `glovebox crds | kubectl apply -f -`; --local picks this machine",
+        )
+    })?;
+    pools.sort_by_key(ResourceExt::creation_timestamp);
+    Ok(pools)
+}
+
+pub struct Cluster {
+    pub endpoint: Endpoint,
+    pub namespace: String,
+    pub pools: Vec<SandboxPool>,
+}
+
+impl Cluster {
+    pub async fn connect(target: &Target) -> Result<Self> {
+        let endpoint = target.connect().await?;
+        let pools = pools(&endpoint).await?;
+        let asked = endpoint.client.default_namespace();
+        let stays = target.namespace.is_some() || pools.iter().any(|pool| pool.serves(asked));
+        let pools_own = pools.iter().flat_map(|pool| &pool.spec.namespaces).next().filter(|_| !stays);
+        Ok(Self { namespace: pools_own.map_or(asked, String::as_str).into(), endpoint, pools })
+    }
+
+    pub fn api(&self) -> Api<Sandbox> {
+        Api::namespaced(self.endpoint.client.clone(), &self.namespace)
+    }
+
+    pub fn pool_of(&self, sandbox: &Sandbox) -> Option<&SandboxPool> {
+        self.pools
+            .iter()
+            .find(|pool| sandbox.booking().is_some_and(|booking| booking.pool == pool.name_any()))
+    }
+
+    pub async fn user(&self) -> Result<String> {
+        let (reviews, params, question) =
+            (Api::all(self.endpoint.client.clone()), PostParams::default(), SelfSubjectReview::default());
+        let review = ask("cannot ask who you are", reviews.create(&params, &question)).await?;
+        review
+            .status
+            .and_then(|status| status.user_info?.username)
+            .ok_or_else(|| Error::new("the API server does not say who you are"))
+    }
+
+    pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
+        let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
+        ask(format!("cannot list the sandboxes in {}", self.namespace), list_readable(&api)).await
+    }
+
+    pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {
+        ask(format!("cannot read the sandbox {name}"), self.api().get_opt(name)).await
+    }
+
+    /// The sandbox of this name; else the user's only live one; else the last of theirs that ended.
+    pub async fn find(&self, name: Option<&str>) -> Result<Sandbox> {
+        if let Some(name) = name {
+            return self.get(name).await?.ok_or_else(|| {
+                Error::new(format!("there is no sandbox {name} in the namespace {}", self.namespace))
+                    .hint("`glovebox list` shows those that there are")
+            });
+        }
+        let (user, all) = tokio::try_join!(self.user(), self.sandboxes())?;
+        let (ended, mut live): (Vec<_>, Vec<_>) =
+            all.into_iter().filter(|sandbox| sandbox.spec.owner == user).partition(Sandbox::is_over);
+        if live.len() > 1 {
+            return Err(Error::new("you have several sandboxes")
+                .hint(format!("name one: {}", listed(live.iter().map(Sandbox::name_any)))));
+        }
+        let last_ended =
+            || ended.into_iter().max_by_key(|sandbox| sandbox.status.as_ref().map(|status| status.ended_at));
+        live.pop().or_else(last_ended).ok_or_else(|| {
+            Error::new(format!("you have no sandbox in the namespace {}", self.namespace))
+                .hint("`glovebox create` makes one")
+        })
+    }
+
+    /// This very sandbox as it changes, and `None` once it is gone. It rides out a lost connection.
+    pub fn watch(&self, sandbox: &Sandbox) -> watch::Receiver<Option<Sandbox>> {
+        let (sender, receiver) = watch::channel(Some(sandbox.clone()));
+        let (api, uid) = (self.api(), sandbox.uid());
+        let by_name = Config::default().fields(&format!("metadata.name={}", sandbox.name_any()));
+        tokio::spawn(follow(api, by_name, std::convert::identity, move |update| {
+            let latest = match update {
+                Update::All(mut all) => all.pop(),
+                Update::Put(sandbox) => Some(sandbox),
+                Update::Remove(_) => None,
+            };
+            sender.send_replace(latest.filter(|latest| latest.uid() == uid));
+        }));
+        receiver
+    }
+
+    pub fn access(&self, granted: &Granted) -> Box<dyn Access> {
+        runtime::access(granted.booking.runtime, &self.endpoint.client, &self.endpoint.dirs)
+    }
+
+    /// With `for_editors`, it also works where PATH is bare and a login plugin would not be found.
+    pub fn route(&self, for_editors: bool) -> Result<Route> {
+        let Endpoint { dirs, variables, flags, identity, is_local, .. } = &self.endpoint;
+        let assignment = |(name, value): (&str, &std::ffi::OsStr)| {
+            [name.as_ref(), "=".as_ref(), value].into_iter().collect::<OsString>()
+        };
+        let path = std::env::var_os("PATH").filter(|_| for_editors && !is_local);
+        let mut proxy = vec![OsString::from("/usr/bin/env")];
+        proxy.extend(
+            dirs.env()
+                .map(|(name, dir)| (name, dir.as_os_str()))
+                .into_iter()
+                .chain(path.as_deref().map(|path| ("PATH", path)))
+                .map(assignment),
+        );
+        proxy.extend(
+            variables.iter().cloned().chain([process::this_program()?.into()]).chain(flags.iter().cloned()),
+        );
+        proxy.extend([format!("--namespace={}", self.namespace).into(), "proxy".into()]);
+        Ok(Route { proxy, known_hosts: ssh::known_hosts(dirs, identity, &self.namespace) })
+    }
+}

@@ -1,0 +1,39 @@
+use kube::ResourceExt;
+
+use super::cluster::{Cluster, Which, ask};
+use super::story;
+use super::target::Target;
+use crate::error::{Error, Result};
+use crate::host::terminal::note;
+use crate::session::console::{Parting, attach};
+
+/// Open a sandbox's serial console, which logs in by itself and works when SSH does not
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let (name, granted) = (sandbox.name_any(), story::enterable(&sandbox)?);
+    let connection =
+        ask(format!("cannot open the console of {name}"), cluster.access(&granted).console(&granted)).await?;
+    note(format!("{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"));
+    let watched = cluster.watch(&sandbox);
+    let parting = tokio::select! {
+        parting = attach(connection) => parting?,
+        never = story::keep_warning(watched.clone()) => never,
+    };
+    note("");
+    match (parting, &*watched.borrow()) {
+        (Parting::Left, _) => Ok(()),
+        (Parting::Closed, None) => Err(story::deleted(&name)),
+        (Parting::Closed, Some(latest)) if latest.is_over() => Err(story::over(latest)),
+        (Parting::Closed, Some(_)) => {
+            Err(Error::new("the console closed: the guest has stopped, or somebody else has opened it")
+                .hint(format!("`glovebox show {name}` says which")))
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The command line: one file a command. Doc comments here become `--help`.
+
+mod clock;
+mod cluster;
+mod completions;
+mod console;
+mod controller;
+mod crds;
+mod create;
+mod delete;
+mod extend;
+mod gpus;
+mod image;
+mod list;
+mod local;
+mod logs;
+mod output;
+mod proxy;
+mod reap;
+#[cfg(test)]
+mod reference;
+mod restart;
+mod show;
+mod simulate;
+mod ssh;
+mod ssh_config;
+mod story;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::error::{Context, Error, Result};
+use crate::host::terminal::note;
+use target::Target;
+
+/// `ssh` passes on the remote command's status, so our own faults need one that few commands use.
+const SSH_FAULT: u8 = 255;
+
+/// Lease a virtual machine with whole GPUs and its own kernel.
+#[derive(Parser)]
+#[command(name = "glovebox", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Create(Box<create::Args>),
+    List(list::Args),
+    Show(show::Args),
+    Extend(extend::Args),
+    Delete(delete::Args),
+    Gpus(gpus::Args),
+    Ssh(ssh::Args),
+    Console(console::Args),
+    Logs(logs::Args),
+    /// Make `ssh NAME.glovebox`, scp, rsync and editors work
+    ///
+    /// Adds one Include line to ~/.ssh/config. The entry stays with today's cluster and namespace,
+    /// whatever kubectl's context becomes; run this again to point it elsewhere.
+    SshConfig,
+    Proxy(proxy::Args),
+    Restart(restart::Args),
+    #[command(subcommand)]
+    Image(image::Command),
+    Simulate(simulate::Args),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
+    Crds,
+    Completions(completions::Args),
+    /// Run the controller, which books, starts and ends sandboxes
+    ///
+    /// Several can run at once; one leads. They must share a namespace, which holds the leader lock.
+    Controller,
+    Reap(reap::Args),
+    #[command(subcommand)]
+    Local(local::Command),
+}
+
+impl Command {
+    async fn run(self, target: &Target) -> Result<ExitCode> {
+        match self {
+            Self::Ssh(args) => return ssh::run(args, target).await,
+            Self::Create(args) => create::run(*args, target).await,
+            Self::List(args) => list::run(args, target).await,
+            Self::Show(args) => show::run(args, target).await,
+            Self::Extend(args) => extend::run(args, target).await,
+            Self::Delete(args) => delete::run(args, target).await,
+            Self::Gpus(args) => gpus::run(args, target).await,
+            Self::Console(args) => console::run(args, target).await,
+            Self::Logs(args) => logs::run(args, target).await,
+            Self::SshConfig => ssh_config::run(target).await,
+            Self::Proxy(args) => proxy::run(args, target).await,
+            Self::Restart(args) => restart::run(args, target).await,
+            Self::Image(command) => image::run(command, target).await,
+            Self::Simulate(args) => simulate::run(args),
+            Self::Crds => crds::run(),
+            Self::Completions(args) => {
+                completions::run(args);
+                Ok(())
+            }
+            Self::Controller => controller::run(target).await,
+            Self::Reap(args) => reap::run(args, target).await,
+            Self::Local(command) => local::run(command).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+/// Runs the `glovebox` program with this process's arguments.
+pub fn main() -> ExitCode {
+    let Cli { command, target } = Cli::parse();
+    #[expect(
+        deprecated,
+        reason = "the alternative, aws-lc, needs a C toolchain and a second provider beside kube's"
+    )]
+    rustls::crypto::ring::default_provider().install_default().ok();
+    let failure = if matches!(command, Command::Ssh(_) | Command::Proxy(_)) {
+        SSH_FAULT.into()
+    } else {
+        ExitCode::FAILURE
+    };
+    let outcome = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = outcome.context("cannot start").and_then(|runtime| {
+        let outcome = runtime.block_on(command.run(&target));
+        // A pending read of stdin would hold an orderly shutdown for ever.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        report(&error);
+        failure
+    })
+}
+
+fn report(error: &Error) {
+    let tidy = |text: &str| {
+        text.lines().map(|line| clock::localize(&crate::text::printable(line))).collect::<Vec<_>>().join("\n")
+    };
+    note(format!("error: {}", tidy(&error.explain())));
+    if let Some(hint) = error.next_step().or_else(|| cluster::advice(error)) {
+        note(format!("hint: {}", tidy(hint)));
+    }
+}
+
+/// For the commands that run as services. `RUST_LOG` overrides the level.
+fn start_logging() {
+    use std::io::IsTerminal;
+    let filter = tracing_subscriber::EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    logs.with_ansi(std::io::stderr().is_terminal()).init();
+}

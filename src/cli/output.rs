@@ -1,0 +1,59 @@
+//! Results on stdout: tables for people, API objects for programs.
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::error::{Context, Result};
+use crate::host::terminal::{print, print_line};
+use crate::text::printable;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub struct Output {
+    /// Print the result for a program to read
+    #[arg(long, short, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+impl Output {
+    /// Prints `object` if a format was asked for, and otherwise `text`.
+    pub fn print(&self, object: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        match self.output {
+            Some(Format::Json) => {
+                print_line(serde_json::to_string_pretty(object).context("cannot write JSON")?)
+            }
+            Some(Format::Yaml) => print(yaml(object)?),
+            None => Some(text()).filter(|text| !text.is_empty()).into_iter().for_each(print_line),
+        }
+        Ok(())
+    }
+}
+
+pub fn yaml(object: &impl Serialize) -> Result<String> {
+    serde_saphyr::to_string(object).context("cannot write YAML")
+}
+
+/// As kubectl wraps several objects.
+pub fn list(items: &[impl Serialize]) -> serde_json::Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
+}
+
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    table.column_iter_mut().for_each(|column| {
+        column.set_padding((0, 2));
+    });
+    table.trim_fmt()
+}
+
+pub fn header(names: &[&str]) -> Vec<String> {
+    names.iter().map(|&name| name.into()).collect()
+}

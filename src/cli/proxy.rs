@@ -1,0 +1,53 @@
+use tokio::io::{AsyncWriteExt, BufReader};
+
+use super::cluster::{self, Cluster, ask};
+use super::story;
+use super::target::Target;
+use crate::api::READY;
+use crate::error::{Error, Result};
+use crate::session::ssh;
+
+const BUFFER: usize = 256 * 1024;
+
+/// Join stdin and stdout to a sandbox's SSH port, as ssh's ProxyCommand
+///
+/// It also pins the sandbox's host key, and warns on stderr as the lease's end nears.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The sandbox, with or without `.glovebox`
+    #[arg(value_parser = cluster::sandbox_name)]
+    name: String,
+}
+
+pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let sandbox = cluster.find(Some(&name)).await?;
+    let granted = story::enterable(&sandbox)?;
+    let host_key = granted
+        .status
+        .host_key
+        .as_ref()
+        .ok_or_else(|| Error::new(story::line(&sandbox)).hint("try again in a moment"))?;
+    ssh::pin(&cluster.endpoint.dirs, &cluster.route(false)?.known_hosts, &name, host_key).await?;
+    // What the status says may be out of date, so it is no reason not to try.
+    if !sandbox.is(READY) {
+        crate::host::terminal::interject(&story::line(&sandbox));
+    }
+    let connection = ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
+
+    let (from_guest, mut to_guest) = tokio::io::split(connection);
+    let up = async {
+        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, tokio::io::stdin()), &mut to_guest)
+            .await
+            .ok();
+        to_guest.shutdown().await.ok();
+        // What the guest has already sent may still be on its way.
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    };
+    let (mut from_guest, mut stdout) = (BufReader::with_capacity(BUFFER, from_guest), tokio::io::stdout());
+    tokio::select! {
+        () = up => Ok(()),
+        _ = tokio::io::copy_buf(&mut from_guest, &mut stdout) => Ok(()),
+        never = story::keep_warning(cluster.watch(&sandbox)) => never,
+    }
+}

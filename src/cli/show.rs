@@ -1,0 +1,86 @@
+use kube::ResourceExt;
+
+use super::clock::{at_and_in, localize};
+use super::cluster::{Cluster, Which};
+use super::output::{Output, table};
+use super::story;
+use super::target::Target;
+use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox};
+use crate::error::Result;
+use crate::lease::describe_gpus;
+use crate::text::count;
+
+/// Show a sandbox's state, its terms and the ways in
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    args.output.print(&sandbox, || {
+        let rows = facts(&sandbox).into_iter().chain(ways_in(&cluster, &sandbox));
+        format!("{}\n\n{}", story::line(&sandbox), table(rows.map(|(label, fact)| vec![label.into(), fact])))
+    })
+}
+
+fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    let status = sandbox.status.clone().unwrap_or_default();
+    let mut facts = vec![("Owner", sandbox.spec.owner.clone())];
+    facts.extend(status.phase.map(|phase| ("Phase", format!("{phase:?}"))));
+    if let Some(booking) = &status.booking {
+        let disk = if booking.persistent_root {
+            format!("{}, kept until the lease ends", booking.disk)
+        } else {
+            "the image's size; a poweroff or crash loses its files".into()
+        };
+        facts.extend([
+            ("Place", format!("node {}, pool {} ({:?})", booking.node, booking.pool, booking.runtime)),
+            (
+                "Size",
+                format!(
+                    "{}, {}, {}",
+                    describe_gpus(booking.gpus, &booking.model),
+                    count(booking.cpus, "CPU"),
+                    booking.memory
+                ),
+            ),
+            ("Image", booking.image.to_string()),
+            ("Root disk", disk),
+            ("Lease", booking.duration.to_string()),
+        ]);
+    }
+    facts.extend(status.started_at.map(|time| ("Started", at_and_in(time))));
+    match status.phase {
+        Some(Phase::Starting) => facts.extend(status.expires_at.map(|time| ("Ends by", at_and_in(time)))),
+        Some(Phase::Running) => facts.extend(status.expires_at.map(|time| ("Ends", at_and_in(time)))),
+        _ => facts.extend(status.ended_at.map(|time| ("Ended", at_and_in(time)))),
+    }
+    let trouble = |condition| {
+        sandbox.condition(condition).filter(|found| found.status == "False" && !found.message.is_empty())
+    };
+    if let (Some(asked), Some(short), false) =
+        (sandbox.spec.lease.duration, trouble(LEASE_GRANTED), sandbox.is_over())
+    {
+        facts.push(("Asked for", format!("{asked}, but {}", localize(&short.message))));
+    }
+    facts.extend(trouble(PROMISE_KEPT).map(|moved| ("Delay", localize(&moved.message))));
+    facts.extend(
+        trouble(READY)
+            .filter(|ready| ready.reason == "Ending")
+            .map(|ending| ("Ending", ending.message.clone())),
+    );
+    facts.extend(status.host_key.map(|key| ("Host key", key)));
+    facts
+}
+
+fn ways_in(cluster: &Cluster, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    let Ok(granted) = story::enterable(sandbox) else { return Vec::new() };
+    let ours = ["ssh", "console"].map(|command| format!("glovebox {command} {}", sandbox.name_any()));
+    let all = ours.into_iter().chain(cluster.access(&granted).other_ways_in(&sandbox.key()));
+    ["Get in"].into_iter().chain(std::iter::repeat("")).zip(all).collect()
+}

@@ -1,0 +1,97 @@
+//! The objects of one kind, as a watch and our own writes have shown them. It never goes back in time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex};
+
+use kube::core::DeserializeGuard;
+use kube::runtime::watcher::Config;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
+
+use crate::api::watch::{Update, follow};
+use crate::api::{ObjectKey, readable};
+use crate::sync::lock;
+
+pub struct Cache<K> {
+    objects: Mutex<BTreeMap<ObjectKey, Arc<K>>>,
+    loaded: SetOnce<()>,
+}
+
+impl<K> Default for Cache<K> {
+    fn default() -> Self {
+        Self { objects: Mutex::default(), loaded: SetOnce::new() }
+    }
+}
+
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
+    pub async fn loaded(&self) {
+        self.loaded.wait().await;
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
+        lock(&self.objects).get(key).cloned()
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<Arc<K>> {
+        let mut all: Vec<_> = lock(&self.objects).values().cloned().collect();
+        all.sort_by_key(|object| object.creation_timestamp());
+        all
+    }
+
+    /// Takes in the server's answer to a write or a read, ahead of the watch.
+    pub fn learn(&self, object: K) -> Arc<K> {
+        let object = Arc::new(object);
+        // Only over an older self: the watch may already have reported it deleted.
+        if let Some(known) = lock(&self.objects).get_mut(&ObjectKey::of(&*object))
+            && version(&*object) > version(&**known)
+        {
+            *known = object.clone();
+        }
+        object
+    }
+
+    /// Keeps it up to date for ever, telling `changed` of each object that may have changed.
+    pub async fn follow(&self, api: Api<DeserializeGuard<K>>, changed: impl Fn(ObjectKey)) {
+        let keep = |mut guard: DeserializeGuard<K>| {
+            guard.meta_mut().managed_fields = None;
+            (ObjectKey::of(&guard), readable(guard))
+        };
+        let report = |update| {
+            let keys = self.apply(update);
+            self.loaded.set(()).ok();
+            keys.into_iter().for_each(&changed);
+        };
+        follow(api, Config::default(), keep, report).await;
+    }
+
+    fn apply(&self, update: Update<(ObjectKey, Option<K>)>) -> BTreeSet<ObjectKey> {
+        let mut objects = lock(&self.objects);
+        let (mut keys, puts) = match update {
+            Update::All(all) => (objects.keys().cloned().collect(), all),
+            Update::Put(one) => (BTreeSet::new(), vec![one]),
+            Update::Remove((key, _)) => ([key].into(), Vec::new()),
+        };
+        let present: BTreeSet<_> = puts.iter().map(|(key, _)| key).collect();
+        for gone in keys.iter().filter(|key| !present.contains(key)) {
+            objects.remove(gone);
+        }
+        for (key, object) in puts {
+            // One that has become unreadable keeps its last readable self, and so its GPUs.
+            if let Some(object) =
+                object.filter(|new| objects.get(&key).is_none_or(|known| version(new) >= version(&**known)))
+            {
+                objects.insert(key.clone(), Arc::new(object));
+            }
+            keys.insert(key);
+        }
+        keys
+    }
+}
+
+/// Versions of one kind are etcd's revisions, which only grow.
+pub fn version(object: &impl Resource) -> u128 {
+    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+}

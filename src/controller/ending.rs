@@ -1,0 +1,96 @@
+//! Ending leases and sweeping up after them. The controller and the reaper both do this, even at once.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::record;
+use super::store::Store;
+use crate::api::{Phase, Sandbox, SandboxPool, Span, Time};
+use crate::error::Result;
+use crate::lease::life;
+use crate::runtime::{Granted, Lease, Runtimes, Teardown};
+
+/// The last of the console is worth this much delay to a shutdown, and no more.
+const CONSOLE_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Takes a sandbox that is overdue by `margin`, deleted or Ending as far towards gone as it can go now.
+pub async fn advance(
+    store: &Store,
+    runtimes: &Runtimes,
+    mut sandbox: Arc<Sandbox>,
+    margin: Span,
+) -> Result<Arc<Sandbox>> {
+    if let Some(ending) = life::end_if_due(&sandbox, Time::now(), margin) {
+        sandbox = store.set_status(&sandbox, ending).await?;
+    }
+    if sandbox.phase() == Some(Phase::Ending) {
+        let teardown = tear_down(store, runtimes, &Granted::of(&sandbox)?).await?;
+        sandbox = store.set_status(&sandbox, life::torn_down(&sandbox, teardown, Time::now())).await?;
+    }
+    if sandbox.is_deleted() && !sandbox.phase().is_some_and(Phase::holds) {
+        if let Some(lease) = Lease::of(&sandbox) {
+            record::remove(&store.client, &lease).await?;
+        }
+        sandbox = store.set_finalizer(&sandbox, false).await?;
+    }
+    Ok(sandbox)
+}
+
+async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) -> Result<Teardown> {
+    let runtime = runtimes.get(granted.booking.runtime)?;
+    let read_console = async {
+        let wanted =
+            !granted.sandbox.is_deleted() && !record::exists(&store.client, &granted.lease).await.ok()?;
+        if wanted { runtime.console_tail(&granted.lease).await.ok() } else { None }
+    };
+    let console = tokio::time::timeout(CONSOLE_PATIENCE, read_console).await.ok().flatten();
+    let kill = Time::now() >= life::kill_time(granted.status);
+    let teardown = runtime.destroy(&granted.lease, Some(&granted.booking.node), kill).await;
+    if let Some(console) = console.filter(|console| !console.is_empty())
+        && let Err(error) = record::save(&store.client, granted, console).await
+        && !super::store::is_stale(&error)
+    {
+        tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot keep the last of the console");
+    }
+    teardown
+}
+
+/// Whether what is left of `lease` is this sandbox's. One with no status may be about to adopt it.
+pub fn claims(sandbox: &Sandbox, lease: &Lease) -> bool {
+    sandbox.phase().is_none_or(|phase| phase.holds() && Lease::of(sandbox).as_ref() == Some(lease))
+}
+
+/// Where something of ours may have been left.
+pub fn namespaces<'a>(
+    sandboxes: impl Iterator<Item = &'a Sandbox>,
+    pools: impl Iterator<Item = &'a SandboxPool>,
+) -> BTreeSet<String> {
+    let granted = sandboxes.filter_map(Lease::of).map(|lease| lease.key.namespace);
+    pools.flat_map(|pool| pool.spec.namespaces.clone()).chain(granted).collect()
+}
+
+/// Removes what belongs to ended or absent sandboxes, and returns whether all of that has gone.
+/// `is_live` spares reads; only the API server's own word condemns anything.
+pub async fn sweep(
+    store: &Store,
+    runtimes: &Runtimes,
+    namespaces: &BTreeSet<String>,
+    is_live: impl Fn(&Lease) -> bool,
+) -> Result<bool> {
+    let mut all_gone = true;
+    for runtime in runtimes.all() {
+        for lease in runtime.leases(namespaces).await?.iter().filter(|lease| !is_live(lease)) {
+            match store.read(&lease.key).await {
+                Ok(sandbox) if !sandbox.as_ref().is_some_and(|sandbox| claims(sandbox, lease)) => {
+                    tracing::info!(sandbox = %lease.key, "sweeping up");
+                    all_gone &= runtime.destroy(lease, None, true).await? == Teardown::Gone;
+                }
+                Ok(_) => {}
+                Err(error) => tracing::warn!(error = error.explain(), "leaving its guest alone"),
+            }
+        }
+    }
+    record::sweep(&store.client, namespaces).await?;
+    Ok(all_gone)
+}

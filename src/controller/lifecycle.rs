@@ -1,0 +1,120 @@
+//! A task for each sandbox, which makes its guest, watches it and ends it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::store::is_stale;
+use super::{Leader, ending};
+use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, Span, Time};
+use crate::error::Result;
+use crate::lease::life;
+use crate::runtime::{Granted, GuestState, Observation};
+
+/// Some causes of a slow start are in objects that no watch of ours covers.
+const STARTING_PERIOD: Duration = Duration::from_secs(5);
+const ENDING_PERIOD: Duration = Duration::from_secs(1);
+/// Finds what was deleted by hand, and bounds the error of a clock that was stepped or suspended.
+const RESYNC_PERIOD: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Lifecycles {
+    wakers: BTreeMap<ObjectKey, mpsc::Sender<()>>,
+    tasks: JoinSet<()>,
+}
+
+impl Lifecycles {
+    pub fn wake(&mut self, leader: &Arc<Leader>, key: ObjectKey) {
+        while self.tasks.try_join_next().is_some() {}
+        if leader.sandboxes.get(&key).is_none() {
+            self.wakers.remove(&key);
+        } else if self.wakers.get(&key).is_none_or(|waker| waker.try_send(()).is_err() && waker.is_closed()) {
+            let (waker, woken) = mpsc::channel(1);
+            self.wakers.insert(key.clone(), waker);
+            self.tasks.spawn(tend(leader.clone(), key, woken));
+        }
+    }
+}
+
+async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>) {
+    let fresh = ExponentialBuilder::default()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_delay(STARTING_PERIOD)
+        .without_max_times();
+    let mut backoff = fresh.build();
+    loop {
+        let wait = match leader.sandboxes.get(&key) {
+            None => RESYNC_PERIOD,
+            // Boxed, so that a sleeping task stays small.
+            Some(sandbox) => match Box::pin(step(&leader, sandbox)).await {
+                Ok(wait) => {
+                    backoff = fresh.build();
+                    wait
+                }
+                Err(error) => {
+                    if !is_stale(&error) {
+                        tracing::warn!(sandbox = %key, error = error.explain(), "will try again");
+                    }
+                    backoff.next().unwrap_or(STARTING_PERIOD)
+                }
+            },
+        };
+        if let Ok(None) = tokio::time::timeout(wait.min(RESYNC_PERIOD), woken.recv()).await {
+            return;
+        }
+    }
+}
+
+/// Returns how long the next step can wait if nothing changes.
+async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
+    leader.store.check_leading()?;
+    let sandbox = ending::advance(&leader.store, &leader.runtimes, sandbox, Span(0)).await?;
+    let Some(status) = &sandbox.status else { return Ok(RESYNC_PERIOD) };
+    match status.phase {
+        Some(Phase::Starting | Phase::Running) => run(leader, &sandbox).await,
+        Some(Phase::Ending) => Ok(ENDING_PERIOD),
+        Some(Phase::Ended) if !sandbox.is_deleted() => {
+            let pool = leader.pools.all().into_iter().find(|pool| pool.serves(&sandbox.key().namespace));
+            let forget = life::forget_time(
+                status,
+                pool.map_or(LeaseTerms::default().keep_record, |pool| pool.spec.lease.keep_record),
+            );
+            if Time::now() >= forget {
+                leader.store.delete(&sandbox).await?;
+                return Ok(RESYNC_PERIOD);
+            }
+            Ok(forget.from_now())
+        }
+        None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
+    }
+}
+
+async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
+    let granted = Granted::of(sandbox)?;
+    let pool = leader.pools.get(&ObjectKey { namespace: String::new(), name: granted.booking.pool.clone() });
+    let ensure = leader.runtimes.get(granted.booking.runtime)?.ensure(&granted, pool.as_deref());
+    let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::from_now);
+    let Ok(seen) = tokio::time::timeout(until_expiry.min(RESYNC_PERIOD), ensure).await else {
+        return Ok(Duration::ZERO);
+    };
+
+    // The clock and the warnings go on when the guest cannot be seen.
+    let observation = seen.as_ref().cloned().unwrap_or_else(|error| {
+        let nothing_made = granted.status.host_key.is_none();
+        Observation::from(if nothing_made {
+            GuestState::Pending(error.explain())
+        } else {
+            GuestState::Unknown
+        })
+    });
+    let now = Time::now();
+    let status = life::observed(sandbox, observation, now);
+    let period = if status.phase == Some(Phase::Running) { RESYNC_PERIOD } else { STARTING_PERIOD };
+    let wait = life::next_deadline(&status, now).map_or(period, Time::from_now).min(period);
+    leader.store.set_status(sandbox, status).await?;
+    seen.map(|_| wait)
+}

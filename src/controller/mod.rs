@@ -1,0 +1,110 @@
+//! The loops that observe, decide and apply. The deciding itself is in `lease`.
+//!
+//! One scheduler makes every booking larger or later. Each sandbox has a task of its own for the rest of
+//! its life, so that no expiry ever waits behind the planner or another guest.
+
+mod cache;
+mod ending;
+mod leader;
+mod lifecycle;
+mod notify;
+pub mod reaper;
+pub mod record;
+mod scheduler;
+mod store;
+mod webhook;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::{Api, Client};
+use tokio::sync::{Notify, mpsc};
+
+use crate::api::{Sandbox, SandboxPool};
+use crate::host::dirs::Dirs;
+use crate::runtime::{Change, Lease, Runtimes};
+use cache::Cache;
+use leader::{Fence, LeaderLock};
+use lifecycle::Lifecycles;
+use notify::Notifier;
+use store::Store;
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+
+/// What the loops of one term as leader share.
+struct Leader {
+    store: Store,
+    runtimes: Runtimes,
+    sandboxes: Arc<Cache<Sandbox>>,
+    pools: Cache<SandboxPool>,
+    /// Asks for a round of planning.
+    replan: Notify,
+}
+
+/// Runs until `stop` resolves. The leader lock is in the client's namespace, under `identity`.
+pub async fn run(client: Client, local: Option<Dirs>, identity: String, stop: impl Future<Output = ()>) {
+    let mut lock = LeaderLock::new(&client, identity);
+    let terms = async {
+        loop {
+            let fence = lock.acquire().await;
+            tracing::info!("leading");
+            tokio::select! {
+                () = lock.keep(&fence) => tracing::warn!("lost the leader lock"),
+                () = lead(client.clone(), local.clone(), fence.clone()) => {}
+            }
+        }
+    };
+    tokio::select! {
+        () = stop => {}
+        () = terms => {}
+    }
+    lock.release().await;
+}
+
+/// One term. It starts from fresh lists, and dropping it stops everything that it started.
+async fn lead(client: Client, local: Option<Dirs>, fence: Fence) {
+    let (changes, mut changed) = mpsc::unbounded_channel();
+    let (notifier, deliveries) = Notifier::new(&client);
+    let sandboxes = Arc::new(Cache::default());
+    let leader = Arc::new(Leader {
+        store: Store::for_leader(client.clone(), notifier, fence, sandboxes.clone()),
+        runtimes: Runtimes::new(&client, local, Some(changes.clone())),
+        sandboxes,
+        pools: Cache::default(),
+        replan: Notify::new(),
+    });
+    let watch_sandboxes = leader.sandboxes.follow(Api::all(client.clone()), |key| {
+        changes.send(Change::Guest(key)).ok();
+        leader.replan.notify_one();
+    });
+    let watch_pools = leader.pools.follow(Api::all(client), |_| leader.replan.notify_one());
+    let dispatch = async {
+        let mut lifecycles = Lifecycles::default();
+        while let Some(change) = changed.recv().await {
+            match change {
+                Change::Guest(key) => lifecycles.wake(&leader, key),
+                Change::Capacity => leader.replan.notify_one(),
+            }
+        }
+    };
+    let sweep = async {
+        loop {
+            let (sandboxes, pools) = (leader.sandboxes.all(), leader.pools.all());
+            let namespaces =
+                ending::namespaces(sandboxes.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
+            let is_live = |lease: &Lease| {
+                leader.sandboxes.get(&lease.key).is_some_and(|sandbox| ending::claims(&sandbox, lease))
+            };
+            if let Err(error) = ending::sweep(&leader.store, &leader.runtimes, &namespaces, is_live).await {
+                tracing::warn!(error = error.explain(), "cannot sweep up");
+            }
+            tokio::time::sleep(SWEEP_PERIOD).await;
+        }
+    };
+    let work = async {
+        leader.sandboxes.loaded().await;
+        leader.pools.loaded().await;
+        tokio::join!(scheduler::run(&leader), dispatch, sweep);
+    };
+    tokio::join!(watch_sandboxes, watch_pools, deliveries, work);
+}

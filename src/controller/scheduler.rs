@@ -1,0 +1,213 @@
+//! The one loop that books, grants and extends, and that publishes each pool's status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use futures::StreamExt;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+use tokio::time::{Instant, sleep};
+
+use super::Leader;
+use super::cache::version;
+use super::store::{is_definite, is_stale};
+use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Time, list_readable};
+use crate::error::{Context, Error, Result};
+use crate::lease::pool;
+use crate::lease::schedule::{Write, schedule};
+use crate::runtime::{Inventory, Lease, Mirror};
+
+/// One release can move hundreds of bookings. After this many writes the round starts afresh, so that
+/// a grant that has fallen due goes ahead of the rest.
+const WRITES_PER_ROUND: usize = 40;
+/// Between rounds, so that a burst of changes is one round and other clients get their turn.
+const PAUSE: Duration = Duration::from_millis(20);
+const IDLE_PERIOD: Duration = Duration::from_secs(10);
+const POOL_WRITE_PERIOD: Duration = Duration::from_secs(1);
+
+pub async fn run(leader: &Leader) {
+    let mut published_at = None;
+    loop {
+        let wait = round(leader, &mut published_at).await.unwrap_or_else(|error| {
+            if !is_stale(&error) {
+                tracing::warn!(error = error.explain(), "a round of planning stopped early");
+            }
+            Duration::from_secs(1)
+        });
+        tokio::time::timeout(wait.min(IDLE_PERIOD), leader.replan.notified()).await.ok();
+        sleep(PAUSE).await;
+    }
+}
+
+/// Returns how long the next round can wait if nothing changes.
+async fn round(leader: &Leader, published_at: &mut Option<Instant>) -> Result<Duration> {
+    let stored = read_pools(leader).await?;
+    let mut sandboxes = receive(leader).await;
+    let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
+    // With no sight of a pool's nodes, its queue stands still.
+    sandboxes.retain(|sandbox| {
+        let waits_on =
+            |pool: &SandboxPool| blind.contains(&pool.name_any()) && pool.serves(&sandbox.key().namespace);
+        sandbox.phase() > Some(Phase::Queued) || !pools.iter().any(waits_on)
+    });
+    let seen: Vec<_> =
+        pools.iter().cloned().map(|pool| closed_if(blind.contains(&pool.name_any()), pool)).collect();
+
+    let planned = schedule(&seen, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
+    let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::from_now);
+    if planned.writes.len() > WRITES_PER_ROUND {
+        wait = Duration::ZERO;
+    }
+    let stored_all =
+        store_in_order(leader, sandboxes, planned.writes.into_iter().take(WRITES_PER_ROUND)).await;
+
+    let sandboxes = leader.sandboxes.all();
+    let may_publish = published_at.is_none_or(|time| time.elapsed() >= POOL_WRITE_PERIOD);
+    for (pool, stored) in pools.iter_mut().zip(&stored) {
+        pool::take_bookings(
+            pool.status.get_or_insert_default(),
+            sandboxes.iter().map(Arc::as_ref),
+            Time::now(),
+        );
+        if pool.status == stored.status {
+            continue;
+        } else if !may_publish {
+            wait = wait.min(POOL_WRITE_PERIOD);
+            continue;
+        }
+        leader.store.check_leading()?;
+        let api = Api::<SandboxPool>::all(leader.store.client.clone());
+        let written = api.replace_status(&pool.name_any(), &PostParams::default(), pool).await;
+        leader.pools.learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
+        *published_at = Some(Instant::now());
+    }
+    stored_all.map(|()| wait)
+}
+
+/// Oldest first. Read afresh for a newcomer, whose pool may have been applied in the same breath.
+async fn read_pools(leader: &Leader) -> Result<Vec<SandboxPool>> {
+    if leader.sandboxes.all().iter().all(|sandbox| sandbox.phase().is_some()) {
+        return Ok(leader.pools.all().iter().map(|pool| SandboxPool::clone(pool)).collect());
+    }
+    let mut pools =
+        list_readable(&Api::all(leader.store.client.clone())).await.context("cannot list the pools")?;
+    pools.sort_by_key(|pool: &SandboxPool| pool.creation_timestamp());
+    Ok(pools)
+}
+
+/// The sandboxes to plan over, in order of arrival. One that cannot be received yet sits this round out.
+async fn receive(leader: &Leader) -> Vec<Arc<Sandbox>> {
+    let mut sandboxes = leader.sandboxes.all();
+    // Creation times are in whole seconds; within one, a newcomer's version gives the order.
+    sandboxes.sort_by_key(|sandbox| {
+        (sandbox.creation_timestamp(), sandbox.phase().is_none().then(|| version(&**sandbox)))
+    });
+    let receive_one = async |sandbox: Arc<Sandbox>| {
+        if sandbox.phase().is_some() {
+            return Some(sandbox);
+        }
+        let complain = |error: &Error| {
+            if !is_stale(error) {
+                tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "cannot receive a new sandbox");
+            }
+        };
+        receive_new(leader, &sandbox).await.inspect_err(complain).ok()
+    };
+    futures::stream::iter(sandboxes)
+        .map(receive_one)
+        .buffered(8)
+        .filter_map(std::future::ready)
+        .collect()
+        .await
+}
+
+/// Adds the finalizer, and gives a sandbox that was restored without its status its running guest back.
+async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+    if sandbox.is_deleted() {
+        return Ok(sandbox.clone());
+    }
+    let sandbox = leader.store.set_finalizer(sandbox, true).await?;
+    for runtime in leader.runtimes.all() {
+        let is_its_own = |mirror: &Mirror| {
+            let gpus = mirror.status.booking.as_ref().map(|booking| booking.gpus);
+            mirror.owner == sandbox.spec.owner
+                && sandbox.spec.gpus.as_ref().is_none_or(|asked| Some(asked.count) == gpus)
+        };
+        if let Some(mirror) = runtime.mirror(&sandbox.key()).await?.filter(is_its_own) {
+            tracing::info!(sandbox = %sandbox.key(), "adopting its guest");
+            return leader
+                .store
+                .set_status(&sandbox, SandboxStatus { observed_generation: None, ..mirror.status })
+                .await;
+        }
+    }
+    Ok(sandbox)
+}
+
+/// The pools as they are now, and the names of those whose nodes could not be seen.
+async fn take_inventory(
+    leader: &Leader,
+    stored: &[SandboxPool],
+    sandboxes: &[Arc<Sandbox>],
+) -> (Vec<SandboxPool>, BTreeSet<String>) {
+    let holders = sandboxes.iter().filter(|sandbox| sandbox.phase().is_some_and(Phase::holds));
+    let held = holders.filter_map(|sandbox| Some(Lease::of(sandbox)?.id)).collect();
+    let (mut pools, mut served, mut blind) = (stored.to_vec(), BTreeMap::new(), BTreeSet::new());
+    for pool in &mut pools {
+        let inventory = match leader.runtimes.get(pool.spec.runtime) {
+            Ok(runtime) => runtime.inventory(pool, &held).await,
+            Err(unusable) => {
+                Ok(Inventory { notes: vec![unusable.explain_with_hint()], ..Inventory::default() })
+            }
+        };
+        match inventory {
+            Ok(inventory) => pool::take_inventory(pool, inventory, &mut served, Time::now()),
+            Err(error) => {
+                pool::keep_inventory(pool, error.explain_with_hint(), &mut served, Time::now());
+                blind.insert(pool.name_any());
+            }
+        }
+        pool::take_bookings(
+            pool.status.get_or_insert_default(),
+            sandboxes.iter().map(Arc::as_ref),
+            Time::now(),
+        );
+    }
+    (pools, blind)
+}
+
+/// No extension may take time on the nodes of a pool whose queue is out of the plan.
+fn closed_if(blind: bool, mut pool: SandboxPool) -> SandboxPool {
+    for node in pool.status.iter_mut().flat_map(|status| &mut status.nodes).filter(|_| blind) {
+        node.unavailable = Some("not seen".into());
+    }
+    pool
+}
+
+async fn store_in_order(
+    leader: &Leader,
+    mut sandboxes: Vec<Arc<Sandbox>>,
+    writes: impl Iterator<Item = Write>,
+) -> Result<()> {
+    let for_ever = ExponentialBuilder::default()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(Duration::from_secs(2))
+        .without_max_times();
+    for Write { sandbox, status } in writes {
+        let old = &sandboxes[sandbox];
+        // A write whose answer was lost may yet land, and no plan is safe until we know. Sent again with
+        // the same version it either lands or conflicts, and then a read tells what is stored.
+        let write = || leader.store.set_status(old, status.clone());
+        match write.retry(for_ever).when(|error| !is_definite(error)).await {
+            Ok(new) => sandboxes[sandbox] = new,
+            Err(error) => {
+                let key = old.key();
+                (|| leader.store.read(&key)).retry(for_ever).when(|error| !is_definite(error)).await?;
+                return Err(error);
+            }
+        }
+    }
+    Ok(())
+}

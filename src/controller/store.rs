@@ -1,0 +1,119 @@
+//! Writing Sandboxes. Every write carries the version that it was decided on.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::cache::Cache;
+use super::leader::Fence;
+use super::notify::Notifier;
+use crate::api::{FINALIZER, ObjectKey, Sandbox, SandboxStatus, Time};
+use crate::error::{Context, Error, Result};
+use crate::lease::notice;
+use crate::runtime::children::unless_404;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub struct Store {
+    pub client: Client,
+    notifier: Notifier,
+    /// The reaper has none: it needs no lock, since it only ends what is overdue.
+    leader: Option<(Fence, Arc<Cache<Sandbox>>)>,
+}
+
+/// Whether a write failed only because the object had changed or gone, which a watch will report.
+pub fn is_stale(error: &Error) -> bool {
+    matches!(error.find(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409))
+}
+
+/// Whether the server turned a write down, rather than leaving it in doubt.
+pub fn is_definite(error: &Error) -> bool {
+    matches!(error.find(), Some(kube::Error::Api(status)) if status.code < 500)
+}
+
+impl Store {
+    pub fn for_leader(client: Client, notifier: Notifier, fence: Fence, cache: Arc<Cache<Sandbox>>) -> Self {
+        Self { client, notifier, leader: Some((fence, cache)) }
+    }
+
+    pub fn for_reaper(client: Client, notifier: Notifier) -> Self {
+        Self { client, notifier, leader: None }
+    }
+
+    fn api(&self, key: &ObjectKey) -> Api<Sandbox> {
+        Api::namespaced(self.client.clone(), &key.namespace)
+    }
+
+    pub fn check_leading(&self) -> Result<()> {
+        match &self.leader {
+            Some((fence, _)) if !fence.holds() => Err(Error::new("the leader lock may have lapsed")),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send(
+        &self,
+        key: &ObjectKey,
+        write: impl Future<Output = kube::Result<Sandbox>>,
+    ) -> Result<Arc<Sandbox>> {
+        self.check_leading()?;
+        let failed = format!("cannot update the sandbox {key}");
+        Ok(self.learn(tokio::time::timeout(PATIENCE, write).await.context(&failed)?.context(failed)?))
+    }
+
+    fn learn(&self, mut sandbox: Sandbox) -> Arc<Sandbox> {
+        sandbox.metadata.managed_fields = None;
+        match &self.leader {
+            Some((_, cache)) => cache.learn(sandbox),
+            None => Arc::new(sandbox),
+        }
+    }
+
+    pub async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Sandbox>>> {
+        let sandbox = unless_404(self.api(key).get(&key.name).await)
+            .context(format!("cannot read the sandbox {key}"))?;
+        Ok(sandbox.map(|sandbox| self.learn(sandbox)))
+    }
+
+    /// Stores `status` unless it is unchanged, and tells the owner what follows from it.
+    pub async fn set_status(&self, old: &Arc<Sandbox>, status: SandboxStatus) -> Result<Arc<Sandbox>> {
+        if old.status.as_ref() == Some(&status) {
+            return Ok(old.clone());
+        }
+        let (key, wanted) = (old.key(), Sandbox { status: Some(status), ..Sandbox::clone(old) });
+        let new = self
+            .send(&key, self.api(&key).replace_status(&key.name, &PostParams::default(), &wanted))
+            .await?;
+        for notice in notice::between(old, &new, Time::now()) {
+            self.notifier.send(&new, notice);
+        }
+        Ok(new)
+    }
+
+    pub async fn set_finalizer(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {
+        let (ours, mut finalizers): (Vec<_>, Vec<_>) =
+            sandbox.finalizers().iter().map(String::as_str).partition(|&name| name == FINALIZER);
+        if ours.is_empty() != present {
+            return Ok(sandbox.clone());
+        }
+        finalizers.extend(present.then_some(FINALIZER));
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": sandbox.resource_version(), "finalizers": finalizers}}),
+        );
+        let key = sandbox.key();
+        self.send(&key, self.api(&key).patch(&key.name, &PatchParams::default(), &patch)).await
+    }
+
+    pub async fn delete(&self, sandbox: &Sandbox) -> Result<()> {
+        let (key, this_one) = (
+            sandbox.key(),
+            Preconditions { uid: sandbox.uid(), resource_version: sandbox.resource_version() },
+        );
+        let deleted =
+            self.api(&key).delete(&key.name, &DeleteParams::default().preconditions(this_one)).await;
+        deleted.map(drop).context(format!("cannot delete the record of {key}"))
+    }
+}

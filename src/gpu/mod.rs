@@ -1,0 +1,5 @@
+//! What a GPU is called, which nodes pass theirs through, and which of this machine's are ready to.
+
+pub mod model;
+pub mod operator;
+pub mod sysfs;

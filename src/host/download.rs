@@ -1,0 +1,122 @@
+//! Fetching large files, checked against their publisher's sums.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use ring::digest;
+
+use super::files::{self, cannot};
+use super::terminal::{Progress, note};
+use crate::error::{Context, Error, Result};
+
+/// A short name for `content` that is safe in a path.
+pub fn fingerprint(content: impl AsRef<[u8]>) -> String {
+    hex::encode(&digest::digest(&digest::SHA256, content.as_ref()).as_ref()[..8])
+}
+
+/// Whether trying again could help.
+pub fn is_transient(error: &reqwest::Error) -> bool {
+    match error.status() {
+        Some(status) => status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS,
+        None => !error.is_builder(),
+    }
+}
+
+/// Downloads `url` to `file`, which appears only when it is whole and matches the list at `sums_url`.
+/// The caller holds a lock on `file`.
+pub async fn download(url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
+    let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or(url);
+    let client = reqwest::Client::builder()
+        .user_agent(concat!("glovebox/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        .read_timeout(Duration::from_secs(60))
+        .build()
+        .context("cannot set up HTTPS")?;
+    let partial = file.with_extension("partial");
+    let attempt = || async {
+        let expected = match sums_url {
+            Some(sums_url) => Some(published_sum(&client, sums_url, name).await?),
+            None => None,
+        };
+        fetch(&client, url, name, expected, &partial).await
+    };
+    let fetched = attempt
+        .retry(ExponentialBuilder::default().with_max_times(2))
+        .when(|error: &Error| error.find().is_some_and(is_transient))
+        .notify(|error, _| note(format!("{}; trying again", error.explain())))
+        .await;
+    match fetched {
+        Ok(()) => std::fs::rename(&partial, file).context(cannot("write", file)),
+        Err(error) => {
+            files::remove(&partial)?;
+            Err(error.hint("check the address, your connection and HTTPS_PROXY, then try again"))
+        }
+    }
+}
+
+async fn get(client: &reqwest::Client, url: &str) -> reqwest::Result<reqwest::Response> {
+    client.get(url).send().await?.error_for_status()
+}
+
+async fn published_sum(client: &reqwest::Client, url: &str, name: &str) -> Result<String> {
+    let list = async { get(client, url).await?.text().await };
+    let list = list.await.context(format!("cannot download the checksum of {name}"))?;
+    sum_for(&list, name).ok_or_else(|| Error::new(format!("{url} has no checksum for {name}")))
+}
+
+/// Reads `sha256sum`'s or `sha512sum`'s output, or a lone sum.
+fn sum_for(list: &str, name: &str) -> Option<String> {
+    list.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        let sum = words.next().filter(|sum| matches!(sum.len(), 64 | 128) && hex::decode(sum).is_ok())?;
+        words.next().is_none_or(|listed| listed.trim_start_matches('*') == name).then(|| sum.to_lowercase())
+    })
+}
+
+async fn fetch(
+    client: &reqwest::Client,
+    url: &str,
+    name: &str,
+    expected: Option<String>,
+    to: &Path,
+) -> Result<()> {
+    let failed = format!("cannot download {name}");
+    let mut progress = Progress::new(format!("downloading {name}"));
+    let mut response = get(client, url).await.context(&failed)?;
+    let total = response.content_length();
+    let long = expected.as_ref().is_some_and(|sum| sum.len() == 128);
+    let mut hash = digest::Context::new(if long { &digest::SHA512 } else { &digest::SHA256 });
+    let mut file = File::create(to).context(cannot("write", to))?;
+    let mut done = 0;
+    while let Some(chunk) = response.chunk().await.context(&failed)? {
+        hash.update(&chunk);
+        file.write_all(&chunk).context(cannot("write", to))?;
+        done += chunk.len() as u64;
+        progress.bytes(done, total);
+    }
+    file.sync_all().context(cannot("write", to))?;
+    let actual = hex::encode(hash.finish());
+    match expected {
+        Some(expected) if expected != actual => {
+            Err(Error::new(format!("{name} has the checksum {actual}, not the published {expected}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sums_are_found_in_each_publishers_format() {
+        let (a, b) = ("a".repeat(64), "b".repeat(128));
+        assert_eq!(sum_for(&a, "kube-apiserver"), Some(a.clone()));
+        assert_eq!(sum_for(&format!("{a}  other.qcow2\n{b}  ours.qcow2\n"), "ours.qcow2"), Some(b));
+        assert_eq!(sum_for(&format!("{a} *ours.img\r\n"), "ours.img"), Some(a.clone()));
+        assert_eq!(sum_for(&format!("{a}  other.img\n<html>"), "ours.img"), None);
+    }
+}

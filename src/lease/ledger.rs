@@ -1,0 +1,112 @@
+//! Between the API's objects and the planner's.
+
+use kube::ResourceExt;
+
+use crate::api::{Booking, Phase, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
+use crate::plan::{Guest, Id, Node, Plan, Request, Slot, User, Want};
+
+/// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
+pub fn slack(booking: &Booking) -> Span {
+    booking.start_allowance.min(Span(30))
+}
+
+/// A sandbox's place on the timeline, if it has one.
+pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
+    let (phase, booking, key) = (sandbox.phase()?, sandbox.booking()?, sandbox.key());
+    let holds = phase.holds();
+    (holds || phase == Phase::Queued && !sandbox.is_deleted()).then(|| TimelineEntry {
+        namespace: key.namespace,
+        name: key.name,
+        owner: sandbox.spec.owner.clone(),
+        holds,
+        node: booking.node.clone(),
+        resource: booking.resource.clone(),
+        gpus: booking.gpus,
+        cpus: booking.cpus,
+        memory: booking.memory,
+        from: booking.from,
+        until: if holds { expected_departure(booking, now) } else { booking.until },
+    })
+}
+
+/// Nobody knows when an overstayer will go. The guess grows fourfold each time that it proves wrong, so
+/// that those behind it hear of a few delays and not of one a minute.
+fn expected_departure(booking: &Booking, now: Time) -> Time {
+    if now <= booking.until + slack(booking) {
+        return booking.until;
+    }
+    let guesses = std::iter::successors(Some(60_i64), |late| late.checked_mul(4))
+        .map(|late| booking.until + Span(late));
+    guesses.into_iter().find(|&guess| guess > now).unwrap_or(now)
+}
+
+pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
+    let overhead = pool.status.as_ref().map(|status| status.overhead).unwrap_or_default();
+    pool.nodes().iter().map(move |node| Node {
+        name: node.name.clone(),
+        pool: pool.name_any(),
+        open: node.unavailable.is_none(),
+        allocatable: [node.milli_cpus, node.memory.0],
+        foreign: [node.foreign_milli_cpus, node.foreign_memory.0],
+        gpus: node
+            .gpus
+            .iter()
+            .map(|gpus| (gpus.resource.clone(), gpus.offered.saturating_sub(gpus.foreign).into()))
+            .collect(),
+        overhead: overhead.into(),
+    })
+}
+
+pub fn user(pool: &SandboxPool, owner: &str) -> User {
+    let limits = &pool.spec.limits;
+    User {
+        name: owner.into(),
+        gpus: limits.gpus_per_user.into(),
+        sandboxes: limits.sandboxes_per_user.into(),
+    }
+}
+
+pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
+    Slot {
+        shelf: plan.shelf(&entry.node, &entry.resource),
+        guest: Guest { cpus: entry.cpus.into(), memory: entry.memory.0 },
+        from: entry.from.0,
+        until: entry.until.0,
+    }
+}
+
+/// Puts `entry` on the timelines for good. Its pool may have been deleted.
+pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -> Id {
+    let id = plan.add(&Request {
+        pool: pool.map(ResourceExt::name_any).unwrap_or_default(),
+        user: pool.map(|pool| user(pool, &entry.owner)),
+        gpus: entry.gpus.into(),
+        resources: vec![entry.resource.clone()],
+        cpus: Want::Exactly(entry.cpus.into()),
+        memory: Want::Exactly(entry.memory.0),
+        not_before: 0,
+        length: (entry.until - entry.from).0,
+    });
+    let slot = slot(plan, entry);
+    plan.hold(id, slot);
+    id
+}
+
+/// `booking` at the place `slot`.
+pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
+    let (node, resource) = plan.names(slot.shelf);
+    let mut models = pool.status.iter().flat_map(|status| &status.models);
+    Booking {
+        node: node.into(),
+        resource: resource.into(),
+        model: models
+            .find(|count| count.resource == resource)
+            .map(|count| count.model.clone())
+            .unwrap_or_default(),
+        cpus: slot.guest.cpus.try_into().unwrap_or(u32::MAX),
+        memory: Size(slot.guest.memory),
+        from: Time(slot.from),
+        until: Time(slot.until),
+        ..booking.clone()
+    }
+}

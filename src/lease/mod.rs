@@ -1,0 +1,15 @@
+//! The rules of a lease, as functions from API objects and a time to decisions. Nothing here has a client.
+
+pub mod forecast;
+mod ledger;
+pub mod life;
+pub mod notice;
+pub mod pool;
+pub mod schedule;
+pub mod terms;
+#[cfg(test)]
+mod tests;
+mod wording;
+
+pub use ledger::occupancy;
+pub use wording::describe_gpus;

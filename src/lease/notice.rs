@@ -1,0 +1,89 @@
+//! What an owner is told. Each notice follows from a change of status, so it is given once, by the writer.
+
+use crate::api::{PROMISE_KEPT, Phase, READY, Sandbox, Time, reason};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Granted,
+    Ready,
+    /// The clock started without SSH.
+    NotReady,
+    Extended,
+    PromiseMoved,
+    EndingSoon,
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Notice {
+    pub kind: Kind,
+    /// The Event's reason.
+    pub reason: String,
+    /// Our own words, with nothing of a user's in them.
+    pub headline: String,
+    /// May quote users, guests and other controllers.
+    pub detail: String,
+}
+
+impl Notice {
+    pub fn is_warning(&self) -> bool {
+        matches!(self.kind, Kind::NotReady | Kind::PromiseMoved | Kind::EndingSoon)
+            || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
+    }
+
+    /// Whether it is worth a message in a chat, beyond an Event.
+    pub fn is_for_chat(&self) -> bool {
+        !matches!(self.kind, Kind::Granted | Kind::Extended) && self.reason != reason::DELETED
+    }
+
+    pub fn text(&self) -> String {
+        if self.detail.is_empty() {
+            self.headline.clone()
+        } else {
+            format!("{}: {}", self.headline, self.detail)
+        }
+    }
+}
+
+pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
+    let (before, Some(after)) = (old.status.clone().unwrap_or_default(), &new.status) else {
+        return Vec::new();
+    };
+    let mut notices = Vec::new();
+    let mut tell = |kind, headline: String, detail: &str| {
+        let reason = if kind == Kind::Ended { after.reason.clone() } else { format!("{kind:?}") };
+        notices.push(Notice { kind, reason, headline, detail: detail.into() });
+    };
+    let expiry = after.expires_at.unwrap_or_default();
+    match (before.phase, after.phase, &after.booking) {
+        (None | Some(Phase::Queued), Some(Phase::Starting), Some(booking)) => {
+            let gpus = super::describe_gpus(booking.gpus, &booking.model);
+            tell(
+                Kind::Granted,
+                format!("granted for {}", booking.duration),
+                &format!("{gpus} on {}", booking.node),
+            );
+        }
+        (Some(Phase::Starting), Some(Phase::Running), _) if new.is(READY) => {
+            tell(Kind::Ready, format!("ready until {expiry}"), "")
+        }
+        (Some(Phase::Starting), Some(Phase::Running), _) => {
+            tell(Kind::NotReady, format!("not ready, but its lease runs until {expiry}"), &after.message);
+        }
+        _ if new.is_over() && !old.is_over() => tell(Kind::Ended, "ended".into(), &after.message),
+        (Some(_), ..) if before.expires_at.is_some_and(|old| old < expiry) => {
+            tell(Kind::Extended, format!("extended until {expiry}"), "")
+        }
+        _ => {}
+    }
+    let delay =
+        |sandbox: &Sandbox| sandbox.condition(PROMISE_KEPT).map(|condition| condition.message.clone());
+    if let Some(why) = delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why)) {
+        tell(Kind::PromiseMoved, "delayed".into(), &why);
+    }
+    if after.warned_at > before.warned_at {
+        let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);
+        tell(Kind::EndingSoon, format!("ends in {}, at {expiry}; {advice}", (expiry - now).rounded()), "");
+    }
+    notices
+}

@@ -1,0 +1,257 @@
+//! Resolving a request against a pool, and refusing one that can never run.
+
+use kube::ResourceExt;
+
+use super::ledger;
+use super::wording::describe_gpus;
+use crate::api::{Booking, Image, NodeGpus, READY, SandboxPool, SandboxSpec, Size, Span, Time};
+use crate::error::{Error, Result};
+use crate::gpu::model::matching;
+use crate::guest::keys::parse_public_keys;
+use crate::plan::{Node, Plan, Request, Want};
+use crate::runtime;
+use crate::text::{count, listed};
+
+const FURTHEST_BOOKING: Span = Span::days(366);
+
+/// A request as a pool understands it. The booking has no place yet.
+pub struct Terms<'a> {
+    pub pool: &'a SandboxPool,
+    pub booking: Booking,
+    pub request: Request,
+}
+
+/// The terms of a new request, or why it can never run.
+pub fn resolve<'a>(
+    spec: &SandboxSpec,
+    namespace: &str,
+    pools: &'a [SandboxPool],
+    now: Time,
+) -> Result<Terms<'a>> {
+    let pool = choose_pool(spec, namespace, pools)?;
+    let lease = &pool.spec.lease;
+    let booking = Booking {
+        pool: pool.name_any(),
+        runtime: pool.spec.runtime,
+        gpus: spec.gpus.as_ref().map_or(u32::from(!models(pool).is_empty()), |gpus| gpus.count),
+        disk: spec.disk.unwrap_or(pool.spec.defaults.disk),
+        image: image(spec, pool)?,
+        persistent_root: pool.status.as_ref().is_some_and(|status| status.persistent_root),
+        duration: spec.lease.duration.unwrap_or(lease.default.min(lease.max)),
+        start_allowance: lease.start_allowance,
+        shutdown_grace: lease.shutdown_grace,
+        warn_before: lease.warn_before.clone(),
+        keep_record: lease.keep_record,
+        ..Booking::default()
+    };
+    check_spec(spec, &booking, now)?;
+    check_model(spec, pool, booking.gpus)?;
+    check_limits(pool, &booking)?;
+    let request = request(spec, &booking, pool);
+    let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
+    runtime::validate(pool, &booking.image, Size(memory))
+        .map_err(|refusal| Error::new(refusal.to_string()))?;
+    check_fits_a_node(pool, &request)?;
+    Ok(Terms { pool, booking, request })
+}
+
+/// What the planner may do for a sandbox with these terms.
+pub fn request(spec: &SandboxSpec, booking: &Booking, pool: &SandboxPool) -> Request {
+    let resources = match wanted_model(spec) {
+        // Once a name has been taken to mean one model, a model added later does not blur it.
+        Some(_) if !booking.resource.is_empty() => vec![booking.resource.clone()],
+        Some(wanted) => matching(wanted, &models(pool)).iter().map(|gpus| gpus.resource.clone()).collect(),
+        None => models(pool).iter().map(|gpus| gpus.resource.clone()).collect(),
+    };
+    let (defaults, shares) = (&pool.spec.defaults, i64::from(booking.gpus.max(1)));
+    Request {
+        pool: booking.pool.clone(),
+        user: Some(ledger::user(pool, &spec.owner)),
+        gpus: booking.gpus.into(),
+        resources,
+        cpus: spec.cpus.map_or(Want::AtMost(i64::from(defaults.cpus_per_gpu) * shares), |cpus| {
+            Want::Exactly(cpus.into())
+        }),
+        memory: spec
+            .memory
+            .map_or(Want::AtMost(defaults.memory_per_gpu.0 * shares), |memory| Want::Exactly(memory.0)),
+        not_before: spec.lease.not_before.map_or(0, |time| time.0),
+        length: booking.length().0,
+    }
+}
+
+/// The pool's models, from its status: one entry for each, with no counts.
+pub fn models(pool: &SandboxPool) -> Vec<&NodeGpus> {
+    let counts = pool.status.iter().flat_map(|status| &status.models);
+    let all = || pool.nodes().iter().flat_map(|node| &node.gpus);
+    counts.filter_map(|count| all().find(|gpus| gpus.resource == count.resource)).collect()
+}
+
+fn wanted_model(spec: &SandboxSpec) -> Option<&str> {
+    spec.gpus.as_ref().filter(|gpus| gpus.count > 0)?.model.as_deref()
+}
+
+fn choose_pool<'a>(spec: &SandboxSpec, namespace: &str, pools: &'a [SandboxPool]) -> Result<&'a SandboxPool> {
+    let serving: Vec<_> = pools.iter().filter(|pool| pool.serves(namespace)).collect();
+    let names = listed(serving.iter().map(|pool| pool.name_any()));
+    if serving.is_empty() {
+        return Err(no_pool_serves(namespace, pools));
+    }
+    if let Some(name) = &spec.pool {
+        return serving.into_iter().find(|pool| pool.name_any() == *name).ok_or_else(|| {
+            Error::new(format!("no pool {name} serves the namespace {namespace}"))
+                .hint(format!("its pools are: {names}"))
+        });
+    }
+    let could_serve = |pool: &&&SandboxPool| match wanted_model(spec) {
+        Some(wanted) => !matching(wanted, &models(pool)).is_empty(),
+        None => !pool.nodes().is_empty(),
+    };
+    match (&serving[..], &serving.iter().filter(could_serve).collect::<Vec<_>>()[..]) {
+        ([only], _) | (_, &[only]) => Ok(only),
+        (_, []) if wanted_model(spec).is_some() => Err(no_such_model(spec, &serving)),
+        _ => Err(Error::new(format!("several pools serve the namespace {namespace}: {names}"))
+            .hint("choose one with --pool, or spec.pool")),
+    }
+}
+
+pub fn no_pool_serves(namespace: &str, pools: &[SandboxPool]) -> Error {
+    let served = listed(
+        pools.iter().flat_map(|pool| &pool.spec.namespaces).collect::<std::collections::BTreeSet<_>>(),
+    );
+    Error::new(format!("no pool serves the namespace {namespace}")).hint(if pools.is_empty() {
+        "an administrator must create a SandboxPool; `spec: {}` is a working one".into()
+    } else {
+        format!("use one of these namespaces: {served}")
+    })
+}
+
+fn image(spec: &SandboxSpec, pool: &SandboxPool) -> Result<Image> {
+    let name = match &spec.image {
+        Some(image @ Image { name: None, .. }) => return Ok(image.clone()),
+        Some(Image { name: Some(name), .. }) => name,
+        None => &pool.spec.defaults.image,
+    };
+    let catalog = runtime::catalog(pool);
+    catalog.iter().find(|image| image.name.as_ref() == Some(name)).cloned().ok_or_else(|| {
+        Error::new(format!("pool {} has no image called {name}", pool.name_any()))
+            .hint(format!("it has: {}", listed(&catalog)))
+    })
+}
+
+fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<()> {
+    if booking.duration <= Span(0) {
+        return Err(Error::new("a lease must last at least a second").hint("ask for a length such as 4h"));
+    }
+    if booking.disk < Size::gibibytes(1) {
+        return Err(
+            Error::new(format!("a disk of {} holds no guest", booking.disk)).hint("ask for at least 1Gi")
+        );
+    }
+    if spec.lease.not_before.is_some_and(|start| start > now + FURTHEST_BOOKING) {
+        return Err(
+            Error::new("that start is more than a year away").hint("check the year, or book nearer the time")
+        );
+    }
+    match spec.ssh_keys.iter().position(|key| parse_public_keys(key).is_err()) {
+        Some(index) => Err(Error::new(format!("sshKeys[{index}] is not an SSH public key"))
+            .hint("give the line of a .pub file")),
+        None => Ok(()),
+    }
+}
+
+fn check_model(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<()> {
+    let (models, name) = (models(pool), pool.name_any());
+    if pool.nodes().is_empty() || gpus > 0 && models.is_empty() {
+        let conditions = pool.status.iter().flat_map(|status| &status.conditions);
+        let said =
+            conditions.filter(|condition| condition.type_ == READY).map(|ready| &*ready.message).next();
+        return Err(match said {
+            None => Error::new(format!("pool {name} has no status"))
+                .hint("check that `glovebox controller` is running"),
+            Some(said) if pool.nodes().is_empty() => {
+                Error::new(format!("pool {name} has no nodes")).hint(said)
+            }
+            Some(_) => Error::new(format!("pool {name} has no GPUs"))
+                .hint("`--gpus 0` gives a sandbox without; `glovebox gpus` says more"),
+        });
+    }
+    let Some(wanted) = wanted_model(spec) else { return Ok(()) };
+    match &matching(wanted, &models)[..] {
+        [] => Err(no_such_model(spec, &[pool])),
+        [_] => Ok(()),
+        several => Err(Error::new(format!(
+            "the model {wanted:?} could be any of: {}",
+            listed(several.iter().map(|gpus| &gpus.model))
+        ))
+        .hint("add a word that tells them apart")),
+    }
+}
+
+fn no_such_model(spec: &SandboxSpec, pools: &[&SandboxPool]) -> Error {
+    let known = listed(pools.iter().flat_map(|pool| models(pool)).map(|gpus| &gpus.model));
+    Error::new(format!("no GPU here matches the model {:?}", wanted_model(spec).unwrap_or_default()))
+        .hint(format!("the models are: {known}"))
+}
+
+fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<()> {
+    let (limits, max, name) = (&pool.spec.limits, pool.spec.lease.max, pool.name_any());
+    let refusal = if booking.duration > max {
+        Error::new(format!("pool {name} allows leases up to {max}, not {}", booking.duration))
+            .hint(format!("ask for {max} or less"))
+    } else if !limits.gpu_counts.is_empty() && !limits.gpu_counts.contains(&booking.gpus) {
+        Error::new(format!("pool {name} does not allow {}", count(booking.gpus, "GPU")))
+            .hint(format!("the sizes it allows are: {}", listed(&limits.gpu_counts)))
+    } else if booking.gpus > limits.gpus_per_user && booking.gpus <= largest_node(pool) {
+        Error::new(format!(
+            "pool {name} allows each user {}, not {}",
+            count(limits.gpus_per_user, "GPU"),
+            booking.gpus
+        ))
+        .hint("ask for fewer, or ask an administrator to raise limits.gpusPerUser")
+    } else if limits.sandboxes_per_user == 0 {
+        Error::new(format!("pool {name} allows no sandboxes"))
+            .hint("ask an administrator to raise limits.sandboxesPerUser")
+    } else {
+        return Ok(());
+    };
+    Err(refusal)
+}
+
+fn largest_node(pool: &SandboxPool) -> u32 {
+    pool.nodes().iter().flat_map(|node| &node.gpus).map(|gpus| gpus.total).max().unwrap_or(0)
+}
+
+/// Against the nodes at their best, since a cordon, a missing GPU or another's pod may all pass.
+fn check_fits_a_node(pool: &SandboxPool, request: &Request) -> Result<()> {
+    let at_best = ledger::nodes(pool).zip(pool.nodes()).map(|(node, listed)| Node {
+        open: true,
+        foreign: [0; 2],
+        gpus: listed.gpus.iter().map(|gpus| (gpus.resource.clone(), gpus.total.into())).collect(),
+        ..node
+    });
+    let mut plan = Plan::new(0, at_best);
+    let id = plan.add(&Request { user: None, ..request.clone() });
+    if plan.earliest(id).is_some() {
+        return Ok(());
+    }
+    let name = pool.name_any();
+    let suitable = pool
+        .nodes()
+        .iter()
+        .flat_map(|node| &node.gpus)
+        .filter(|gpus| request.resources.contains(&gpus.resource));
+    Err(match suitable.max_by_key(|gpus| gpus.total) {
+        Some(most) if i64::from(most.total) < request.gpus => Error::new(format!(
+            "no node of pool {name} has {} GPUs, and a sandbox's are all on one",
+            request.gpus
+        ))
+        .hint(format!("the most is {}", describe_gpus(most.total, &most.model))),
+        _ => {
+            let cpus = pool.nodes().iter().map(|node| node.milli_cpus / 1000).max().unwrap_or(0);
+            let memory = pool.nodes().iter().map(|node| node.memory).max().unwrap_or_default().rounded_down();
+            Error::new(format!("no node of pool {name} has that many CPUs and that much memory"))
+                .hint(format!("the most is {cpus} CPUs and {memory}, less a little for the hypervisor; or leave both to the defaults"))
+        }
+    })
+}

@@ -1,0 +1,22 @@
+//! glovebox leases an engineer a virtual machine with whole GPUs and its own kernel, and takes it back on time.
+//!
+//! The command line and the custom resources are the public API. This library is only the program's body.
+
+mod api;
+mod cli;
+mod controller;
+mod error;
+mod gpu;
+mod guest;
+mod host;
+mod image;
+mod lease;
+mod local;
+mod plan;
+mod runtime;
+mod session;
+mod simulation;
+mod sync;
+mod text;
+
+pub use cli::main;

@@ -1,0 +1,356 @@
+//! Who holds what, when. No client and no clock: time is an argument.
+//!
+//! Every lease has a known end, so the future is known. A [`Plan`] keeps a timeline of what is free for
+//! each node's GPUs, each node's CPUs and memory, and each user's limits. What must stay true:
+//!
+//! - No booking is placed where it does not fit beside all the others.
+//! - A booking moves later only in [`Plan::repair`], when it no longer fits where it was promised.
+//! - Every prefix of the [`Move`]s of a rebooking or an extension leaves a plan that fits.
+
+mod extend;
+mod rebook;
+mod repair;
+mod search;
+mod size;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::collections::BTreeMap;
+
+pub use extend::Obstacle;
+pub use repair::Promise;
+pub use search::Wait;
+pub use size::{Guest, Host, Overhead, Want};
+use timeline::{Timeline, covers};
+
+pub type Seconds = i64;
+
+#[derive(Clone, Debug, Default)]
+pub struct Node {
+    pub name: String,
+    pub pool: String,
+    /// Whether it takes new bookings.
+    pub open: bool,
+    pub allocatable: Host,
+    /// What is taken by others, with no known end.
+    pub foreign: Host,
+    /// By resource name: the GPUs that glovebox may hand out.
+    pub gpus: Vec<(String, i64)>,
+    pub overhead: Overhead,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub pool: String,
+    pub user: Option<User>,
+    pub gpus: i64,
+    /// The resource names that would do.
+    pub resources: Vec<String>,
+    pub cpus: Want,
+    pub memory: Want,
+    pub not_before: Seconds,
+    pub length: Seconds,
+}
+
+/// Someone with limits in a pool.
+#[derive(Clone, Debug)]
+pub struct User {
+    pub name: String,
+    pub gpus: i64,
+    pub sandboxes: i64,
+}
+
+/// A request that has been added to a plan. Earlier ones win ties.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(usize);
+
+/// One node's GPUs of one model. Each node also has a shelf of none, for requests without GPUs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShelfId(usize);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Slot {
+    pub shelf: ShelfId,
+    pub guest: Guest,
+    pub from: Seconds,
+    pub until: Seconds,
+}
+
+/// A booking's new place; `None` when it has lost its place and fits nowhere.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Move {
+    pub id: Id,
+    pub to: Option<Slot>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    now: Seconds,
+    nodes: Vec<NodeState>,
+    node_names: BTreeMap<String, usize>,
+    shelves: Vec<Shelf>,
+    users: Vec<UserState>,
+    user_names: BTreeMap<(String, String), usize>,
+    /// The open shelves that suit a pool and a set of resource names, shared between requests.
+    choices: Vec<Vec<ShelfId>>,
+    choice_names: BTreeMap<(String, Vec<String>), usize>,
+    entries: Vec<Entry>,
+    /// Counts each time that capacity comes back, so that rebooking looks only where something changed.
+    epoch: u64,
+}
+
+#[derive(Clone, Debug)]
+struct NodeState {
+    node: Node,
+    shelves: Vec<ShelfId>,
+    gpus: i64,
+    free: Timeline<2>,
+    /// What no holder has, whenever they were due to leave.
+    unheld: Host,
+}
+
+#[derive(Clone, Debug)]
+struct Shelf {
+    node: usize,
+    resource: String,
+    capacity: i64,
+    free: Timeline<1>,
+    unheld: i64,
+    freed_at: u64,
+}
+
+#[derive(Clone, Debug)]
+struct UserState {
+    /// GPUs and sandboxes.
+    free: Timeline<2>,
+    freed_at: u64,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    demand: Demand,
+    slot: Option<Slot>,
+    holds: bool,
+    /// The epoch at which it could start no earlier.
+    settled_at: u64,
+}
+
+/// A request with its names looked up.
+#[derive(Clone, Copy, Debug)]
+struct Demand {
+    choice: usize,
+    user: Option<usize>,
+    gpus: i64,
+    cpus: Want,
+    memory: Want,
+    not_before: Seconds,
+    length: Seconds,
+}
+
+impl Plan {
+    pub fn new(now: Seconds, nodes: impl IntoIterator<Item = Node>) -> Self {
+        let mut plan = Self {
+            now,
+            nodes: Vec::new(),
+            node_names: BTreeMap::new(),
+            shelves: Vec::new(),
+            users: Vec::new(),
+            user_names: BTreeMap::new(),
+            choices: Vec::new(),
+            choice_names: BTreeMap::new(),
+            entries: Vec::new(),
+            epoch: 1,
+        };
+        for node in nodes {
+            plan.add_node(node);
+        }
+        plan
+    }
+
+    pub fn advance(&mut self, now: Seconds) {
+        self.now = now;
+    }
+
+    /// Makes a request known, with no place yet.
+    pub fn add(&mut self, request: &Request) -> Id {
+        let demand = Demand {
+            choice: self.choice(request),
+            user: request.user.as_ref().map(|user| self.user(&request.pool, user)),
+            gpus: request.gpus,
+            cpus: request.cpus,
+            memory: request.memory,
+            not_before: request.not_before,
+            length: request.length.max(1),
+        };
+        self.entries.push(Entry { demand, slot: None, holds: false, settled_at: 0 });
+        Id(self.entries.len() - 1)
+    }
+
+    /// The shelf that a stored booking names. One that has gone is made anew, empty and closed.
+    pub fn shelf(&mut self, node: &str, resource: &str) -> ShelfId {
+        let node = match self.node_names.get(node) {
+            Some(&known) => known,
+            None => self.add_node(Node { name: node.into(), ..Node::default() }),
+        };
+        let known = self.nodes[node].shelves.iter().find(|shelf| self.shelves[shelf.0].resource == resource);
+        known.copied().unwrap_or_else(|| self.add_shelf(node, resource, 0))
+    }
+
+    /// A shelf's node and resource name.
+    pub fn names(&self, shelf: ShelfId) -> (&str, &str) {
+        let shelf = &self.shelves[shelf.0];
+        (&self.nodes[shelf.node].node.name, &shelf.resource)
+    }
+
+    pub fn slot(&self, id: Id) -> Option<Slot> {
+        self.entries[id.0].slot
+    }
+
+    /// Records that `id` has `slot`, whether or not it fits: a holder is never moved.
+    pub fn hold(&mut self, id: Id, slot: Slot) {
+        self.place(id, slot);
+        self.set_holds(id, true);
+    }
+
+    /// Books `id` at the earliest time where it moves nobody, on the tightest node.
+    pub fn book(&mut self, id: Id) -> Option<Slot> {
+        let slot = self.earliest(id)?;
+        self.place(id, slot);
+        self.entries[id.0].settled_at = self.epoch;
+        Some(slot)
+    }
+
+    /// Turns a booking that is due into a holder, unless a holder who has overstayed is in its way.
+    pub fn start(&mut self, id: Id) -> bool {
+        let Entry { demand, slot: Some(slot), holds: false, .. } = self.entries[id.0] else { return false };
+        let shelf = &self.shelves[slot.shelf.0];
+        let starts = slot.from <= self.now
+            && shelf.unheld >= demand.gpus
+            && covers(self.nodes[shelf.node].unheld, self.cost(&demand, &slot));
+        if starts {
+            self.set_holds(id, true);
+        }
+        starts
+    }
+
+    /// Gives back all that `id` holds or has booked.
+    pub fn release(&mut self, id: Id) {
+        self.set_holds(id, false);
+        if let Some(slot) = self.lift(id) {
+            self.note_freed(id, slot);
+        }
+    }
+
+    fn set_holds(&mut self, id: Id, holds: bool) {
+        let Entry { demand, slot: Some(slot), holds: held, .. } = self.entries[id.0] else { return };
+        let change = i64::from(held) - i64::from(holds);
+        let cost = self.cost(&demand, &slot);
+        let shelf = &mut self.shelves[slot.shelf.0];
+        shelf.unheld += change * demand.gpus;
+        self.nodes[shelf.node].unheld.iter_mut().zip(cost).for_each(|(free, cost)| *free += change * cost);
+        self.entries[id.0].holds = holds;
+    }
+
+    fn place(&mut self, id: Id, slot: Slot) {
+        self.account(id, slot, -1);
+        self.entries[id.0].slot = Some(slot);
+    }
+
+    /// Takes a booking off the timelines.
+    fn lift(&mut self, id: Id) -> Option<Slot> {
+        let slot = self.entries[id.0].slot.take()?;
+        self.account(id, slot, 1);
+        Some(slot)
+    }
+
+    fn account(&mut self, id: Id, slot: Slot, sign: i64) {
+        let demand = self.entries[id.0].demand;
+        let cost = self.cost(&demand, &slot);
+        let shelf = &mut self.shelves[slot.shelf.0];
+        shelf.free.add(slot.from, slot.until, [sign * demand.gpus]);
+        self.nodes[shelf.node].free.add(slot.from, slot.until, cost.map(|amount| sign * amount));
+        if let Some(user) = demand.user {
+            self.users[user].free.add(slot.from, slot.until, [sign * demand.gpus, sign]);
+        }
+    }
+
+    fn note_freed(&mut self, id: Id, slot: Slot) {
+        self.epoch += 1;
+        // CPUs and memory are shared by all of a node's shelves.
+        for shelf in &self.nodes[self.shelves[slot.shelf.0].node].shelves {
+            self.shelves[shelf.0].freed_at = self.epoch;
+        }
+        if let Some(user) = self.entries[id.0].demand.user {
+            self.users[user].freed_at = self.epoch;
+        }
+    }
+
+    fn cost(&self, demand: &Demand, slot: &Slot) -> Host {
+        self.node_of(slot.shelf).node.overhead.cost(slot.guest, demand.gpus)
+    }
+
+    fn node_of(&self, shelf: ShelfId) -> &NodeState {
+        &self.nodes[self.shelves[shelf.0].node]
+    }
+
+    /// The bookings that have a place and have not started.
+    fn waiting(&self) -> impl Iterator<Item = (Id, Slot)> {
+        let entries = self.entries.iter().enumerate().filter(|(_, entry)| !entry.holds);
+        entries.filter_map(|(index, entry)| Some((Id(index), entry.slot?)))
+    }
+
+    fn add_node(&mut self, node: Node) -> usize {
+        let index = self.nodes.len();
+        let ours = [0, 1].map(|kind| node.allocatable[kind] - node.foreign[kind]);
+        let gpus = node.gpus.clone();
+        self.node_names.insert(node.name.clone(), index);
+        self.nodes.push(NodeState {
+            node,
+            shelves: Vec::new(),
+            gpus: gpus.iter().map(|(_, count)| count).sum(),
+            free: Timeline::new(ours),
+            unheld: ours,
+        });
+        self.add_shelf(index, "", 0);
+        for (resource, count) in gpus {
+            self.add_shelf(index, &resource, count);
+        }
+        index
+    }
+
+    fn add_shelf(&mut self, node: usize, resource: &str, capacity: i64) -> ShelfId {
+        let id = ShelfId(self.shelves.len());
+        let free = Timeline::new([capacity]);
+        self.shelves.push(Shelf {
+            node,
+            resource: resource.into(),
+            capacity,
+            free,
+            unheld: capacity,
+            freed_at: 1,
+        });
+        self.nodes[node].shelves.push(id);
+        id
+    }
+
+    fn choice(&mut self, request: &Request) -> usize {
+        let resources = if request.gpus == 0 { vec![String::new()] } else { request.resources.clone() };
+        *self.choice_names.entry((request.pool.clone(), resources)).or_insert_with_key(|(pool, resources)| {
+            let suits = |shelf: &Shelf| {
+                let node = &self.nodes[shelf.node].node;
+                node.open && node.pool == *pool && resources.contains(&shelf.resource)
+            };
+            let shelves = self.shelves.iter().enumerate().filter(|(_, shelf)| suits(shelf));
+            self.choices.push(shelves.map(|(index, _)| ShelfId(index)).collect());
+            self.choices.len() - 1
+        })
+    }
+
+    fn user(&mut self, pool: &str, user: &User) -> usize {
+        *self.user_names.entry((pool.into(), user.name.clone())).or_insert_with(|| {
+            self.users.push(UserState { free: Timeline::new([user.gpus, user.sandboxes]), freed_at: 1 });
+            self.users.len() - 1
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! Finding the earliest place for a request, and saying what keeps it from starting now.
+
+use super::{Demand, Guest, Id, Plan, Seconds, ShelfId, Slot};
+
+/// A sandbox without GPUs takes by default no more than this part of a node.
+const SHARES_WITHOUT_GPUS: i64 = 4;
+
+/// Why a booking does not start now.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    NotBefore,
+    UserLimit,
+    Gpus,
+    CpusOrMemory,
+    /// It is due, and the last holder has not gone.
+    HandOver,
+    /// No open node could take it, however long it waited.
+    NoCapacity,
+}
+
+impl Plan {
+    /// Where [`Plan::book`] would put `id`.
+    pub fn earliest(&self, id: Id) -> Option<Slot> {
+        self.search(&self.entries[id.0].demand, self.now, Seconds::MAX, |_| true)
+    }
+
+    pub fn why_waiting(&mut self, id: Id) -> Wait {
+        let Some(slot) = self.lift(id) else { return Wait::NoCapacity };
+        let demand = self.entries[id.0].demand;
+        let (soonest, length) = (self.now.max(demand.not_before), demand.length);
+        // What stops it one second before its start is what it waits for.
+        let just_before = soonest.max(slot.from - 1);
+        let over_limit = demand.user.is_some_and(|user| {
+            self.users[user].free.earliest(just_before, just_before, length, [demand.gpus, 1]).is_none()
+        });
+        let gpus = &self.shelves[slot.shelf.0].free;
+        let wait = if slot.from <= self.now {
+            Wait::HandOver
+        } else if slot.from <= soonest {
+            Wait::NotBefore
+        } else if over_limit {
+            Wait::UserLimit
+        } else if gpus.earliest(just_before, just_before, length, [demand.gpus]).is_none() {
+            Wait::Gpus
+        } else {
+            Wait::CpusOrMemory
+        };
+        self.place(id, slot);
+        wait
+    }
+
+    /// The earliest slot that starts in `from..=latest` on a shelf worth a look; the tightest of equals.
+    pub(super) fn search(
+        &self,
+        demand: &Demand,
+        from: Seconds,
+        mut latest: Seconds,
+        worth_a_look: impl Fn(ShelfId) -> bool,
+    ) -> Option<Slot> {
+        let from = from.max(demand.not_before);
+        let mut best: Option<(i64, Slot)> = None;
+        for &shelf in &self.choices[demand.choice] {
+            if self.shelves[shelf.0].capacity < demand.gpus || !worth_a_look(shelf) {
+                continue;
+            }
+            let Some(slot) = self.earliest_on(shelf, demand, from, latest) else { continue };
+            let [spare] = self.shelves[shelf.0].free.at(slot.from);
+            if best.is_none_or(|(least, best)| (slot.from, spare) < (best.from, least)) {
+                best = Some((spare, slot));
+                latest = slot.from;
+            }
+        }
+        best.map(|(_, slot)| slot)
+    }
+
+    /// Whether `slot` is one that `demand` could be given, for the part of it that lies ahead.
+    pub(super) fn fits(&self, demand: &Demand, slot: &Slot) -> bool {
+        self.choices[demand.choice].binary_search_by_key(&slot.shelf.0, |shelf| shelf.0).is_ok()
+            && self.room_until(demand, slot, slot.from.max(self.now)) >= slot.until
+    }
+
+    /// The first moment from `from` on when there is no room for another such as `slot`.
+    pub(super) fn room_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
+        let gpus = self.shelves[slot.shelf.0].free.free_until(from, [demand.gpus]);
+        let host = self.node_of(slot.shelf).free.free_until(from, self.cost(demand, slot));
+        gpus.min(host).min(self.within_limit_until(demand, from))
+    }
+
+    pub(super) fn within_limit_until(&self, demand: &Demand, from: Seconds) -> Seconds {
+        demand.user.map_or(Seconds::MAX, |user| self.users[user].free.free_until(from, [demand.gpus, 1]))
+    }
+
+    fn earliest_on(&self, shelf: ShelfId, demand: &Demand, from: Seconds, latest: Seconds) -> Option<Slot> {
+        let (gpus, length) = (&self.shelves[shelf.0].free, demand.length);
+        // GPUs are what is usually short, so they rule out most shelves before anything else is worked out.
+        let mut start = gpus.earliest(from, latest, length, [demand.gpus])?;
+        let node = self.node_of(shelf);
+        let guest = self.guest_on(shelf, demand)?;
+        let cost = node.node.overhead.cost(guest, demand.gpus);
+        loop {
+            let mut next = node.free.earliest(start, latest, length, cost)?;
+            if let Some(user) = demand.user {
+                next = self.users[user].free.earliest(next, latest, length, [demand.gpus, 1])?;
+            }
+            if next == start {
+                return Some(Slot { shelf, guest, from: start, until: start + length });
+            }
+            start = gpus.earliest(next, latest, length, [demand.gpus])?;
+        }
+    }
+
+    fn guest_on(&self, shelf: ShelfId, demand: &Demand) -> Option<Guest> {
+        let state = self.node_of(shelf);
+        let node = &state.node;
+        let (part, whole) = match demand.gpus {
+            0 => (1, state.gpus.max(SHARES_WITHOUT_GPUS)),
+            gpus => (gpus, state.gpus.max(gpus)),
+        };
+        // Other pods shrink a share, but by no more than half: a sliver of a machine is no use to anyone.
+        let share = [0, 1].map(|kind| {
+            (node.allocatable[kind] - node.foreign[kind]).max(node.allocatable[kind] / 2) * part / whole
+        });
+        let cores = (node.allocatable[0] + 999) / 1000;
+        let guest = node.overhead.guest(demand.cpus, demand.memory, demand.gpus, share, cores);
+        (guest.cpus <= cores).then_some(guest)
+    }
+}

@@ -1,0 +1,112 @@
+//! Getting into a KubeVirt guest, with the rights that the owner's Role gives.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{AsyncReadExt, StreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, LogParams};
+use kube::{Api, Client};
+
+use super::{CONSOLE_CONTAINER, Kind, socket};
+use crate::api::ObjectKey;
+use crate::error::{Context, Error, Result};
+use crate::guest::{SSH_PORT, USER};
+use crate::runtime::{Access, Connection, Granted, Restart, children, guest_is_off};
+
+const INSTANCES: &str = "virtualmachineinstances";
+
+pub struct KubeVirtAccess {
+    client: Client,
+}
+
+impl KubeVirtAccess {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    async fn instance(&self, granted: &Granted<'_>) -> Result<Option<DynamicObject>> {
+        let key = &granted.lease.key;
+        let vmi = children::get(&Kind::Vmi.beside(&self.client, key), &key.name).await?;
+        Ok(vmi.filter(|vmi| children::belongs(vmi, &granted.lease)))
+    }
+
+    async fn running(&self, granted: &Granted<'_>) -> Result<DynamicObject> {
+        let vmi = self.instance(granted).await?.filter(|vmi| vmi.data["status"]["phase"] == "Running");
+        vmi.ok_or_else(|| guest_is_off(&granted.lease.key))
+    }
+}
+
+fn path(key: &ObjectKey, resource: &str, subresource: &str) -> String {
+    format!(
+        "/apis/subresources.kubevirt.io/v1/namespaces/{}/{resource}/{}/{subresource}",
+        key.namespace, key.name
+    )
+}
+
+pub async fn put(client: &Client, key: &ObjectKey, resource: &str, subresource: &str) -> kube::Result<()> {
+    let request =
+        http::Request::put(path(key, resource, subresource)).header("Content-Type", "application/json");
+    client.request_text(request.body(b"{}".to_vec()).map_err(kube::Error::HttpError)?).await.map(drop)
+}
+
+#[async_trait]
+impl Access for KubeVirtAccess {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+        let key = &granted.lease.key;
+        // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
+        let vmi = self.running(granted).await?;
+        if vmi.data["status"]["interfaces"][0]["ipAddress"].as_str().is_none_or(str::is_empty) {
+            return Err(Error::new(format!("{} has no address yet", key.name)).hint("try again in a moment"));
+        }
+        socket::connect(&self.client, &path(key, INSTANCES, &format!("portforward/{SSH_PORT}/tcp"))).await
+    }
+
+    async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
+        self.running(granted).await?;
+        socket::connect(&self.client, &path(&granted.lease.key, INSTANCES, "console")).await
+    }
+
+    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        let key = &granted.lease.key;
+        let pod = granted.status.pod.as_ref().ok_or_else(|| {
+            Error::new(format!("{} has no pod, and so no console log", key.name))
+                .hint(format!("`glovebox show {}` says why", key.name))
+        })?;
+        let failed = "cannot read the console log";
+        let params = LogParams { container: Some(CONSOLE_CONTAINER.into()), follow, ..LogParams::default() };
+        let log = Api::<Pod>::namespaced(self.client.clone(), &key.namespace).log_stream(pod, &params).await;
+        let chunks = futures::stream::try_unfold(Box::pin(log.context(failed)?), move |mut log| async move {
+            let mut chunk = vec![0; 16 * 1024];
+            let length = log.read(&mut chunk).await.context(failed)?;
+            chunk.truncate(length);
+            Ok((length > 0).then_some((chunk, log)))
+        });
+        Ok(chunks.boxed())
+    }
+
+    /// A running guest reboots inside its pod, which keeps a containerDisk root and the very same GPUs.
+    async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
+        let key = &granted.lease.key;
+        let vmi = self.instance(granted).await?;
+        let (resource, action, restart) = match vmi.as_ref().map(|vmi| vmi.data["status"]["phase"].as_str()) {
+            Some(Some("Running")) if hard => (INSTANCES, "reset", Restart::Reset),
+            Some(Some("Running")) => (INSTANCES, "softreboot", Restart::Asked),
+            None | Some(Some("Succeeded" | "Failed")) => ("virtualmachines", "start", Restart::Started),
+            Some(_) => {
+                return Err(Error::new(format!("{} is already starting", key.name))
+                    .hint(format!("`glovebox show {}` says how far it is", key.name)));
+            }
+        };
+        put(&self.client, key, resource, action)
+            .await
+            .map(|()| restart)
+            .context(format!("cannot restart {}", key.name))
+    }
+
+    fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {
+        vec![
+            format!("virtctl console {name} -n {namespace}"),
+            format!("virtctl ssh {USER}@vmi/{name} -n {namespace}"),
+        ]
+    }
+}

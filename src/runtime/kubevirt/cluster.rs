@@ -1,0 +1,275 @@
+//! What the controller keeps in mind about nodes, pods and the operators' settings.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Container, Node, Pod, Taint};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::{DynamicObject, ListParams};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use super::Kind;
+use crate::api::watch::{Update, follow};
+use crate::api::{LEASE_LABEL, quantity};
+use crate::error::{Context, Error, Result};
+use crate::gpu::operator::SandboxWorkloads;
+use crate::runtime::children::{lease_of, unless_404};
+use crate::runtime::{Change, Lease};
+
+/// These kinds may not be installed, which a watch takes badly, and they seldom change.
+const SETTINGS_PERIOD: Duration = Duration::from_secs(10);
+
+/// By resource name; CPU in thousandths.
+pub type Amounts = BTreeMap<String, i64>;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeFacts {
+    pub labels: BTreeMap<String, String>,
+    pub taints: Vec<Taint>,
+    pub ready: bool,
+    pub cordoned: bool,
+    pub capacity: Amounts,
+    pub allocatable: Amounts,
+}
+
+/// A pod that has not finished.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodFacts {
+    pub node: String,
+    pub lease: Option<Lease>,
+    pub requests: Amounts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub operator: Option<SandboxWorkloads>,
+    pub has_kubevirt: bool,
+    pub has_cdi: bool,
+    pub memory_overhead_ratio: Option<f64>,
+}
+
+/// Each part is `None` until it has been read once.
+#[derive(Default)]
+struct Known {
+    nodes: Option<BTreeMap<String, NodeFacts>>,
+    pods: Option<BTreeMap<String, PodFacts>>,
+    settings: Option<Settings>,
+}
+
+pub struct Facts<'a> {
+    pub nodes: &'a BTreeMap<String, NodeFacts>,
+    pub pods: &'a BTreeMap<String, PodFacts>,
+    pub settings: &'a Settings,
+}
+
+impl Known {
+    fn facts(&self) -> Option<Facts<'_>> {
+        Some(Facts {
+            nodes: self.nodes.as_ref()?,
+            pods: self.pods.as_ref()?,
+            settings: self.settings.as_ref()?,
+        })
+    }
+}
+
+pub struct Cluster {
+    known: watch::Sender<Known>,
+    /// Dropping these stops them.
+    _watches: JoinSet<()>,
+}
+
+impl Cluster {
+    pub fn watch(client: &Client, changes: &UnboundedSender<Change>) -> Self {
+        let known = watch::Sender::new(Known::default());
+        let feed = Feed { known: known.clone(), changes: changes.clone() };
+        let mut watches = JoinSet::new();
+        watches.spawn(feed.clone().nodes(client.clone()));
+        watches.spawn(feed.clone().pods(client.clone()));
+        watches.spawn(feed.clone().settings(client.clone()));
+        for kind in [Kind::Vm, Kind::Vmi] {
+            watches.spawn(feed.clone().guests(kind.everywhere(client)));
+        }
+        Self { known, _watches: watches }
+    }
+
+    pub async fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> Result<T> {
+        let mut known = self.known.subscribe();
+        let loaded = async { known.wait_for(|known| known.facts().is_some()).await.map(drop) };
+        tokio::time::timeout(Duration::from_secs(5), loaded).await.ok();
+        let facts = known.borrow().facts().map(|facts| read(&facts));
+        facts.ok_or_else(|| {
+            Error::new("nodes, pods or KubeVirt's settings cannot be read")
+                .hint("the controller's log says why")
+        })
+    }
+
+    pub fn has_pod_of(&self, lease: &Lease) -> bool {
+        self.known.borrow().pods.iter().flatten().any(|(_, pod)| pod.lease.as_ref() == Some(lease))
+    }
+}
+
+#[derive(Clone)]
+struct Feed {
+    known: watch::Sender<Known>,
+    changes: UnboundedSender<Change>,
+}
+
+impl Feed {
+    /// `change` returns whether it changed anything.
+    fn learn(&self, change: impl FnOnce(&mut Known) -> bool) {
+        if self.known.send_if_modified(change) {
+            self.changes.send(Change::Capacity).ok();
+        }
+    }
+
+    fn wake(&self, lease: Option<&Lease>) {
+        lease.map(|lease| self.changes.send(Change::Guest(lease.key.clone())));
+    }
+
+    async fn nodes(self, client: Client) {
+        let keep = |node: Node| (node.name_any(), NodeFacts::of(node));
+        follow(Api::all(client), Config::default(), keep, |update| {
+            self.learn(|known| apply(&mut known.nodes, update))
+        })
+        .await;
+    }
+
+    async fn pods(self, client: Client) {
+        let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        let keep = |pod: Pod| (pod.uid().unwrap_or_default(), PodFacts::of(&pod));
+        let report = |update: Update<(String, PodFacts)>| {
+            let lease = match &update {
+                Update::Put((_, pod)) | Update::Remove((_, pod)) => pod.lease.clone(),
+                Update::All(_) => None,
+            };
+            self.learn(|known| apply(&mut known.pods, update));
+            self.wake(lease.as_ref());
+        };
+        follow(Api::all(client), unfinished, keep, report).await;
+    }
+
+    async fn guests(self, api: Api<DynamicObject>) {
+        let report = |update: Update<Option<Lease>>| match update {
+            Update::All(leases) => leases.iter().for_each(|lease| self.wake(lease.as_ref())),
+            Update::Put(lease) | Update::Remove(lease) => self.wake(lease.as_ref()),
+        };
+        follow(api, Config::default().labels(LEASE_LABEL), |object| lease_of(&object), report).await;
+    }
+
+    async fn settings(self, client: Client) {
+        loop {
+            match read_settings(&client).await {
+                Ok(settings) => {
+                    self.learn(|known| known.settings.replace(settings.clone()) != Some(settings))
+                }
+                Err(error) => tracing::warn!(error = error.explain(), "keeping the settings last read"),
+            }
+            tokio::time::sleep(SETTINGS_PERIOD).await;
+        }
+    }
+}
+
+fn apply<V: Clone + PartialEq>(map: &mut Option<BTreeMap<String, V>>, update: Update<(String, V)>) -> bool {
+    match (update, map) {
+        (Update::All(all), map) => {
+            *map = Some(all.into_iter().collect());
+            true
+        }
+        (Update::Put((key, value)), Some(map)) => map.insert(key, value.clone()) != Some(value),
+        (Update::Remove((key, _)), Some(map)) => map.remove(&key).is_some(),
+        (_, None) => false,
+    }
+}
+
+async fn read_settings(client: &Client) -> Result<Settings> {
+    // The oldest is the active one, for both operators.
+    let oldest = async |kind: Kind| {
+        let list = unless_404(kind.everywhere(client).list(&ListParams::default()).await);
+        let list = list.context(format!("cannot list {}", kind.resource().plural))?;
+        Ok::<_, Error>(list.map(|list| list.into_iter().min_by_key(ResourceExt::creation_timestamp)))
+    };
+    let (policy, kubevirt) =
+        (oldest(Kind::ClusterPolicy).await?.flatten(), oldest(Kind::KubeVirt).await?.flatten());
+    let serves = async |kind: Kind| {
+        let resource = kind.resource();
+        let served = unless_404(client.list_api_group_resources(&resource.api_version).await);
+        let served = served.context(format!("cannot discover {}", resource.api_version))?;
+        Ok::<_, Error>(
+            served.is_some_and(|served| served.resources.iter().any(|served| served.name == resource.plural)),
+        )
+    };
+    let workloads =
+        |policy: DynamicObject| serde_json::from_value(policy.data["spec"]["sandboxWorkloads"].clone());
+    let ratio = |kubevirt: DynamicObject| {
+        kubevirt.data["spec"]["configuration"]["additionalGuestMemoryOverheadRatio"].as_str()?.parse().ok()
+    };
+    Ok(Settings {
+        operator: policy.map(|policy| workloads(policy).unwrap_or_default()),
+        has_kubevirt: serves(Kind::Vm).await?,
+        has_cdi: serves(Kind::DataVolume).await?,
+        memory_overhead_ratio: kubevirt.and_then(ratio),
+    })
+}
+
+pub fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+impl NodeFacts {
+    pub fn of(node: Node) -> Self {
+        let ready = is_ready(&node);
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        Self {
+            labels: node.metadata.labels.unwrap_or_default(),
+            taints: spec.taints.unwrap_or_default(),
+            ready,
+            cordoned: spec.unschedulable == Some(true),
+            capacity: amounts(status.capacity.as_ref()),
+            allocatable: amounts(status.allocatable.as_ref()),
+        }
+    }
+}
+
+impl PodFacts {
+    /// Counts requests as the scheduler does: sidecars run beside everything after them, and other
+    /// init containers run one at a time.
+    pub fn of(pod: &Pod) -> Self {
+        let Some(spec) = &pod.spec else { return Self::default() };
+        let requests = |container: &Container| {
+            amounts(container.resources.as_ref().and_then(|all| all.requests.as_ref()))
+        };
+        let sum = |a, b| combine(a, b, i64::saturating_add);
+        let (mut sidecars, mut peak) = (Amounts::new(), Amounts::new());
+        for container in spec.init_containers.iter().flatten() {
+            let with_this = sum(sidecars.clone(), requests(container));
+            if container.restart_policy.as_deref() == Some("Always") {
+                sidecars = with_this.clone();
+            }
+            peak = combine(peak, with_this, i64::max);
+        }
+        let mut total = combine(spec.containers.iter().map(requests).fold(sidecars, sum), peak, i64::max);
+        total.extend(amounts(spec.resources.as_ref().and_then(|whole_pod| whole_pod.requests.as_ref())));
+        let requests = sum(total, amounts(spec.overhead.as_ref()));
+        Self { node: spec.node_name.clone().unwrap_or_default(), lease: lease_of(pod), requests }
+    }
+}
+
+fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
+    let amount = |(name, Quantity(text)): (&String, &Quantity)| {
+        Some((name.clone(), quantity(text, if name == "cpu" { 1000 } else { 1 })?))
+    };
+    quantities.into_iter().flatten().filter_map(amount).collect()
+}
+
+pub fn combine(mut a: Amounts, b: Amounts, how: fn(i64, i64) -> i64) -> Amounts {
+    for (name, amount) in b {
+        let entry = a.entry(name).or_default();
+        *entry = how(*entry, amount);
+    }
+    a
+}

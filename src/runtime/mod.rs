@@ -1,0 +1,281 @@
+//! What runs a guest. [`Runtime`] acts with the controller's rights and [`Access`] with the user's.
+//! Only this file matches on the kind of runtime.
+
+pub mod children;
+mod kubevirt;
+pub mod qemu;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use kube::Client;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::api::{
+    Booking, Image, ObjectKey, Overhead, PoolNode, RuntimeKind, Sandbox, SandboxPool, SandboxStatus, Size,
+};
+use crate::error::{Error, Result};
+use crate::host::dirs::Dirs;
+
+/// How much of the console outlives a lease.
+pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
+
+/// Names all that is made for one grant. A later sandbox of the same name has another id.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lease {
+    pub key: ObjectKey,
+    pub id: String,
+}
+
+impl Lease {
+    pub fn of(sandbox: &Sandbox) -> Option<Self> {
+        Some(Self { key: sandbox.key(), id: sandbox.status.as_ref()?.lease_id.clone()? })
+    }
+}
+
+/// A sandbox that has been granted, with the parts of its status that this implies.
+#[derive(Clone)]
+pub struct Granted<'a> {
+    pub sandbox: &'a Sandbox,
+    pub status: &'a SandboxStatus,
+    pub booking: &'a Booking,
+    pub lease: Lease,
+}
+
+impl<'a> Granted<'a> {
+    pub fn of(sandbox: &'a Sandbox) -> Result<Self> {
+        match (&sandbox.status, sandbox.booking(), Lease::of(sandbox)) {
+            (Some(status), Some(booking), Some(lease)) => Ok(Self { sandbox, status, booking, lease }),
+            _ => Err(Error::new(format!("{} has not started", sandbox.key().name))),
+        }
+    }
+
+    /// Whether to start its guest unasked. Once it has run, only its owner starts it again.
+    fn awaits_first_boot(&self) -> bool {
+        self.status.booted_at.is_none() && self.status.started_at.is_none()
+    }
+
+    fn mirror(&self) -> Mirror {
+        let status = self.status.clone();
+        let status = SandboxStatus {
+            message: String::new(),
+            conditions: Vec::new(),
+            pod: None,
+            warned_at: None,
+            ..status
+        };
+        Mirror { key: self.lease.key.clone(), owner: self.sandbox.spec.owner.clone(), status }
+    }
+}
+
+/// The copy of a grant that is kept with its VM, for a Sandbox that is restored without its status.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mirror {
+    pub key: ObjectKey,
+    pub owner: String,
+    pub status: SandboxStatus,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Inventory {
+    pub nodes: Vec<PoolNode>,
+    pub overhead: Overhead,
+    pub persistent_root: bool,
+    /// What an administrator should know about devices or nodes that were left out.
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum GuestState {
+    /// Not seen yet, or not to be seen just now. That says nothing about the guest.
+    Unknown,
+    /// No hypervisor yet, for the reason given.
+    Pending(String),
+    /// It cannot start, and waiting will not help.
+    Failed(String),
+    /// The hypervisor runs and SSH does not answer: booting, hung, or stopped in a debugger.
+    Silent,
+    Ready,
+    Panicked,
+    /// It has run and has stopped, for the reason given.
+    Off(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Observation {
+    pub state: GuestState,
+    pub host_key: Option<String>,
+    pub pod: Option<String>,
+}
+
+impl From<GuestState> for Observation {
+    fn from(state: GuestState) -> Self {
+        Self { state, host_key: None, pod: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Teardown {
+    /// The hypervisor and everything made for it.
+    Gone,
+    Waiting(String),
+}
+
+/// Something that a runtime saw change.
+#[derive(Debug)]
+pub enum Change {
+    Guest(ObjectKey),
+    Capacity,
+}
+
+#[async_trait]
+pub trait Runtime: Send + Sync {
+    /// The pool's nodes. What belongs to none of the `held` lease ids counts as foreign.
+    async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory>;
+
+    /// Makes whatever is missing of a guest, and says how it is. The pool may have been deleted.
+    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation>;
+
+    /// Takes one step towards a guest being gone from `node`. With `kill`, its time to shut down is up.
+    async fn destroy(&self, lease: &Lease, node: Option<&str>, kill: bool) -> Result<Teardown>;
+
+    async fn console_tail(&self, lease: &Lease) -> Result<Vec<u8>>;
+
+    /// The grant kept with the guest of this name, if there is one.
+    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>>;
+
+    /// Every lease that has something left, looking at least in `namespaces`.
+    async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>>;
+}
+
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
+pub type Connection = Box<dyn Duplex>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Restart {
+    /// The guest has been asked to reboot, and may still be up.
+    Asked,
+    /// It is booting, on the disk that it had.
+    Reset,
+    /// It is booting in a new hypervisor, on a new root disk unless that is persistent.
+    Started,
+}
+
+#[async_trait]
+pub trait Access: Send + Sync {
+    /// Connects to the guest's SSH port.
+    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection>;
+
+    async fn console(&self, granted: &Granted<'_>) -> Result<Connection>;
+
+    /// The console's output so far and, with `follow`, until the hypervisor stops.
+    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>>;
+
+    /// Reboots the guest, or starts it if it is off. With `hard`, the guest is not asked.
+    async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart>;
+
+    /// Other programs' commands that get in too.
+    fn other_ways_in(&self, key: &ObjectKey) -> Vec<String>;
+}
+
+/// Whether what is at the other end greets as an SSH server. A forwarded port opens even if nothing does.
+pub async fn greets_as_ssh(mut connection: impl AsyncRead + Unpin) -> bool {
+    let mut greeting = [0; 4];
+    connection.read_exact(&mut greeting).await.is_ok() && greeting == *b"SSH-"
+}
+
+fn guest_is_off(key: &ObjectKey) -> Error {
+    Error::new(format!("the guest of {} is not running", key.name)).hint(format!(
+        "`glovebox logs {0}` shows its console, and `glovebox restart {0}` starts it",
+        key.name
+    ))
+}
+
+/// The runtimes that one controller or reaper can drive.
+pub struct Runtimes {
+    kubevirt: Arc<dyn Runtime>,
+    qemu: Option<Arc<dyn Runtime>>,
+}
+
+impl Runtimes {
+    /// `local` is given only on the one-machine plane, and `changes` only by a controller.
+    pub fn new(client: &Client, local: Option<Dirs>, changes: Option<UnboundedSender<Change>>) -> Self {
+        Self {
+            kubevirt: Arc::new(kubevirt::KubeVirt::new(client.clone(), changes.clone())),
+            qemu: local.map(|dirs| Arc::new(qemu::Qemu::new(dirs, changes)) as _),
+        }
+    }
+
+    pub fn get(&self, kind: RuntimeKind) -> Result<&dyn Runtime> {
+        match kind {
+            RuntimeKind::KubeVirt => Ok(&*self.kubevirt),
+            RuntimeKind::Qemu => self.qemu.as_deref().ok_or_else(|| {
+                Error::new("the Qemu runtime works only on the one-machine plane")
+                    .hint("use `runtime: KubeVirt`, or `glovebox local up`")
+            }),
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &dyn Runtime> {
+        self.qemu.iter().chain([&self.kubevirt]).map(|runtime| &**runtime)
+    }
+}
+
+pub fn access(kind: RuntimeKind, client: &Client, dirs: &Dirs) -> Box<dyn Access> {
+    match kind {
+        RuntimeKind::KubeVirt => Box::new(kubevirt::KubeVirtAccess::new(client.clone())),
+        RuntimeKind::Qemu => Box::new(qemu::QemuAccess::new(dirs.clone())),
+    }
+}
+
+/// Whether guests boot from images in this machine's cache.
+pub fn boots_from_this_machine(kind: RuntimeKind) -> bool {
+    kind == RuntimeKind::Qemu
+}
+
+/// The images that a pool knows by name: its own, then the built-in ones that its runtime can boot.
+pub fn catalog(pool: &SandboxPool) -> Vec<Image> {
+    let own = pool.spec.catalog.images.iter().cloned();
+    let mut images: Vec<_> = own
+        .map(|entry| Image { name: Some(entry.name), reference: entry.reference, url: entry.url })
+        .collect();
+    let built_in = match pool.spec.runtime {
+        RuntimeKind::KubeVirt => kubevirt::built_in_images(),
+        RuntimeKind::Qemu => qemu::built_in_images(),
+    };
+    for image in built_in {
+        if images.iter().all(|own| own.name != image.name) {
+            images.push(image);
+        }
+    }
+    images
+}
+
+/// What a runtime cannot do.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Unsupported {
+    #[error(
+        "one machine cannot boot an OCI image; give a cloud image's path or URL, or a name from `glovebox image list`"
+    )]
+    OciImage,
+    #[error("a cluster cannot boot a file of your machine; give an http or https URL, or an OCI image")]
+    LocalFile,
+    #[error(
+        "an image from a URL needs CDI, which this cluster lacks; give an OCI image, or a name from `glovebox image list`"
+    )]
+    UrlWithoutCdi,
+    #[error("a guest needs at least {0} of memory")]
+    TooLittleMemory(Size),
+}
+
+pub fn validate(pool: &SandboxPool, image: &Image, memory: Size) -> Result<(), Unsupported> {
+    match pool.spec.runtime {
+        RuntimeKind::KubeVirt => kubevirt::validate(pool, image, memory),
+        RuntimeKind::Qemu => qemu::validate(image, memory),
+    }
+}

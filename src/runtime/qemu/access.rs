@@ -1,0 +1,102 @@
+//! Getting into a guest on this machine, which its directory's permissions allow to one user.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use tokio::io::AsyncReadExt;
+
+use super::{Guest, command, qmp};
+use crate::api::ObjectKey;
+use crate::error::{Context, Error, Result};
+use crate::host::dirs::Dirs;
+use crate::host::files::{Lock, cannot};
+use crate::runtime::{Access, Connection, Granted, Restart, guest_is_off};
+
+pub struct QemuAccess {
+    dirs: Dirs,
+}
+
+impl QemuAccess {
+    pub fn new(dirs: Dirs) -> Self {
+        Self { dirs }
+    }
+
+    fn running(&self, granted: &Granted) -> Result<Guest> {
+        let guest = Guest::of(&self.dirs, &granted.lease);
+        guest.process()?.map(|_| guest).ok_or_else(|| guest_is_off(&granted.lease.key))
+    }
+}
+
+#[async_trait]
+impl Access for QemuAccess {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+        Ok(Box::new(self.running(granted)?.connect_to_ssh().await.context("cannot connect through QEMU")?))
+    }
+
+    async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
+        let guest = self.running(granted)?;
+        // QEMU would leave a second client waiting, with no word why.
+        let seat = Lock::try_take(&guest.dir.join("console.lock"))?.ok_or_else(|| {
+            Error::new(format!("the console of {} is open elsewhere", granted.lease.key.name))
+                .hint("leave it there with Ctrl-], or watch with `glovebox logs -f`")
+        })?;
+        let mut socket =
+            qmp::connect(&guest.dir, command::CONSOLE_SOCKET).await.context("cannot open the console")?;
+        let (mut ours, theirs) = tokio::io::duplex(16 * 1024);
+        tokio::spawn(async move {
+            tokio::io::copy_bidirectional(&mut socket, &mut ours).await.ok();
+            drop(seat);
+        });
+        Ok(Box::new(theirs))
+    }
+
+    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        let guest = Guest::of(&self.dirs, &granted.lease);
+        let path = guest.console_log();
+        let log = tokio::fs::File::open(&path).await.context(cannot("read", &path))?;
+        let chunks = futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
+            loop {
+                let more_may_come = follow && guest.process()?.is_some();
+                let mut chunk = Vec::with_capacity(64 * 1024);
+                if log.read_buf(&mut chunk).await.context("cannot read the console log")? > 0 {
+                    return Ok(Some((chunk, (log, guest))));
+                }
+                if !more_may_come {
+                    return Ok(None);
+                }
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        });
+        Ok(chunks.boxed())
+    }
+
+    async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
+        let (guest, name) = (Guest::of(&self.dirs, &granted.lease), &granted.lease.key.name);
+        if let Some(process) = guest.process()? {
+            // A new QEMU on the same disks and devices is as good as a reset, and also cures a stuck QEMU.
+            let grace = granted.booking.shutdown_grace.duration().max(Duration::from_secs(30));
+            if hard {
+                process.stop(Duration::from_secs(5)).await;
+            } else if !guest.shuts_down_within(&process, grace).await {
+                return Err(Error::new(format!("{name} was asked to shut down, and has not"))
+                    .hint(format!("`glovebox restart {name} --hard` does not ask")));
+            }
+        }
+        let process = {
+            let _lock = guest.lock().await?;
+            guest.process()?.map_or_else(|| guest.launch(), Ok)?
+        };
+        while guest.run_state().await.is_err() {
+            if process.exits_within(Duration::from_millis(100)).await {
+                return Err(Error::new(guest.launch_failure().unwrap_or("QEMU exited at once".into())));
+            }
+        }
+        Ok(Restart::Started)
+    }
+
+    fn other_ways_in(&self, _key: &ObjectKey) -> Vec<String> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,144 @@
+//! QEMU's command line. It runs in the guest's directory, so that socket paths stay short.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::Size;
+use crate::guest::SSH_PORT;
+
+pub const ROOT_DISK: &str = "root.qcow2";
+pub const SEED_DISK: &str = "seed.img";
+pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
+pub const CONSOLE_SOCKET: &str = "console.sock";
+pub const CONSOLE_LOG: &str = "console.log";
+pub const QMP_SOCKET: &str = "qmp.sock";
+
+/// A guest's virtual hardware, the same at every start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hardware {
+    pub cpus: u32,
+    pub memory: Size,
+    pub boot: Boot,
+    /// The addresses of the host's functions that it gets, in order.
+    pub pci_functions: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Boot {
+    Uefi { firmware: PathBuf },
+    Direct { kernel: PathBuf, initrd: PathBuf },
+}
+
+/// What is decided anew at each start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Conditions {
+    pub kvm: bool,
+    pub offline: bool,
+    /// The address space that the passed functions' regions take.
+    pub region_bytes: u64,
+}
+
+pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
+    let mut arguments: Vec<String> = ["-nodefaults", "-no-user-config"].map(Into::into).into();
+    let mut add = |option: &str, value: &str| arguments.extend([option.into(), value.into()]);
+    add("-machine", "q35");
+    add("-accel", if conditions.kvm { "kvm" } else { "tcg" });
+    add("-cpu", if conditions.kvm { "host,host-phys-bits=on" } else { "qemu64" });
+    add("-smp", &hardware.cpus.to_string());
+    add("-m", &hardware.memory.0.to_string());
+    add("-display", "none");
+    add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+    add("-qmp", &format!("unix:{QMP_SOCKET},server=on,wait=off"));
+    add(
+        "-chardev",
+        &format!(
+            "socket,id=console,path={CONSOLE_SOCKET},server=on,wait=off,logfile={CONSOLE_LOG},logappend=on"
+        ),
+    );
+    add("-serial", "chardev:console");
+    add("-device", "pvpanic");
+    add("-action", "panic=pause");
+    add("-device", "virtio-rng-pci");
+    add(
+        "-drive",
+        &format!("if=none,id=root,format=qcow2,file={ROOT_DISK},discard=unmap,detect-zeroes=unmap"),
+    );
+    add("-device", "virtio-blk-pci,drive=root,bootindex=1");
+    add("-drive", &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"));
+    add("-device", "virtio-blk-pci,drive=seed");
+    // The kernel picks the port, and QEMU is asked for it at each use, so none is ever stale.
+    let restrict = if conditions.offline { "on" } else { "off" };
+    add("-netdev", &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"));
+    add("-device", "virtio-net-pci,netdev=net,romfile=");
+
+    match &hardware.boot {
+        Boot::Uefi { firmware } => {
+            let firmware = firmware.to_string_lossy().replace(',', ",,");
+            add("-drive", &format!("if=pflash,format=raw,readonly=on,file={firmware}"));
+            add("-drive", &format!("if=pflash,format=raw,file={UEFI_VARIABLES}"));
+            // OVMF's own window is 32 GiB, too small for an A100's or H100's memory.
+            let window = (conditions.region_bytes * 2).next_power_of_two() >> 20;
+            if window > 32 * 1024 {
+                add("-fw_cfg", &format!("name=opt/ovmf/X-PciMmio64Mb,string={window}"));
+            }
+        }
+        Boot::Direct { kernel, initrd } => {
+            add("-kernel", &kernel.to_string_lossy());
+            add("-initrd", &initrd.to_string_lossy());
+            // Under emulation, programs at fixed addresses reuse their translated code and start twice as fast.
+            add("-append", if conditions.kvm { "console=ttyS0" } else { "console=ttyS0 norandmaps" });
+        }
+    }
+
+    // A card's functions stay together behind one root port, as drivers expect.
+    let mut cards = BTreeMap::<_, Vec<_>>::new();
+    for address in &hardware.pci_functions {
+        cards.entry(address.rsplit_once('.').map(|(card, _)| card)).or_default().push(address);
+    }
+    for (port, functions) in (1..).zip(cards.values()) {
+        add("-device", &format!("pcie-root-port,id=card{port},chassis={port}"));
+        for (function, address) in functions.iter().enumerate() {
+            add(
+                "-device",
+                &format!("vfio-pci,host={address},bus=card{port},addr=0.{function},multifunction=on"),
+            );
+        }
+    }
+    arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(pci_functions: &[&str], conditions: Conditions) -> String {
+        let boot = Boot::Uefi { firmware: "/a,readonly=off/code.fd".into() };
+        let pci_functions = pci_functions.iter().map(|&address| address.into()).collect();
+        arguments(&Hardware { cpus: 2, memory: Size(2048), boot, pci_functions }, conditions).join(" ")
+    }
+
+    #[test]
+    fn each_card_gets_a_port_with_all_its_functions_and_room_for_its_memory() {
+        let conditions = Conditions { kvm: true, offline: false, region_bytes: 129 << 30 };
+        let line = line(&["0000:01:00.0", "0000:01:00.1", "0000:41:00.0"], conditions);
+        assert!(line.contains("-accel kvm -cpu host"));
+        assert!(line.ends_with(
+            "X-PciMmio64Mb,string=524288 -device pcie-root-port,id=card1,chassis=1 \
+             -device vfio-pci,host=0000:01:00.0,bus=card1,addr=0.0,multifunction=on \
+             -device vfio-pci,host=0000:01:00.1,bus=card1,addr=0.1,multifunction=on \
+             -device pcie-root-port,id=card2,chassis=2 \
+             -device vfio-pci,host=0000:41:00.0,bus=card2,addr=0.0,multifunction=on"
+        ));
+    }
+
+    #[test]
+    fn offline_restricts_the_network_and_a_comma_stays_in_its_path() {
+        let line = line(&[], Conditions { offline: true, ..Conditions::default() });
+        assert!(line.contains("restrict=on,hostfwd=tcp:127.0.0.1:0-:22"));
+        assert!(line.contains("file=/a,,readonly=off/code.fd"));
+    }
+}

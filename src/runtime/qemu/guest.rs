@@ -1,0 +1,248 @@
+//! One guest's directory, and the QEMU process that runs in it.
+
+use std::fs;
+use std::io;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::process::Command;
+
+use super::command::{self, Boot, Conditions, Hardware};
+use super::{machine, qmp, seed};
+use crate::api::MEBIBYTE;
+use crate::error::{Context, Error, Result};
+use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
+use crate::guest::keys::KeyPair;
+use crate::host::dirs::Dirs;
+use crate::host::files::{self, Lock, cannot};
+use crate::host::process::{self, Daemon, Process};
+use crate::image::LocalImage;
+use crate::runtime::{Granted, Lease, Mirror};
+
+const MIRROR: &str = "grant.json";
+/// Written last, so its presence says that the disks are whole.
+const HARDWARE: &str = "hardware.json";
+const HOST_KEY: &str = "host-key.pub";
+const PROCESS: &str = "qemu.json";
+const QEMU_LOG: &str = "qemu.log";
+/// Exists once the latest QEMU has got as far as running the guest.
+const BOOTED: &str = "booted";
+/// Held to launch QEMU or to remove the directory.
+const LOCK: &str = "lock";
+
+const QMP_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub(super) dir: PathBuf,
+    offline_marker: PathBuf,
+}
+
+impl Guest {
+    pub(super) fn of(dirs: &Dirs, lease: &Lease) -> Self {
+        Self { dir: dirs.guests().join(&lease.id), offline_marker: dirs.offline_marker() }
+    }
+
+    pub fn all(dirs: &Dirs) -> Vec<Self> {
+        let entries = fs::read_dir(dirs.guests()).into_iter().flatten().flatten();
+        entries.map(|entry| Self { dir: entry.path(), offline_marker: dirs.offline_marker() }).collect()
+    }
+
+    pub fn mirror(&self) -> Option<Mirror> {
+        files::read_json(&self.dir.join(MIRROR)).ok()?
+    }
+
+    pub(super) fn store_mirror(&self, mirror: &Mirror) -> Result<()> {
+        if self.mirror().as_ref() == Some(mirror) {
+            return Ok(());
+        }
+        files::private_dir(&self.dir)?;
+        files::write_json(&self.dir.join(MIRROR), mirror)
+    }
+
+    pub(super) fn try_lock(&self) -> Result<Option<Lock>> {
+        Lock::try_take(&self.dir.join(LOCK))
+    }
+
+    pub(super) async fn lock(&self) -> Result<Lock> {
+        Lock::take(&self.dir.join(LOCK)).await
+    }
+
+    pub fn process(&self) -> Result<Option<Process>> {
+        Process::running(&self.dir.join(PROCESS))
+    }
+
+    pub(super) fn is_created(&self) -> bool {
+        self.dir.join(HARDWARE).exists()
+    }
+
+    pub(super) fn was_launched(&self) -> bool {
+        self.dir.join(PROCESS).exists()
+    }
+
+    pub(super) fn has_booted(&self) -> bool {
+        self.dir.join(BOOTED).exists()
+    }
+
+    pub(super) fn console_log(&self) -> PathBuf {
+        self.dir.join(command::CONSOLE_LOG)
+    }
+
+    pub(super) fn host_key(&self) -> Result<Option<String>> {
+        Ok(files::read(&self.dir.join(HOST_KEY))?.map(|key| String::from_utf8_lossy(&key).into()))
+    }
+
+    pub(super) fn pci_functions(&self) -> Vec<String> {
+        self.hardware().map(|hardware| hardware.pci_functions).unwrap_or_default()
+    }
+
+    fn hardware(&self) -> Result<Hardware> {
+        files::read_json(&self.dir.join(HARDWARE))?
+            .ok_or_else(|| Error::new("the guest's disks are not made yet").hint("`glovebox show` says why"))
+    }
+
+    pub(super) async fn create(
+        &self,
+        granted: &Granted<'_>,
+        image: LocalImage,
+        groups: Vec<Group>,
+    ) -> Result<()> {
+        let booking = granted.booking;
+        self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE).await?;
+        let host_key = KeyPair::generate()?;
+        let seed = seed::disk(&granted.lease, &crate::guest::cloud_config(granted.sandbox, &host_key)?);
+        files::replace(&self.dir.join(command::SEED_DISK), seed.context("cannot make the seed disk")?)?;
+        files::replace(&self.dir.join(HOST_KEY), host_key.public)?;
+        let boot = match image.direct_boot {
+            Some((kernel, initrd)) => Boot::Direct { kernel, initrd },
+            None => {
+                let (firmware, variables) = machine::firmware()?;
+                let variables = fs::read(variables).context(cannot("read", variables))?;
+                files::replace(&self.dir.join(command::UEFI_VARIABLES), variables)?;
+                Boot::Uefi { firmware: firmware.into() }
+            }
+        };
+        let pci_functions = groups.into_iter().flat_map(|group| group.functions).collect();
+        files::write_json(
+            &self.dir.join(HARDWARE),
+            &Hardware { cpus: booking.cpus, memory: booking.memory, boot, pci_functions },
+        )
+    }
+
+    /// An overlay on `image`, and never smaller than it.
+    async fn create_root_disk(&self, image: &Path, bytes: i64) -> Result<()> {
+        let qemu_img = machine::qemu_img()?;
+        let info =
+            process::output(Command::new(&qemu_img).args(["info", "--output=json"]).arg(image)).await?;
+        let info: Value = serde_json::from_str(&info).context("cannot read what qemu-img says")?;
+        let bytes = bytes.max(info["virtual-size"].as_i64().unwrap_or(0));
+        let mut create = Command::new(qemu_img);
+        create
+            .args(["create", "-f", "qcow2", "-F", info["format"].as_str().unwrap_or("raw"), "-b"])
+            .arg(image);
+        process::output(create.arg(self.dir.join(command::ROOT_DISK)).arg(bytes.to_string())).await.map(drop)
+    }
+
+    /// Starts QEMU. The caller holds the lock, and knows that none runs.
+    pub(super) fn launch(&self) -> Result<Process> {
+        let hardware = self.hardware()?;
+        let regions =
+            hardware.pci_functions.iter().map(|address| sysfs::region_bytes(Path::new(PCI_DEVICES), address));
+        let conditions = Conditions {
+            kvm: machine::without_kvm().is_none(),
+            offline: self.offline_marker.exists(),
+            region_bytes: regions.sum(),
+        };
+        for stale in [BOOTED, QEMU_LOG] {
+            files::remove(&self.dir.join(stale))?;
+        }
+        Daemon::new(&machine::qemu()?, command::arguments(&hardware, conditions), &self.dir)
+            .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))
+    }
+
+    /// Why the latest QEMU exited without running the guest, if it did. Ask only when none runs.
+    pub(super) fn launch_failure(&self) -> Option<String> {
+        let said = files::last_lines(&self.dir.join(QEMU_LOG), 3).replace('\n', " ");
+        let advice = if said.contains("/dev/vfio") && said.contains("Permission denied") {
+            "; give your user read and write access to that file"
+        } else if said.contains("vfio") && said.contains("Cannot allocate memory") {
+            "; raise your locked-memory limit (`ulimit -l`) above the guest's memory, then run `glovebox local down` and `up`"
+        } else {
+            ""
+        };
+        (!said.is_empty() && !self.has_booted()).then(|| format!("QEMU did not start: {said}{advice}"))
+    }
+
+    pub(super) async fn execute(&self, command: &str) -> io::Result<Value> {
+        qmp::execute(&self.dir, command, json!({}), QMP_PATIENCE).await
+    }
+
+    /// QEMU's word for it, such as `running` or `guest-panicked`.
+    pub(super) async fn run_state(&self) -> io::Result<String> {
+        let status = self.execute("query-status").await?;
+        if !self.has_booted() {
+            fs::write(self.dir.join(BOOTED), "")?;
+        }
+        Ok(status["status"].as_str().unwrap_or_default().into())
+    }
+
+    /// Asks the guest to shut down. Returns false if it has panicked, and so never will.
+    pub(super) async fn press_power_button(&self) -> bool {
+        let press = async {
+            let panicked = self.run_state().await? == "guest-panicked";
+            self.execute("system_powerdown").await.map(|_| panicked)
+        };
+        // A QEMU that does not answer must not hold up the kill that is coming.
+        !matches!(tokio::time::timeout(Duration::from_secs(1), press).await, Ok(Ok(true)))
+    }
+
+    /// Shuts it down, by force once its grace is up, and keeps its disks. Returns whether it was running.
+    pub async fn power_off(&self) -> Result<bool> {
+        let Some(process) = self.process()? else { return Ok(false) };
+        let grace =
+            self.mirror().and_then(|mirror| mirror.status.booking).map(|booking| booking.shutdown_grace);
+        if !self.shuts_down_within(&process, grace.unwrap_or_default().duration()).await {
+            process.stop(QMP_PATIENCE).await;
+        }
+        Ok(true)
+    }
+
+    /// Keeps pressing, since a guest that is still booting does not notice.
+    pub(super) async fn shuts_down_within(&self, process: &Process, grace: Duration) -> bool {
+        let press = async {
+            while self.press_power_button().await && !process.exits_within(Duration::from_secs(2)).await {}
+            process.stop(QMP_PATIENCE).await;
+        };
+        tokio::time::timeout(grace, press).await.is_ok()
+    }
+
+    pub(super) async fn connect_to_ssh(&self) -> io::Result<TcpStream> {
+        let ask = json!({"command-line": "info usernet"});
+        let table = qmp::execute(&self.dir, "human-monitor-command", ask, QMP_PATIENCE).await?;
+        // Columns: protocol, descriptor, host address, host port, and so on.
+        let row = table.as_str().unwrap_or_default().lines().find(|row| row.contains("HOST_FORWARD"));
+        let port = row.and_then(|row| row.split_whitespace().nth(3)?.parse::<u16>().ok());
+        let stream =
+            TcpStream::connect((Ipv4Addr::LOCALHOST, port.ok_or(io::Error::other("QEMU forwards no port"))?))
+                .await?;
+        stream.set_nodelay(true)?;
+        Ok(stream)
+    }
+
+    /// Returns whether it is gone.
+    pub(super) fn remove_unless_busy(&self) -> Result<bool> {
+        if !self.dir.exists() {
+            return Ok(true);
+        }
+        let Some(_lock) = self.try_lock()? else { return Ok(false) };
+        if self.process()?.is_some() {
+            return Ok(false);
+        }
+        // First, so that nothing can launch what is left if this is interrupted.
+        files::remove(&self.dir.join(HARDWARE))?;
+        files::remove(&self.dir).map(|()| true)
+    }
+}

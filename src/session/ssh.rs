@@ -1,0 +1,92 @@
+//! The options that take OpenSSH to a sandbox, and the host keys that it checks.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Error, Result};
+use crate::guest::USER;
+use crate::guest::keys::{identity, parse_public_keys};
+use crate::host::dirs::Dirs;
+use crate::host::download::fingerprint;
+use crate::host::files::{self, Lock};
+
+pub const HOST_SUFFIX: &str = ".glovebox";
+
+/// The way to one namespace of one cluster.
+pub struct Route {
+    /// The command that relays a connection, less the host's name.
+    pub proxy: Vec<OsString>,
+    pub known_hosts: PathBuf,
+}
+
+/// Each namespace of each cluster has a file of its own, since a name means something else in another.
+pub fn known_hosts(dirs: &Dirs, cluster: &str, namespace: &str) -> PathBuf {
+    dirs.ssh().join(format!("known-hosts-{}", fingerprint(format!("{cluster} {namespace}"))))
+}
+
+/// Held to change anything in our SSH directory, or the user's config.
+pub(super) async fn lock(dirs: &Dirs) -> Result<Lock> {
+    files::private_dir(&dirs.ssh())?;
+    Lock::take(&dirs.ssh().join("lock")).await
+}
+
+/// Makes `host_key` the only key that `ssh` accepts for this name. `ssh` reads the file only after the
+/// server's greeting, so its ProxyCommand can still do this.
+pub async fn pin(dirs: &Dirs, known_hosts: &Path, name: &str, host_key: &str) -> Result<()> {
+    let keys = parse_public_keys(host_key).context(format!("cannot read the host key of {name}"))?;
+    let host = format!("{name}{HOST_SUFFIX} ");
+    let _lock = lock(dirs).await?;
+    let old = String::from_utf8_lossy(&files::read(known_hosts)?.unwrap_or_default()).into_owned();
+    let others = old.lines().filter(|line| !line.starts_with(&host)).map(|line| format!("{line}\n"));
+    let new: String = others.chain(keys.iter().map(|key| format!("{host}{}\n", identity(key)))).collect();
+    if new == old { Ok(()) } else { files::replace(known_hosts, new) }
+}
+
+impl Route {
+    /// Lines of `ssh_config`. They override whatever of the user's `Host *` would lead elsewhere.
+    pub fn options(&self) -> Result<Vec<String>> {
+        let words: Vec<_> = self.proxy.iter().map(|word| plain_text(word.as_ref())).collect::<Result<_>>()?;
+        let proxy = shlex::try_join(words).context("cannot quote the proxy command")?.replace('%', "%%");
+        Ok(vec![
+            format!("User {USER}"),
+            "HostName %h".into(),
+            "Port 22".into(),
+            format!("ProxyCommand {proxy} '%h'"),
+            format!("UserKnownHostsFile {}", quoted(&self.known_hosts)?.replace('%', "%%")),
+            "GlobalKnownHostsFile /dev/null".into(),
+            "StrictHostKeyChecking yes".into(),
+            "HostKeyAlgorithms ssh-ed25519".into(),
+            "UpdateHostKeys no".into(),
+            "CheckHostIP no".into(),
+            "CanonicalizeHostname no".into(),
+            // A shared connection would outlive its sandbox, and carry our warnings to another terminal.
+            "ControlPath none".into(),
+            "ConnectTimeout 60".into(),
+            // Keeps an idle session alive through proxies, without giving up on a guest stopped in a debugger.
+            "ServerAliveInterval 15".into(),
+            "ServerAliveCountMax 100000".into(),
+        ])
+    }
+}
+
+pub fn identity_option(private_key: &Path) -> Result<String> {
+    Ok(format!("IdentityFile {}", quoted(private_key)?.replace('%', "%%")))
+}
+
+/// A path as one word of `ssh_config`.
+pub(super) fn quoted(path: &Path) -> Result<String> {
+    let text = plain_text(path)?;
+    if text.contains("${") {
+        return Err(unusable(path));
+    }
+    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+fn plain_text(word: &Path) -> Result<&str> {
+    word.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(|| unusable(word))
+}
+
+fn unusable(word: &Path) -> Error {
+    Error::new(format!("SSH's configuration cannot hold {word:?}"))
+        .hint("rename it to plain text, with no line break or `${`")
+}

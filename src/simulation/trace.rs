@@ -1,0 +1,115 @@
+//! Reading a trace, as scripts and spreadsheets write one.
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use crate::plan::Seconds;
+
+const REQUIRED: [&str; 4] = ["id", "submit", "gpus", "lease"];
+/// Beyond any real time or count, and far from overflowing a sum.
+const LARGEST: i64 = 100_000_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub id: String,
+    pub submit: Seconds,
+    pub gpus: i64,
+    pub lease: Seconds,
+    pub used: Seconds,
+    pub user: Option<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum TraceError {
+    #[error("no line names the columns id, submit, gpus and lease")]
+    NoHeader,
+    #[error("the column {0} is named twice")]
+    Repeated(&'static str),
+    #[error(
+        "line {line}: {column} is {value:?}, not a whole number from {least} up, written without separators"
+    )]
+    Number { line: u64, column: &'static str, value: String, least: i64 },
+    #[error("line {0} has more cells than the header has columns")]
+    TooManyCells(u64),
+}
+
+/// The header may come after a title, and the delimiter is whichever makes it a header.
+pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
+    for delimiter in *b",;\t|" {
+        let mut builder = ReaderBuilder::new();
+        let reader = builder
+            .delimiter(delimiter)
+            .has_headers(false)
+            .flexible(true)
+            .trim(Trim::All)
+            .from_reader(text.as_bytes());
+        let mut records = reader.into_records().flatten();
+        if let Some(header) = records.find(is_header) {
+            if let Some(name) =
+                REQUIRED.into_iter().chain(["used", "user"]).find(|name| columns(&header, name).count() > 1)
+            {
+                return Err(TraceError::Repeated(name));
+            }
+            let has_data =
+                |record: &StringRecord| !is_header(record) && record.iter().any(|cell| !cell.is_empty());
+            return records.filter(has_data).map(|record| row(&header, &record)).collect();
+        }
+    }
+    Err(TraceError::NoHeader)
+}
+
+fn is_header(record: &StringRecord) -> bool {
+    REQUIRED.iter().all(|name| columns(record, name).next().is_some())
+}
+
+fn columns(header: &StringRecord, name: &str) -> impl Iterator<Item = usize> {
+    header.iter().enumerate().filter(move |(_, cell)| cell.eq_ignore_ascii_case(name)).map(|(index, _)| index)
+}
+
+fn row(header: &StringRecord, record: &StringRecord) -> Result<Row, TraceError> {
+    let line = record.position().map_or(0, csv::Position::line);
+    if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
+        return Err(TraceError::TooManyCells(line));
+    }
+    let cell = |name| columns(header, name).next().and_then(|index| record.get(index)).unwrap_or_default();
+    let number = |column, least| {
+        let value = cell(column);
+        whole_number(value)
+            .filter(|number| (least..LARGEST).contains(number))
+            .ok_or_else(|| TraceError::Number { line, column, value: value.into(), least })
+    };
+    let (submit, gpus, lease) = (number("submit", 0)?, number("gpus", 0)?, number("lease", 1)?);
+    let used = if cell("used").is_empty() { lease } else { number("used", 0)? };
+    let user = Some(cell("user").to_owned()).filter(|user| !user.is_empty());
+    Ok(Row { id: cell("id").into(), submit, gpus, lease, used, user })
+}
+
+/// Takes a spreadsheet's `3600.00` too. `3.000` could be three or three thousand, so it is refused.
+fn whole_number(text: &str) -> Option<i64> {
+    match text.split_once(['.', ',']) {
+        Some((whole, "0" | "00")) => whole.parse().ok(),
+        _ => text.parse().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spreadsheets_export_reads_as_the_clean_file() {
+        let clean = parse("id,submit,gpus,lease,used\na,0,8,3600,60\nb,5,1,7200,7200\n").unwrap();
+        assert_eq!(clean[0], Row { id: "a".into(), submit: 0, gpus: 8, lease: 3600, used: 60, user: None });
+        let exported = "Requests;;;\n\nGPUs;ID; Submit ;Lease;Used;Note\n8;\"a\";0;3600,00;60;x\n;;;;;\n1;b;5;7200.0;;\n";
+        assert_eq!(parse(exported).unwrap(), clean);
+    }
+
+    #[test]
+    fn what_could_be_misread_is_refused_with_its_line() {
+        let error = |row: &str| parse(&format!("id,submit,gpus,lease\n{row}")).unwrap_err().to_string();
+        assert!(error("a,0,1,3.000").starts_with("line 2: lease is \"3.000\""));
+        assert!(error("a,-1,1,60").starts_with("line 2: submit is \"-1\""));
+        assert!(error("a,0,1").starts_with("line 2: lease is \"\""));
+        assert!(error("a,0,1,3,600").starts_with("line 2 has more cells"));
+        assert_eq!(parse("a,0,1,60"), Err(TraceError::NoHeader));
+    }
+}

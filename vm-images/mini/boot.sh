@@ -1,0 +1,48 @@
+#!/usr/bin/busybox sh
+# shellcheck shell=dash
+# Brings the guest up. Under emulation each new program costs a good part of a second, so this
+# keeps to BusyBox's built-in commands where it can.
+set -e
+export PATH=/usr/sbin:/usr/bin:/usr/local/bin
+mount -t proc proc /proc
+mount -t sysfs sys /sys
+mount -t tmpfs -o mode=755 run /run
+mkdir -p /dev/pts /dev/shm /run/sshd /run/seed
+mount -t devpts -o gid=5,mode=620 pts /dev/pts
+mount -t tmpfs shm /dev/shm
+ln -s /proc/self/fd /dev/fd
+ln -s fd/0 /dev/stdin
+ln -s fd/1 /dev/stdout
+ln -s fd/2 /dev/stderr
+acpid -a /etc/acpi.map.conf
+
+mount -t vfat -o ro "$(findfs LABEL=CIDATA)" /run/seed
+eval "$(sed 1d /run/seed/user-data | jq -r -f /etc/seed.jq)"
+umount /run/seed
+: "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}"
+
+hostname "$host"
+if ! grep -q "^$user:" /etc/passwd; then
+    echo "127.0.1.1 $host" >>/etc/hosts
+    echo "$user:x:$uid:" >>/etc/group
+    echo "$user:*:::::::" >>/etc/shadow
+    echo "$user $sudo" >/etc/sudoers.d/glovebox
+    cp -r /etc/skel "/home/$user"
+    mkdir -m 700 "/home/$user/.ssh"
+    echo "$keys" >"/home/$user/.ssh/authorized_keys"
+    chown -R "$uid:$uid" "/home/$user"
+    (umask 077 && echo "$host_key" >/etc/ssh/ssh_host_ed25519_key)
+    echo "$user:x:$uid:$uid::/home/$user:/bin/bash" >>/etc/passwd
+    sync
+fi
+printf '#!/bin/sh\nexec /usr/bin/busybox login -f %s\n' "$user" >/run/autologin
+chmod +x /run/autologin
+
+# QEMU's user network always hands out these addresses.
+ip link set lo up
+ip link set eth0 up
+ip address add 10.0.2.15/24 dev eth0
+ip route add default via 10.0.2.2
+/usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PerSourcePenalties=no \
+    -o PasswordAuthentication=no
+nice resize2fs /dev/vda >/dev/null 2>&1 &
