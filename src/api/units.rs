@@ -35,7 +35,7 @@ impl Time {
     }
 
     /// How long to sleep to wake just after this moment.
-    pub fn from_now(self) -> std::time::Duration {
+    pub fn remaining(self) -> std::time::Duration {
         self.timestamp().duration_since(Timestamp::now()).try_into().unwrap_or_default()
     }
 }

@@ -42,7 +42,7 @@ pub fn spoken(time: Time, now: &Zoned) -> String {
     let format = match (time.0 - now.timestamp().as_second()).abs() {
         ..300 => "%H:%M:%S",
         _ if then.date() == now.date() => "%H:%M",
-        ..518_400 => "%a %H:%M",
+        300..518_400 => "%a %H:%M",
         _ => "%Y-%m-%d %H:%M",
     };
     then.strftime(format).to_string()

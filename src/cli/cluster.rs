@@ -82,16 +82,14 @@ pub fn advice(error: &Error) -> Option<&'static str> {
 pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
     let api = Api::all(endpoint.client.clone());
     let listing = async { unless_404(list_readable(&api).await) };
-    let mut pools: Vec<SandboxPool> = ask(
-        format!("cannot list the pools on {}", endpoint.description),
-        listing,
-    )
-    .await?
-    .ok_or_else(|| {
-        Error::new(format!("glovebox is not installed on {}", endpoint.description)).hint(
+    let mut pools: Vec<SandboxPool> =
+        ask(format!("cannot list the pools on {}", endpoint.description), listing).await?.ok_or_else(
+            || {
+                Error::new(format!("glovebox is not installed on {}", endpoint.description)).hint(
             "an administrator starts with `glovebox crds | kubectl apply -f -`; --local picks this machine",
         )
-    })?;
+            },
+        )?;
     pools.sort_by_key(ResourceExt::creation_timestamp);
     Ok(pools)
 }

@@ -56,7 +56,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.output.print(&output::list(&pools), drawings)
 }
 
-pub fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
+fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
     let mut forecast = Forecast::new(pool, namespace, sandboxes, now.timestamp().into());
     let models = count_models(pool.nodes(), &forecast.timeline);
     let said = |kind| {
@@ -238,4 +238,57 @@ fn wrap(text: &str) -> String {
         }
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::lease::tests::{H100, L4, World, ask, node};
+
+    fn drawn(world: &World) -> String {
+        draw(
+            &world.pools[0].0,
+            "sandboxes",
+            &world.sandboxes,
+            &world.now.timestamp().to_zoned(jiff::tz::TimeZone::UTC),
+        )
+    }
+
+    #[test]
+    fn the_readme_shows_what_is_drawn() {
+        let mut world = World::new(
+            (1..=4).map(|number| node(&format!("gpu-{number}"), H100, 8)).chain([node("small-1", L4, 2)]),
+        );
+        world.node(3).unavailable = Some("cordoned".into());
+        let h100s = |name, gpus, duration| {
+            let mut sandbox = ask(name, gpus, duration);
+            sandbox.spec.gpus = Some(GpuRequest { count: gpus, model: Some("h100".into()) });
+            sandbox
+        };
+        for (name, gpus, duration) in
+            [("alice", 8, "3h"), ("bob", 4, "6h"), ("carol", 2, "2h"), ("dan", 4, "9h"), ("erin", 4, "5h")]
+        {
+            world.run(h100s(name, gpus, duration));
+        }
+        world.submit(h100s("frank", 8, "4h"));
+        assert!(include_str!("../../README.md").contains(&drawn(&world)), "\n{}", drawn(&world));
+    }
+
+    #[test]
+    fn a_hundred_busy_nodes_with_long_names_fit_in_80_columns() {
+        let mut world = World::new(
+            (1..=100).map(|number| node(&format!("gke-research-a3-highgpu-8g-{number}.c.internal"), H100, 8)),
+        );
+        world.sandboxes.extend(
+            (0..330)
+                .map(|number| ask(&format!("a-rather-long-name-{number}"), [1, 1, 2, 8][number % 4], "2d")),
+        );
+        world.settle();
+        let drawing = drawn(&world);
+        assert!(
+            drawing.lines().all(|line| line.chars().count() <= WIDTH) && drawing.lines().count() < 160,
+            "{drawing}"
+        );
+        assert!(drawing.contains("~-highgpu-8g-100 "), "{drawing}");
+    }
 }

@@ -61,8 +61,7 @@ async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
 
 fn row(pool: &SandboxPool, image: &Image, dirs: &Dirs) -> Vec<String> {
     let recipe = Recipe::of(image);
-    let cached = recipe.is_some_and(|recipe| recipe.built(dirs).is_some())
-        || image.url.as_ref().is_some_and(|url| image::is_fetched(dirs, url));
+    let cached = image::cached(dirs, image).is_some();
     let notes = [
         (image.name.as_ref() == Some(&pool.spec.defaults.image), "default"),
         (cached && runtime::boots_from_this_machine(pool.spec.runtime), "cached"),

@@ -87,7 +87,7 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
                 leader.store.delete(&sandbox).await?;
                 return Ok(RESYNC_PERIOD);
             }
-            Ok(forget.from_now())
+            Ok(forget.remaining())
         }
         None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
     }
@@ -97,7 +97,7 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     let granted = Granted::of(sandbox)?;
     let pool = leader.pools.get(&ObjectKey { namespace: String::new(), name: granted.booking.pool.clone() });
     let ensure = leader.runtimes.get(granted.booking.runtime)?.ensure(&granted, pool.as_deref());
-    let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::from_now);
+    let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::remaining);
     let Ok(seen) = tokio::time::timeout(until_expiry.min(RESYNC_PERIOD), ensure).await else {
         return Ok(Duration::ZERO);
     };
@@ -114,7 +114,7 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     let now = Time::now();
     let status = life::observed(sandbox, observation, now);
     let period = if status.phase == Some(Phase::Running) { RESYNC_PERIOD } else { STARTING_PERIOD };
-    let wait = life::next_deadline(&status, now).map_or(period, Time::from_now).min(period);
+    let wait = life::next_deadline(&status, now).map_or(period, Time::remaining).min(period);
     leader.store.set_status(sandbox, status).await?;
     seen.map(|_| wait)
 }

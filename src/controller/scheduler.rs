@@ -56,7 +56,7 @@ async fn round(leader: &Leader, published_at: &mut Option<Instant>) -> Result<Du
         pools.iter().cloned().map(|pool| closed_if(blind.contains(&pool.name_any()), pool)).collect();
 
     let planned = schedule(&seen, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
-    let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::from_now);
+    let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
     if planned.writes.len() > WRITES_PER_ROUND {
         wait = Duration::ZERO;
     }

@@ -19,10 +19,6 @@ pub fn file_url(path: &Path) -> Result<String> {
     reqwest::Url::from_file_path(&path).map(String::from).map_err(|()| Error::new(cannot("use", &path)))
 }
 
-pub fn is_fetched(dirs: &Dirs, url: &str) -> bool {
-    cached_as(dirs, url).is_ok_and(|file| file.exists())
-}
-
 /// A file is copied too, since a running guest's disk would be corrupted if it changed.
 pub async fn fetch(dirs: &Dirs, url: &str) -> Result<PathBuf> {
     let file = cached_as(dirs, url)?;
@@ -48,7 +44,7 @@ pub async fn fetch(dirs: &Dirs, url: &str) -> Result<PathBuf> {
     Ok(file)
 }
 
-fn cached_as(dirs: &Dirs, url: &str) -> Result<PathBuf> {
+pub fn cached_as(dirs: &Dirs, url: &str) -> Result<PathBuf> {
     let mut identity = url.to_owned();
     if let Some(source) = source_file(url) {
         let file = source.metadata().context(cannot("open", &source))?;

@@ -6,7 +6,7 @@ mod fetch;
 use std::path::PathBuf;
 
 pub use build::{RECIPES, Recipe};
-pub use fetch::{file_url, is_fetched};
+pub use fetch::file_url;
 
 use crate::api::Image;
 use crate::error::{Error, Result};
@@ -67,12 +67,22 @@ pub struct LocalImage {
     pub direct_boot: Option<(PathBuf, PathBuf)>,
 }
 
+pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
+    match &image.url {
+        Some(url) => fetch::cached_as(dirs, url)
+            .ok()
+            .filter(|disk| disk.exists())
+            .map(|disk| LocalImage { disk, direct_boot: None }),
+        None => Recipe::of(image)?.built(dirs),
+    }
+}
+
 /// Finds `image` in the cache, downloading it if need be. Building takes root, so it is left to the user.
 pub async fn get(dirs: &Dirs, image: &Image) -> Result<LocalImage> {
     if let Some(url) = &image.url {
         return Ok(LocalImage { disk: fetch::fetch(dirs, url).await?, direct_boot: None });
     }
-    Recipe::of(image).and_then(|recipe| recipe.built(dirs)).ok_or_else(|| {
+    cached(dirs, image).ok_or_else(|| {
         Error::new(format!("the image {image} is not built on this machine"))
             .hint(format!("run `glovebox image build {image}`"))
     })

@@ -8,7 +8,7 @@ pub mod pool;
 pub mod schedule;
 pub mod terms;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod wording;
 
 pub use ledger::occupancy;

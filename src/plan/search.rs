@@ -58,19 +58,28 @@ impl Plan {
         worth_a_look: impl Fn(ShelfId) -> bool,
     ) -> Option<Slot> {
         let from = from.max(demand.not_before);
-        let mut best: Option<(i64, Slot)> = None;
+        let mut best: Option<([i64; 2], Slot)> = None;
         for &shelf in &self.choices[demand.choice] {
             if self.shelves[shelf.0].capacity < demand.gpus || !worth_a_look(shelf) {
                 continue;
             }
             let Some(slot) = self.earliest_on(shelf, demand, from, latest) else { continue };
-            let [spare] = self.shelves[shelf.0].free.at(slot.from);
+            let spare = self.looseness(&slot);
             if best.is_none_or(|(least, best)| (slot.from, spare) < (best.from, least)) {
                 best = Some((spare, slot));
                 latest = slot.from;
             }
         }
         best.map(|(_, slot)| slot)
+    }
+
+    /// How long `slot` would break into a node that is wholly free, and then the GPU-time free around it.
+    /// Keeping both low leaves whole nodes for the requests that need them.
+    fn looseness(&self, slot: &Slot) -> [i64; 2] {
+        let shelf = &self.shelves[slot.shelf.0];
+        shelf.free.stretches(slot.from, slot.until).fold([0, 0], |[whole, spare], (length, [free])| {
+            [whole + length * i64::from(free > 0 && free == shelf.capacity), spare + length * free]
+        })
     }
 
     /// Whether `slot` is one that `demand` could be given, for the part of it that lies ahead.

@@ -59,8 +59,12 @@ impl<const N: usize> Timeline<N> {
         short.map_or(Seconds::MAX, |&(time, _)| time.max(from))
     }
 
-    pub fn at(&self, time: Seconds) -> [i64; N] {
-        self.steps[self.index(time)].1
+    /// Each stretch of `from..until`: how long it is, and what is free in it.
+    pub fn stretches(&self, from: Seconds, until: Seconds) -> impl Iterator<Item = (Seconds, [i64; N])> {
+        let steps = &self.steps[self.index(from)..];
+        let ends = steps[1..].iter().map(move |&(time, _)| time.min(until)).chain([until]);
+        let within = steps.iter().take_while(move |&&(time, _)| time < until);
+        within.zip(ends).map(move |(&(time, free), end)| (end - time.max(from), free))
     }
 
     fn index(&self, time: Seconds) -> usize {

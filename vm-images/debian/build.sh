@@ -14,7 +14,7 @@ printf '%s\n' virtio_pci virtio_blk virtio_scsi sd_mod ext4 crc32c pvpanic-mmio 
 # The generic kernel, since the cloud flavour has no DRM or I2C and GPU drivers need both.
 # shellcheck disable=SC2016
 bootstrap "systemd systemd-sysv systemd-resolved udev dbus kmod cloud-init cloud-guest-utils
-    e2fsprogs fdisk openssh-server sudo pciutils iproute2 procps less curl rsync zstd
+    e2fsprogs fdisk openssh-server login sudo pciutils iproute2 procps less curl rsync zstd
     ca-certificates initramfs-tools grub-efi-amd64-bin grub2-common linux-image-amd64" \
     --components="main contrib non-free non-free-firmware" \
     --setup-hook='cp -r early/. "$1"'

@@ -169,7 +169,7 @@ impl KubeVirt {
             let events = events.context("cannot list the launcher pod's events")?.into_iter();
             let unscheduled = |event: &Event| event.reason.as_deref() == Some("FailedScheduling");
             objects.pod_warning =
-                events.filter(|event| !unscheduled(event)).last().and_then(|event| event.message);
+                events.rev().find(|event| !unscheduled(event)).and_then(|event| event.message);
         }
         Ok(objects)
     }

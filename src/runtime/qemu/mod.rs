@@ -83,6 +83,10 @@ impl Qemu {
 
     /// `None` until it has arrived, which wakes the sandbox.
     fn image(&self, granted: &Granted) -> Option<Result<LocalImage>> {
+        if let Some(cached) = image::cached(&self.dirs, &granted.booking.image) {
+            lock(&self.fetches).remove(&granted.lease.id);
+            return Some(Ok(cached));
+        }
         let mut fetches = lock(&self.fetches);
         let fetch = fetches.entry(granted.lease.id.clone()).or_insert_with(|| {
             let (dirs, image) = (self.dirs.clone(), granted.booking.image.clone());

@@ -1,0 +1,445 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxes.glovebox.dev
+spec:
+  group: glovebox.dev
+  names:
+    kind: Sandbox
+    plural: sandboxes
+    shortNames:
+    - gbx
+    singular: sandbox
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.owner
+      name: Owner
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.booking.gpus
+      name: GPUs
+      type: integer
+    - jsonPath: .status.booking.node
+      name: Node
+      type: string
+    - jsonPath: .status.expiresAt
+      name: Expires
+      type: string
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A virtual machine with whole GPUs and its own kernel, leased for a time.
+        properties:
+          spec:
+            description: A virtual machine with whole GPUs and its own kernel, leased for a time.
+            properties:
+              cpus:
+                description: "Virtual CPUs. Absent: the pool's default."
+                format: uint32
+                maximum: 4096.0
+                minimum: 1.0
+                nullable: true
+                type: integer
+              disk:
+                description: "The size of the root disk. Absent: the pool's default."
+                maxLength: 16
+                nullable: true
+                pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                type: string
+              gpus:
+                description: "The GPUs, all on one node. Absent: one, or none where the pool has none."
+                nullable: true
+                properties:
+                  count:
+                    default: 1
+                    description: How many; 0 is allowed.
+                    format: uint32
+                    maximum: 64.0
+                    minimum: 0.0
+                    type: integer
+                  model:
+                    description: "Words of the model's name (`h100`), a PCI id (`10de:2330`) or a resource name. Absent: any."
+                    maxLength: 128
+                    minLength: 1
+                    nullable: true
+                    type: string
+                type: object
+              image:
+                description: "What to boot. Absent: the pool's default."
+                nullable: true
+                properties:
+                  name:
+                    description: An entry of the pool's catalogue.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                    type: string
+                  reference:
+                    description: An OCI image that holds a disk, as KubeVirt's containerDisk does.
+                    maxLength: 512
+                    nullable: true
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                    type: string
+                  url:
+                    description: "A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`."
+                    maxLength: 2048
+                    nullable: true
+                    pattern: ^(https?|file)://[^\x00-\x20\x7f]+$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of name, reference, url
+                  rule: "[has(self.name), has(self.reference), has(self.url)].exists_one(set, set)"
+              lease:
+                default: {}
+                description: When, and for how long.
+                properties:
+                  duration:
+                    description: |-
+                      Counted from when SSH first answers. Raising it asks for more time. Lowering it withdraws what
+                      is not yet granted, and never shortens a lease that has begun. Absent: the pool's default.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  notBefore:
+                    description: >-
+                      The earliest start, for booking ahead. It can change only while the sandbox is
+                      Queued.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    type: string
+                type: object
+              memory:
+                description: "The guest's memory, such as `64Gi`. Absent: the pool's default."
+                maxLength: 16
+                nullable: true
+                pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                type: string
+              owner:
+                description: The Kubernetes user who holds the lease.
+                maxLength: 320
+                minLength: 1
+                pattern: ^[^\x00-\x1f\x7f]+$
+                type: string
+              pool:
+                description: The pool to lease from. Optional where only one can serve the request.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                type: string
+              sshKeys:
+                default: []
+                description: OpenSSH public keys that may log in. A guest reads them at its first boot.
+                items:
+                  maxLength: 4096
+                  pattern: ^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$
+                  type: string
+                maxItems: 32
+                type: array
+            required:
+            - owner
+            type: object
+            x-kubernetes-validations:
+            - message: owner cannot change; create another sandbox
+              rule: >-
+                has(self.owner) == has(oldSelf.owner) && (!has(self.owner) || self.owner ==
+                oldSelf.owner)
+            - message: pool cannot change; create another sandbox
+              rule: >-
+                has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool ==
+                oldSelf.pool)
+            - message: gpus cannot change; create another sandbox
+              rule: >-
+                has(self.gpus) == has(oldSelf.gpus) && (!has(self.gpus) || self.gpus ==
+                oldSelf.gpus)
+            - message: cpus cannot change; create another sandbox
+              rule: >-
+                has(self.cpus) == has(oldSelf.cpus) && (!has(self.cpus) || self.cpus ==
+                oldSelf.cpus)
+            - message: memory cannot change; create another sandbox
+              rule: >-
+                has(self.memory) == has(oldSelf.memory) && (!has(self.memory) || self.memory ==
+                oldSelf.memory)
+            - message: disk cannot change; create another sandbox
+              rule: >-
+                has(self.disk) == has(oldSelf.disk) && (!has(self.disk) || self.disk ==
+                oldSelf.disk)
+            - message: image cannot change; create another sandbox
+              rule: >-
+                has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image ==
+                oldSelf.image)
+          status:
+            description: What the controller has decided and seen.
+            nullable: true
+            properties:
+              booking:
+                description: The terms as resolved. A later edit of the pool does not change them.
+                nullable: true
+                properties:
+                  cpus:
+                    description: Virtual CPUs.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  disk:
+                    description: The size of the root disk, where it can be sized.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  duration:
+                    description: The time granted or booked, which can be less than `spec.lease.duration`.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  from:
+                    description: The start of its place on the node's timeline.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  gpus:
+                    description: How many GPUs.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  image:
+                    description: What it boots, with a catalogue name's source filled in.
+                    properties:
+                      name:
+                        description: An entry of the pool's catalogue.
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                        type: string
+                      reference:
+                        description: An OCI image that holds a disk, as KubeVirt's containerDisk does.
+                        maxLength: 512
+                        nullable: true
+                        pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                        type: string
+                      url:
+                        description: "A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`."
+                        maxLength: 2048
+                        nullable: true
+                        pattern: ^(https?|file)://[^\x00-\x20\x7f]+$
+                        type: string
+                    type: object
+                  keepRecord:
+                    description: How long the record stays after the end.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  memory:
+                    description: The guest's memory.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  model:
+                    description: The GPUs' model; absent without GPUs.
+                    type: string
+                  node:
+                    description: Where it runs or will run. This can change while it waits.
+                    type: string
+                  persistentRoot:
+                    description: Whether the root disk survives a poweroff or crash.
+                    type: boolean
+                  pool:
+                    description: The pool that serves it.
+                    type: string
+                  resource:
+                    description: The GPUs' resource name; absent without GPUs.
+                    type: string
+                  runtime:
+                    description: What runs the guest.
+                    enum:
+                    - KubeVirt
+                    - Qemu
+                    type: string
+                  shutdownGrace:
+                    description: How long the guest has to shut down.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  startAllowance:
+                    description: How long it may take to start before the clock starts anyway.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  until:
+                    description: The end of that place, with the start allowance and the shutdown.
+                    format: date-time
+                    maxLength: 40
+                    type: string
+                  warnBefore:
+                    description: How long before the end the owner is warned.
+                    items:
+                      maxLength: 32
+                      minLength: 2
+                      pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                      type: string
+                    type: array
+                type: object
+              bootedAt:
+                description: When its virtual machine was first seen to run.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+              conditions:
+                description: |-
+                  Ready: SSH answers. LeaseGranted: all the time asked for is granted. PromiseKept: present,
+                  and false, if the promised start had to move later.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              endedAt:
+                description: When the lease did end, and the guest was asked to shut down.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+              expiresAt:
+                description: >-
+                  When the lease ends. Set with the grant, and brought forward when the clock
+                  starts.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+              hostKey:
+                description: The guest's SSH host key.
+                nullable: true
+                type: string
+              leaseId:
+                description: >-
+                  Set with the grant, and the `glovebox.dev/lease` label of everything made for
+                  it.
+                nullable: true
+                pattern: ^[-0-9a-f]{8,64}$
+                type: string
+              message:
+                description: The reason in plain words.
+                type: string
+              observedGeneration:
+                description: The generation of the spec that the planner last acted on.
+                format: int64
+                nullable: true
+                type: integer
+              phase:
+                description: Queued, Starting, Running, Ending, then Ended, which is final.
+                enum:
+                - Queued
+                - Starting
+                - Running
+                - Ending
+                - Ended
+                - null
+                nullable: true
+                type: string
+              pod:
+                description: The pod that runs the guest and has its console log, where there is one.
+                nullable: true
+                type: string
+              promisedStart:
+                description: The latest that it will start. It moves later only when capacity is lost.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+              reason:
+                description: |-
+                  Why it waits (WaitingForGPUs, WaitingForMemory, UserLimit, NotBefore, HandOver, NoCapacity) or why
+                  it ended (Expired, Deleted, Refused, StartFailed).
+                type: string
+              startedAt:
+                description: "When the lease's clock started: when SSH first answered, or the start allowance ran out."
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+              warnedAt:
+                description: When the owner was last warned of this `expiresAt`.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: Sandbox
+        type: object
+        x-kubernetes-validations:
+        - message: "the name becomes a host name: use up to 63 lower-case letters, digits and hyphens"
+          rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - message: lease.notBefore can change only while the sandbox is Queued
+          rule: >-
+            oldSelf.?status.?phase.orValue('Queued') == 'Queued' ||
+            self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore
+    selectableFields:
+    - jsonPath: .spec.owner
+    - jsonPath: .status.phase
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,628 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sandboxpools.glovebox.dev
+spec:
+  group: glovebox.dev
+  names:
+    kind: SandboxPool
+    plural: sandboxpools
+    singular: sandboxpool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.runtime
+      name: Runtime
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of nodes, and the terms on which their GPUs are leased.
+        properties:
+          spec:
+            description: >-
+              A set of nodes, and the terms on which their GPUs are leased. Every field has a
+              default.
+            properties:
+              catalog:
+                default:
+                  images: []
+                description: Named entries, added to the built-in ones.
+                properties:
+                  images:
+                    default: []
+                    description: Guest images. One with a built-in name replaces it.
+                    items:
+                      properties:
+                        name:
+                          description: What `--image` calls it.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                          type: string
+                        reference:
+                          description: An OCI image that holds a disk.
+                          maxLength: 512
+                          nullable: true
+                          pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                          type: string
+                        url:
+                          description: A qcow2 or raw cloud image.
+                          maxLength: 2048
+                          nullable: true
+                          pattern: ^(https?|file)://[^\x00-\x20\x7f]+$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of reference, url
+                        rule: "[has(self.reference), has(self.url)].exists_one(set, set)"
+                    maxItems: 128
+                    type: array
+                type: object
+              defaults:
+                default:
+                  cpusPerGPU: 8
+                  disk: 100Gi
+                  image: ubuntu-24.04
+                  memoryPerGPU: 64Gi
+                description: What a sandbox gets when it does not say.
+                properties:
+                  cpusPerGPU:
+                    default: 8
+                    description: >-
+                      CPUs for each GPU, and at most a GPU's share of its node. A sandbox without
+                      GPUs counts as one.
+                    format: uint32
+                    maximum: 4096.0
+                    minimum: 1.0
+                    type: integer
+                  disk:
+                    default: 100Gi
+                    description: The size of the root disk.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  image:
+                    default: ubuntu-24.04
+                    description: An entry of the catalogue.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                    type: string
+                  memoryPerGPU:
+                    default: 64Gi
+                    description: Memory for each GPU, and at most a GPU's share of its node.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                type: object
+              devices:
+                default: []
+                description: GPUs beyond those that glovebox recognises.
+                items:
+                  properties:
+                    model:
+                      description: "The name that people know it by. Absent: the PCI database's."
+                      maxLength: 64
+                      minLength: 1
+                      nullable: true
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    pciId:
+                      description: Vendor and device, such as `10de:3182`.
+                      pattern: ^[0-9a-fA-F]{4}:[0-9a-fA-F]{4}$
+                      type: string
+                    resource:
+                      description: "The name that its device plugin advertises. Absent: what NVIDIA's plugin would call it."
+                      maxLength: 253
+                      nullable: true
+                      pattern: ^[-a-z0-9.]+/[-A-Za-z0-9_.]+$
+                      type: string
+                  required:
+                  - pciId
+                  type: object
+                maxItems: 64
+                type: array
+              lease:
+                default:
+                  default: 4h
+                  keepRecord: 7d
+                  max: 2d
+                  shutdownGrace: 1m
+                  startAllowance: 15m
+                  warnBefore:
+                  - 30m
+                  - 5m
+                description: How long leases last.
+                properties:
+                  default:
+                    default: 4h
+                    description: The length of a lease that does not say, or `max` if that is less.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  keepRecord:
+                    default: 7d
+                    description: How long the record of an ended sandbox stays.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  max:
+                    default: 2d
+                    description: The longest lease, extensions included.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  shutdownGrace:
+                    default: 1m
+                    description: How long a guest has to shut down before it is killed.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  startAllowance:
+                    default: 15m
+                    description: How long a sandbox may take to answer SSH before its clock starts anyway.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  warnBefore:
+                    default:
+                    - 30m
+                    - 5m
+                    description: How long before the end the owner is warned.
+                    items:
+                      maxLength: 32
+                      minLength: 2
+                      pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
+              limits:
+                default:
+                  gpuCounts: []
+                  gpusPerUser: 8
+                  sandboxesPerUser: 4
+                description: >-
+                  What one user may hold at any one time. A request beyond it waits for their
+                  other leases to end.
+                properties:
+                  gpuCounts:
+                    default: []
+                    description: "The allowed numbers of GPUs in one sandbox. Empty: any."
+                    items:
+                      format: uint32
+                      maximum: 64.0
+                      minimum: 0.0
+                      type: integer
+                    maxItems: 65
+                    type: array
+                  gpusPerUser:
+                    default: 8
+                    description: GPUs.
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  sandboxesPerUser:
+                    default: 4
+                    description: Sandboxes.
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                type: object
+              namespaces:
+                default:
+                - sandboxes
+                description: The namespaces whose sandboxes it serves.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                  type: string
+                maxItems: 256
+                minItems: 1
+                type: array
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                default: {}
+                description: Narrows the nodes whose effective GPU Operator mode is `vm-passthrough`.
+                type: object
+              notifications:
+                default:
+                  secretRef:
+                    name: ""
+                description: Where notices go.
+                properties:
+                  secretRef:
+                    default:
+                      name: ""
+                    description: >-
+                      A Secret in the first of `namespaces` whose key `url` is a Slack or Mattermost
+                      webhook.
+                    properties:
+                      name:
+                        default: ""
+                        description: "The Secret's name. Empty: none."
+                        maxLength: 253
+                        type: string
+                    type: object
+                type: object
+              proxy:
+                default:
+                  caBundle:
+                    configMap: ""
+                    key: ca-bundle.crt
+                  noProxy: []
+                  secretRef:
+                    name: ""
+                description: The way out of the cluster, for notices.
+                properties:
+                  caBundle:
+                    default:
+                      configMap: ""
+                      key: ca-bundle.crt
+                    description: Certificate authorities to trust beside the system's.
+                    properties:
+                      configMap:
+                        default: ""
+                        description: "A ConfigMap in the first of `namespaces`. Empty: none."
+                        maxLength: 253
+                        type: string
+                      key:
+                        default: ca-bundle.crt
+                        description: Its key that holds PEM certificates.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    type: object
+                  noProxy:
+                    default: []
+                    description: Hosts, domains and address ranges that are reached directly.
+                    items:
+                      maxLength: 253
+                      pattern: ^[-A-Za-z0-9_.:/*\[\]]+$
+                      type: string
+                    maxItems: 128
+                    type: array
+                  secretRef:
+                    default:
+                      name: ""
+                    description: >-
+                      A Secret in the first of `namespaces` whose key `url` is the proxy's URL, with
+                      any password.
+                    properties:
+                      name:
+                        default: ""
+                        description: "The Secret's name. Empty: none."
+                        maxLength: 253
+                        type: string
+                    type: object
+                type: object
+              runtime:
+                default: KubeVirt
+                description: What runs the guests. `Qemu` is for the one-machine plane.
+                enum:
+                - KubeVirt
+                - Qemu
+                type: string
+              storage:
+                default:
+                  className: ""
+                description: Where disks are kept.
+                properties:
+                  className:
+                    default: ""
+                    description: "The storage class of root disks. Empty: the cluster's default."
+                    maxLength: 253
+                    type: string
+                type: object
+              tolerations:
+                default: []
+                description: >-
+                  Taints that guests tolerate, beyond `nvidia.com/gpu`, `not-ready` and
+                  `unreachable`.
+                items:
+                  description: >-
+                    The pod this Toleration is attached to tolerates any taint that matches the
+                    triple <key,value,effect> using the matching operator <operator>.
+                  properties:
+                    effect:
+                      description: >-
+                        Effect indicates the taint effect to match. Empty means match all taint
+                        effects. When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                      type: string
+                    key:
+                      description: >-
+                        Key is the taint key that the toleration applies to. Empty means match all
+                        taint keys. If the key is empty, operator must be Exists; this combination means to
+                        match all values and all keys.
+                      type: string
+                    operator:
+                      description: >-
+                        Operator represents a key's relationship to the value. Valid operators are
+                        Exists and Equal. Defaults to Equal. Exists is equivalent to wildcard for value, so
+                        that a pod can tolerate all taints of a particular category.
+                      type: string
+                    tolerationSeconds:
+                      description: >-
+                        TolerationSeconds represents the period of time the toleration (which must be
+                        of effect NoExecute, otherwise this field is ignored) tolerates the taint. By
+                        default, it is not set, which means tolerate the taint forever (do not evict). Zero
+                        and negative values will be treated as 0 (evict immediately) by the system.
+                      format: int64
+                      type: integer
+                    value:
+                      description: >-
+                        Value is the taint value the toleration matches to. If the operator is Exists,
+                        the value should be empty, otherwise just a regular string.
+                      type: string
+                  type: object
+                maxItems: 64
+                type: array
+            type: object
+          status:
+            description: What the pool has, and who has it when.
+            nullable: true
+            properties:
+              conditions:
+                description: "Ready: some node can take a sandbox. NodesExclusive: no older pool serves a node that it selects."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              models:
+                description: GPUs by model.
+                items:
+                  properties:
+                    foreign:
+                      description: Those that other pods hold.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    free:
+                      description: Those that nobody holds, on nodes that can take a sandbox.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    leased:
+                      description: Those that sandboxes hold.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    missing:
+                      description: Those that a node has had and no longer offers.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    model:
+                      description: The name that people know it by.
+                      type: string
+                    resource:
+                      description: Its resource name.
+                      type: string
+                    total:
+                      description: All that the pool's nodes have.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  type: object
+                type: array
+              nodes:
+                description: The nodes that it serves.
+                items:
+                  properties:
+                    foreignMemory:
+                      description: Memory that other pods have requested.
+                      maxLength: 16
+                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      type: string
+                    foreignMilliCpus:
+                      description: CPU that other pods have requested, in thousandths.
+                      format: int64
+                      type: integer
+                    gpus:
+                      description: Its GPUs, by model.
+                      items:
+                        properties:
+                          foreign:
+                            description: Those that other pods hold.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          model:
+                            description: The name that people know it by.
+                            type: string
+                          offered:
+                            description: Those that it offers now.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                          pciIds:
+                            description: The PCI ids that go by this resource name.
+                            items:
+                              type: string
+                            type: array
+                          resource:
+                            description: Its resource name.
+                            type: string
+                          total:
+                            description: The node's capacity or, while that reads zero, what it last was.
+                            format: uint32
+                            minimum: 0.0
+                            type: integer
+                        type: object
+                      type: array
+                    memory:
+                      description: Allocatable memory.
+                      maxLength: 16
+                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      type: string
+                    milliCpus:
+                      description: Allocatable CPU, in thousandths.
+                      format: int64
+                      type: integer
+                    name:
+                      description: The node's name.
+                      type: string
+                    unavailable:
+                      description: "Why it takes no new sandbox, such as `cordoned`. Absent: it does."
+                      nullable: true
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that this reflects.
+                format: int64
+                nullable: true
+                type: integer
+              overhead:
+                description: What the runtime takes from a node for each guest.
+                properties:
+                  memory:
+                    description: Memory for each guest.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  memoryPer512Gi:
+                    description: Memory for page tables, for each 512Gi of the guest's.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  memoryPerCpu:
+                    description: Memory for each virtual CPU.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  memoryWithGpus:
+                    description: Memory for a guest with GPUs, however many.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  milliCpus:
+                    description: Thousandths of a CPU for each guest.
+                    format: int64
+                    type: integer
+                  milliCpusPerCpu:
+                    description: Thousandths of a CPU for each virtual CPU.
+                    format: int64
+                    type: integer
+                type: object
+              persistentRoot:
+                description: Whether root disks are sized, and survive a poweroff or crash.
+                type: boolean
+              timeline:
+                description: The earliest 1,000 bookings on its nodes, of all namespaces.
+                items:
+                  properties:
+                    cpus:
+                      description: Virtual CPUs.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    from:
+                      description: The start of its place on the timeline.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                    gpus:
+                      description: How many GPUs.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    holds:
+                      description: Whether it has its GPUs, rather than a promise of them.
+                      type: boolean
+                    memory:
+                      description: The guest's memory.
+                      maxLength: 16
+                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      type: string
+                    name:
+                      description: The sandbox's name.
+                      type: string
+                    namespace:
+                      description: The sandbox's namespace.
+                      type: string
+                    node:
+                      description: Its node.
+                      type: string
+                    owner:
+                      description: Its owner.
+                      type: string
+                    resource:
+                      description: The GPUs' resource name; absent without GPUs.
+                      type: string
+                    until:
+                      description: The end of that place.
+                      format: date-time
+                      maxLength: 40
+                      type: string
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: SandboxPool
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,60 @@
+//! A real guest, booted from the Secret that the controller rendered, and reached through the API server.
+
+use std::fs;
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::rig::cluster::lab;
+use crate::rig::kubevirt::Stop;
+use crate::rig::server::impatient_proxy;
+
+#[test]
+fn ssh_and_the_console_work_through_kubevirts_subresources() {
+    let lab = lab("real", 1, 8, json!({}));
+    lab.script("dev", |script| script.real = true);
+    lab.alice.make_key(".ssh/work", "-t ed25519");
+    let kubeconfig = lab.alice.home.join("kubeconfig");
+    let proxy = impatient_proxy(lab.cluster.port, Duration::from_secs(20));
+    fs::write(
+        &kubeconfig,
+        fs::read_to_string(&kubeconfig)
+            .unwrap()
+            .replace(&format!(":{}", lab.cluster.port), &format!(":{proxy}")),
+    )
+    .unwrap();
+    lab.alice.ok("create dev");
+    let identity = "hostname; cat /sys/class/net/eth0/address";
+    let before = lab.alice.ssh("dev", identity);
+    assert!(before.starts_with("dev\n02:"), "{before}");
+    assert_eq!(lab.alice.ssh("dev", "head -c 3000000 /dev/zero | tr '\\0' x").len(), 3_000_000);
+    lab.bob.run("ssh dev -- true").fails(255, "forbidden");
+
+    // Both stay open while silent for longer than the proxy allows.
+    let mut console = lab.alice.start("console dev");
+    console.until_printed("on the console");
+    assert_eq!(lab.alice.ssh("dev", "sleep 25; echo awake"), "awake");
+    console.type_in("echo $((6 * 7))-$USER\n");
+    console.until_printed("42-dev");
+    console.type_in("\x1d");
+    console.finish_by_itself().ok();
+    assert!(lab.alice.ok("logs dev").contains("42-dev"));
+
+    lab.script("dev", |script| script.stop = Some(Stop::PowerOff));
+    lab.alice.until_shown("dev", "powered off");
+    lab.alice.ok("restart dev");
+    assert_eq!(lab.alice.ssh("dev", identity), before, "the same address, and a host key that still passes");
+
+    // An editor has a bare PATH and no KUBECONFIG, and the current context may be another by then.
+    lab.alice.ok("ssh-config");
+    fs::write(
+        &kubeconfig,
+        fs::read_to_string(&kubeconfig)
+            .unwrap()
+            .replace(r#""current-context":"rig""#, r#""current-context":"other""#),
+    )
+    .unwrap();
+    assert_eq!(lab.alice.run_line("env -i /usr/bin/ssh -F .ssh/config dev.glovebox whoami").ok(), "dev\n");
+    lab.alice.run("list").fails(1, "the kubeconfig has no context other");
+    lab.alice.ok("delete dev --context rig");
+}

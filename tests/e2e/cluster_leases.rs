@@ -1,0 +1,307 @@
+//! A lease's life on KubeVirt, against a real API server and scheduler.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::api::GLOVEBOX;
+use crate::rig::cluster::{Cluster, H100, install_crd, lab, schemaless_crd};
+use crate::rig::kubevirt::{NOT_PERMITTED, Stop};
+use crate::rig::{eventually, now, seconds, signal, throughout, until};
+
+#[test]
+fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
+    let lab = lab("life", 1, 8, json!({"lease": {"warnBefore": ["5s"]}}));
+    let keys: String = (0..4)
+        .map(|_| {
+            lab.alice.make_key("rsa", "-t rsa -b 4096") + &lab.alice.run_line("rm rsa rsa.pub").ok() + "\n"
+        })
+        .collect();
+    std::fs::write(lab.alice.home.join("four.pub"), keys.replace('\n', "\r\n")).unwrap();
+    let created = lab.alice.run("create --gpus 2 --model h100 --memory 64Gi --for 12s --ssh-key four.pub");
+    assert!(
+        created.stderr.contains(&format!("on rig (https://127.0.0.1:{}), namespace life", lab.cluster.port)),
+        "{created:?}"
+    );
+    assert!(
+        created.stderr.contains("no CDI") && created.stdout.starts_with("alice: ready on life-1 until "),
+        "{created:?}"
+    );
+
+    let status = lab.alice.status("alice");
+    assert_eq!(seconds(&status["expiresAt"]) - seconds(&status["startedAt"]), 12);
+    let template = lab.get("virtualmachines/alice").unwrap()["spec"]["template"]["spec"].take();
+    assert_eq!(template["domain"]["resources"]["requests"], json!({"cpu": "16", "memory": "64Gi"}));
+    assert_eq!(template["domain"]["devices"]["gpus"][1], json!({"name": "gpu1", "deviceName": H100}));
+    assert!(lab.get("secrets/alice.seed").unwrap()["data"]["userdata"].as_str().unwrap().len() > 4 * 700);
+    let tolerations = lab.api.list(&lab.path("pods"))[0]["spec"]["tolerations"].take();
+    assert!(!tolerations.to_string().contains("tolerationSeconds"), "{tolerations}");
+    let shown = lab.alice.ok("show");
+    assert!(
+        shown.contains("virtctl console alice -n life")
+            && shown.contains("virtctl ssh dev@vmi/alice -n life"),
+        "{shown}"
+    );
+    assert!(lab.alice.ok("logs").starts_with("the console of virt-launcher-alice-"));
+    for command in ["logs", "console", "restart"] {
+        lab.bob.run(&format!("{command} alice")).fails(1, "forbidden");
+    }
+
+    let ended = lab.alice.until_phase("alice", "Ended");
+    assert_eq!(ended["reason"], "Expired");
+    assert!(seconds(&ended["endedAt"]) >= seconds(&status["expiresAt"]));
+    until("the Events arrive", || lab.events("alice") == ["Granted", "Ready", "EndingSoon", "Expired"]);
+    lab.alice.run("ssh").fails(255, "alice: expired at ");
+    assert!(lab.alice.ok("logs").starts_with("the console of"));
+    lab.bob.run("logs alice").fails(1, "forbidden");
+    assert_eq!(
+        lab.children(),
+        ["secrets/alice.console", "roles/alice.console", "rolebindings/alice.console"]
+    );
+
+    lab.bob.run("create alice").fails(1, "the name alice is taken by alice@example.com");
+    assert!(lab.alice.ok("create").contains("until"), "with no duration given, the end is printed");
+    assert_eq!(lab.alice.status("alice")["booking"]["duration"], "4h");
+    lab.alice.ok("delete");
+    assert_eq!((lab.children(), lab.get("sandboxes/alice")), (vec![], None));
+}
+
+#[test]
+fn the_next_vm_is_made_only_after_the_last_pod_has_gone() {
+    let lab = lab("linger", 1, 1, json!({}));
+    lab.script("a", |script| script.lingers = true);
+    lab.alice.ok("create a --for 3s");
+    lab.bob.ok("create b --no-wait");
+    lab.alice.until_phase("a", "Ending");
+    throughout(40, "b has no VM", || lab.get("virtualmachines/b").is_none());
+    assert!(lab.bob.ok("show b").contains("an earlier guest is slow to leave node linger-1"));
+    lab.script("a", |script| script.lingers = false);
+    lab.bob.until_shown("b", "ready on");
+}
+
+#[test]
+fn a_guest_that_is_silent_off_or_crashed_keeps_its_gpu_until_its_owner_restarts_it() {
+    let lab = lab("keeps", 1, 1, json!({}));
+    let first = lab.alice.json("create a");
+    lab.bob.ok("create b --no-wait");
+    let instance = || lab.get("virtualmachineinstances/a").unwrap();
+    let mac = || instance()["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"].take();
+    let (first_uid, first_mac) = (instance()["metadata"]["uid"].take(), mac());
+    assert!(first_mac.is_string());
+
+    lab.script("a", |script| script.ssh_silent = true);
+    lab.alice.until_shown("a", "SSH does not answer");
+    lab.alice.ok("restart a --no-wait");
+    lab.alice.ok("restart a --hard --no-wait");
+    lab.script("a", |script| (script.ssh_silent, script.stop) = (false, Some(Stop::OutOfMemory)));
+    lab.alice.until_shown("a", "killed for lack of memory");
+    throughout(3, "it stays off, and b waits", || {
+        instance()["metadata"]["uid"] == first_uid && lab.get("virtualmachines/b").is_none()
+    });
+    lab.alice.run("ssh a -- true").fails(255, "`glovebox restart a` starts it");
+    assert!(lab.alice.ok("logs a").starts_with("the console of"));
+
+    assert!(lab.alice.run("restart a --no-wait").stderr.contains("fresh root disk"));
+    let again = lab.alice.until_shown("a", "ready on");
+    assert_eq!(
+        (mac(), &again["hostKey"], &again["expiresAt"]),
+        (first_mac, &first["status"]["hostKey"], &first["status"]["expiresAt"])
+    );
+    lab.script("a", |script| script.stop = Some(Stop::PowerOff));
+    lab.alice.until_shown("a", "the guest has powered off");
+    let owners = ["softreboot", "reset", "start"].map(|action| format!("alice@example.com {action}"));
+    assert_eq!(lab.script("a", |script| script.calls[1..].to_vec()), owners);
+
+    lab.api.delete(&lab.path("virtualmachines/a"));
+    lab.alice.until_shown("a", "the VM is stopped");
+    assert_eq!((lab.bob.status("b")["phase"].take(), lab.get("virtualmachines/b")), (json!("Queued"), None));
+}
+
+#[test]
+fn a_gpu_that_kubevirt_does_not_permit_fails_with_the_entry_to_add() {
+    let lab = lab("permit", 0, 0, json!({}));
+    lab.add_node(1, json!({NOT_PERMITTED: "1"}));
+    lab.until_pool_says("1/1");
+    lab.alice.run("create").fails(1, "add {pciVendorSelector: \"10DE:27B8\", resourceName: nvidia.com/AD104GL_L4, externalResourceProvider: true}");
+    assert_eq!(lab.alice.until_phase("alice", "Ended")["reason"], "StartFailed");
+    assert!(lab.alice.ok("gpus").contains("1/1") && lab.children().is_empty());
+}
+
+#[test]
+fn somebody_elses_vm_of_the_same_name_is_left_alone() {
+    let lab = lab("clash", 1, 1, json!({}));
+    let spec = json!({"runStrategy": "Halted", "template": {"spec": {"domain": {"devices": {}}}}});
+    lab.api.create(&lab.path("virtualmachines"), json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": "db"}, "spec": spec}));
+    lab.alice.run("create db").fails(1, "the VirtualMachine db is in the way, and is not glovebox's");
+    lab.alice.ok("delete db");
+    assert!(
+        lab.get("virtualmachines/db").unwrap()["metadata"]["deletionTimestamp"].is_null()
+            && lab.children().is_empty()
+    );
+}
+
+#[test]
+fn a_lease_starts_and_ends_when_the_cli_is_killed_right_after_it_submits() {
+    let lab = lab("killed", 1, 1, json!({"lease": {"startAllowance": "8s", "keepRecord": "4s"}}));
+    lab.script("a", |script| script.ssh_silent = true);
+    let create = lab.alice.start("create a --for 3s");
+    until("it is submitted", || lab.get("sandboxes/a").is_some());
+    drop(create);
+    let ended = lab.alice.until_phase("a", "Ended");
+    assert_eq!(
+        (&ended["reason"], seconds(&ended["startedAt"]) - seconds(&ended["booking"]["from"])),
+        (&json!("Expired"), 8)
+    );
+    until("the record goes", || lab.get("sandboxes/a").is_none());
+    assert!(lab.children().is_empty());
+}
+
+#[test]
+fn gpus_on_a_dead_node_stay_held_and_say_why() {
+    let lab = lab("dead", 1, 1, json!({}));
+    lab.alice.ok("create a");
+    lab.set_node_ready(1, "Unknown");
+    lab.until_pool_says("not Ready");
+    assert_eq!(lab.alice.status("a")["phase"], "Running");
+    lab.alice.ok("delete a --no-wait");
+    until("it says why", || lab.alice.ok("show a").contains("node dead-1 is not Ready"));
+    throughout(2, "it is held", || lab.alice.status("a")["phase"] == "Ending");
+    lab.set_node_ready(1, "True");
+    until("it goes", || lab.get("sandboxes/a").is_none());
+}
+
+#[test]
+fn everything_works_with_plain_kubectl() {
+    let lab = lab("plain", 1, 8, json!({}));
+    let owner = "oidc:Ünï#1@example.com";
+    for (spec, complaint) in [
+        (json!({"owner": owner, "lease": {"duration": "2d junk"}}), "spec.lease.duration"),
+        (json!({"owner": owner, "memory": "64"}), "spec.memory"),
+        (json!({"owner": owner, "sshKeys": ["ssh-ed25519 AAAA\nssh-ed25519 BBBB"]}), "spec.sshKeys[0]"),
+        (json!({"owner": owner, "image": {"name": "a", "reference": "b"}}), "set exactly one of"),
+        (json!({}), "spec.owner"),
+    ] {
+        let (code, message) = lab.submit("bad", spec).unwrap_err();
+        assert!(code == 422 && message.contains(complaint), "{message}");
+    }
+    assert!(
+        lab.submit("a.b", json!({"owner": owner})).unwrap_err().1.contains("the name becomes a host name")
+    );
+    lab.submit("nine", json!({"owner": owner, "gpus": {"count": 9}})).unwrap();
+    assert_eq!(lab.admin.until_phase("nine", "Ended")["reason"], "Refused");
+
+    lab.submit("box", json!({"owner": owner, "cpus": 2})).unwrap();
+    let (path, running) = (lab.path("sandboxes/box"), lab.admin.until_phase("box", "Running"));
+    assert_eq!(lab.get("rolebindings/box.access").unwrap()["subjects"][0]["name"], owner);
+    for edit in [
+        json!({"cpus": 4}),
+        json!({"cpus": null}),
+        json!({"owner": "bob"}),
+        json!({"lease": {"notBefore": "2030-01-01T00:00:00Z"}}),
+    ] {
+        assert_eq!(lab.api.request("PATCH", &path, json!({"spec": edit})).unwrap_err().0, 422);
+    }
+    lab.api.patch(&path, json!({"spec": {"lease": {"duration": "1d"}}}));
+    until("it is extended", || {
+        seconds(&lab.admin.status("box")["expiresAt"]) == seconds(&running["startedAt"]) + 86_400
+    });
+    lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).unwrap();
+    until("it goes", || lab.api.get(&path).is_none());
+    assert!(lab.children().is_empty());
+}
+
+/// One story, since it needs a cluster whose controllers it may kill.
+#[test]
+fn leases_outlive_their_controllers() {
+    let cluster = Cluster::start();
+    let mut first = cluster.controller();
+    first.until_printed("leading");
+    let lab = cluster.lab("lab", 1, 2, json!({}));
+    let mut second = cluster.controller();
+    second.until_printed("starting");
+    let kept = lab.alice.json("create kept");
+    lab.alice.ok("create orphan");
+    let waiting = lab.bob.json("create waiting --gpus 2 --no-wait");
+    assert!(!second.stderr().contains("leading"));
+
+    // The standby takes over from a frozen leader, which then stands down.
+    signal(first.pid(), Signal::STOP);
+    second.until_printed("leading");
+    signal(first.pid(), Signal::CONT);
+    first.until_printed("lost the leader lock");
+    assert_eq!(lab.bob.status("waiting"), waiting["status"]);
+    lab.bob.ok("delete waiting");
+
+    // With no controller at all, the reaper ends what is overdue and sweeps up, and touches nothing else.
+    lab.alice.ok("delete orphan");
+    lab.alice.ok("create orphan --gpus 0");
+    let short = lab.alice.json("create short --for 4s");
+    drop(first);
+    signal(second.pid(), Signal::TERM);
+    second.finish().ok();
+    let orphan_children = |name: &str| {
+        for child in lab.children().iter().filter(|child| {
+            !child.contains("instances") && !child.starts_with("pods") && child.contains(name)
+        }) {
+            lab.api.patch(&lab.path(child), json!({"metadata": {"ownerReferences": null}}));
+        }
+        lab.api.patch(&lab.path(&format!("sandboxes/{name}")), json!({"metadata": {"finalizers": null}}));
+        lab.api.delete(&lab.path(&format!("sandboxes/{name}")));
+    };
+    orphan_children("orphan");
+    until("it is overdue", || now() > seconds(&short["status"]["expiresAt"]) + 2);
+    assert_eq!(lab.admin.ok("reap"), "lab/short: ended\n");
+    assert_eq!(lab.alice.status("short")["reason"], "Expired");
+    let left: Vec<_> = lab
+        .children()
+        .into_iter()
+        .filter(|child| !child.contains("kept") && !child.ends_with("short.console"))
+        .collect();
+    assert_eq!(left, [] as [&str; 0]);
+
+    // A Sandbox restored without its status adopts its VM, and a new CDI gives new sandboxes a real disk.
+    let instance = || lab.get("virtualmachineinstances/kept").unwrap()["metadata"]["uid"].take();
+    let before = instance();
+    orphan_children("kept");
+    let restored = lab.submit("kept", kept["spec"].clone()).unwrap();
+    install_crd(
+        lab.api,
+        schemaless_crd("cdi.kubevirt.io", "v1beta1", "datavolumes", "DataVolume", "Namespaced", json!({})),
+    );
+    let _third = cluster.controller();
+    let adopted = eventually("it is adopted", || {
+        Some(lab.alice.status("kept")).filter(|status| status["pod"].is_string())
+    });
+    assert_eq!(
+        (&adopted["expiresAt"], &adopted["hostKey"], instance()),
+        (&kept["status"]["expiresAt"], &kept["status"]["hostKey"], before)
+    );
+    assert_eq!(
+        lab.get("virtualmachines/kept").unwrap()["metadata"]["ownerReferences"][0]["uid"],
+        restored["metadata"]["uid"]
+    );
+
+    until("CDI is noticed", || {
+        lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true
+    });
+    lab.edit_pool(json!({"storage": {"className": "fast"}}));
+    assert!(!lab.alice.run("create sized --disk 200G").stderr.contains("no CDI"));
+    let volume = lab.get("virtualmachines/sized").unwrap()["spec"]["dataVolumeTemplates"][0]["spec"].take();
+    assert_eq!(
+        (&volume["storage"]["resources"]["requests"]["storage"], &volume["storage"]["storageClassName"]),
+        (&json!("200Gi"), &json!("fast"))
+    );
+    assert_eq!(volume["source"]["registry"]["url"], "docker://quay.io/containerdisks/ubuntu:24.04");
+
+    // On Cozystack passthrough is the operator's default, and nodes have no label.
+    lab.api
+        .patch(&lab.node_path(1), json!({"metadata": {"labels": {"nvidia.com/gpu.workload.config": null}}}));
+    lab.until_pool_says("0 of 0 nodes");
+    install_crd(
+        lab.api,
+        schemaless_crd("nvidia.com", "v1", "clusterpolicies", "ClusterPolicy", "Cluster", json!({})),
+    );
+    let spec = json!({"sandboxWorkloads": {"enabled": true, "defaultWorkload": "vm-passthrough"}});
+    lab.api.create("/apis/nvidia.com/v1/clusterpolicies", json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "p"}, "spec": spec}));
+    lab.until_pool_says("1 of 1 node");
+    assert_eq!(lab.alice.status("kept")["phase"], Value::from("Running"));
+}

@@ -1,0 +1,169 @@
+//! Real guests on the one-machine plane.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::rig::api::GLOVEBOX;
+use crate::rig::cli;
+use crate::rig::local::{GRACE, SHARED, is_running};
+use crate::rig::{now, seconds, signal, until};
+
+const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
+
+#[test]
+fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
+    let user = &SHARED.user;
+    user.ok("create debian --image debian --memory 1Gi --disk 6Gi");
+    let report = user.ssh("debian", "cloud-init status --wait --long; sudo id -u; df --output=size -BG /; ls /sys/firmware/efi/runtime /boot/grub/grub.cfg");
+    for expected in ["extended_status: done", "DataSourceNoCloud", "errors: []", "\n0\n", " 6G"] {
+        assert!(report.contains(expected), "no {expected:?} in {report}");
+    }
+    assert_eq!(user.ssh("debian", "grep -c -E '^CONFIG_(DRM|I2C)=' /boot/config-$(uname -r)"), "2");
+    let mut console = user.start("console debian");
+    until("the console has a prompt", || {
+        console.type_in("echo $((6 * 7))-$USER\n");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        console.stdout().contains("42-dev")
+    });
+    user.ok("delete debian");
+}
+
+#[test]
+fn only_its_owner_gets_in_and_it_gets_nowhere() {
+    let user = &SHARED.user;
+    user.make_key("dev-key", "-t ecdsa");
+    user.ok("create dev --ssh-key dev-key.pub");
+    let first_boot = user.ssh("dev", BOOT_ID);
+    assert_ne!(first_boot, fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
+    assert_eq!(user.run("ssh dev -- 'sudo sh -c \"exit 42\"'").code, Some(42));
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    user.ssh("dev", &format!("! nc -w 2 10.0.2.2 {} </dev/null", listener.local_addr().unwrap().port()));
+    assert!(listener.accept().is_err(), "an offline guest reached the host");
+
+    // Plain ssh and a wrong key, under a config that would lead elsewhere.
+    let config = user.home.join(".ssh/config");
+    fs::write(&config, "Host *\n  User bob\n  Port 2222\n").unwrap();
+    user.ok("ssh-config");
+    let settings = user.run_line("ssh -F .ssh/config -G dev.glovebox").ok();
+    assert!(
+        settings.contains("\nuser dev\n") && settings.contains("\nproxycommand /usr/bin/env "),
+        "{settings}"
+    );
+    fs::rename(user.home.join("dev-key"), user.home.join("hidden")).unwrap();
+    user.make_key("wrong", "-t ed25519");
+    user.run_line("ssh -F .ssh/config -i wrong dev.glovebox true").fails(255, "Permission denied (publickey");
+    fs::rename(user.home.join("hidden"), user.home.join("dev-key")).unwrap();
+
+    // The console serves with sshd dead, takes one client, and gives the terminal back.
+    user.ssh("dev", "sudo kill $(cat /run/sshd.pid)");
+    let script = format!("stty -g >before; {} console dev; stty -g >after", cli::GLOVEBOX);
+    let mut terminal = user.start_line(&format!("script -qec '{script}' /dev/null"));
+    terminal.until_printed("on the console");
+    user.run("console dev").fails(1, "is open elsewhere");
+    terminal.type_in("echo $((6 * 7))-$USER\r");
+    terminal.until_printed("42-dev");
+    terminal.type_in("\x1d");
+    terminal.finish_by_itself().ok();
+    assert_eq!(fs::read(user.home.join("before")).unwrap(), fs::read(user.home.join("after")).unwrap());
+    user.until_shown("dev", "SSH does not answer");
+
+    // The same name again has another host key, which is pinned afresh; any other is refused.
+    let (old_key, old_dir) = (user.status("dev")["hostKey"].take(), SHARED.guest_dir("dev"));
+    user.ok("delete dev");
+    assert!(!old_dir.exists());
+    assert_ne!(user.json("create dev --ssh-key dev-key.pub")["status"]["hostKey"], old_key);
+    user.run_line("scp -F .ssh/config dev-key.pub dev.glovebox:copied").ok();
+    assert!(user.ssh("dev", "cat copied").starts_with("ecdsa-"));
+    SHARED.api().patch(
+        &format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes/dev/status"),
+        json!({"status": {"hostKey": old_key}}),
+    );
+    user.run("ssh dev -- true").fails(255, "Host key verification failed");
+    user.ok("delete dev");
+}
+
+#[test]
+fn a_guest_that_panics_or_powers_off_keeps_its_lease_disk_and_identity() {
+    let user = &SHARED.user;
+    let lease = user.json("create lab")["status"].take();
+    let identity = "cat note /sys/class/net/eth0/address";
+    let before = user.ssh("lab", &format!("echo kept >note; sync; {identity}"));
+
+    user.ssh("lab", "sudo sh -c '(sleep 1; echo c >/proc/sysrq-trigger) >/dev/null 2>&1 &'");
+    user.until_shown("lab", "panicked");
+    assert!(user.ok("logs lab").contains("Kernel panic") && user.ok("list").contains("Running (Panicked)"));
+    user.ok("restart lab --hard");
+    let second_boot = user.ssh("lab", BOOT_ID);
+    user.ok("restart lab");
+    assert_ne!(user.ssh("lab", BOOT_ID), second_boot);
+
+    let follower = user.start("logs lab --follow");
+    user.run("ssh lab -- sudo poweroff");
+    assert!(follower.finish().ok().contains("Power down"));
+    user.until_shown("lab", "the guest is off");
+    user.run("ssh lab -- true").fails(255, "`glovebox restart lab` starts it");
+    user.ok("restart lab");
+    assert_eq!(user.ssh("lab", identity), before);
+    assert_eq!(
+        (user.status("lab")["hostKey"].take(), user.status("lab")["expiresAt"].take()),
+        (lease["hostKey"].clone(), lease["expiresAt"].clone())
+    );
+    user.ok("delete lab");
+}
+
+#[test]
+fn a_hung_guest_is_warned_and_then_gone_on_time() {
+    let user = &SHARED.user;
+    let expiry = seconds(&user.json("create hung --for 20s")["status"]["expiresAt"]);
+    let (qemu, dir) = (SHARED.qemu_pid("hung"), SHARED.guest_dir("hung"));
+    let console = user.start("console hung");
+    let mut session = user.start("ssh hung -- 'echo in; sleep 600'");
+    session.until_printed("in\n");
+    signal(qemu, Signal::STOP);
+
+    until("QEMU is gone", || !is_running(qemu));
+    assert!(
+        (expiry + GRACE..=expiry + GRACE + 5).contains(&now()),
+        "gone {} s after the end",
+        now() - expiry
+    );
+    for (open, code) in [(session, 255), (console, 1)] {
+        let outcome = open.finish_by_itself().fails(code, "error: hung: expired at");
+        assert!(outcome.stderr.contains("hung ends at"), "{outcome:?}");
+    }
+    user.until_phase("hung", "Ended");
+    assert!(!dir.exists() && user.ok("logs hung").contains("dev@hung"));
+    user.run("ssh hung -- true").fails(255, "hung: expired at");
+}
+
+#[test]
+fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() {
+    let plane = crate::rig::local::Plane::up();
+    let user = plane.user.clone().with("GLOVEBOX_CACHE", plane.user.home.join("cache"));
+    user.ok("local down");
+    user.ok("local up");
+    let pool = format!("{GLOVEBOX}/sandboxpools/default");
+    plane.api().patch(&pool, json!({"spec": {"lease": {"startAllowance": "6s", "shutdownGrace": "1s"}}}));
+    user.run_line("qemu-img create -f qcow2 'blank, too.qcow2' 1G").ok();
+    user.run("create file --image 'blank, too.qcow2'").fails(1, "but not ready: booting");
+    until("the firmware speaks", || user.ok("logs file").contains("BdsDxe"));
+    user.ok("delete file");
+
+    // For kubectl's users it is the controller that downloads.
+    let disk = fs::read(user.home.join("blank, too.qcow2")).unwrap();
+    let port = crate::rig::server::serve_http(None, move |request| {
+        let body = if request.uri() == "/disk" { disk.clone() } else { b"<html>".into() };
+        std::future::ready(crate::rig::server::respond(200, body))
+    });
+    for name in ["disk", "page"] {
+        let spec = json!({"owner": "tester", "image": {"url": format!("http://127.0.0.1:{port}/{name}")}});
+        let sandbox = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": name}, "spec": spec});
+        plane.api().create(&format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes"), sandbox);
+    }
+    user.until_shown("page", "is not a qcow2 or raw disk image");
+    user.until_shown("disk", "SSH does not answer");
+}

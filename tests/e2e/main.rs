@@ -1,0 +1,10 @@
+//! End-to-end tests, through the binary. They are one program so that they can share planes and guests.
+
+mod cluster_guest;
+mod cluster_leases;
+mod cluster_queue;
+mod command_line;
+mod local_guests;
+mod local_plane;
+mod rig;
+mod simulate;

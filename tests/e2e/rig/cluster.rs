@@ -1,0 +1,337 @@
+//! A real API server, controller manager and scheduler, with fake nodes and the KubeVirt stand-in.
+//! Each test has a [`Lab`]: a namespace, a pool and nodes of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::api::{Api, GLOVEBOX, KUBEVIRT, RBAC};
+use super::cli::{self, Running, User};
+use super::kubevirt::{KubeVirt, Script};
+use super::server::Certificates;
+use super::{Janitor, free_port, program, shared, until, virt_api};
+
+pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+/// The name of each kubeconfig, its user and their group.
+const USERS: [(&str, &str, &str); 5] = [
+    ("alice", "alice@example.com", "engineers"),
+    ("bob", "bob@example.com", "engineers"),
+    ("admin", "admin", "system:masters"),
+    ("manager", "system:kube-controller-manager", ""),
+    ("scheduler", "system:kube-scheduler", ""),
+];
+
+/// With a controller that no test disturbs.
+pub static SHARED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
+    let cluster = Cluster::start();
+    let controller = Janitor::running(&cluster.dir, cli::GLOVEBOX.as_ref(), "controller --kubeconfig admin");
+    (cluster, controller)
+});
+
+pub struct Cluster {
+    pub admin: Api,
+    pub kubevirt: KubeVirt,
+    pub dir: PathBuf,
+    pub port: u16,
+    kubelet_port: u16,
+    _janitors: Vec<Janitor>,
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let dir = tempfile::Builder::new().prefix("glovebox-test-").tempdir().unwrap().keep();
+        let port = free_port();
+        write_credentials(&dir, port);
+        let run = |name, arguments: &str| Janitor::running(&dir, &program(name), arguments);
+        let mut janitors = vec![
+            run(
+                "etcd",
+                "--data-dir etcd --listen-client-urls unix://etcd.sock:0 --advertise-client-urls unix://etcd.sock:0
+                 --listen-peer-urls unix://peer.sock:0 --initial-advertise-peer-urls unix://peer.sock:0
+                 --initial-cluster default=unix://peer.sock:0 --enable-grpc-gateway=false --heartbeat-interval 10 --election-timeout 100",
+            ),
+            run(
+                "kube-apiserver",
+                &format!(
+                    "--etcd-servers unix://etcd.sock:0 --bind-address 127.0.0.1 --secure-port {port} --advertise-address 127.0.0.1
+                     --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt
+                     --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC
+                     --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.crt
+                     --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP"
+                ),
+            ),
+        ];
+        let admin = Api::new(&dir.join("admin"));
+        until("the API server is ready", || {
+            ["/readyz", "/api/v1/namespaces/default"]
+                .iter()
+                .all(|path| admin.request("GET", path, Value::Null).is_ok())
+        });
+        install_crds(&admin, &dir);
+        let kubevirt = KubeVirt::start(admin.clone(), dir.clone());
+        let kubelet_port = virt_api::serve(kubevirt.clone());
+        register_virt_api(&admin, kubelet_port);
+        janitors.extend([
+            // Fake nodes send no heartbeats, and are Ready until a test says otherwise.
+            run(
+                "kube-controller-manager",
+                "--kubeconfig manager --leader-elect=false --secure-port 0 --use-service-account-credentials --root-ca-file ca.crt
+                 --service-account-private-key-file tls.key --flex-volume-plugin-dir flex --node-monitor-grace-period 10h",
+            ),
+            run("kube-scheduler", "--kubeconfig scheduler --leader-elect=false --secure-port 0"),
+            Janitor::removing(&dir),
+        ]);
+        let see_pools =
+            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
+        allow_engineers(&admin, None, see_pools);
+        Self { admin, kubevirt, dir, port, kubelet_port, _janitors: janitors }
+    }
+
+    pub fn controller(&self) -> Running {
+        self.user("admin", "controllers").start("controller")
+    }
+
+    fn user(&self, name: &str, lab: &str) -> User {
+        User::new(&self.dir.join(format!("{lab}-{name}"))).with("KUBECONFIG", self.dir.join(name))
+    }
+
+    /// `nodes` nodes with `gpus` H100s each, called NAME-1 and so on. `pool` is merged into the pool's spec.
+    pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
+        self.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
+        let use_sandboxes =
+            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes"], "verbs": ["*"]});
+        allow_engineers(&self.admin, Some(name), use_sandboxes);
+        let user = |user| {
+            let mut kubeconfig: Value =
+                serde_json::from_slice(&fs::read(self.dir.join(user)).unwrap()).unwrap();
+            kubeconfig["contexts"][0]["context"]["namespace"] = json!(name);
+            let user = self.user(user, name);
+            fs::write(user.home.join("kubeconfig"), kubeconfig.to_string()).unwrap();
+            user.clone().with("KUBECONFIG", user.home.join("kubeconfig"))
+        };
+        let lab = Lab {
+            cluster: self,
+            api: &self.admin,
+            name: name.into(),
+            alice: user("alice"),
+            bob: user("bob"),
+            admin: user("admin"),
+        };
+        for number in 1..=nodes {
+            lab.add_node(number, json!({H100: gpus.to_string()}));
+        }
+        let spec =
+            json!({"namespaces": [name], "nodeSelector": {"lab": name}, "lease": {"shutdownGrace": "5s"}});
+        let object = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "SandboxPool", "metadata": {"name": name}, "spec": spec});
+        self.admin.create(&format!("{GLOVEBOX}/sandboxpools"), object);
+        lab.edit_pool(pool);
+        until("the namespace can have pods", || {
+            self.admin.get(&lab.path("serviceaccounts/default")).is_some()
+        });
+        lab.until_pool_says(&format!("{nodes} of {nodes} node"));
+        lab
+    }
+}
+
+pub fn lab(name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'static> {
+    SHARED.0.lab(name, nodes, gpus, pool)
+}
+
+pub struct Lab<'a> {
+    pub cluster: &'a Cluster,
+    pub api: &'a Api,
+    pub name: String,
+    pub alice: User,
+    pub bob: User,
+    pub admin: User,
+}
+
+impl Lab<'_> {
+    /// The API path of "PLURAL" or "PLURAL/NAME" in its namespace.
+    pub fn path(&self, resource: &str) -> String {
+        let base = match resource.split('/').next().unwrap() {
+            "sandboxes" => GLOVEBOX,
+            "virtualmachines" | "virtualmachineinstances" => KUBEVIRT,
+            "roles" | "rolebindings" => RBAC,
+            _ => "/api/v1",
+        };
+        format!("{base}/namespaces/{}/{resource}", self.name)
+    }
+
+    pub fn get(&self, resource: &str) -> Option<Value> {
+        self.api.get(&self.path(resource))
+    }
+
+    pub fn node_path(&self, number: usize) -> String {
+        format!("/api/v1/nodes/{}-{number}", self.name)
+    }
+
+    pub fn add_node(&self, number: usize, mut resources: Value) {
+        let name = format!("{}-{number}", self.name);
+        for (resource, amount) in [("cpu", "128"), ("memory", "1Ti"), ("pods", "110")] {
+            resources[resource] = json!(amount);
+        }
+        let labels = json!({
+            "lab": self.name,
+            "kubernetes.io/hostname": format!("host-of-{name}"),
+            "nvidia.com/gpu.workload.config": "vm-passthrough",
+            "kubevirt.io/schedulable": "true",
+        });
+        let status = json!({
+            "capacity": resources,
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.cluster.kubelet_port}},
+        });
+        self.api
+            .create("/api/v1/nodes", json!({"metadata": {"name": name, "labels": labels}, "status": status}));
+    }
+
+    pub fn set_node_ready(&self, number: usize, ready: &str) {
+        self.api.patch(
+            &(self.node_path(number) + "/status"),
+            json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}),
+        );
+    }
+
+    pub fn edit_pool(&self, spec: Value) {
+        self.api.patch(&format!("{GLOVEBOX}/sandboxpools/{}", self.name), json!({"spec": spec}));
+    }
+
+    #[track_caller]
+    pub fn until_pool_says(&self, words: &str) {
+        until(&format!("the pool says {words:?}"), || self.alice.ok("gpus").contains(words));
+    }
+
+    pub fn script<T>(&self, vm: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
+        self.cluster.kubevirt.script(&self.name, vm, edit)
+    }
+
+    /// As `kubectl create` would, as an administrator.
+    pub fn submit(&self, name: &str, spec: Value) -> Result<Value, super::api::Refusal> {
+        let sandbox = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": name}, "spec": spec});
+        self.api.request("POST", &self.path("sandboxes"), sandbox)
+    }
+
+    /// All that was made for sandboxes here, as "PLURAL/NAME".
+    pub fn children(&self) -> Vec<String> {
+        let of_kind = |plural| {
+            let objects = self.api.list(&format!("{}?labelSelector=glovebox.dev/sandbox", self.path(plural)));
+            objects
+                .into_iter()
+                .map(move |object| format!("{plural}/{}", object["metadata"]["name"].as_str().unwrap()))
+        };
+        ["virtualmachines", "virtualmachineinstances", "pods", "secrets", "roles", "rolebindings"]
+            .into_iter()
+            .flat_map(of_kind)
+            .collect()
+    }
+
+    /// The reasons of a sandbox's Events, in order.
+    pub fn events(&self, sandbox: &str) -> Vec<String> {
+        let mut events = self.api.list(&format!(
+            "{}?fieldSelector=involvedObject.kind=Sandbox,involvedObject.name={sandbox}",
+            self.path("events")
+        ));
+        events.sort_by_key(|event| event["eventTime"].to_string());
+        events.iter().map(|event| event["reason"].as_str().unwrap().into()).collect()
+    }
+}
+
+fn write_credentials(dir: &Path, port: u16) {
+    let certificates = Certificates::new();
+    let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": BASE64_STANDARD.encode(&certificates.authority)});
+    let mut tokens = String::new();
+    for (file, user, group) in USERS {
+        let token =
+            hex::encode(ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new()).unwrap().expose());
+        tokens += &format!("{token},{user},{file},{group}\n");
+        let kubeconfig = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "rig",
+            "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": file}}],
+            "clusters": [{"name": "rig", "cluster": cluster}],
+            "users": [{"name": file, "user": {"token": token}}],
+        });
+        fs::write(dir.join(file), kubeconfig.to_string()).unwrap();
+    }
+    for (file, content) in [
+        ("tokens.csv", tokens),
+        ("ca.crt", certificates.authority),
+        ("tls.crt", certificates.server),
+        ("tls.key", certificates.key),
+    ] {
+        fs::write(dir.join(file), content).unwrap();
+    }
+}
+
+fn install_crds(admin: &Api, dir: &Path) {
+    let mut crds: Vec<Value> =
+        serde_saphyr::from_multiple(&User::new(&dir.join("installer")).ok("crds")).unwrap();
+    for (plural, kind, subresources) in [
+        ("virtualmachines", "VirtualMachine", json!({"status": {}})),
+        ("virtualmachineinstances", "VirtualMachineInstance", json!({})),
+    ] {
+        crds.push(
+            match shared(
+                &format!("kubevirt/crds/{plural}.kubevirt.io.json"),
+                "manifests against KubeVirt's schema",
+            ) {
+                Some(real) => serde_json::from_slice(&fs::read(real).unwrap()).unwrap(),
+                None => schemaless_crd("kubevirt.io", "v1", plural, kind, "Namespaced", subresources),
+            },
+        );
+    }
+    crds.into_iter().for_each(|crd| install_crd(admin, crd));
+}
+
+pub fn schemaless_crd(
+    group: &str,
+    version: &str,
+    plural: &str,
+    kind: &str,
+    scope: &str,
+    subresources: Value,
+) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version = json!({"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources});
+    let spec = json!({"group": group, "scope": scope, "names": {"plural": plural, "kind": kind}, "versions": [version]});
+    json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec})
+}
+
+pub fn install_crd(admin: &Api, crd: Value) {
+    let spec = admin.create(CRDS, crd)["spec"].take();
+    let path = ["/group", "/versions/0/name", "/names/plural"]
+        .map(|field| spec.pointer(field).unwrap().as_str().unwrap())
+        .join("/");
+    until("a new kind is served", || admin.request("GET", &format!("/apis/{path}"), Value::Null).is_ok());
+}
+
+fn register_virt_api(admin: &Api, port: u16) {
+    admin.create("/api/v1/namespaces/default/services", json!({"metadata": {"name": "virt-api"}, "spec": {"type": "ExternalName", "externalName": "localhost"}}));
+    let spec = json!({
+        "group": "subresources.kubevirt.io", "version": "v1", "groupPriorityMinimum": 1000, "versionPriority": 15,
+        "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "virt-api", "port": port},
+    });
+    admin.create(
+        "/apis/apiregistration.k8s.io/v1/apiservices",
+        json!({"metadata": {"name": "v1.subresources.kubevirt.io"}, "spec": spec}),
+    );
+    until("virt-api is available", || {
+        admin.request("GET", "/apis/subresources.kubevirt.io/v1", Value::Null).is_ok()
+    });
+}
+
+fn allow_engineers(admin: &Api, namespace: Option<&str>, rule: Value) {
+    let (base, kind) = namespace.map_or((format!("{RBAC}/cluster"), "ClusterRole"), |namespace| {
+        (format!("{RBAC}/namespaces/{namespace}/"), "Role")
+    });
+    let metadata = json!({"name": "engineers"});
+    admin.create(&format!("{base}roles"), json!({"metadata": metadata, "rules": [rule]}));
+    let binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": "engineers"}, "subjects": [{"kind": "Group", "name": "engineers"}]});
+    admin.create(&format!("{base}rolebindings"), binding);
+}

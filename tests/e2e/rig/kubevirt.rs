@@ -1,0 +1,306 @@
+//! A stand-in for virt-controller, virt-handler and the kubelet, after `tests/fixtures/kubevirt`.
+//! The real scheduler places its pods.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::api::{Api, KUBEVIRT, Refusal};
+use super::guest::Guest;
+
+const FINALIZER: &str = "kubevirt.io/virtualMachineControllerFinalize";
+/// The one model that is missing from `permittedHostDevices`.
+pub const NOT_PERMITTED: &str = "nvidia.com/AD104GL_L4";
+
+/// What a test makes one VM do.
+#[derive(Default)]
+pub struct Script {
+    /// Boots a real guest, where otherwise there are only objects.
+    pub real: bool,
+    pub ssh_silent: bool,
+    /// Its pod stays Terminating.
+    pub lingers: bool,
+    /// Stops the guest, once.
+    pub stop: Option<Stop>,
+    pub guest: Option<Arc<Guest>>,
+    /// The subresources that were called, as "USER ACTION".
+    pub calls: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stop {
+    PowerOff,
+    OutOfMemory,
+}
+
+#[derive(Clone)]
+pub struct KubeVirt {
+    pub api: Api,
+    dir: PathBuf,
+    scripts: Arc<Mutex<BTreeMap<(String, String), Script>>>,
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn is_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
+fn path(plural: &str, object: &Value) -> String {
+    let base = if plural == "pods" { "/api/v1" } else { KUBEVIRT };
+    format!(
+        "{base}/namespaces/{}/{plural}/{}",
+        text(&object["metadata"]["namespace"]),
+        text(&object["metadata"]["name"])
+    )
+}
+
+fn child_of(owner: &Value, kind: &str, name: &str, labels: &Value) -> Value {
+    let (metadata, api_version) = (&owner["metadata"], "kubevirt.io/v1");
+    let owner = json!({"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true});
+    json!({"name": name, "namespace": metadata["namespace"], "labels": labels, "ownerReferences": [owner]})
+}
+
+fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
+    json!({"type": kind, "status": if holds { "True" } else { "False" }, "reason": reason, "message": message})
+}
+
+impl KubeVirt {
+    pub fn start(api: Api, dir: PathBuf) -> Self {
+        let this = Self { api, dir, scripts: Arc::default() };
+        let looping = this.clone();
+        std::thread::spawn(move || {
+            loop {
+                match looping.reconcile() {
+                    // A conflict is tried again, and a dead API server means that the test is over.
+                    Ok(()) | Err((404 | 409 | 500.., _)) => std::thread::sleep(Duration::from_millis(150)),
+                    Err((0, _)) => return,
+                    Err(refusal) => panic!("the KubeVirt stand-in was refused: {refusal:?}"),
+                }
+            }
+        });
+        this
+    }
+
+    pub fn script<T>(&self, namespace: &str, name: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
+        edit(self.scripts.lock().unwrap().entry((namespace.into(), name.into())).or_default())
+    }
+
+    fn script_of<T>(&self, object: &Value, edit: impl FnOnce(&mut Script) -> T) -> T {
+        self.script(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]), edit)
+    }
+
+    fn send(&self, method: &str, path: &str, body: Value) -> Result<(), Refusal> {
+        self.api.request(method, path, body).map(drop)
+    }
+
+    fn create(&self, plural: &str, object: Value) -> Result<(), Refusal> {
+        let own_path = path(plural, &object);
+        self.send("POST", own_path.rsplit_once('/').unwrap().0, object)
+    }
+
+    /// Sets the given fields of the status, unless it has them.
+    fn set_status(&self, path: &str, object: &Value, status: Value) -> Result<(), Refusal> {
+        let has = |(field, value): (&String, &Value)| object["status"][field] == *value;
+        if status.as_object().unwrap().iter().all(has) {
+            return Ok(());
+        }
+        self.send(
+            "PATCH",
+            path,
+            json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "status": status}),
+        )
+    }
+
+    fn reconcile(&self) -> Result<(), Refusal> {
+        let list = |path: &str| {
+            Ok::<Vec<Value>, Refusal>(
+                serde_json::from_value(self.api.request("GET", path, Value::Null)?["items"].take()).unwrap(),
+            )
+        };
+        let vms = list(&format!("{KUBEVIRT}/virtualmachines"))?;
+        let vmis = list(&format!("{KUBEVIRT}/virtualmachineinstances"))?;
+        let pods = list("/api/v1/pods?labelSelector=kubevirt.io=virt-launcher")?;
+        let mut outcomes = Vec::new();
+        for vm in &vms {
+            let vmi = vmis.iter().find(|vmi| path("", vmi) == path("", vm));
+            outcomes.push(self.reconcile_vm(vm, vmi));
+        }
+        for vmi in &vmis {
+            let pod = pods
+                .iter()
+                .find(|pod| pod["metadata"]["labels"]["kubevirt.io/created-by"] == vmi["metadata"]["uid"]);
+            outcomes.push(self.reconcile_vmi(vmi, pod));
+        }
+        outcomes.into_iter().collect()
+    }
+
+    fn reconcile_vm(&self, vm: &Value, vmi: Option<&Value>) -> Result<(), Refusal> {
+        let (own_path, status_path) = (path("virtualmachines", vm), path("virtualmachines", vm) + "/status");
+        let asked_to_start = vm["status"]["stateChangeRequests"].is_array();
+        match vmi {
+            None if is_deleted(vm) => {
+                return self.send("PATCH", &own_path, json!({"metadata": {"finalizers": null}}));
+            }
+            _ if vm["metadata"]["finalizers"].is_null() => {
+                return self.send("PATCH", &own_path, json!({"metadata": {"finalizers": [FINALIZER]}}));
+            }
+            Some(vmi) if !is_deleted(vmi) && (is_deleted(vm) || asked_to_start && is_finished(vmi)) => {
+                return self.send("DELETE", &path("virtualmachineinstances", vmi), Value::Null);
+            }
+            Some(vmi) if asked_to_start && !is_deleted(vmi) => {
+                return self.set_status(&status_path, vm, json!({"stateChangeRequests": null}));
+            }
+            None if asked_to_start => {
+                let template = &vm["spec"]["template"];
+                let mut metadata = child_of(
+                    vm,
+                    "VirtualMachine",
+                    text(&vm["metadata"]["name"]),
+                    &template["metadata"]["labels"],
+                );
+                metadata["finalizers"] = json!([FINALIZER]);
+                let vmi = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": metadata, "spec": template["spec"]});
+                return self.create("virtualmachineinstances", vmi);
+            }
+            _ => {}
+        }
+        let printable = match vmi {
+            _ if is_deleted(vm) => "Terminating",
+            Some(vmi) if vmi["status"]["phase"] == "Running" => "Running",
+            Some(vmi) if !is_finished(vmi) => "Starting",
+            _ => "Stopped",
+        };
+        let none = json!([condition("Ready", false, "VMINotExists", "VMI does not exist")]);
+        let conditions = vmi.map_or(&none, |vmi| &vmi["status"]["conditions"]);
+        self.set_status(&status_path, vm, json!({"printableStatus": printable, "conditions": conditions}))
+    }
+
+    fn reconcile_vmi(&self, vmi: &Value, pod: Option<&Value>) -> Result<(), Refusal> {
+        let own_path = path("virtualmachineinstances", vmi);
+        let set = |phase: &str, conditions: Value| {
+            self.set_status(&own_path, vmi, json!({"phase": phase, "conditions": conditions}))
+        };
+        let terminating =
+            json!([condition("Ready", false, "PodTerminating", "virt-launcher pod is terminating")]);
+        let not_running = condition("Ready", false, "GuestNotRunning", "Guest VM is not reported as running");
+        let Some(pod) = pod else {
+            return if is_deleted(vmi) {
+                self.send("PATCH", &own_path, json!({"metadata": {"finalizers": null}}))
+            } else if vmi["spec"]["domain"]["devices"]["gpus"][0]["deviceName"] == NOT_PERMITTED {
+                let why = format!(
+                    "failed to render launch manifest: GPU {NOT_PERMITTED} is not permitted in permittedHostDevices configuration"
+                );
+                set("Pending", json!([not_running, condition("Synchronized", false, "FailedCreate", &why)]))
+            } else if vmi["status"]["phase"].is_null() {
+                self.create("pods", launcher(vmi)).and_then(|()| set("Scheduling", json!([not_running])))
+            } else {
+                set("Failed", terminating)
+            };
+        };
+        let pod_path = path("pods", pod);
+        if is_deleted(vmi) || is_deleted(pod) {
+            let grace = if is_deleted(pod) && !self.script_of(vmi, |script| script.lingers) { 0 } else { 60 };
+            if grace == 0 {
+                self.script_of(vmi, |script| script.guest = None);
+            }
+            return self.send("DELETE", &pod_path, json!({"gracePeriodSeconds": grace}));
+        }
+        if is_finished(vmi) || pod["spec"]["nodeName"].is_null() {
+            return Ok(());
+        }
+        if vmi["status"]["phase"] != "Running" {
+            return self.run(vmi, pod);
+        }
+        if let Some(stop) = self.script_of(vmi, |script| script.stop) {
+            let (phase, reason) =
+                if stop == Stop::PowerOff { ("Succeeded", "Completed") } else { ("Failed", "OOMKilled") };
+            let state = json!({"terminated": {"reason": reason, "exitCode": 137}});
+            let container = json!({"name": "compute", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
+            self.send(
+                "PATCH",
+                &(pod_path + "/status"),
+                json!({"status": {"phase": phase, "containerStatuses": [container]}}),
+            )?;
+            set(phase, terminating)?;
+            self.script_of(vmi, |script| (script.stop, script.guest) = (None, None));
+            return Ok(());
+        }
+        // Without a readiness probe, KubeVirt calls a VM Ready whether or not it has booted.
+        let answers = self.script_of(vmi, |script| {
+            !script.ssh_silent && script.guest.as_ref().is_none_or(|guest| guest.is_up())
+        });
+        set(
+            "Running",
+            json!([condition("Ready", answers || vmi["spec"]["readinessProbe"].is_null(), "", "")]),
+        )
+    }
+
+    fn run(&self, vmi: &Value, pod: &Value) -> Result<(), Refusal> {
+        let secret = text(&vmi["spec"]["volumes"][1]["cloudInitNoCloud"]["secretRef"]["name"]);
+        let secret = self.api.request(
+            "GET",
+            &format!("/api/v1/namespaces/{}/secrets/{secret}", text(&vmi["metadata"]["namespace"])),
+            Value::Null,
+        )?;
+        if self.script_of(vmi, |script| script.real && script.guest.is_none()) {
+            let user_data = BASE64_STANDARD.decode(text(&secret["data"]["userdata"])).unwrap();
+            let mac = text(&vmi["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"]);
+            let guest = Guest::boot(&self.dir.join(&text(&vmi["metadata"]["uid"])[..8]), &user_data, mac);
+            self.script_of(vmi, |script| script.guest = Some(guest.into()));
+        }
+        self.send("PATCH", &(path("pods", pod) + "/status"), json!({"status": {"phase": "Running"}}))?;
+        let status = json!({
+            "phase": "Running",
+            "nodeName": pod["spec"]["nodeName"],
+            "interfaces": [{"name": "default", "ipAddress": "127.0.0.1"}],
+            "phaseTransitionTimestamps": [{"phase": "Running"}],
+        });
+        self.set_status(&path("virtualmachineinstances", vmi), vmi, status)
+    }
+}
+
+pub fn is_finished(vmi: &Value) -> bool {
+    matches!(text(&vmi["status"]["phase"]), "Succeeded" | "Failed")
+}
+
+/// With the requests and selectors that KubeVirt gives it, so that the scheduler checks our arithmetic.
+fn launcher(vmi: &Value) -> Value {
+    let (spec, domain, uid) = (&vmi["spec"], &vmi["spec"]["domain"], text(&vmi["metadata"]["uid"]));
+    let memory = text(&domain["resources"]["requests"]["memory"]);
+    let mebibytes =
+        memory[..memory.len() - 2].parse::<i64>().unwrap() * if memory.ends_with("Gi") { 1024 } else { 1 };
+    let gpus = domain["devices"]["gpus"].as_array().cloned().unwrap_or_default();
+    let overhead = 228
+        + 8 * domain["cpu"]["cores"].as_i64().unwrap()
+        + mebibytes / 512
+        + if gpus.is_empty() { 0 } else { 1024 };
+    let mut resources = json!({"requests": {"cpu": domain["resources"]["requests"]["cpu"], "memory": format!("{}Mi", mebibytes + overhead)}});
+    if let Some(gpu) = gpus.first() {
+        resources["limits"] = json!({text(&gpu["deviceName"]): gpus.len().to_string()});
+    }
+    let (mut labels, mut selector) = (vmi["metadata"]["labels"].clone(), spec["nodeSelector"].clone());
+    labels["kubevirt.io"] = json!("virt-launcher");
+    labels["kubevirt.io/created-by"] = json!(uid);
+    selector["kubevirt.io/schedulable"] = json!("true");
+    let sidecar = json!({"name": "guest-console-log", "image": "launcher", "restartPolicy": "Always", "resources": {"requests": {"cpu": "5m", "memory": "35M"}}});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": child_of(vmi, "VirtualMachineInstance", &format!("virt-launcher-{}-{:.5}", text(&vmi["metadata"]["name"]), uid), &labels),
+        "spec": {
+            "nodeSelector": selector,
+            "tolerations": spec["tolerations"],
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "initContainers": [sidecar],
+            "containers": [{"name": "compute", "image": "launcher", "resources": resources}],
+        },
+    })
+}

@@ -1,0 +1,77 @@
+//! One-machine planes, always offline.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use serde_json::json;
+
+use super::Janitor;
+use super::api::{Api, GLOVEBOX};
+use super::cli::{self, User};
+
+pub const GRACE: i64 = 5;
+
+/// For tests that leave the plane's own processes alone.
+pub static SHARED: LazyLock<Plane> = LazyLock::new(Plane::up);
+
+pub struct Plane {
+    pub user: User,
+    _janitor: Janitor,
+}
+
+impl Plane {
+    /// Not started. Its path is longer than a socket's may be, and awkward for a shell, ssh and QEMU.
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("glovebox-test-").tempdir().unwrap().keep();
+        let user = User::new(&root.join("home"))
+            .with("GLOVEBOX_HOME", root.join(format!("it's 100%, {}", "long".repeat(25))));
+        let script = r#"read -r _; "$1" local down; rm -rf "$2""#;
+        let mut shell = user.command("sh");
+        let janitor = Janitor::start(
+            shell.stdout(Stdio::null()).stderr(Stdio::null()),
+            script,
+            &[cli::GLOVEBOX.as_ref(), root.as_ref()],
+        );
+        Self { user, _janitor: janitor }
+    }
+
+    pub fn up() -> Self {
+        let plane = Self::new();
+        plane.user.ok("local up --offline");
+        let spec = json!({
+            "lease": {"shutdownGrace": format!("{GRACE}s")},
+            "defaults": {"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "512Mi", "disk": "4Gi"},
+        });
+        plane.api().patch(&format!("{GLOVEBOX}/sandboxpools/default"), json!({"spec": spec}));
+        plane
+    }
+
+    pub fn api(&self) -> Api {
+        Api::new(self.user.ok("local kubeconfig").trim().as_ref())
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.user.env.iter().find(|(name, _)| *name == "GLOVEBOX_HOME").unwrap().1.clone().into()
+    }
+
+    pub fn pid(&self, part: &str) -> Option<i64> {
+        let status: serde_json::Value =
+            serde_json::from_str(&self.user.run("local status -o json").stdout).unwrap();
+        status["processes"].as_array().unwrap().iter().find(|process| process["name"] == part).unwrap()["pid"]
+            .as_i64()
+    }
+
+    pub fn guest_dir(&self, sandbox: &str) -> PathBuf {
+        self.state().join("guests").join(self.user.status(sandbox)["leaseId"].as_str().unwrap())
+    }
+
+    pub fn qemu_pid(&self, sandbox: &str) -> i64 {
+        let record = std::fs::read(self.guest_dir(sandbox).join("qemu.json")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&record).unwrap()["pid"].as_i64().unwrap()
+    }
+}
+
+pub fn is_running(pid: i64) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}

@@ -1,0 +1,126 @@
+//! A stand-in for virt-api and for the kubelet's logs. The real API server authorises each call first.
+
+use std::time::Duration;
+
+use futures::{SinkExt, StreamExt};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_tungstenite::tungstenite::{Message, handshake};
+
+use super::api::KUBEVIRT;
+use super::kubevirt::{KubeVirt, is_finished};
+use super::server::{Certificates, Request, Response, respond, serve_http};
+
+pub fn serve(kubevirt: KubeVirt) -> u16 {
+    serve_http(Some(&Certificates::new()), move |request| answer(kubevirt.clone(), request))
+}
+
+fn failure(code: u16, message: &str) -> Response {
+    respond(
+        code,
+        json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "message": message, "code": code})
+            .to_string(),
+    )
+}
+
+async fn answer(kubevirt: KubeVirt, request: Request) -> Response {
+    let path = request.uri().path().to_owned();
+    match path.split('/').collect::<Vec<_>>()[1..] {
+        ["apis", "subresources.kubevirt.io", "v1"] => {
+            respond(200, json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": "subresources.kubevirt.io/v1", "resources": []}).to_string())
+        }
+        ["apis", "subresources.kubevirt.io", "v1", "namespaces", namespace, _, name, ref action @ ..] => {
+            subresource(&kubevirt, request, namespace, name, &action.join("/")).await
+        }
+        ["containerLogs", namespace, pod, "guest-console-log"] => {
+            let name = &pod["virt-launcher-".len()..pod.len() - "-12345".len()];
+            let log = kubevirt.script(namespace, name, |script| script.guest.as_ref().map(|guest| guest.console_log()));
+            respond(200, log.unwrap_or_else(|| format!("the console of {pod}\n").into()))
+        }
+        _ => failure(404, "not found"),
+    }
+}
+
+async fn subresource(
+    kubevirt: &KubeVirt,
+    request: Request,
+    namespace: &str,
+    name: &str,
+    action: &str,
+) -> Response {
+    let call = format!("{} {action}", request.headers()["X-Remote-User"].to_str().unwrap());
+    kubevirt.script(namespace, name, |script| script.calls.push(call));
+    let guest = kubevirt.script(namespace, name, |script| script.guest.clone());
+    let object = |plural| format!("{KUBEVIRT}/namespaces/{namespace}/{plural}/{name}");
+    let vmi = kubevirt.api.send("GET", &object("virtualmachineinstances"), &Value::Null).await.ok();
+    match (action, vmi) {
+        ("start", Some(vmi)) if !is_finished(&vmi) => failure(409, "VM is already running"),
+        ("start", _) => {
+            let start = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
+            match kubevirt.api.send("PATCH", &(object("virtualmachines") + "/status"), &start).await {
+                Ok(_) => respond(202, ""),
+                Err((code, message)) => failure(code, &message),
+            }
+        }
+        (_, None) => failure(404, &format!("virtualmachineinstance.kubevirt.io \"{name}\" not found")),
+        ("reset" | "softreboot", _) => respond(200, ""),
+        ("console", _) => match guest {
+            Some(guest) => {
+                upgrade(request, UnixStream::connect(guest.dir.join("console")).await.unwrap(), false)
+            }
+            None => failure(400, "VMI is not running"),
+        },
+        ("portforward/22/tcp", _) => match guest {
+            Some(guest) if guest.is_up() => {
+                upgrade(request, TcpStream::connect(("127.0.0.1", guest.ssh_port)).await.unwrap(), true)
+            }
+            _ => failure(
+                500,
+                "Internal error occurred: dialing VM: dial tcp 127.0.0.1:22: connect: connection refused",
+            ),
+        },
+        _ => failure(404, "not found"),
+    }
+}
+
+/// Raw bytes in binary frames, and no close frame at the end.
+fn upgrade(
+    request: Request,
+    mut guest: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    pings: bool,
+) -> Response {
+    assert_eq!(request.headers()["Sec-WebSocket-Protocol"], "plain.kubevirt.io");
+    let accept = handshake::derive_accept_key(request.headers()["Sec-WebSocket-Key"].as_bytes());
+    tokio::spawn(async move {
+        let upgraded = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
+        let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Server, None).await;
+        let (mut buffer, mut second) = (vec![0; 64 * 1024], tokio::time::interval(Duration::from_secs(1)));
+        loop {
+            let open = tokio::select! {
+                message = socket.next() => match message {
+                    Some(Ok(Message::Binary(bytes))) => guest.write_all(&bytes).await.is_ok(),
+                    other => matches!(other, Some(Ok(_))),
+                },
+                read = guest.read(&mut buffer) => match read {
+                    Ok(length @ 1..) => socket.send(Message::binary(buffer[..length].to_vec())).await.is_ok(),
+                    _ => false,
+                },
+                _ = second.tick(), if pings => socket.send(Message::Ping(Vec::new().into())).await.is_ok(),
+            };
+            if !open {
+                return;
+            }
+        }
+    });
+    let response =
+        http::Response::builder().status(101).header("Connection", "Upgrade").header("Upgrade", "websocket");
+    response
+        .header("Sec-WebSocket-Accept", accept)
+        .header("Sec-WebSocket-Protocol", "plain.kubevirt.io")
+        .body(Default::default())
+        .unwrap()
+}
