@@ -9,9 +9,9 @@ mod units;
 pub mod watch;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
-use kube::api::ListParams;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::DeserializeGuard;
+use kube::{CustomResourceExt, ResourceExt};
 
 pub use condition::*;
 pub use pool::*;
@@ -32,6 +32,15 @@ const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![Sandbox::crd(), SandboxPool::crd()]
+}
+
+pub async fn apply_crds(client: &kube::Client) -> kube::Result<()> {
+    let (api, params) =
+        (kube::Api::<CustomResourceDefinition>::all(client.clone()), PatchParams::apply("glovebox").force());
+    for crd in crds() {
+        api.patch(&crd.name_any(), &params, &Patch::Apply(&crd)).await?;
+    }
+    Ok(())
 }
 
 /// The objects that parse. One that does not is logged, and never hides the rest.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Toleration;
+use k8s_openapi::api::networking::v1::NetworkPolicyEgressRule;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,9 @@ pub struct PoolSpec {
     pub catalog: Catalog,
     /// Where disks are kept.
     pub storage: Storage,
-    /// The way out of the cluster, for notices.
+    /// What guests may reach.
+    pub network: Network,
+    /// The way out of the cluster. Notices go through it, and guests may reach it.
     pub proxy: Proxy,
     /// Where notices go.
     pub notifications: Notifications,
@@ -74,6 +77,7 @@ impl Default for PoolSpec {
             defaults: Defaults::default(),
             catalog: Catalog::default(),
             storage: Storage::default(),
+            network: Network::default(),
             proxy: Proxy::default(),
             notifications: Notifications::default(),
         }
@@ -98,6 +102,10 @@ pub struct Device {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.default.matches('[1-9]') && self.max.matches('[1-9]') && self.startAllowance.matches('[1-9]')",
+    "message": "default, max and startAllowance must be more than zero",
+}]))]
 pub struct LeaseTerms {
     /// The length of a lease that does not say, or `max` if that is less.
     pub default: Span,
@@ -199,12 +207,29 @@ pub struct CatalogImage {
     pub url: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
+    /// Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
+    /// guest starts sooner, but its disk has the image's size and does not survive a poweroff.
+    pub persistent_root: bool,
     /// The storage class of root disks. Empty: the cluster's default.
     #[schemars(length(max = 253))]
     pub class_name: String,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { persistent_root: true, class_name: String::new() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Network {
+    /// A NetworkPolicy's egress rules, beyond DNS, the pool's proxy and public addresses.
+    #[schemars(length(max = 64))]
+    pub egress: Vec<NetworkPolicyEgressRule>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,6 +279,11 @@ pub struct SecretRef {
 impl SandboxPool {
     pub fn serves(&self, namespace: &str) -> bool {
         self.spec.namespaces.iter().any(|served| served == namespace)
+    }
+
+    /// Where the Secrets and ConfigMaps that it names are.
+    pub fn home_namespace(&self) -> &str {
+        self.spec.namespaces.first().map_or("default", String::as_str)
     }
 
     pub fn nodes(&self) -> &[super::PoolNode] {

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 
 use super::{Booking, Condition, DNS_NAME, Phase, SandboxStatus, Size, Span, Time};
 
+const USER_NAME: &str = r"^[^\x00-\x1f\x7f]+$";
+const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
+
 /// A virtual machine with whole GPUs and its own kernel, leased for a time.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -40,7 +43,7 @@ use super::{Booking, Condition, DNS_NAME, Phase, SandboxStatus, Size, Span, Time
 #[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "gpus", "cpus", "memory", "disk", "image"])))]
 pub struct SandboxSpec {
     /// The Kubernetes user who holds the lease.
-    #[schemars(length(min = 1, max = 320), regex(pattern = r"^[^\x00-\x1f\x7f]+$"))]
+    #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
     pub owner: String,
     /// OpenSSH public keys that may log in. A guest reads them at its first boot.
     #[serde(default)]
@@ -48,10 +51,15 @@ pub struct SandboxSpec {
         length(max = 32),
         inner(
             length(max = 4096),
-            regex(pattern = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$")
+            regex(pattern = PUBLIC_KEY)
         )
     )]
     pub ssh_keys: Vec<String>,
+    /// Who else may enter and restart it, though not extend or delete it. `glovebox share` edits this, and
+    /// also the keys in a guest that is running.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub collaborators: Vec<Collaborator>,
     /// The pool to lease from. Optional where only one can serve the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
@@ -76,6 +84,18 @@ pub struct SandboxSpec {
     /// When, and for how long.
     #[serde(default)]
     pub lease: LeaseRequest,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Collaborator {
+    /// The Kubernetes user.
+    #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
+    pub name: String,
+    /// Their OpenSSH public keys. With none, they have the console but not SSH.
+    #[serde(default)]
+    #[schemars(length(max = 8), inner(length(max = 4096), regex(pattern = PUBLIC_KEY)))]
+    pub ssh_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -12,12 +12,16 @@ pub const LEASE_GRANTED: &str = "LeaseGranted";
 /// The condition, present only when false, that the promised start has never moved later.
 pub const PROMISE_KEPT: &str = "PromiseKept";
 
-/// Values of `status.reason` that code acts on.
+/// Reasons, of a status or of its `Ready` condition, that code acts on.
 pub mod reason {
     pub const EXPIRED: &str = "Expired";
     pub const DELETED: &str = "Deleted";
     pub const REFUSED: &str = "Refused";
     pub const START_FAILED: &str = "StartFailed";
+    pub const PENDING: &str = "Pending";
+    pub const PANICKED: &str = "Panicked";
+    pub const CANNOT_START: &str = "CannotStart";
+    pub const ENDING: &str = "Ending";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +60,9 @@ pub struct SandboxStatus {
     /// The latest that it will start. It moves later only when capacity is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promised_start: Option<Time>,
+    /// The promise that it had, while no node can keep one. It keeps its turn by this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost_promise: Option<Time>,
     /// The terms as resolved. A later edit of the pool does not change them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub booking: Option<Booking>,

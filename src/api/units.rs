@@ -259,7 +259,12 @@ macro_rules! stored_as_string {
 }
 
 // The patterns admit only what parses, so that no stored object is unreadable.
-stored_as_string!(Time, {"type": "string", "format": "date-time", "maxLength": 40});
+stored_as_string!(Time, {
+    "type": "string",
+    "format": "date-time",
+    "maxLength": 40,
+    "pattern": r"^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$"
+});
 stored_as_string!(Span, {
     "type": "string",
     "minLength": 2,

@@ -6,6 +6,8 @@ use jiff::{Timestamp, ToSpan, Zoned};
 
 use crate::api::{Span, Time};
 
+const PASSED: &str = "that has passed";
+
 /// "18:31" today, "Mon 18:31" within the week, else with the date.
 pub fn at(time: Time) -> String {
     spoken(time, &Zoned::now())
@@ -53,6 +55,21 @@ pub fn future(text: &str) -> Result<Time, String> {
     parse(text, &Zoned::now())
 }
 
+/// The end of a lease, which cannot be taken back. A bare time that has just gone is a slip, not tomorrow.
+pub fn end(text: &str) -> Result<Time, String> {
+    parse_end(text, &Zoned::now())
+}
+
+fn parse_end(text: &str, now: &Zoned) -> Result<Time, String> {
+    let time = parse(text, now)?;
+    if parse(&format!("today {text}"), now).is_err_and(|error| error.starts_with(PASSED))
+        && time - Time::from(now.timestamp()) > Span::hours(12)
+    {
+        return Err(format!("{PASSED} today; if you mean tomorrow, write \"tomorrow {text}\""));
+    }
+    Ok(time)
+}
+
 fn parse(text: &str, now: &Zoned) -> Result<Time, String> {
     let time = match text.trim().parse::<Timestamp>() {
         Ok(exact) => exact,
@@ -66,7 +83,7 @@ fn parse(text: &str, now: &Zoned) -> Result<Time, String> {
         }
     };
     if time <= now.timestamp() {
-        return Err(format!("that has passed; it is now {}", now.strftime("%a %Y-%m-%d %H:%M %Z")));
+        return Err(format!("{PASSED}; it is now {}", now.strftime("%a %Y-%m-%d %H:%M %Z")));
     }
     Ok(time.into())
 }
@@ -166,6 +183,14 @@ mod tests {
             ("sun 02:30", "the clocks change"),
         ] {
             assert!(parse(text, &now()).unwrap_err().starts_with(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_end_that_has_just_gone_is_not_taken_for_tomorrow() {
+        assert!(parse_end("6:00", &now()).unwrap_err().ends_with("write \"tomorrow 6:00\""));
+        for text in ["18:00", "12am", "tomorrow 6:00"] {
+            assert_eq!(parse_end(text, &now()), parse(text, &now()));
         }
     }
 

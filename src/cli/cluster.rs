@@ -62,9 +62,9 @@ pub fn advice(error: &Error) -> Option<&'static str> {
     match error.find::<kube::Error>()? {
         kube::Error::Api(status) => match status.code {
             401 => Some("your login has expired or is not accepted; log in to the cluster again"),
-            403 => {
-                Some("a sandbox opens only to its owner; for anything else, ask an administrator for access")
-            }
+            403 => Some(
+                "a sandbox's owner can let you in with `glovebox share`; for anything else, ask an administrator",
+            ),
             429 | 500.. => Some("try again in a moment"),
             _ => None,
         },
@@ -85,9 +85,8 @@ pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
     let mut pools: Vec<SandboxPool> =
         ask(format!("cannot list the pools on {}", endpoint.description), listing).await?.ok_or_else(
             || {
-                Error::new(format!("glovebox is not installed on {}", endpoint.description)).hint(
-            "an administrator starts with `glovebox crds | kubectl apply -f -`; --local picks this machine",
-        )
+                Error::new(format!("glovebox is not installed on {}", endpoint.description))
+                    .hint("an administrator must install its Helm chart; --local picks this machine")
             },
         )?;
     pools.sort_by_key(ResourceExt::creation_timestamp);
@@ -112,12 +111,6 @@ impl Cluster {
 
     pub fn api(&self) -> Api<Sandbox> {
         Api::namespaced(self.endpoint.client.clone(), &self.namespace)
-    }
-
-    pub fn pool_of(&self, sandbox: &Sandbox) -> Option<&SandboxPool> {
-        self.pools
-            .iter()
-            .find(|pool| sandbox.booking().is_some_and(|booking| booking.pool == pool.name_any()))
     }
 
     pub async fn user(&self) -> Result<String> {

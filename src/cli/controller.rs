@@ -1,11 +1,29 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use super::cluster;
+use super::logging::Logging;
 use super::target::Target;
+use crate::controller::health;
+use crate::controller::metrics::Metrics;
 use crate::error::{Error, Result};
 use crate::host::files::Lock;
 use crate::host::process;
 
-pub async fn run(target: &Target) -> Result<()> {
-    super::start_logging();
+/// Run the controller, which books, starts and ends sandboxes
+///
+/// Several can run at once; one leads. They must share a namespace, which holds the leader lock.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080, with no authentication
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    args.logging.start();
     let endpoint = target.connect().await?;
     cluster::pools(&endpoint).await?;
     // On one machine a file lock proves that the last controller has gone, so the next takes its place at once.
@@ -21,11 +39,16 @@ pub async fn run(target: &Target) -> Result<()> {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
         (format!("{host}_{}_{}", std::process::id(), jiff::Timestamp::now().as_microsecond()), None)
     };
+    let metrics = Arc::new(Metrics::default());
+    if let Some(address) = args.listen {
+        health::serve(address, endpoint.client.clone(), metrics.clone()).await?;
+    }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = endpoint.description, identity, "starting");
     crate::controller::run(
         endpoint.client,
         endpoint.is_local.then_some(endpoint.dirs),
         identity,
+        metrics,
         process::termination(),
     )
     .await;

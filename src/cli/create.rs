@@ -59,7 +59,7 @@ pub struct Args {
     /// The pool, where several could serve
     #[arg(long, value_name = "NAME")]
     pool: Option<String>,
-    /// Return once it is booked
+    /// Return without waiting for it to start
     #[arg(long)]
     no_wait: bool,
     /// Say when it would start, and create nothing
@@ -130,6 +130,7 @@ fn spec(args: &Args, owner: String, ssh_keys: Vec<String>) -> Result<SandboxSpec
     Ok(SandboxSpec {
         owner,
         ssh_keys,
+        collaborators: Vec::new(),
         pool: args.pool.clone(),
         gpus: count.map(|count| GpuRequest { count, model: args.model.clone() }),
         cpus: args.cpus,
@@ -198,7 +199,7 @@ fn advise(args: &Args, name: &str, booking: &Booking, forecast: &SandboxStatus, 
     }
     if !booking.persistent_root {
         note(
-            "note: this cluster has no CDI, so the root disk has the image's size, and a poweroff or crash loses its files; a reboot keeps them",
+            "note: this pool has no CDI volumes, so the root disk has the image's size, and a poweroff or crash loses its files; a reboot keeps them",
         );
     }
 }

@@ -3,7 +3,7 @@ use kube::api::{DeleteParams, Preconditions};
 
 use super::cluster::{Cluster, Which, ask};
 use super::target::Target;
-use crate::api::{Phase, READY, Sandbox, Span};
+use crate::api::{Phase, READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, print_line};
 use crate::runtime::children::unless_404;
@@ -58,7 +58,7 @@ pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<
         .borrow()
         .as_ref()
         .and_then(|latest| latest.condition(READY).cloned())
-        .filter(|ready| ready.reason == "Ending");
+        .filter(|ready| ready.reason == reason::ENDING);
     let why = ending.map_or("the controller has not removed it".into(), |ending| ending.message);
     Err(Error::new(format!("{name} has not gone yet: {why}"))
         .hint(format!("the deletion stands; `glovebox show {name}` says how far it is")))

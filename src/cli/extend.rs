@@ -10,6 +10,7 @@ use super::target::Target;
 use super::{clock, story};
 use crate::api::{Booking, LEASE_GRANTED, Phase, Sandbox, Span, Time};
 use crate::error::{Error, Result};
+use crate::lease::terms;
 
 /// Ask for more time, which is granted as far as it delays nobody
 ///
@@ -23,7 +24,7 @@ pub struct Args {
     #[arg(long, group = "end", value_name = "DURATION")]
     by: Option<Span>,
     /// The new end: 18:00, "tomorrow 9am" or RFC 3339, in your time zone
-    #[arg(long, group = "end", value_name = "TIME", value_parser = clock::future)]
+    #[arg(long, group = "end", value_name = "TIME", value_parser = clock::end)]
     until: Option<Time>,
     #[command(flatten)]
     output: Output,
@@ -102,7 +103,9 @@ fn span_until(sandbox: &Sandbox, until: Time) -> Result<Span> {
 }
 
 fn check_maximum(cluster: &Cluster, sandbox: &Sandbox, granted: Span, wanted: Span) -> Result<()> {
-    let Some(pool) = cluster.pool_of(sandbox).filter(|pool| wanted > pool.spec.lease.max.max(granted)) else {
+    let Some(pool) =
+        terms::pool_of(sandbox, &cluster.pools).filter(|pool| wanted > pool.spec.lease.max.max(granted))
+    else {
         return Ok(());
     };
     let max = pool.spec.lease.max;

@@ -39,6 +39,9 @@ fn row(sandbox: &Sandbox) -> Vec<String> {
         |verb: &str, time: Option<_>| time.map_or("-".into(), |time| format!("{verb} {}", at_and_in(time)));
     let (state, when) = match status.phase {
         None => ("New".into(), "-".into()),
+        Some(Phase::Queued) if status.promised_start.is_none() => {
+            (format!("Queued ({})", status.reason), "-".into())
+        }
         Some(Phase::Queued) => ("Queued".into(), when("starts by", status.promised_start)),
         Some(Phase::Starting) => ("Starting".into(), when("ends by", status.expires_at)),
         Some(Phase::Running) => match sandbox.condition(READY).filter(|_| !sandbox.is(READY)) {
@@ -50,7 +53,15 @@ fn row(sandbox: &Sandbox) -> Vec<String> {
     let (gpus, node) = match status.booking {
         Some(booking) if booking.gpus == 0 => ("-".into(), booking.node),
         Some(booking) => (describe_gpus(booking.gpus, &booking.model), booking.node),
-        None => (sandbox.spec.gpus.as_ref().map_or("-".into(), |gpus| gpus.count.to_string()), "-".into()),
+        None => (
+            sandbox
+                .spec
+                .gpus
+                .as_ref()
+                .filter(|gpus| gpus.count > 0)
+                .map_or("-".into(), |gpus| gpus.count.to_string()),
+            "-".into(),
+        ),
     };
     vec![sandbox.name_any(), sandbox.spec.owner.clone(), state, gpus, node, when]
 }

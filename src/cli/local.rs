@@ -59,7 +59,7 @@ pub async fn run(command: Command) -> Result<()> {
             Err(Error::new("this machine has no plane yet").hint("run `glovebox local up`"))
         }
         Command::Supervise => {
-            super::start_logging();
+            super::logging::Logging::default().start();
             supervisor::run(&plane).await
         }
     }

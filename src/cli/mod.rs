@@ -13,6 +13,7 @@ mod gpus;
 mod image;
 mod list;
 mod local;
+mod logging;
 mod logs;
 mod output;
 mod proxy;
@@ -20,6 +21,7 @@ mod reap;
 #[cfg(test)]
 mod reference;
 mod restart;
+mod share;
 mod show;
 mod simulate;
 mod ssh;
@@ -29,7 +31,7 @@ mod target;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Context, Error, Result};
 use crate::host::terminal::note;
@@ -65,17 +67,14 @@ enum Command {
     /// whatever kubectl's context becomes; run this again to point it elsewhere.
     SshConfig,
     Proxy(proxy::Args),
+    Share(share::Args),
     Restart(restart::Args),
     #[command(subcommand)]
     Image(image::Command),
     Simulate(simulate::Args),
-    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
-    Crds,
+    Crds(crds::Args),
     Completions(completions::Args),
-    /// Run the controller, which books, starts and ends sandboxes
-    ///
-    /// Several can run at once; one leads. They must share a namespace, which holds the leader lock.
-    Controller,
+    Controller(controller::Args),
     Reap(reap::Args),
     #[command(subcommand)]
     Local(local::Command),
@@ -95,15 +94,16 @@ impl Command {
             Self::Logs(args) => logs::run(args, target).await,
             Self::SshConfig => ssh_config::run(target).await,
             Self::Proxy(args) => proxy::run(args, target).await,
+            Self::Share(args) => share::run(args, target).await,
             Self::Restart(args) => restart::run(args, target).await,
             Self::Image(command) => image::run(command, target).await,
             Self::Simulate(args) => simulate::run(args),
-            Self::Crds => crds::run(),
+            Self::Crds(args) => crds::run(args, target).await,
             Self::Completions(args) => {
                 completions::run(args);
                 Ok(())
             }
-            Self::Controller => controller::run(target).await,
+            Self::Controller(args) => controller::run(args, target).await,
             Self::Reap(args) => reap::run(args, target).await,
             Self::Local(command) => local::run(command).await,
         }
@@ -113,7 +113,7 @@ impl Command {
 
 /// Runs the `glovebox` program with this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { command, target } = Cli::parse();
+    let Cli { command, target } = parse();
     #[expect(
         deprecated,
         reason = "the alternative, aws-lc, needs a C toolchain and a second provider beside kube's"
@@ -137,6 +137,15 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// kubectl runs a program called `kubectl-glovebox` as `kubectl glovebox`, and the help should say so.
+fn parse() -> Cli {
+    let is_plugin = std::env::args_os()
+        .next()
+        .is_some_and(|program| std::path::Path::new(&program).ends_with("kubectl-glovebox"));
+    let command = Cli::command().bin_name(if is_plugin { "kubectl glovebox" } else { "glovebox" });
+    Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
+}
+
 fn report(error: &Error) {
     let tidy = |text: &str| {
         text.lines().map(|line| clock::localize(&crate::text::printable(line))).collect::<Vec<_>>().join("\n")
@@ -145,14 +154,4 @@ fn report(error: &Error) {
     if let Some(hint) = error.next_step().or_else(|| cluster::advice(error)) {
         note(format!("hint: {}", tidy(hint)));
     }
-}
-
-/// For the commands that run as services. `RUST_LOG` overrides the level.
-fn start_logging() {
-    use std::io::IsTerminal;
-    let filter = tracing_subscriber::EnvFilter::try_from_default_env()
-        .unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    logs.with_ansi(std::io::stderr().is_terminal()).init();
 }

@@ -4,6 +4,7 @@ use super::cluster::{self, Cluster, ask};
 use super::story;
 use super::target::Target;
 use crate::api::READY;
+use crate::api::reason::PANICKED;
 use crate::error::{Error, Result};
 use crate::session::ssh;
 
@@ -29,7 +30,10 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
         .as_ref()
         .ok_or_else(|| Error::new(story::line(&sandbox)).hint("try again in a moment"))?;
     ssh::pin(&cluster.endpoint.dirs, &cluster.route(false)?.known_hosts, &name, host_key).await?;
-    // What the status says may be out of date, so it is no reason not to try.
+    if sandbox.condition(READY).is_some_and(|ready| ready.reason == PANICKED) {
+        return Err(Error::new(story::line(&sandbox)));
+    }
+    // Otherwise what the status says may be out of date, so it is no reason not to try.
     if !sandbox.is(READY) {
         crate::host::terminal::interject(&story::line(&sandbox));
     }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use super::cluster;
 use super::target::Target;
-use crate::api::{READY, Span};
+use crate::api::{READY, Span, reason};
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::Result;
 use crate::host::terminal::print_line;
@@ -15,10 +15,12 @@ pub struct Args {
     /// How far past its end a lease must be, to allow for clocks that disagree
     #[arg(long, value_name = "DURATION", default_value_t = DEFAULT_MARGIN)]
     margin: Span,
+    #[command(flatten)]
+    logging: super::logging::Logging,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    super::start_logging();
+    args.logging.start();
     let endpoint = target.connect().await?;
     cluster::pools(&endpoint).await?;
     let (reaper, deliveries) =
@@ -30,7 +32,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
     let harvest = harvest?;
     for sandbox in &harvest.sandboxes {
-        let waiting = sandbox.condition(READY).filter(|ready| ready.reason == "Ending");
+        let waiting = sandbox.condition(READY).filter(|ready| ready.reason == reason::ENDING);
         print_line(format!("{}: {}", sandbox.key(), waiting.map_or("ended", |ready| &ready.message)));
     }
     harvest.failures.into_iter().next().map_or(swept, Err)

@@ -81,7 +81,7 @@ fn describe_fields(page: &mut String, path: &str, schema: &Value) {
         )
         .unwrap();
         // Kubernetes documents its own types.
-        if !["conditions", "tolerations"].contains(&name.as_str()) {
+        if !["conditions", "tolerations", "egress"].contains(&name.as_str()) {
             describe_fields(page, &format!("{path}{name}{brackets}."), inner);
         }
     }

@@ -6,10 +6,12 @@ use tokio::time::{sleep, timeout};
 use super::cluster::{Cluster, Which};
 use super::story;
 use super::target::Target;
-use crate::api::{READY, Sandbox, Span};
+use crate::api::{READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, note, print_line};
 use crate::runtime::{Restart, greets_as_ssh};
+use crate::text::printable;
+use tokio::sync::watch;
 
 /// Reboot a sandbox's guest, or start it if it is off. It keeps its GPUs and its lease
 #[derive(clap::Args)]
@@ -29,10 +31,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
     let (name, granted) = (sandbox.name_any(), story::enterable(&sandbox)?);
     let access = cluster.access(&granted);
-    let progress = Progress::new(format!("{name}: restarting"));
+    let mut progress = Progress::new(format!("{name}: restarting"));
     let restart = access.restart(&granted, args.hard).await?;
     if restart == Restart::Started && !granted.booking.persistent_root {
-        note("note: the guest was off and this cluster has no CDI, so it starts from a fresh root disk");
+        note("note: this pool has no CDI volumes, so it starts from a fresh root disk");
     }
     if args.no_wait {
         return Ok(());
@@ -59,9 +61,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         (cluster.watch(&sandbox), granted.booking.start_allowance.max(Span::minutes(2)));
     tokio::select! {
         () = comes_to(true) => {}
-        _ = watched.wait_for(|latest| latest.as_ref().is_none_or(Sandbox::is_over)) => {}
+        failure = tell_of_delays(&mut watched, &mut progress) => return Err(failure),
         () = sleep(allowance.duration()) => {
-            return Err(Error::new(format!("{name} has restarted, but SSH has not answered in {allowance}"))
+            return Err(Error::new(format!("SSH has not answered in the {allowance} since {name} was restarted"))
                 .hint(format!("`glovebox show {name}` and `glovebox logs {name}` say why")));
         }
     }
@@ -73,4 +75,22 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     story::enterable(watched.borrow().as_ref().ok_or_else(|| story::deleted(&name))?)?;
     print_line(format!("{name}: restarted, and SSH answers"));
     Ok(())
+}
+
+/// Returns when the guest will not come up.
+async fn tell_of_delays(watched: &mut watch::Receiver<Option<Sandbox>>, progress: &mut Progress) -> Error {
+    let name = watched.borrow().as_ref().map(Sandbox::name_any).unwrap_or_default();
+    let before = watched.borrow().as_ref().and_then(|sandbox| sandbox.condition(READY).cloned());
+    while watched.changed().await.is_ok() {
+        let Some(latest) = watched.borrow_and_update().clone() else { break };
+        match latest.condition(READY).filter(|&ready| Some(ready) != before.as_ref()) {
+            _ if latest.is_over() => return story::over(&latest),
+            Some(ready) if ready.reason == reason::CANNOT_START => return Error::new(story::line(&latest)),
+            Some(ready) if ready.reason == reason::PENDING => {
+                progress.step(format!("{name}: {}", printable(&ready.message)))
+            }
+            _ => {}
+        }
+    }
+    story::deleted(&name)
 }

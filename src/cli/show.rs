@@ -5,7 +5,7 @@ use super::cluster::{Cluster, Which};
 use super::output::{Output, table};
 use super::story;
 use super::target::Target;
-use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox};
+use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox, reason};
 use crate::error::Result;
 use crate::lease::describe_gpus;
 use crate::text::count;
@@ -31,6 +31,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     let status = sandbox.status.clone().unwrap_or_default();
     let mut facts = vec![("Owner", sandbox.spec.owner.clone())];
+    let others =
+        crate::text::listed(sandbox.spec.collaborators.iter().map(|collaborator| &collaborator.name));
+    facts.extend((!others.is_empty()).then_some(("Shared with", others)));
     facts.extend(status.phase.map(|phase| ("Phase", format!("{phase:?}"))));
     if let Some(booking) = &status.booking {
         let disk = if booking.persistent_root {
@@ -68,10 +71,10 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     {
         facts.push(("Asked for", format!("{asked}, but {}", localize(&short.message))));
     }
-    facts.extend(trouble(PROMISE_KEPT).map(|moved| ("Delay", localize(&moved.message))));
+    facts.extend(trouble(PROMISE_KEPT).map(|moved| ("Moved", localize(&moved.message))));
     facts.extend(
         trouble(READY)
-            .filter(|ready| ready.reason == "Ending")
+            .filter(|ready| ready.reason == reason::ENDING)
             .map(|ending| ("Ending", ending.message.clone())),
     );
     facts.extend(status.host_key.map(|key| ("Host key", key)));

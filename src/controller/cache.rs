@@ -54,7 +54,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     /// Keeps it up to date for ever, telling `changed` of each object that may have changed.
-    pub async fn follow(&self, api: Api<DeserializeGuard<K>>, changed: impl Fn(ObjectKey)) {
+    pub async fn follow(&self, api: Api<DeserializeGuard<K>>, mut changed: impl FnMut(ObjectKey)) {
         let keep = |mut guard: DeserializeGuard<K>| {
             guard.meta_mut().managed_fields = None;
             (ObjectKey::of(&guard), readable(guard))
@@ -62,7 +62,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
         let report = |update| {
             let keys = self.apply(update);
             self.loaded.set(()).ok();
-            keys.into_iter().for_each(&changed);
+            keys.into_iter().for_each(&mut changed);
         };
         follow(api, Config::default(), keep, report).await;
     }

@@ -9,11 +9,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::store::is_stale;
-use super::{Leader, ending};
-use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, Span, Time};
+use super::{Leader, ending, record};
+use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time};
 use crate::error::Result;
 use crate::lease::life;
-use crate::runtime::{Granted, GuestState, Observation};
+use crate::runtime::{Granted, GuestState};
 
 /// Some causes of a slow start are in objects that no watch of ours covers.
 const STARTING_PERIOD: Duration = Duration::from_secs(5);
@@ -87,10 +87,27 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
                 leader.store.delete(&sandbox).await?;
                 return Ok(RESYNC_PERIOD);
             }
+            if status.observed_generation != sandbox.metadata.generation {
+                follow_collaborators(leader, &sandbox).await?;
+            }
             Ok(forget.remaining())
         }
         None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
     }
+}
+
+/// Somebody who is taken off an ended sandbox must lose its console too.
+async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
+    if let Ok(granted) = Granted::of(sandbox)
+        && record::exists(&leader.store.client, &granted.lease).await?
+    {
+        record::allow_readers(&leader.store.client, &granted).await?;
+    }
+    let status = SandboxStatus {
+        observed_generation: sandbox.metadata.generation,
+        ..sandbox.status.clone().unwrap_or_default()
+    };
+    leader.store.set_status(sandbox, status).await.map(drop)
 }
 
 async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
@@ -103,14 +120,7 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     };
 
     // The clock and the warnings go on when the guest cannot be seen.
-    let observation = seen.as_ref().cloned().unwrap_or_else(|error| {
-        let nothing_made = granted.status.host_key.is_none();
-        Observation::from(if nothing_made {
-            GuestState::Pending(error.explain())
-        } else {
-            GuestState::Unknown
-        })
-    });
+    let observation = seen.as_ref().cloned().unwrap_or(GuestState::Unknown.into());
     let now = Time::now();
     let status = life::observed(sandbox, observation, now);
     let period = if status.phase == Some(Phase::Running) { RESYNC_PERIOD } else { STARTING_PERIOD };

@@ -5,8 +5,10 @@
 
 mod cache;
 mod ending;
+pub mod health;
 mod leader;
 mod lifecycle;
+pub mod metrics;
 mod notify;
 pub mod reaper;
 pub mod record;
@@ -14,18 +16,20 @@ mod scheduler;
 mod store;
 mod webhook;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::{Api, Client};
 use tokio::sync::{Notify, mpsc};
 
-use crate::api::{Sandbox, SandboxPool};
+use crate::api::{Phase, Sandbox, SandboxPool};
 use crate::host::dirs::Dirs;
 use crate::runtime::{Change, Lease, Runtimes};
 use cache::Cache;
 use leader::{Fence, LeaderLock};
 use lifecycle::Lifecycles;
+use metrics::Metrics;
 use notify::Notifier;
 use store::Store;
 
@@ -37,21 +41,30 @@ struct Leader {
     runtimes: Runtimes,
     sandboxes: Arc<Cache<Sandbox>>,
     pools: Cache<SandboxPool>,
+    metrics: Arc<Metrics>,
     /// Asks for a round of planning.
     replan: Notify,
 }
 
 /// Runs until `stop` resolves. The leader lock is in the client's namespace, under `identity`.
-pub async fn run(client: Client, local: Option<Dirs>, identity: String, stop: impl Future<Output = ()>) {
+pub async fn run(
+    client: Client,
+    local: Option<Dirs>,
+    identity: String,
+    metrics: Arc<Metrics>,
+    stop: impl Future<Output = ()>,
+) {
     let mut lock = LeaderLock::new(&client, identity);
     let terms = async {
         loop {
             let fence = lock.acquire().await;
             tracing::info!("leading");
+            metrics.set_leading(true);
             tokio::select! {
                 () = lock.keep(&fence) => tracing::warn!("lost the leader lock"),
-                () = lead(client.clone(), local.clone(), fence.clone()) => {}
+                () = lead(client.clone(), local.clone(), fence.clone(), metrics.clone()) => {}
             }
+            metrics.set_leading(false);
         }
     };
     tokio::select! {
@@ -62,22 +75,35 @@ pub async fn run(client: Client, local: Option<Dirs>, identity: String, stop: im
 }
 
 /// One term. It starts from fresh lists, and dropping it stops everything that it started.
-async fn lead(client: Client, local: Option<Dirs>, fence: Fence) {
+async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Metrics>) {
     let (changes, mut changed) = mpsc::unbounded_channel();
-    let (notifier, deliveries) = Notifier::new(&client);
+    let (notifier, deliveries) = Notifier::new(&client, metrics.clone());
     let sandboxes = Arc::new(Cache::default());
     let leader = Arc::new(Leader {
         store: Store::for_leader(client.clone(), notifier, fence, sandboxes.clone()),
         runtimes: Runtimes::new(&client, local, Some(changes.clone())),
         sandboxes,
         pools: Cache::default(),
+        metrics,
         replan: Notify::new(),
     });
     let watch_sandboxes = leader.sandboxes.follow(Api::all(client.clone()), |key| {
         changes.send(Change::Guest(key)).ok();
         leader.replan.notify_one();
     });
-    let watch_pools = leader.pools.follow(Api::all(client), |_| leader.replan.notify_one());
+    let mut generations = BTreeMap::new();
+    let watch_pools = leader.pools.follow(Api::all(client), |key| {
+        leader.replan.notify_one();
+        // An edit of the spec can change the network rules of running guests.
+        let generation = leader.pools.get(&key).and_then(|pool| pool.metadata.generation);
+        if generations.insert(key, generation) != Some(generation) {
+            for holder in
+                leader.sandboxes.all().iter().filter(|sandbox| sandbox.phase().is_some_and(Phase::holds))
+            {
+                changes.send(Change::Guest(holder.key())).ok();
+            }
+        }
+    });
     let dispatch = async {
         let mut lifecycles = Lifecycles::default();
         while let Some(change) = changed.recv().await {

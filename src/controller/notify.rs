@@ -1,4 +1,4 @@
-//! Delivering notices as log lines, Events and webhook calls. None of it can hold up a lease.
+//! Delivering notices as log lines, metrics, Events and webhook calls. None of it can hold up a lease.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Client, Resource};
 
+use super::metrics::Metrics;
 use super::webhook;
 use crate::api::Sandbox;
 use crate::lease::notice::Notice;
@@ -21,11 +22,12 @@ type Queue = UnboundedSender<(Arc<Sandbox>, Notice)>;
 pub struct Notifier {
     events: Queue,
     chat: Queue,
+    metrics: Arc<Metrics>,
 }
 
 impl Notifier {
     /// The future does the delivering, and resolves when the notifier is dropped and its queues are empty.
-    pub fn new(client: &Client) -> (Self, BoxFuture<'static, ()>) {
+    pub fn new(client: &Client, metrics: Arc<Metrics>) -> (Self, BoxFuture<'static, ()>) {
         let ((events, event_queue), (chat, chat_queue)) = (unbounded(), unbounded());
         let client = client.clone();
         let deliveries = async move {
@@ -35,11 +37,23 @@ impl Notifier {
                 chat_queue.for_each_concurrent(16, |(sandbox, notice)| post(client.clone(), sandbox, notice));
             tokio::join!(publish, post);
         };
-        (Self { events, chat }, Box::pin(deliveries))
+        (Self { events, chat, metrics }, Box::pin(deliveries))
     }
 
     pub fn send(&self, sandbox: &Arc<Sandbox>, notice: Notice) {
-        tracing::info!(sandbox = %sandbox.key(), owner = sandbox.spec.owner, event = notice.reason, "{}", notice.text());
+        let booking = sandbox.booking();
+        tracing::info!(
+            audit = notice.is_audited(),
+            event = notice.reason,
+            sandbox = %sandbox.key(),
+            owner = sandbox.spec.owner,
+            node = booking.map(|booking| &booking.node),
+            gpus = booking.map(|booking| booking.gpus),
+            expires_at = sandbox.expires_at().map(tracing::field::display),
+            "{}",
+            crate::text::printable(&notice.text())
+        );
+        self.metrics.count(sandbox, &notice);
         if notice.is_for_chat() {
             self.chat.unbounded_send((sandbox.clone(), notice.clone())).ok();
         }

@@ -37,7 +37,7 @@ pub struct Reaper {
 impl Reaper {
     /// The future delivers its notices, and resolves once the reaper is dropped and they are all out.
     pub fn new(client: &Client, local: Option<Dirs>, margin: Span) -> (Self, BoxFuture<'static, ()>) {
-        let (notifier, deliveries) = Notifier::new(client);
+        let (notifier, deliveries) = Notifier::new(client, Arc::default());
         let reaper = Self {
             store: Store::for_reaper(client.clone(), notifier),
             runtimes: Runtimes::new(client, local, None),

@@ -47,6 +47,12 @@ pub(super) async fn save(client: &Client, granted: &Granted<'_>, console: Vec<u8
         remove(client, &earlier).await?;
     }
     children::ensure(&secrets(client, &granted.lease), secret, |_, _| true).await?;
+    allow_readers(client, granted).await
+}
+
+/// Also called when the collaborators of an ended sandbox change.
+pub(super) async fn allow_readers(client: &Client, granted: &Granted<'_>) -> Result<()> {
+    let name = name(&granted.lease);
     children::allow(client, granted, &name, vec![children::rule("", &["secrets"], &name, "get")]).await
 }
 

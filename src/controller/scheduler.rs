@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::Leader;
 use super::cache::version;
 use super::store::{is_definite, is_stale};
-use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Time, list_readable};
+use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, list_readable};
 use crate::error::{Context, Error, Result};
 use crate::lease::pool;
 use crate::lease::schedule::{Write, schedule};
@@ -26,11 +26,20 @@ const WRITES_PER_ROUND: usize = 40;
 const PAUSE: Duration = Duration::from_millis(20);
 const IDLE_PERIOD: Duration = Duration::from_secs(10);
 const POOL_WRITE_PERIOD: Duration = Duration::from_secs(1);
+const SIDELINE_PERIOD: Duration = Duration::from_secs(30);
+
+/// What one round leaves for the next.
+#[derive(Default)]
+struct Memory {
+    published_at: Option<Instant>,
+    /// Sandboxes whose status the server would not take, and since when. The rest must not wait for them.
+    sidelined: BTreeMap<ObjectKey, Instant>,
+}
 
 pub async fn run(leader: &Leader) {
-    let mut published_at = None;
+    let mut memory = Memory::default();
     loop {
-        let wait = round(leader, &mut published_at).await.unwrap_or_else(|error| {
+        let wait = round(leader, &mut memory).await.unwrap_or_else(|error| {
             if !is_stale(&error) {
                 tracing::warn!(error = error.explain(), "a round of planning stopped early");
             }
@@ -42,7 +51,7 @@ pub async fn run(leader: &Leader) {
 }
 
 /// Returns how long the next round can wait if nothing changes.
-async fn round(leader: &Leader, published_at: &mut Option<Instant>) -> Result<Duration> {
+async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let stored = read_pools(leader).await?;
     let mut sandboxes = receive(leader).await;
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
@@ -52,25 +61,34 @@ async fn round(leader: &Leader, published_at: &mut Option<Instant>) -> Result<Du
             |pool: &SandboxPool| blind.contains(&pool.name_any()) && pool.serves(&sandbox.key().namespace);
         sandbox.phase() > Some(Phase::Queued) || !pools.iter().any(waits_on)
     });
+    // A holder stays in the ledger, though. To leave its writes out only makes it look larger than it is.
+    memory.sidelined.retain(|_, since| since.elapsed() < SIDELINE_PERIOD);
+    sandboxes.retain(|sandbox| {
+        sandbox.phase() > Some(Phase::Queued) || !memory.sidelined.contains_key(&sandbox.key())
+    });
     let seen: Vec<_> =
         pools.iter().cloned().map(|pool| closed_if(blind.contains(&pool.name_any()), pool)).collect();
 
-    let planned = schedule(&seen, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
+    let mut planned = schedule(&seen, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
+    planned.writes.retain(|write| !memory.sidelined.contains_key(&sandboxes[write.sandbox].key()));
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
     if planned.writes.len() > WRITES_PER_ROUND {
         wait = Duration::ZERO;
     }
     let stored_all =
-        store_in_order(leader, sandboxes, planned.writes.into_iter().take(WRITES_PER_ROUND)).await;
+        store_in_order(leader, sandboxes, planned.writes.into_iter().take(WRITES_PER_ROUND), memory).await;
 
     let sandboxes = leader.sandboxes.all();
-    let may_publish = published_at.is_none_or(|time| time.elapsed() >= POOL_WRITE_PERIOD);
-    for (pool, stored) in pools.iter_mut().zip(&stored) {
+    for pool in &mut pools {
         pool::take_bookings(
             pool.status.get_or_insert_default(),
             sandboxes.iter().map(Arc::as_ref),
             Time::now(),
         );
+    }
+    leader.metrics.take_stock(&pools, &sandboxes);
+    let may_publish = memory.published_at.is_none_or(|time| time.elapsed() >= POOL_WRITE_PERIOD);
+    for (pool, stored) in pools.iter().zip(&stored) {
         if pool.status == stored.status {
             continue;
         } else if !may_publish {
@@ -81,7 +99,7 @@ async fn round(leader: &Leader, published_at: &mut Option<Instant>) -> Result<Du
         let api = Api::<SandboxPool>::all(leader.store.client.clone());
         let written = api.replace_status(&pool.name_any(), &PostParams::default(), pool).await;
         leader.pools.learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
-        *published_at = Some(Instant::now());
+        memory.published_at = Some(Instant::now());
     }
     stored_all.map(|()| wait)
 }
@@ -190,6 +208,7 @@ async fn store_in_order(
     leader: &Leader,
     mut sandboxes: Vec<Arc<Sandbox>>,
     writes: impl Iterator<Item = Write>,
+    memory: &mut Memory,
 ) -> Result<()> {
     let for_ever = ExponentialBuilder::default()
         .with_min_delay(Duration::from_millis(100))
@@ -204,7 +223,13 @@ async fn store_in_order(
             Ok(new) => sandboxes[sandbox] = new,
             Err(error) => {
                 let key = old.key();
-                (|| leader.store.read(&key)).retry(for_ever).when(|error| !is_definite(error)).await?;
+                let stored =
+                    (|| leader.store.read(&key)).retry(for_ever).when(|error| !is_definite(error)).await;
+                let lost_a_race = stored
+                    .is_ok_and(|stored| stored.is_none_or(|stored| version(&*stored) != version(&**old)));
+                if !lost_a_race {
+                    memory.sidelined.insert(key, Instant::now());
+                }
                 return Err(error);
             }
         }

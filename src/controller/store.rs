@@ -29,9 +29,12 @@ pub fn is_stale(error: &Error) -> bool {
     matches!(error.find(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409))
 }
 
-/// Whether the server turned a write down, rather than leaving it in doubt.
+/// Whether asking again would get the same answer.
 pub fn is_definite(error: &Error) -> bool {
-    matches!(error.find(), Some(kube::Error::Api(status)) if status.code < 500)
+    match error.find() {
+        Some(kube::Error::Api(status)) => status.code < 500 && status.code != 429,
+        other => matches!(other, Some(kube::Error::SerdeError(_))),
+    }
 }
 
 impl Store {

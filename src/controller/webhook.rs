@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kube::{Api, Client, ResourceExt};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use crate::api::{Proxy, Sandbox, SandboxPool, list_readable};
@@ -12,15 +12,18 @@ use crate::error::{Context, Error, Result};
 use crate::host::download::is_transient;
 use crate::lease::notice::Notice;
 use crate::runtime::children;
+use crate::runtime::secret::secret_url;
 use crate::text::printable;
 
 pub async fn post(client: &Client, sandbox: &Sandbox, notice: &Notice) -> Result<()> {
-    let Some(pool) =
-        pool_of(client, sandbox).await?.filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
+    let pools: Vec<SandboxPool> =
+        list_readable(&Api::all(client.clone())).await.context("cannot list the pools")?;
+    let Some(pool) = crate::lease::terms::pool_of(sandbox, &pools)
+        .filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
     else {
         return Ok(());
     };
-    let namespace = pool.spec.namespaces.first().map_or(client.default_namespace(), String::as_str);
+    let namespace = pool.home_namespace();
     let url = secret_url(client, namespace, &pool.spec.notifications.secret_ref.name).await?;
     let http = http_client(client, namespace, &pool.spec.proxy).await?;
     let body = payload(sandbox, notice).to_string();
@@ -36,29 +39,6 @@ pub async fn post(client: &Client, sandbox: &Sandbox, notice: &Notice) -> Result
     let sent =
         send.retry(ExponentialBuilder::default().with_max_times(7).with_jitter()).when(is_transient).await;
     sent.map(drop).map_err(reqwest::Error::without_url).context("cannot call the webhook")
-}
-
-/// A sandbox with no booking belongs to the pool that it names, or else to its namespace's first.
-async fn pool_of(client: &Client, sandbox: &Sandbox) -> Result<Option<SandboxPool>> {
-    let pools: Vec<SandboxPool> =
-        list_readable(&Api::all(client.clone())).await.context("cannot list the pools")?;
-    let name = sandbox.booking().map(|booking| &booking.pool).or(sandbox.spec.pool.as_ref());
-    Ok(pools.into_iter().find(|pool| {
-        pool.serves(&sandbox.key().namespace) && name.is_none_or(|name| *name == pool.name_any())
-    }))
-}
-
-async fn secret_url(client: &Client, namespace: &str, name: &str) -> Result<reqwest::Url> {
-    let secret = children::get(&Api::<Secret>::namespaced(client.clone(), namespace), name).await?;
-    let url = secret.and_then(|secret| String::from_utf8(secret.data?.remove("url")?.0).ok());
-    let url = url
-        .and_then(|url| reqwest::Url::parse(url.trim()).ok())
-        .filter(|url| ["http", "https"].contains(&url.scheme()));
-    url.ok_or_else(|| {
-        Error::new(format!(
-            "the Secret {namespace}/{name} is missing, or its key `url` is no http or https URL"
-        ))
-    })
 }
 
 async fn http_client(client: &Client, namespace: &str, proxy: &Proxy) -> Result<reqwest::Client> {

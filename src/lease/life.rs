@@ -117,14 +117,14 @@ fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<Verdict> 
             Verdict::no("SSHSilent", format!("SSH does not answer; `glovebox console {name}` may still"))
         }
         GuestState::Panicked => Verdict::no(
-            "Panicked",
+            reason::PANICKED,
             format!("the guest's kernel has panicked; `glovebox restart {name}` boots it again"),
         ),
         GuestState::Off(why) => {
             Verdict::no("GuestOff", format!("{why}; `glovebox restart {name}` starts it"))
         }
-        GuestState::Pending(why) => Verdict::no("Pending", why),
-        GuestState::Failed(why) => Verdict::no("CannotStart", why),
+        GuestState::Pending(why) => Verdict::no(reason::PENDING, why),
+        GuestState::Failed(why) => Verdict::no(reason::CANNOT_START, why),
     })
 }
 
@@ -176,7 +176,7 @@ pub fn kill_time(status: &SandboxStatus) -> Time {
 pub fn torn_down(sandbox: &Sandbox, teardown: Teardown, now: Time) -> SandboxStatus {
     let mut status = sandbox.status.clone().unwrap_or_default();
     let verdict = match teardown {
-        Teardown::Waiting(why) => Verdict::no("Ending", why),
+        Teardown::Waiting(why) => Verdict::no(reason::ENDING, why),
         Teardown::Gone => {
             status.phase = Some(Phase::Ended);
             status.pod = None;

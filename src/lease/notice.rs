@@ -31,6 +31,11 @@ impl Notice {
             || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
     }
 
+    /// Whether it changes who holds what, or until when.
+    pub fn is_audited(&self) -> bool {
+        matches!(self.kind, Kind::Granted | Kind::Extended | Kind::Ended)
+    }
+
     /// Whether it is worth a message in a chat, beyond an Event.
     pub fn is_for_chat(&self) -> bool {
         !matches!(self.kind, Kind::Granted | Kind::Extended) && self.reason != reason::DELETED
@@ -79,7 +84,7 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
     let delay =
         |sandbox: &Sandbox| sandbox.condition(PROMISE_KEPT).map(|condition| condition.message.clone());
     if let Some(why) = delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why)) {
-        tell(Kind::PromiseMoved, "delayed".into(), &why);
+        tell(Kind::PromiseMoved, "rescheduled".into(), &why);
     }
     if after.warned_at > before.warned_at {
         let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);

@@ -40,13 +40,14 @@ pub fn schedule(pools: &[SandboxPool], sandboxes: &[&Sandbox], now: Time) -> Sch
         writes: Vec::new(),
         last_writes: BTreeMap::new(),
     };
-    let (promises, newcomers) = round.load();
+    let (promises, mut newcomers) = round.load();
     round.repair(promises);
     round.start_due();
     for step in round.plan.rebook() {
         round.record_move(step);
     }
     round.start_due();
+    newcomers.sort_by_key(|&sandbox| round.status(sandbox).lost_promise.unwrap_or(Time(i64::MAX)));
     for sandbox in newcomers {
         round.admit(sandbox);
     }
@@ -184,6 +185,7 @@ impl<'a> Round<'a> {
     fn give_up_place(&mut self, sandbox: usize, why: Option<String>) {
         let mut status = SandboxStatus { booking: None, promised_start: None, ..self.status(sandbox) };
         if let (Some(why), Some(promised)) = (why, self.status(sandbox).promised_start) {
+            status.lost_promise = Some(promised);
             let message = format!("the start promised for {promised} is off, because {why}");
             self.set(sandbox, &mut status, PROMISE_KEPT, Verdict::no("CapacityLost", message));
         }
@@ -288,6 +290,15 @@ impl<'a> Round<'a> {
         self.members.insert(id, Member { sandbox, pool: Some(pool), booking, shortfall: None });
         let to = self.plan.book(id);
         self.record_move(Move { id, to });
+        let mut status = self.status(sandbox);
+        if let Some(slot) = to
+            && let Some(lost) = status.lost_promise.take()
+        {
+            let message =
+                format!("the start that was promised for {lost} is now promised for {}", Time(slot.from));
+            self.set(sandbox, &mut status, PROMISE_KEPT, Verdict::no("PromisedAgain", message));
+            self.write(sandbox, status);
+        }
         self.start_if_due(id);
     }
 

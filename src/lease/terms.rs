@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use super::ledger;
 use super::wording::describe_gpus;
-use crate::api::{Booking, Image, NodeGpus, READY, SandboxPool, SandboxSpec, Size, Span, Time};
+use crate::api::{Booking, Image, NodeGpus, READY, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time};
 use crate::error::{Error, Result};
 use crate::gpu::model::matching;
 use crate::guest::keys::parse_public_keys;
@@ -85,6 +85,14 @@ pub fn models(pool: &SandboxPool) -> Vec<&NodeGpus> {
     let counts = pool.status.iter().flat_map(|status| &status.models);
     let all = || pool.nodes().iter().flat_map(|node| &node.gpus);
     counts.filter_map(|count| all().find(|gpus| gpus.resource == count.resource)).collect()
+}
+
+/// A sandbox with no booking belongs to the pool that it names, or else to its namespace's first.
+pub fn pool_of<'a>(sandbox: &Sandbox, pools: &'a [SandboxPool]) -> Option<&'a SandboxPool> {
+    match sandbox.booking().map(|booking| &booking.pool).or(sandbox.spec.pool.as_ref()) {
+        Some(name) => pools.iter().find(|pool| pool.metadata.name.as_ref() == Some(name)),
+        None => pools.iter().find(|pool| pool.serves(&sandbox.key().namespace)),
+    }
 }
 
 fn wanted_model(spec: &SandboxSpec) -> Option<&str> {

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 
 use super::NAMESPACE;
 use crate::api::{self, Defaults, PoolSpec, RuntimeKind, SandboxPool};
@@ -25,11 +24,7 @@ pub async fn install(client: &Client, dirs: &Dirs) -> Result<()> {
     };
     let pool = default_pool(dirs);
     let attempt = || async {
-        for crd in api::crds() {
-            Api::<CustomResourceDefinition>::all(client.clone())
-                .patch(&crd.name_any(), &apply, &Patch::Apply(&crd))
-                .await?;
-        }
+        api::apply_crds(client).await?;
         Api::<Namespace>::all(client.clone()).patch(NAMESPACE, &apply, &Patch::Apply(&namespace)).await?;
         match Api::all(client.clone()).create(&PostParams::default(), &pool).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),

@@ -65,8 +65,14 @@ pub fn unless_404<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
 
 /// The leases that have an object here with the label `selector`.
 pub async fn leases_in<K: Child>(api: &Api<K>, selector: &str) -> Result<BTreeSet<Lease>> {
-    let list = unless_404(api.list_metadata(&ListParams::default().labels(selector)).await);
-    let list = list.context(format!("cannot list {}", api.resource_url()))?;
+    let list = match unless_404(api.list_metadata(&ListParams::default().labels(selector)).await) {
+        // A pool can name a namespace that we have no rights in, and so have made nothing in.
+        Err(kube::Error::Api(status)) if status.code == 403 => {
+            tracing::warn!(error = status.message, "cannot look for leftovers");
+            None
+        }
+        list => list.context(format!("cannot list {}", api.resource_url()))?,
+    };
     let lease = |object: kube::core::PartialObjectMeta<K>| {
         let ObjectMeta { namespace, labels, .. } = object.metadata;
         let mut labels = labels?;
@@ -132,17 +138,20 @@ pub fn rule(group: &str, resources: &[&str], name: &str, verb: &str) -> PolicyRu
 /// Gives `rules` to those who may enter the sandbox, through a Role and a RoleBinding called `name`.
 pub async fn allow(client: &Client, granted: &Granted<'_>, name: &str, rules: Vec<PolicyRule>) -> Result<()> {
     let namespace = &granted.lease.key.namespace;
-    let owner = Subject {
+    let spec = &granted.sandbox.spec;
+    let users =
+        [&spec.owner].into_iter().chain(spec.collaborators.iter().map(|collaborator| &collaborator.name));
+    let subject = |name: &String| Subject {
         api_group: Some(RBAC.into()),
         kind: "User".into(),
-        name: granted.sandbox.spec.owner.clone(),
+        name: name.clone(),
         namespace: None,
     };
     let role = Role { metadata: metadata(granted, name.into()), rules: Some(rules) };
     let binding = RoleBinding {
         metadata: metadata(granted, name.into()),
         role_ref: RoleRef { api_group: RBAC.into(), kind: "Role".into(), name: name.into() },
-        subjects: Some(vec![owner]),
+        subjects: Some(users.map(subject).collect()),
     };
     let bindings = Api::<RoleBinding>::namespaced(client.clone(), namespace);
     // An earlier holder of the name must be out before the Role opens anything new.

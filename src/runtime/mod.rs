@@ -4,6 +4,7 @@
 pub mod children;
 mod kubevirt;
 pub mod qemu;
+pub mod secret;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -266,7 +267,7 @@ pub enum Unsupported {
     #[error("a cluster cannot boot a file of your machine; give an http or https URL, or an OCI image")]
     LocalFile,
     #[error(
-        "an image from a URL needs CDI, which this cluster lacks; give an OCI image, or a name from `glovebox image list`"
+        "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"
     )]
     UrlWithoutCdi,
     #[error("a guest needs at least {0} of memory")]

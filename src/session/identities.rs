@@ -19,10 +19,7 @@ const REMEMBERED: &str = "key-files.json";
 
 /// The keys in `files`, or else those of the SSH agent, of `~/.ssh` and of our own making.
 pub async fn public_keys(dirs: &Dirs, files: &[PathBuf]) -> Result<Vec<String>> {
-    let mut keys = Vec::new();
-    for file in files {
-        keys.extend(read_key_file(file)?);
-    }
+    let mut keys = read_key_files(files)?;
     if files.is_empty() {
         let mut ask_agent = Command::new("ssh-add");
         let from_agent =
@@ -41,6 +38,10 @@ pub async fn public_keys(dirs: &Dirs, files: &[PathBuf]) -> Result<Vec<String>> 
             .hint("choose some with --ssh-key"));
     }
     Ok(keys)
+}
+
+pub fn read_key_files(files: &[PathBuf]) -> Result<Vec<String>> {
+    Ok(files.iter().map(|file| read_key_file(file)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Makes a key pair for a user who has none, and returns its public half.

@@ -30,6 +30,10 @@ pub enum TraceError {
     Number { line: u64, column: &'static str, value: String, least: i64 },
     #[error("line {0} has more cells than the header has columns")]
     TooManyCells(u64),
+    #[error("line {0} looks like a spreadsheet's total; remove it, or give it another id")]
+    Total(u64),
+    #[error("it has no requests")]
+    Empty,
 }
 
 /// The header may come after a title, and the delimiter is whichever makes it a header.
@@ -51,7 +55,9 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
             }
             let has_data =
                 |record: &StringRecord| !is_header(record) && record.iter().any(|cell| !cell.is_empty());
-            return records.filter(has_data).map(|record| row(&header, &record)).collect();
+            let rows: Vec<_> =
+                records.filter(has_data).map(|record| row(&header, &record)).collect::<Result<_, _>>()?;
+            return if rows.is_empty() { Err(TraceError::Empty) } else { Ok(rows) };
         }
     }
     Err(TraceError::NoHeader)
@@ -71,6 +77,11 @@ fn row(header: &StringRecord, record: &StringRecord) -> Result<Row, TraceError> 
         return Err(TraceError::TooManyCells(line));
     }
     let cell = |name| columns(header, name).next().and_then(|index| record.get(index)).unwrap_or_default();
+    if ["total", "totals", "grand total", "sum"]
+        .contains(&cell("id").trim_end_matches(':').to_lowercase().as_str())
+    {
+        return Err(TraceError::Total(line));
+    }
     let number = |column, least| {
         let value = cell(column);
         whole_number(value)
@@ -110,6 +121,8 @@ mod tests {
         assert!(error("a,-1,1,60").starts_with("line 2: submit is \"-1\""));
         assert!(error("a,0,1").starts_with("line 2: lease is \"\""));
         assert!(error("a,0,1,3,600").starts_with("line 2 has more cells"));
+        assert!(error("Total,0,1,60").starts_with("line 2 looks like"));
+        assert_eq!(error(""), "it has no requests");
         assert_eq!(parse("a,0,1,60"), Err(TraceError::NoHeader));
     }
 }

@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::rig::cluster::lab;
 use crate::rig::kubevirt::Stop;
 use crate::rig::server::impatient_proxy;
+use crate::rig::until;
 
 #[test]
 fn ssh_and_the_console_work_through_kubevirts_subresources() {
@@ -30,6 +31,22 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     assert_eq!(lab.alice.ssh("dev", "head -c 3000000 /dev/zero | tr '\\0' x").len(), 3_000_000);
     lab.bob.run("ssh dev -- true").fails(255, "forbidden");
 
+    // The owner adds a key by hand and then shares: all three work, and only the shared one is taken away.
+    let by_hand = lab.alice.make_key("by-hand", "-t ed25519");
+    lab.alice.ssh("dev", &format!("echo {by_hand} >>.ssh/authorized_keys"));
+    lab.bob.make_key(".ssh/id_ed25519", "-t ed25519");
+    lab.alice.ok(&format!("share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub", lab.bob.home.display()));
+    until("bob is let in", || lab.bob.run("ssh dev -- true").code == Some(0));
+    lab.alice.ok("share bob@example.com --remove");
+    let keys = lab.alice.ssh("dev", "cat .ssh/authorized_keys");
+    assert!(keys.lines().count() == 2 && keys.ends_with(&by_hand), "{keys}");
+    lab.bob.run("ssh dev -- true").fails(255, "forbidden");
+    lab.alice.ok(&format!("share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub", lab.bob.home.display()));
+    lab.alice.ok("ssh-config");
+    fs::rename(lab.alice.home.join(".ssh/work"), lab.alice.home.join("hidden")).unwrap();
+    lab.alice.run_line("ssh -F .ssh/config -i by-hand dev.glovebox true").ok();
+    fs::rename(lab.alice.home.join("hidden"), lab.alice.home.join(".ssh/work")).unwrap();
+
     // Both stay open while silent for longer than the proxy allows.
     let mut console = lab.alice.start("console dev");
     console.until_printed("on the console");
@@ -44,9 +61,9 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     lab.alice.until_shown("dev", "powered off");
     lab.alice.ok("restart dev");
     assert_eq!(lab.alice.ssh("dev", identity), before, "the same address, and a host key that still passes");
+    assert_eq!(lab.bob.ssh("dev", "whoami"), "dev", "a fresh root disk has the shared key too");
 
     // An editor has a bare PATH and no KUBECONFIG, and the current context may be another by then.
-    lab.alice.ok("ssh-config");
     fs::write(
         &kubeconfig,
         fs::read_to_string(&kubeconfig)

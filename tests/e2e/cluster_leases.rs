@@ -178,6 +178,7 @@ fn everything_works_with_plain_kubectl() {
         (json!({"owner": owner, "memory": "64"}), "spec.memory"),
         (json!({"owner": owner, "sshKeys": ["ssh-ed25519 AAAA\nssh-ed25519 BBBB"]}), "spec.sshKeys[0]"),
         (json!({"owner": owner, "image": {"name": "a", "reference": "b"}}), "set exactly one of"),
+        (json!({"owner": owner, "lease": {"notBefore": "9999-12-31T23:59:59Z"}}), "spec.lease.notBefore"),
         (json!({}), "spec.owner"),
     ] {
         let (code, message) = lab.submit("bad", spec).unwrap_err();
@@ -281,9 +282,16 @@ fn leases_outlive_their_controllers() {
     );
 
     until("CDI is noticed", || {
-        lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true
+        lab.api
+            .get(&format!("{GLOVEBOX}/sandboxpools/lab"))
+            .unwrap()
+            .to_string()
+            .contains("no default storage class")
     });
     lab.edit_pool(json!({"storage": {"className": "fast"}}));
+    until("CDI is used", || {
+        lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true
+    });
     assert!(!lab.alice.run("create sized --disk 200G").stderr.contains("no CDI"));
     let volume = lab.get("virtualmachines/sized").unwrap()["spec"]["dataVolumeTemplates"][0]["spec"].take();
     assert_eq!(

@@ -1,7 +1,10 @@
 //! End-to-end tests, through the binary. They are one program so that they can share planes and guests.
 
+mod access;
+mod chart;
 mod cluster_guest;
 mod cluster_leases;
+mod cluster_operations;
 mod cluster_queue;
 mod command_line;
 mod local_guests;

@@ -167,9 +167,30 @@ fn lost_capacity_is_repaired_in_promised_order_and_each_owner_is_told() {
         (world.promise("first"), world.promise("second")),
         (Some((at("11:01"), "n2")), Some((at("15:17"), "n2")))
     );
-    let expected = "delayed: the start moved from 2027-01-04T10:01:00Z to 2027-01-04T11:01:00Z, because node n1 is unavailable (cordoned)";
+    let expected = "rescheduled: the start moved from 2027-01-04T10:01:00Z to 2027-01-04T11:01:00Z, because node n1 is unavailable (cordoned)";
     assert_eq!(world.told("first PromiseMoved"), [expected]);
     assert_eq!(world.told("second PromiseMoved").len(), 1);
+}
+
+#[test]
+fn promises_that_no_node_could_keep_come_back_in_their_order() {
+    let mut world = World::new([node("n1", H100, 8)]);
+    world.run(ask("holder", 8, "1h"));
+    world.submit(ask("long-holder", 8, "9h"));
+    world.submit(ask("large", 8, "8h"));
+    world.submit(ask("small", 8, "1h"));
+    world.delete("long-holder");
+    let promises = |world: &World| ["small", "large"].map(|name| world.status(name).promised_start);
+    let before = promises(&world);
+    assert!(before[0] < before[1]);
+
+    world.node(0).unavailable = Some("not Ready".into());
+    world.settle();
+    assert_eq!(promises(&world), [None, None]);
+    world.node(0).unavailable = None;
+    world.settle();
+    assert_eq!(promises(&world), before);
+    assert!(world.told("small PromiseMoved")[1].ends_with("is now promised for 2027-01-04T10:01:00Z"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ use futures::{AsyncReadExt, StreamExt};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DynamicObject, LogParams};
 use kube::{Api, Client};
+use serde_json::{Value, json};
 
 use super::{CONSOLE_CONTAINER, Kind, socket};
 use crate::api::ObjectKey;
@@ -43,10 +44,19 @@ fn path(key: &ObjectKey, resource: &str, subresource: &str) -> String {
     )
 }
 
-pub async fn put(client: &Client, key: &ObjectKey, resource: &str, subresource: &str) -> kube::Result<()> {
+pub async fn put(
+    client: &Client,
+    key: &ObjectKey,
+    resource: &str,
+    subresource: &str,
+    body: Value,
+) -> kube::Result<()> {
     let request =
         http::Request::put(path(key, resource, subresource)).header("Content-Type", "application/json");
-    client.request_text(request.body(b"{}".to_vec()).map_err(kube::Error::HttpError)?).await.map(drop)
+    client
+        .request_text(request.body(body.to_string().into_bytes()).map_err(kube::Error::HttpError)?)
+        .await
+        .map(drop)
 }
 
 #[async_trait]
@@ -88,16 +98,25 @@ impl Access for KubeVirtAccess {
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
         let key = &granted.lease.key;
         let vmi = self.instance(granted).await?;
-        let (resource, action, restart) = match vmi.as_ref().map(|vmi| vmi.data["status"]["phase"].as_str()) {
-            Some(Some("Running")) if hard => (INSTANCES, "reset", Restart::Reset),
-            Some(Some("Running")) => (INSTANCES, "softreboot", Restart::Asked),
-            None | Some(Some("Succeeded" | "Failed")) => ("virtualmachines", "start", Restart::Started),
+        let status = vmi.as_ref().map(|vmi| &vmi.data["status"]);
+        let paused = status
+            .and_then(|status| status["conditions"].as_array())
+            .is_some_and(|all| all.iter().any(|one| one["type"] == "Paused"));
+        let (resource, action, body, restart) = match status.map(|status| status["phase"].as_str()) {
+            None | Some(Some("Succeeded" | "Failed")) => {
+                ("virtualmachines", "start", json!({}), Restart::Started)
+            }
+            Some(Some("Running")) if !paused && hard => (INSTANCES, "reset", json!({}), Restart::Reset),
+            Some(Some("Running")) if !paused => (INSTANCES, "softreboot", json!({}), Restart::Asked),
+            Some(_) if hard => {
+                ("virtualmachines", "restart", json!({"gracePeriodSeconds": 0}), Restart::Started)
+            }
             Some(_) => {
-                return Err(Error::new(format!("{} is already starting", key.name))
-                    .hint(format!("`glovebox show {}` says how far it is", key.name)));
+                return Err(Error::new(format!("the VM of {} is {}", key.name, if paused { "paused" } else { "still starting" }))
+                    .hint("`glovebox show` says why; --hard replaces it, which loses a root disk that is not persistent"));
             }
         };
-        put(&self.client, key, resource, action)
+        put(&self.client, key, resource, action, body)
             .await
             .map(|()| restart)
             .context(format!("cannot restart {}", key.name))

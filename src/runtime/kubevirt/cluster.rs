@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Node, Pod, Taint};
+use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{DynamicObject, ListParams};
 use kube::runtime::watcher::Config;
@@ -48,7 +49,9 @@ pub struct PodFacts {
 pub struct Settings {
     pub operator: Option<SandboxWorkloads>,
     pub has_kubevirt: bool,
+    pub kubevirt_namespace: Option<String>,
     pub has_cdi: bool,
+    pub has_default_storage_class: bool,
     pub memory_overhead_ratio: Option<f64>,
 }
 
@@ -207,9 +210,20 @@ async fn read_settings(client: &Client) -> Result<Settings> {
     let ratio = |kubevirt: DynamicObject| {
         kubevirt.data["spec"]["configuration"]["additionalGuestMemoryOverheadRatio"].as_str()?.parse().ok()
     };
+    let classes = Api::<StorageClass>::all(client.clone())
+        .list_metadata(&ListParams::default())
+        .await
+        .context("cannot list the storage classes")?;
+    let marks =
+        ["storageclass.kubernetes.io/is-default-class", "storageclass.kubevirt.io/is-default-virt-class"];
+    let is_default = |annotations: &BTreeMap<String, String>| {
+        marks.iter().any(|&mark| annotations.get(mark).is_some_and(|value| value == "true"))
+    };
     Ok(Settings {
+        has_default_storage_class: classes.iter().any(|class| is_default(class.annotations())),
         operator: policy.map(|policy| workloads(policy).unwrap_or_default()),
         has_kubevirt: serves(Kind::Vm).await?,
+        kubevirt_namespace: kubevirt.as_ref().and_then(ResourceExt::namespace),
         has_cdi: serves(Kind::DataVolume).await?,
         memory_overhead_ratio: kubevirt.and_then(ratio),
     })

@@ -57,10 +57,18 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
             "no node that the pool selects is in passthrough mode ({WORKLOAD_LABEL}=vm-passthrough)"
         ));
     }
+    let (storage, settings) = (&pool.spec.storage, facts.settings);
+    let (wanted, has_class) = (
+        settings.has_cdi && storage.persistent_root,
+        settings.has_default_storage_class || !storage.class_name.is_empty(),
+    );
+    if wanted && !has_class {
+        notes.insert("root disks are not persistent: there is CDI, but no default storage class and no storage.className".into());
+    }
     Inventory {
         nodes,
         overhead: overhead(facts.settings.memory_overhead_ratio.unwrap_or(1.0)),
-        persistent_root: facts.settings.has_cdi,
+        persistent_root: wanted && has_class,
         notes: notes.into_iter().collect(),
     }
 }

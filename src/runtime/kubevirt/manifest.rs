@@ -17,19 +17,29 @@ use crate::runtime::{Granted, Lease};
 
 pub const GRANT_ANNOTATION: &str = "glovebox.dev/grant";
 pub const HOST_KEY_ANNOTATION: &str = "glovebox.dev/host-key";
+const HOST_KEY: &str = "host-key";
 pub const SEED_LABEL: &str = "glovebox.dev/seed";
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
-/// The cloud-init Secret, with a new host key.
-pub fn seed(granted: &Granted) -> Result<Secret> {
-    let host_key = KeyPair::generate()?;
+/// The cloud-init Secret. It follows the spec's keys, for a guest that starts again on a fresh disk, and
+/// keeps the host key of the `stored` one.
+pub fn seed(granted: &Granted, stored: Option<Secret>) -> Result<Secret> {
+    let kept = stored.filter(|stored| children::belongs(stored, &granted.lease)).and_then(|stored| {
+        let private = String::from_utf8(stored.data?.remove(HOST_KEY)?.0).ok()?;
+        Some(KeyPair { private, public: stored.metadata.annotations?.remove(HOST_KEY_ANNOTATION)? })
+    });
+    let host_key = kept.map_or_else(KeyPair::generate, Ok)?;
     let user_data = guest::cloud_config(granted.sandbox, &host_key)?;
     let mut metadata = children::metadata(granted, children::name(&granted.lease.key, SEED));
     metadata.labels.get_or_insert_default().insert(SEED_LABEL.into(), "true".into());
     metadata.annotations = Some([(HOST_KEY_ANNOTATION.into(), host_key.public)].into());
     Ok(Secret {
         metadata,
-        data: Some([("userdata".into(), ByteString(user_data.into()))].into()),
+        data: Some(
+            [("userdata", user_data), (HOST_KEY, host_key.private)]
+                .map(|(key, text)| (key.into(), ByteString(text.into())))
+                .into(),
+        ),
         ..Secret::default()
     })
 }
@@ -106,7 +116,8 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: 
                             "rng": {},
                             "gpus": gpus,
                             "disks": [
-                                {"name": "root", "bootOrder": 1, "disk": {"bus": "virtio"}},
+                                // By default a full volume would pause the guest, which its owner cannot undo.
+                                {"name": "root", "bootOrder": 1, "errorPolicy": "report", "disk": {"bus": "virtio"}},
                                 {"name": "cloudinit", "disk": {"bus": "virtio"}},
                             ],
                             "interfaces": [{
@@ -156,7 +167,7 @@ fn mac_address(lease: &Lease) -> String {
     (0..5).fold("02".into(), |mac, byte| format!("{mac}:{}", &hash[byte * 2..][..2]))
 }
 
-/// What the owner may do, with our CLI or with virtctl.
+/// What the owner and collaborators may do, with our CLI or with virtctl.
 pub fn rights(key: &ObjectKey, pod: Option<&str>) -> Vec<PolicyRule> {
     let streams = ["virtualmachineinstances/console", "virtualmachineinstances/portforward"];
     let buttons = [

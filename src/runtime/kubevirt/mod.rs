@@ -5,6 +5,7 @@
 
 mod access;
 mod cluster;
+mod fence;
 mod inventory;
 mod manifest;
 mod socket;
@@ -34,6 +35,9 @@ use crate::error::{Context, Error, Result};
 use crate::image::STOCK;
 
 const CONSOLE_CONTAINER: &str = "guest-console-log";
+/// Says which of KubeVirt's programs a pod runs.
+const ROLE_LABEL: &str = "kubevirt.io";
+const LAUNCHER: &str = "virt-launcher";
 const SEED: &str = "seed";
 const ACCESS: &str = "access";
 
@@ -118,7 +122,7 @@ impl KubeVirt {
     async fn launchers(&self, lease: &Lease) -> Result<Vec<Pod>> {
         let pods = self.pods(&lease.key).list(&children::selecting(lease)).await;
         let mut pods = pods.context("cannot list the launcher pods")?.items;
-        pods.retain(|pod| pod.labels().get("kubevirt.io").is_some_and(|role| role == "virt-launcher"));
+        pods.retain(|pod| pod.labels().get(ROLE_LABEL).is_some_and(|role| role == LAUNCHER));
         pods.sort_by_key(ResourceExt::creation_timestamp);
         Ok(pods)
     }
@@ -167,9 +171,10 @@ impl KubeVirt {
             let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
             let events = Api::<Event>::namespaced(self.client.clone(), &key.namespace).list(&warnings).await;
             let events = events.context("cannot list the launcher pod's events")?.into_iter();
-            let unscheduled = |event: &Event| event.reason.as_deref() == Some("FailedScheduling");
-            objects.pod_warning =
-                events.rev().find(|event| !unscheduled(event)).and_then(|event| event.message);
+            // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
+            let is_news =
+                |event: &Event| !matches!(event.reason.as_deref(), Some("FailedScheduling" | "Unhealthy"));
+            objects.pod_warning = events.rev().find(is_news).and_then(|event| event.message);
         }
         Ok(objects)
     }
@@ -189,7 +194,15 @@ impl KubeVirt {
             self.destroy(&earlier, None, true).await?;
             return Ok(GuestState::Pending("an earlier VM of this name is being removed".into()).into());
         }
-        let seed = children::ensure(&self.secrets(key), manifest::seed(granted)?, |_, _| true).await?;
+        let seed =
+            manifest::seed(granted, children::get(&self.secrets(key), &children::name(key, SEED)).await?)?;
+        let seed =
+            children::ensure(&self.secrets(key), seed, |found, wanted| found.data == wanted.data).await?;
+        let kubevirt_namespace = match self.cluster() {
+            Some(cluster) => cluster.read(|facts| facts.settings.kubevirt_namespace.clone()).await?,
+            None => None,
+        };
+        fence::ensure(&self.client, granted, pool, kubevirt_namespace.as_deref()).await?;
         let vm = match vm {
             Some(vm) => vm,
             None => self.create_vm(granted, pool).await?,
@@ -207,7 +220,7 @@ impl KubeVirt {
 
         let mut state = objects.state(granted.booking);
         if objects.was_never_asked_to_start() && granted.awaits_first_boot() {
-            match access::put(&self.client, key, "virtualmachines", "start").await {
+            match access::put(&self.client, key, "virtualmachines", "start", json!({})).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 other => other.context("cannot start the VirtualMachine")?,
             }
@@ -248,17 +261,24 @@ impl Runtime for KubeVirt {
     }
 
     async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
-        self.cluster();
-        let is_final = |error: &Error| match error.find() {
-            Some(kube::Error::Api(status)) => matches!(status.code, 400 | 403 | 422),
+        let error = match self.make_and_observe(granted, pool).await {
+            Err(error) if granted.awaits_first_boot() => error,
+            seen => return seen,
+        };
+        // An error counts against the start only if the guest is known not to be running.
+        let key = &granted.lease.key;
+        let vmi = children::get(&Kind::Vmi.beside(&self.client, key), &key.name).await?;
+        if vmi.is_some_and(|vmi| belongs(&vmi, &granted.lease)) {
+            return Err(error);
+        }
+        let is_final = match error.find() {
+            Some(kube::Error::Api(status)) => {
+                matches!(status.code, 400 | 403 | 422) && !status.message.contains("quota")
+            }
             _ => error.find::<NameTaken>().is_some(),
         };
-        match self.make_and_observe(granted, pool).await {
-            Err(error) if granted.awaits_first_boot() && is_final(&error) => {
-                Ok(GuestState::Failed(error.explain()).into())
-            }
-            other => other,
-        }
+        Ok(if is_final { GuestState::Failed(error.explain()) } else { GuestState::Pending(error.explain()) }
+            .into())
     }
 
     /// KubeVirt kills the guest itself when the VM's grace period, which is the booking's, is up.
@@ -283,6 +303,7 @@ impl Runtime for KubeVirt {
         )
         .await?;
         children::revoke(&self.client, lease, &children::name(key, ACCESS)).await?;
+        fence::remove(&self.client, lease).await?;
         // Made first and removed last, so that `leases` finds any lease with something left.
         children::remove(&self.secrets(key), &children::name(key, SEED), lease).await?;
         Ok(Teardown::Gone)

@@ -74,9 +74,7 @@ impl Objects {
                 Some(("PodTerminating", _)) => {
                     Off(self.pod_failure().unwrap_or("the VM's pod was evicted or deleted".into()))
                 }
-                _ if condition(vmi, "Paused", "True").is_some() => {
-                    Pending("the VM is paused, perhaps because its volume is full".into())
-                }
+                _ if condition(vmi, "Paused", "True").is_some() => Pending("the VM is paused".into()),
                 _ if condition(vmi, "Ready", "True").is_some() => GuestState::Ready,
                 _ => GuestState::Silent,
             },
@@ -98,7 +96,10 @@ impl Objects {
 
     /// What no amount of waiting will mend.
     fn dead_end(&self, booking: &Booking) -> Option<String> {
-        if let Some((_, message)) = condition(Some(&self.vm), "Failure", "True") {
+        // KubeVirt also reports here what it will try again, such as a webhook that timed out.
+        if let Some((_, message)) = condition(Some(&self.vm), "Failure", "True")
+            && (message.contains("denied the request") || message.contains(" is invalid: "))
+        {
             return Some(format!("KubeVirt refused the VM: {message}"));
         }
         if self.phase() == "Failed" || !self.vm_status("startFailure").is_null() && self.vmi.is_none() {
@@ -133,12 +134,16 @@ impl Objects {
     /// What holds it up, and may pass.
     fn delay(&self) -> Option<String> {
         let vm = Some(&self.vm);
-        let synchronized = condition(vm, "Synchronized", "False").map(|(reason, message)| match reason {
-            "ErrImagePull" | "ImagePullBackOff" => format!("the image cannot be pulled: {message}"),
-            "FailedPvcNotFound" => format!("a volume is missing: {message}"),
-            _ if message.contains("exceeded quota") => format!("the namespace's quota is used up: {message}"),
-            _ => format!("KubeVirt cannot start the VM: {message}"),
-        });
+        let synchronized = condition(vm, "Synchronized", "False").or(condition(vm, "Failure", "True")).map(
+            |(reason, message)| match reason {
+                "ErrImagePull" | "ImagePullBackOff" => format!("the image cannot be pulled: {message}"),
+                "FailedPvcNotFound" => format!("a volume is missing: {message}"),
+                _ if message.contains("exceeded quota") => {
+                    format!("the namespace's quota is used up: {message}")
+                }
+                _ => format!("KubeVirt cannot start the VM: {message}"),
+            },
+        );
         let unscheduled = condition(vm, "PodScheduled", "False")
             .map(|(_, message)| format!("the VM's pod cannot be scheduled: {message}"));
         let warning =
@@ -304,6 +309,16 @@ mod tests {
             json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}}),
         );
         assert!(told(&starved).starts_with("Off(\"the VM's pod was killed for lack of memory"));
+    }
+
+    #[test]
+    fn a_failure_that_kubevirt_will_retry_is_waited_out() {
+        let mut objects = observed("vmi-rejected-no-memory");
+        objects.vm.data["status"]["conditions"][1]["message"] = json!("failed calling webhook: timeout");
+        assert_eq!(
+            told(&objects),
+            "Pending(\"KubeVirt cannot start the VM: failed calling webhook: timeout\")"
+        );
     }
 
     #[test]

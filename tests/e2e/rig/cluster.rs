@@ -2,6 +2,7 @@
 //! Each test has a [`Lab`]: a namespace, a pool and nodes of its own.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -18,7 +19,10 @@ pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 /// The name of each kubeconfig, its user and their group.
-const USERS: [(&str, &str, &str); 5] = [
+const USERS: [(&str, &str, &str); 8] = [
+    ("carol", "carol@example.com", "engineers"),
+    ("dana", "dana@example.com", "gpu-admins"),
+    ("kubevirt", "system:serviceaccount:kubevirt:kubevirt-controller", "kubevirt"),
     ("alice", "alice@example.com", "engineers"),
     ("bob", "bob@example.com", "engineers"),
     ("admin", "admin", "system:masters"),
@@ -44,9 +48,22 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
+        let cluster =
+            Self::bare(SocketAddr::from(([127, 0, 0, 1], free_port())), "--endpoint-reconciler-type none");
+        let crds: Vec<Value> =
+            serde_saphyr::from_multiple(&cluster.user("admin", "installer").ok("crds")).unwrap();
+        crds.into_iter().for_each(|crd| install_crd(&cluster.admin, crd));
+        let see_pools =
+            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
+        allow(&cluster.admin, "engineers", None, see_pools);
+        cluster
+    }
+
+    /// With nothing of glovebox's in it. `options` are more for the API server.
+    pub fn bare(address: SocketAddr, options: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("glovebox-test-").tempdir().unwrap().keep();
-        let port = free_port();
-        write_credentials(&dir, port);
+        let (ip, port) = (address.ip(), address.port());
+        write_credentials(&dir, address);
         let run = |name, arguments: &str| Janitor::running(&dir, &program(name), arguments);
         let mut janitors = vec![
             run(
@@ -58,8 +75,8 @@ impl Cluster {
             run(
                 "kube-apiserver",
                 &format!(
-                    "--etcd-servers unix://etcd.sock:0 --bind-address 127.0.0.1 --secure-port {port} --advertise-address 127.0.0.1
-                     --endpoint-reconciler-type none --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt
+                    "--etcd-servers unix://etcd.sock:0 --bind-address {ip} --secure-port {port} --advertise-address {ip}
+                     {options} --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt
                      --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC
                      --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.crt
                      --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP"
@@ -72,8 +89,22 @@ impl Cluster {
                 .iter()
                 .all(|path| admin.request("GET", path, Value::Null).is_ok())
         });
-        install_crds(&admin, &dir);
-        let kubevirt = KubeVirt::start(admin.clone(), dir.clone());
+        install_kubevirts_crds(&admin);
+        let (groups, resources) = (
+            ["", "kubevirt.io"],
+            [
+                "pods",
+                "pods/status",
+                "secrets",
+                "virtualmachines",
+                "virtualmachines/status",
+                "virtualmachineinstances",
+            ],
+        );
+        allow(&admin, "kubevirt", None, json!({"apiGroups": groups, "resources": resources, "verbs": ["*"]}));
+        let as_kubevirt = Api::new(&dir.join("kubevirt"));
+        until("its role applies", || as_kubevirt.request("GET", "/api/v1/pods", Value::Null).is_ok());
+        let kubevirt = KubeVirt::start(as_kubevirt, dir.clone());
         let kubelet_port = virt_api::serve(kubevirt.clone());
         register_virt_api(&admin, kubelet_port);
         janitors.extend([
@@ -86,9 +117,6 @@ impl Cluster {
             run("kube-scheduler", "--kubeconfig scheduler --leader-elect=false --secure-port 0"),
             Janitor::removing(&dir),
         ]);
-        let see_pools =
-            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
-        allow_engineers(&admin, None, see_pools);
         Self { admin, kubevirt, dir, port, kubelet_port, _janitors: janitors }
     }
 
@@ -96,16 +124,12 @@ impl Cluster {
         self.user("admin", "controllers").start("controller")
     }
 
-    fn user(&self, name: &str, lab: &str) -> User {
+    pub fn user(&self, name: &str, lab: &str) -> User {
         User::new(&self.dir.join(format!("{lab}-{name}"))).with("KUBECONFIG", self.dir.join(name))
     }
 
-    /// `nodes` nodes with `gpus` H100s each, called NAME-1 and so on. `pool` is merged into the pool's spec.
-    pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
-        self.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
-        let use_sandboxes =
-            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes"], "verbs": ["*"]});
-        allow_engineers(&self.admin, Some(name), use_sandboxes);
+    /// The users of a namespace, which is their contexts'.
+    pub fn enter(&self, name: &str) -> Lab<'_> {
         let user = |user| {
             let mut kubeconfig: Value =
                 serde_json::from_slice(&fs::read(self.dir.join(user)).unwrap()).unwrap();
@@ -114,14 +138,44 @@ impl Cluster {
             fs::write(user.home.join("kubeconfig"), kubeconfig.to_string()).unwrap();
             user.clone().with("KUBECONFIG", user.home.join("kubeconfig"))
         };
-        let lab = Lab {
+        Lab {
             cluster: self,
             api: &self.admin,
             name: name.into(),
             alice: user("alice"),
             bob: user("bob"),
             admin: user("admin"),
-        };
+        }
+    }
+
+    /// A kubeconfig with a real token of one of the chart's service accounts.
+    pub fn service_account(&self, name: &str) -> User {
+        let token = self.admin.create(
+            &format!("/api/v1/namespaces/glovebox/serviceaccounts/{name}/token"),
+            json!({"spec": {}}),
+        );
+        let mut kubeconfig: Value =
+            serde_json::from_slice(&fs::read(self.dir.join("admin")).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["token"] = token["status"]["token"].clone();
+        kubeconfig["contexts"][0]["context"]["namespace"] = json!("glovebox");
+        fs::write(self.dir.join(name), kubeconfig.to_string()).unwrap();
+        self.user(name, "chart")
+    }
+
+    /// Runs Helm as an administrator, for the release `glovebox`. CHART stands for the chart's path.
+    pub fn helm(&self, arguments: &str) -> cli::Outcome {
+        let chart = format!("'{}/chart'", env!("CARGO_MANIFEST_DIR"));
+        self.user("admin", "helm")
+            .run_line(&format!("helm --namespace glovebox {}", arguments.replace("CHART", &chart)))
+    }
+
+    /// `nodes` nodes with `gpus` H100s each, called NAME-1 and so on. `pool` is merged into the pool's spec.
+    pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
+        self.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
+        let use_sandboxes =
+            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes"], "verbs": ["*"]});
+        allow(&self.admin, "engineers", Some(name), use_sandboxes);
+        let lab = self.enter(name);
         for number in 1..=nodes {
             lab.add_node(number, json!({H100: gpus.to_string()}));
         }
@@ -158,6 +212,8 @@ impl Lab<'_> {
             "sandboxes" => GLOVEBOX,
             "virtualmachines" | "virtualmachineinstances" => KUBEVIRT,
             "roles" | "rolebindings" => RBAC,
+            "networkpolicies" => "/apis/networking.k8s.io/v1",
+            "poddisruptionbudgets" => "/apis/policy/v1",
             _ => "/api/v1",
         };
         format!("{base}/namespaces/{}/{resource}", self.name)
@@ -226,10 +282,19 @@ impl Lab<'_> {
                 .into_iter()
                 .map(move |object| format!("{plural}/{}", object["metadata"]["name"].as_str().unwrap()))
         };
-        ["virtualmachines", "virtualmachineinstances", "pods", "secrets", "roles", "rolebindings"]
-            .into_iter()
-            .flat_map(of_kind)
-            .collect()
+        [
+            "virtualmachines",
+            "virtualmachineinstances",
+            "pods",
+            "secrets",
+            "roles",
+            "rolebindings",
+            "networkpolicies",
+            "poddisruptionbudgets",
+        ]
+        .into_iter()
+        .flat_map(of_kind)
+        .collect()
     }
 
     /// The reasons of a sandbox's Events, in order.
@@ -243,9 +308,9 @@ impl Lab<'_> {
     }
 }
 
-fn write_credentials(dir: &Path, port: u16) {
+fn write_credentials(dir: &Path, address: SocketAddr) {
     let certificates = Certificates::new();
-    let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": BASE64_STANDARD.encode(&certificates.authority)});
+    let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": BASE64_STANDARD.encode(&certificates.authority)});
     let mut tokens = String::new();
     for (file, user, group) in USERS {
         let token =
@@ -269,9 +334,8 @@ fn write_credentials(dir: &Path, port: u16) {
     }
 }
 
-fn install_crds(admin: &Api, dir: &Path) {
-    let mut crds: Vec<Value> =
-        serde_saphyr::from_multiple(&User::new(&dir.join("installer")).ok("crds")).unwrap();
+fn install_kubevirts_crds(admin: &Api) {
+    let mut crds = Vec::new();
     for (plural, kind, subresources) in [
         ("virtualmachines", "VirtualMachine", json!({"status": {}})),
         ("virtualmachineinstances", "VirtualMachineInstance", json!({})),
@@ -326,12 +390,12 @@ fn register_virt_api(admin: &Api, port: u16) {
     });
 }
 
-fn allow_engineers(admin: &Api, namespace: Option<&str>, rule: Value) {
+pub fn allow(admin: &Api, group: &str, namespace: Option<&str>, rule: Value) {
     let (base, kind) = namespace.map_or((format!("{RBAC}/cluster"), "ClusterRole"), |namespace| {
         (format!("{RBAC}/namespaces/{namespace}/"), "Role")
     });
-    let metadata = json!({"name": "engineers"});
+    let metadata = json!({"name": group});
     admin.create(&format!("{base}roles"), json!({"metadata": metadata, "rules": [rule]}));
-    let binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": "engineers"}, "subjects": [{"kind": "Group", "name": "engineers"}]});
+    let binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": group}, "subjects": [{"kind": "Group", "name": group}]});
     admin.create(&format!("{base}rolebindings"), binding);
 }

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod guest;
 pub mod kubevirt;
 pub mod local;
+pub mod node;
 pub mod server;
 mod virt_api;
 

@@ -25,7 +25,7 @@ pub fn respond(code: u16, body: impl Into<Bytes>) -> Response {
         .unwrap()
 }
 
-/// A private authority, and a certificate from it for this machine and for `chat.test`; in PEM.
+/// A private authority, and a certificate from it for this machine, `chat.test` and the confined API server; in PEM.
 pub struct Certificates {
     pub authority: String,
     pub server: String,
@@ -39,7 +39,8 @@ impl Certificates {
         authority.distinguished_name.push(DnType::CommonName, "test authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let (server, key) = (
-            CertificateParams::new(["127.0.0.1", "localhost", "chat.test"].map(String::from)).unwrap(),
+            CertificateParams::new(["127.0.0.1", "localhost", "chat.test", "10.96.0.1"].map(String::from))
+                .unwrap(),
             KeyPair::generate().unwrap(),
         );
         Self {

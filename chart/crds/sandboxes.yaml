@@ -42,6 +42,35 @@ spec:
           spec:
             description: A virtual machine with whole GPUs and its own kernel, leased for a time.
             properties:
+              collaborators:
+                description: |-
+                  Who else may enter and restart it, though not extend or delete it. `glovebox share` edits this, and
+                  also the keys in a guest that is running.
+                items:
+                  properties:
+                    name:
+                      description: The Kubernetes user.
+                      maxLength: 320
+                      minLength: 1
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    sshKeys:
+                      default: []
+                      description: Their OpenSSH public keys. With none, they have the console but not SSH.
+                      items:
+                        maxLength: 4096
+                        pattern: ^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$
+                        type: string
+                      maxItems: 8
+                      type: array
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               cpus:
                 description: "Virtual CPUs. Absent: the pool's default."
                 format: uint32
@@ -119,6 +148,8 @@ spec:
                     format: date-time
                     maxLength: 40
                     nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                     type: string
                 type: object
               memory:
@@ -208,6 +239,8 @@ spec:
                     description: The start of its place on the node's timeline.
                     format: date-time
                     maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                     type: string
                   gpus:
                     description: How many GPUs.
@@ -284,6 +317,8 @@ spec:
                     description: The end of that place, with the start allowance and the shutdown.
                     format: date-time
                     maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                     type: string
                   warnBefore:
                     description: How long before the end the owner is warned.
@@ -299,6 +334,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               conditions:
                 description: |-
@@ -358,6 +395,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               expiresAt:
                 description: >-
@@ -366,6 +405,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               hostKey:
                 description: The guest's SSH host key.
@@ -377,6 +418,14 @@ spec:
                   it.
                 nullable: true
                 pattern: ^[-0-9a-f]{8,64}$
+                type: string
+              lostPromise:
+                description: The promise that it had, while no node can keep one. It keeps its turn by this.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               message:
                 description: The reason in plain words.
@@ -406,6 +455,8 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               reason:
                 description: |-
@@ -417,12 +468,16 @@ spec:
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               warnedAt:
                 description: When the owner was last warned of this `expiresAt`.
                 format: date-time
                 maxLength: 40
                 nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
             type: object
         required:

@@ -1,0 +1,68 @@
+image:
+  # Where you pushed the image that `make image` builds. Required.
+  repository: ""
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  pullSecrets: []
+
+# The Kubernetes group whose members may lease sandboxes. Empty: nobody but administrators.
+engineersGroup: ""
+# A group that may manage pools and everybody's sandboxes, beside cluster-admin.
+administratorsGroup: ""
+
+sandboxNamespaces:
+  # The default pool serves these. glovebox has rights to Secrets and Roles here and nowhere else.
+  names: [sandboxes]
+  # They are kept on uninstall.
+  create: true
+
+pool:
+  create: true
+  name: default
+  # A SandboxPool's spec; see docs/api.md. Its namespaces and proxy default to the values of this file.
+  spec: {}
+
+policy:
+  # Namespaces whose own VMs and pods may use passthrough GPUs, on nodes that no pool should select.
+  exemptNamespaces: []
+  # Resource names to guard, beyond those of NVIDIA's plugins and of pool.spec.devices.
+  extraResources: []
+
+# For our pods and the default pool. Both the release's namespace and the first sandbox namespace get a copy.
+proxy:
+  # Such as http://proxy.example.com:3128.
+  url: ""
+  # Or the name of a Secret with the key `url`, which you have made in both namespaces.
+  existingSecret: ""
+  noProxy: []
+  # PEM certificates to trust beside the public ones.
+  caBundle: ""
+  # Or, on OpenShift, have the cluster's bundle injected.
+  injectCABundle: false
+
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 512Mi}
+
+reaper:
+  schedule: "* * * * *"
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 512Mi}
+
+# For all of our own pods. Guests have the pool's.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+
+monitoring:
+  # A PodMonitor and a PrometheusRule, which need the Prometheus Operator's CRDs.
+  prometheusOperator: false
+  # For those two, so that your Prometheus selects them.
+  labels: {}
+  # A ConfigMap that Grafana's sidecar loads.
+  dashboard: true

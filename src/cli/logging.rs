@@ -1,0 +1,31 @@
+//! Logs, for the commands that run as services.
+
+use std::io::{IsTerminal, stderr};
+
+use tracing_subscriber::EnvFilter;
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Default, clap::Args)]
+pub struct Logging {
+    /// How to write the log, on stderr; RUST_LOG sets its level
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+}
+
+impl Logging {
+    pub fn start(&self) {
+        let filter =
+            EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
+        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+        match self.log_format {
+            Format::Text => logs.with_ansi(stderr().is_terminal()).init(),
+            Format::Json => logs.json().flatten_event(true).init(),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+use std::path::PathBuf;
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use super::cluster::{self, Cluster, ask};
+use super::target::Target;
+use super::{ssh, story};
+use crate::api::{Collaborator, Phase, Sandbox};
+use crate::error::{Context, Error, Result};
+use crate::guest::{self, keys};
+use crate::host::process;
+use crate::host::terminal::{note, print_line};
+use crate::session::identities;
+use crate::text::listed;
+
+/// Let a colleague enter and restart a sandbox, or stop letting them
+///
+/// They log in as you do, and so have root there. Keys that were added by hand are left alone.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Their Kubernetes user name, as `kubectl auth whoami` prints it for them
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    user: String,
+    /// The sandbox [default: your only one]
+    #[arg(long = "in", value_name = "NAME", value_parser = cluster::sandbox_name)]
+    name: Option<String>,
+    /// A file of their public keys; may be repeated. Without one they have the console, but not SSH
+    #[arg(long = "ssh-key", value_name = "FILE")]
+    ssh_keys: Vec<PathBuf>,
+    /// Take their access and their keys away
+    #[arg(long, conflicts_with = "ssh_keys")]
+    remove: bool,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let new_keys = identities::read_key_files(&args.ssh_keys)?;
+    let before = cluster.find(args.name.as_deref()).await?;
+    let (name, user) = (before.name_any(), &args.user);
+    let after = update(&cluster, before.clone(), &args, &new_keys).await?;
+
+    let done = if args.remove {
+        format!("{name} is no longer shared with {user}")
+    } else {
+        format!("{name} is shared with {user}")
+    };
+    let keys_matter =
+        !new_keys.is_empty() || guest::authorized_keys(&before.spec) != guest::authorized_keys(&after.spec);
+    if keys_matter && let Err(error) = update_guest(&cluster, after).await {
+        let problem = format!("{done}, but the keys in its guest are as they were: {}", error.explain());
+        return Err(Error::new(problem).hint(match args.remove {
+            true => "they cannot connect to use them; your next `glovebox share` with a key removes them",
+            false => "run this again when `glovebox ssh` works",
+        }));
+    }
+    if args.remove {
+        note("note: a session that they have open stays open until it is closed or the guest restarts");
+    } else if new_keys.is_empty() {
+        note("note: no key was given; `--ssh-key FILE` lets them use SSH as well as the console");
+    }
+    print_line(done);
+    Ok(())
+}
+
+/// The list is replaced whole, so the write must be of the version that it was made from.
+async fn update(
+    cluster: &Cluster,
+    mut sandbox: Sandbox,
+    args: &Args,
+    new_keys: &[String],
+) -> Result<Sandbox> {
+    let name = sandbox.name_any();
+    loop {
+        let spec = json!({"collaborators": collaborators(&sandbox, args, new_keys)?});
+        let patch =
+            Patch::Merge(json!({"metadata": {"resourceVersion": sandbox.resource_version()}, "spec": spec}));
+        match ask(
+            format!("cannot change who shares {name}"),
+            cluster.api().patch(&name, &PatchParams::default(), &patch),
+        )
+        .await
+        {
+            Err(error) if matches!(error.find(), Some(kube::Error::Api(status)) if status.is_conflict()) => {
+                sandbox = cluster.find(Some(&name)).await?;
+            }
+            other => return other,
+        }
+    }
+}
+
+fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<Vec<Collaborator>> {
+    let (name, user, mut all) = (sandbox.name_any(), &args.user, sandbox.spec.collaborators.clone());
+    let found = all.iter().position(|collaborator| collaborator.name == *user);
+    match found {
+        _ if sandbox.is_over() && !args.remove => return Err(story::over(sandbox)),
+        _ if *user == sandbox.spec.owner => {
+            return Err(Error::new(format!("{user} owns {name}")).hint("name a colleague"));
+        }
+        Some(index) if args.remove => drop(all.remove(index)),
+        None if args.remove => {
+            let others =
+                if all.is_empty() { "nobody".into() } else { listed(all.iter().map(|other| &other.name)) };
+            return Err(Error::new(format!("{name} is not shared with {user}"))
+                .hint(format!("it is shared with {others}")));
+        }
+        Some(index) => {
+            let held = &mut all[index].ssh_keys;
+            held.retain(|key| new_keys.iter().all(|new| keys::identity(new) != keys::identity(key)));
+            held.extend_from_slice(new_keys);
+        }
+        None => all.push(Collaborator { name: user.clone(), ssh_keys: new_keys.to_vec() }),
+    }
+    Ok(all)
+}
+
+/// The controller never logs in to a guest, so the owner does. One that is not yet made reads the spec.
+async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox) -> Result<()> {
+    if sandbox.phase() == Some(Phase::Starting) {
+        sandbox = story::wait_until_running(cluster.watch(&sandbox), &sandbox.name_any()).await?;
+    }
+    if sandbox.phase() != Some(Phase::Running) {
+        return Ok(());
+    }
+    let script = guest::share_script(&sandbox.spec)?;
+    // Through sh, since the owner may have chosen another login shell.
+    let remote = shlex::try_join(["sh", "-c", &script]).context("cannot quote a key")?;
+    process::output(ssh::command(cluster, &sandbox)?.arg(remote)).await.map(drop)
+}

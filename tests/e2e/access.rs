@@ -1,0 +1,320 @@
+//! Who may do what, under the chart's own roles and policies and with real tokens. `docs/security.md` has the table.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+
+use crate::rig::api::{Api, GLOVEBOX, KUBEVIRT, Refusal};
+use crate::rig::cli::GLOVEBOX as PROGRAM;
+use crate::rig::cluster::{Cluster, H100, Lab, allow};
+use crate::rig::{Janitor, free_port, until};
+
+/// alice owns `box` and shares it with carol. All engineers may do anything in the namespace `team`.
+static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
+    let cluster = Cluster::bare(([127, 0, 0, 1], free_port()).into(), "--endpoint-reconciler-type none");
+    let values = "image.repository=unused,controller.replicas=0,reaper.schedule=@yearly,engineersGroup=engineers,administratorsGroup=gpu-admins";
+    cluster.helm(&format!("install glovebox CHART --create-namespace --no-hooks --set {values},policy.exemptNamespaces={{exempt}}")).ok();
+    cluster.service_account("glovebox-controller");
+    let controller =
+        Janitor::running(&cluster.dir, PROGRAM.as_ref(), "controller --kubeconfig glovebox-controller");
+    for namespace in ["team", "exempt"] {
+        cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": namespace}}));
+        allow(
+            &cluster.admin,
+            "engineers",
+            Some(namespace),
+            json!({"apiGroups": ["", "kubevirt.io"], "resources": ["*"], "verbs": ["*"]}),
+        );
+        allow(
+            &cluster.admin,
+            "gpu-admins",
+            Some(namespace),
+            json!({"apiGroups": ["", "kubevirt.io"], "resources": ["*"], "verbs": ["*"]}),
+        );
+        until("it can have pods", || {
+            cluster.admin.get(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/default")).is_some()
+        });
+    }
+    let lab = cluster.enter("sandboxes");
+    lab.add_node(1, json!({H100: "8"}));
+    lab.until_pool_says("8/8");
+    lab.alice.ok("create box");
+    lab.alice.ok("share carol@example.com");
+    until("carol is let in", || lab.get("rolebindings/box.access").unwrap().to_string().contains("carol"));
+    let bob = Api::new(&cluster.dir.join("bob"));
+    let policies_apply = || {
+        [act::delete, act::start_a_gpu_pod, act::start_a_gpu_vm].iter().all(|action| action(&bob).is_err())
+    };
+    until("the policies apply", policies_apply);
+    (cluster, controller)
+});
+
+static LAB: LazyLock<Lab> = LazyLock::new(|| INSTALLED.0.enter("sandboxes"));
+
+fn api_of(user: &str) -> Api {
+    Api::new(&INSTALLED.0.dir.join(user))
+}
+
+/// Writes are dry runs, which pass through authorisation and admission and change nothing.
+mod act {
+    use super::*;
+
+    type Answer = Result<Value, Refusal>;
+
+    fn write(api: &Api, method: &str, path: &str, body: Value) -> Answer {
+        api.request(method, &format!("{path}?dryRun=All"), body)
+    }
+
+    fn on_box(api: &Api, method: &str, rest: &str, body: Value) -> Answer {
+        write(api, method, &format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes{rest}"), body)
+    }
+
+    /// The stand-in has no guest behind this VM, so any answer of its own means that the call got through.
+    fn subresource(api: &Api, method: &str, action: &str) -> Answer {
+        match api.request(
+            method,
+            &format!(
+                "/apis/subresources.kubevirt.io/v1/namespaces/sandboxes/virtualmachineinstances/box/{action}"
+            ),
+            Value::Null,
+        ) {
+            Err((400 | 500, _)) => Ok(Value::Null),
+            answer => answer,
+        }
+    }
+
+    pub fn pod(api: &Api, namespace: &str, resource: &str) -> Answer {
+        let containers = json!([{"name": "c", "image": "c", "resources": {"limits": {resource: "1"}}}]);
+        let pod = json!({"metadata": {"name": "p", "labels": {"glovebox.dev/lease": "forged"}}, "spec": {"containers": containers}});
+        write(api, "POST", &format!("/api/v1/namespaces/{namespace}/pods"), pod)
+    }
+
+    pub fn vm(api: &Api, namespace: &str, kind: &str, devices: Value) -> Answer {
+        let instance = json!({"domain": {"devices": devices}});
+        let spec = if kind == "VirtualMachine" {
+            json!({"runStrategy": "Always", "template": {"spec": instance}})
+        } else {
+            instance
+        };
+        let object =
+            json!({"apiVersion": "kubevirt.io/v1", "kind": kind, "metadata": {"name": "v"}, "spec": spec});
+        write(api, "POST", &format!("{KUBEVIRT}/namespaces/{namespace}/{}s", kind.to_lowercase()), object)
+    }
+
+    pub fn list_sandboxes(api: &Api) -> Answer {
+        on_box(api, "GET", "", Value::Null)
+    }
+
+    pub fn see_the_pool(api: &Api) -> Answer {
+        api.request("GET", &format!("{GLOVEBOX}/sandboxpools"), Value::Null)
+    }
+
+    pub fn edit_the_pool(api: &Api) -> Answer {
+        write(
+            api,
+            "PATCH",
+            &format!("{GLOVEBOX}/sandboxpools/default"),
+            json!({"spec": {"lease": {"max": "9d"}}}),
+        )
+    }
+
+    pub fn create_in_the_owners_name(api: &Api) -> Answer {
+        let spec = json!({"owner": "alice@example.com"});
+        on_box(
+            api,
+            "POST",
+            "",
+            json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": "new"}, "spec": spec}),
+        )
+    }
+
+    pub fn extend(api: &Api) -> Answer {
+        on_box(api, "PATCH", "/box", json!({"spec": {"lease": {"duration": "9h"}}}))
+    }
+
+    pub fn share(api: &Api) -> Answer {
+        on_box(api, "PATCH", "/box", json!({"spec": {"collaborators": [{"name": "bob@example.com"}]}}))
+    }
+
+    pub fn delete(api: &Api) -> Answer {
+        on_box(api, "DELETE", "/box", Value::Null)
+    }
+
+    pub fn open_the_console(api: &Api) -> Answer {
+        subresource(api, "GET", "console")
+    }
+
+    pub fn reach_ssh(api: &Api) -> Answer {
+        subresource(api, "GET", "portforward/22/tcp")
+    }
+
+    pub fn restart(api: &Api) -> Answer {
+        subresource(api, "PUT", "reset")
+    }
+
+    pub fn read_the_log(api: &Api) -> Answer {
+        let pod = LAB.get("sandboxes/box").unwrap()["status"]["pod"].take();
+        api.request(
+            "GET",
+            &LAB.path(&format!("pods/{}/log?container=guest-console-log", pod.as_str().unwrap())),
+            Value::Null,
+        )
+    }
+
+    pub fn read_the_seed(api: &Api) -> Answer {
+        api.request("GET", &LAB.path("secrets/box.seed"), Value::Null)
+    }
+
+    pub fn write_the_status(api: &Api) -> Answer {
+        on_box(api, "PATCH", "/box/status", json!({"status": {"expiresAt": "2099-01-01T00:00:00Z"}}))
+    }
+
+    pub fn strip_the_finalizer(api: &Api) -> Answer {
+        on_box(api, "PATCH", "/box", json!({"metadata": {"finalizers": null}}))
+    }
+
+    pub fn edit_the_vm(api: &Api) -> Answer {
+        write(api, "PATCH", &LAB.path("virtualmachines/box"), json!({"spec": {"runStrategy": "Always"}}))
+    }
+
+    pub fn start_a_gpu_pod(api: &Api) -> Answer {
+        pod(api, "team", H100)
+    }
+
+    pub fn start_a_gpu_vm(api: &Api) -> Answer {
+        vm(api, "team", "VirtualMachine", json!({"gpus": [{"name": "g", "deviceName": H100}]}))
+    }
+}
+
+#[track_caller]
+fn expect(allowed: bool, answer: Result<Value, Refusal>) {
+    assert!(if allowed { answer.is_ok() } else { matches!(answer, Err((403, _))) }, "{answer:?}");
+}
+
+macro_rules! table {
+    ($($action:ident: $owner:ident $collaborator:ident $stranger:ident $administrator:ident)*) => {
+        $(mod $action {
+            table!(@cell $action owner "alice" $owner);
+            table!(@cell $action collaborator "carol" $collaborator);
+            table!(@cell $action stranger "bob" $stranger);
+            table!(@cell $action administrator "dana" $administrator);
+        })*
+
+        #[test]
+        fn the_docs_have_this_table() {
+            $(
+                let cells = [stringify!($action), stringify!($owner), stringify!($collaborator), stringify!($stranger), stringify!($administrator)];
+                let row = format!("| {} |", cells.join(" | ").replace('_', " "));
+                assert!(include_str!("../../docs/security.md").to_lowercase().replace('\'', "").contains(&row), "{row}");
+            )*
+        }
+    };
+    (@cell $action:ident $role:ident $user:literal $allowed:ident) => {
+        #[test]
+        fn $role() {
+            super::expect(stringify!($allowed) == "yes", super::act::$action(&super::api_of($user)));
+        }
+    };
+}
+
+table! {
+    //                         owner  collaborator  stranger  administrator
+    list_sandboxes:            yes    yes           yes       yes
+    see_the_pool:              yes    yes           yes       yes
+    edit_the_pool:             no     no            no        yes
+    create_in_the_owners_name: yes    no            no        yes
+    extend:                    yes    no            no        yes
+    share:                     yes    no            no        yes
+    delete:                    yes    no            no        yes
+    open_the_console:          yes    yes           no        yes
+    reach_ssh:                 yes    yes           no        yes
+    restart:                   yes    yes           no        yes
+    read_the_log:              yes    yes           no        yes
+    read_the_seed:             no     no            no        yes
+    write_the_status:          no     no            no        no
+    strip_the_finalizer:       no     no            no        yes
+    edit_the_vm:               no     no            no        no
+    start_a_gpu_pod:           no     no            no        yes
+    start_a_gpu_vm:            no     no            no        yes
+}
+
+#[test]
+fn only_passthrough_gpus_are_guarded_and_kubevirt_is_no_way_around() {
+    let (bob, kubevirt) = (api_of("bob"), api_of("kubevirt"));
+    for (resource, allowed) in [
+        ("nvidia.com/gpu", true),
+        ("nvidia.com/mig-1g.10gb", true),
+        ("nvidia.com/NVIDIA_A10_12Q", true),
+        ("nvidia.com/3182", false),
+        ("nvidia.com/pgpu", false),
+    ] {
+        expect(allowed, act::pod(&bob, "team", resource));
+    }
+    expect(true, act::pod(&bob, "exempt", H100));
+    expect(false, act::pod(&bob, "sandboxes", "cpu"));
+    expect(true, act::vm(&bob, "team", "VirtualMachine", json!({})));
+    expect(
+        false,
+        act::vm(
+            &bob,
+            "team",
+            "VirtualMachineInstance",
+            json!({"hostDevices": [{"name": "g", "deviceName": H100}]}),
+        ),
+    );
+    // What KubeVirt would make for a VM that got its GPUs from an instance type or a replica set.
+    expect(false, act::pod(&kubevirt, "team", H100));
+}
+
+#[test]
+fn rights_to_an_old_sandbox_never_open_a_new_one_of_the_same_name() {
+    let lab = &*LAB;
+    lab.alice.ok("create reused --for 3s");
+    lab.alice.ok("share carol@example.com --in reused");
+    lab.alice.until_phase("reused", "Ended");
+    let carol = INSTALLED.0.user("carol", "reuse");
+    carol.ok("logs reused");
+    lab.alice.ok("share carol@example.com --in reused --remove");
+    until("carol loses the record too", || carol.run("logs reused").code == Some(1));
+    lab.bob
+        .run("delete reused")
+        .fails(1, "this sandbox belongs to alice@example.com, and you are bob@example.com");
+
+    // Even when the old one goes without its finalizer, and leaves its Role behind.
+    lab.alice.ok("create reused");
+    for child in
+        ["roles/reused.access", "rolebindings/reused.access", "secrets/reused.seed", "virtualmachines/reused"]
+    {
+        lab.api.patch(&lab.path(child), json!({"metadata": {"ownerReferences": null}}));
+    }
+    let old_key = lab.alice.status("reused")["hostKey"].take();
+    lab.script("reused", |script| script.lingers = true);
+    lab.alice.ok("delete reused --no-wait");
+    lab.alice.until_phase("reused", "Ending");
+    lab.api.patch(&lab.path("sandboxes/reused"), json!({"metadata": {"finalizers": null}}));
+    lab.bob.ok("create reused --no-wait");
+    lab.script("reused", |script| script.lingers = false);
+    assert_ne!(lab.bob.until_phase("reused", "Running")["hostKey"], old_key);
+    for command in ["console", "logs", "restart"] {
+        lab.alice.run(&format!("{command} reused")).fails(1, "forbidden");
+    }
+    lab.bob.ok("logs reused");
+
+    // Garbage collection gets past the policy too.
+    api_of("bob")
+        .request("DELETE", &lab.path("sandboxes/reused"), json!({"propagationPolicy": "Foreground"}))
+        .unwrap();
+    until("it goes", || lab.get("sandboxes/reused").is_none());
+}
+
+#[test]
+fn the_controller_has_no_secrets_or_roles_outside_the_pools_namespace() {
+    let controller = api_of("glovebox-controller");
+    for path in [
+        "/api/v1/secrets",
+        "/api/v1/namespaces/glovebox/secrets",
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/team/roles/engineers",
+    ] {
+        expect(false, controller.request("GET", path, Value::Null));
+    }
+}

@@ -1,0 +1,106 @@
+//! A real kubelet and containerd, for running the chart's own pods. Only inside `confine.sh`.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::cli::User;
+use super::cluster::Cluster;
+use super::{Janitor, cache, program, until};
+
+pub const NAME: &str = "real";
+const PAUSE: &str = "localhost/pause:1";
+
+pub struct Node {
+    _daemons: [Janitor; 2],
+}
+
+/// A cluster at the address where pods look for it, and a node that has loaded the image in `archive`.
+pub fn start(archive: &Path) -> (Cluster, Node) {
+    assert!(
+        std::env::var_os("CONFINED").is_some(),
+        "a kubelet must not run unconfined; use `make test-chart`"
+    );
+    let cluster = Cluster::bare(([10, 96, 0, 1], 443).into(), "");
+    let (dir, debian) = (&cluster.dir, cache().join("test-programs/debian"));
+    let path = format!("PATH={0}/usr/bin:{0}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin", debian.display());
+    write_configuration(dir, &debian);
+    let containerd =
+        Janitor::running(dir, "env".as_ref(), &format!("{path} containerd --config containerd.toml"));
+    let tools = User::new(&dir.join("tools"));
+    let ctr = |arguments: &str| tools.run_line(&format!("env {path} ctr --namespace k8s.io {arguments}"));
+    until("containerd answers", || ctr("version").code == Some(0));
+    for image in [&pause_image(&tools, &debian), archive] {
+        ctr(&format!("images import '{}'", image.display())).ok();
+    }
+    let arguments =
+        format!("--config kubelet.json --kubeconfig admin --hostname-override {NAME} --node-ip 10.97.0.1");
+    let kubelet = Janitor::running(dir, &program("kubelet"), &arguments);
+    let is_ready = |node: Value| {
+        node["spec"]["taints"].is_null() && node["status"]["conditions"].to_string().contains("KubeletReady")
+    };
+    until("the node is Ready", || cluster.admin.get(&format!("/api/v1/nodes/{NAME}")).is_some_and(is_ready));
+    (cluster, Node { _daemons: [kubelet, containerd] })
+}
+
+fn write_configuration(dir: &Path, debian: &Path) {
+    let (plugins, networks) = (debian.join("usr/lib/cni"), dir.join("cni"));
+    let containerd = format!(
+        r#"version = 2
+        disabled_plugins = ["io.containerd.internal.v1.opt"]
+        [plugins."io.containerd.grpc.v1.cri"]
+        sandbox_image = "{PAUSE}"
+        restrict_oom_score_adj = true
+        disable_apparmor = true
+        cni = {{ bin_dir = {plugins:?}, conf_dir = {networks:?} }}"#
+    );
+    let addresses = json!({"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
+    let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipMasq": false, "ipam": addresses}]});
+    let never = ["memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available"]
+        .map(|signal| (signal.to_owned(), json!("0%")));
+    let kubelet = json!({
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "cgroupDriver": "cgroupfs",
+        "failSwapOn": false,
+        "makeIPTablesUtilChains": false,
+        "resolvConf": "",
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": serde_json::Map::from_iter(never),
+        "oomScoreAdj": fs::read_to_string("/proc/self/oom_score_adj").unwrap().trim().parse::<i32>().unwrap(),
+        "maxOpenFiles": rustix::process::getrlimit(rustix::process::Resource::Nofile).current,
+        // Nothing but this test is in its network namespace.
+        "authentication": {"anonymous": {"enabled": true}, "webhook": {"enabled": false}},
+        "authorization": {"mode": "AlwaysAllow"},
+    });
+    fs::create_dir(&networks).unwrap();
+    for (file, text) in [
+        ("containerd.toml", containerd),
+        ("cni/pods.conflist", network.to_string()),
+        ("kubelet.json", kubelet.to_string()),
+    ] {
+        fs::write(dir.join(file), text).unwrap();
+    }
+}
+
+fn pause_image(tools: &User, debian: &Path) -> std::path::PathBuf {
+    let busybox = ["bin/busybox", "usr/bin/busybox"]
+        .map(|path| debian.join(path))
+        .into_iter()
+        .find(|path| path.exists());
+    fs::copy(busybox.unwrap(), tools.home.join("busybox")).unwrap();
+    symlink("busybox", tools.home.join("sleep")).unwrap();
+    tools.run_line("tar -cf layer.tar busybox sleep").ok();
+    let layer = format!("sha256:{:.64}", tools.run_line("sha256sum layer.tar").ok());
+    let config = json!({"architecture": "amd64", "os": "linux", "config": {"Entrypoint": ["/sleep", "2147483647"]}, "rootfs": {"type": "layers", "diff_ids": [layer]}});
+    fs::write(tools.home.join("config.json"), config.to_string()).unwrap();
+    fs::write(
+        tools.home.join("manifest.json"),
+        json!([{"Config": "config.json", "RepoTags": [PAUSE], "Layers": ["layer.tar"]}]).to_string(),
+    )
+    .unwrap();
+    tools.run_line("tar -cf pause.tar manifest.json config.json layer.tar").ok();
+    tools.home.join("pause.tar")
+}
