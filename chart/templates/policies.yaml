@@ -83,8 +83,9 @@ spec:
   variables:
     - name: isInstance
       expression: request.resource.resource == 'virtualmachineinstances'
+    # Not left optional: a field of an optional variable always reads as absent.
     - name: devices
-      expression: "variables.isInstance ? object.spec.?domain.?devices : object.spec.?template.?spec.?domain.?devices"
+      expression: "(variables.isInstance ? object.spec.?domain.?devices : object.spec.?template.?spec.?domain.?devices).orValue({})"
     - name: hasGPU
       expression: >-
         (variables.devices.?gpus.orValue([]) + variables.devices.?hostDevices.orValue([]))
