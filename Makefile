@@ -8,29 +8,49 @@ IMAGE ?= localhost/glovebox:$(VERSION)
 ARCHIVE ?= $(CARGO_TARGET_DIR)/glovebox-image.tar
 PROFILE ?= release
 
-.PHONY: demo test test-lab test-chart lint generate bench image build setup
+CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E )
+SLOW_TEST := cargo test --locked --test e2e -- --ignored
+
+.PHONY: demo test test-lab test-chart test-vfio test-kernel test-driver images lint generate bench image build setup
 .NOTPARALLEL:
 
 demo: build
 	@scripts/demo "$(GLOVEBOX)"
 
-test: build
+test: images
+	cargo test --locked
+
+images: build
 	@scripts/setup --for-tests
 	"$(GLOVEBOX)" image build mini
 	"$(GLOVEBOX)" image build debian
-	cargo test --locked
 
 # Slower rigs.
-test-lab: test-chart
+test-lab: test-chart test-vfio test-kernel
 	scripts/check-install
 
-# The chart on a real kubelet, which takes root.
-test-chart: setup
+# The chart and the Kata runtime on a real kubelet, which takes root. Each has namespaces of its own.
+test-chart: build
 	@scripts/setup --for-lab
+	"$(GLOVEBOX)" image build kata
 	$(MAKE) image PROFILE=dev ARCHIVE="$(CARGO_TARGET_DIR)/test-image.tar"
+	for tests in chart:: kata::; do \
 	TEST_IMAGE="$(CARGO_TARGET_DIR)/test-image.tar" \
-	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(if $(filter 0,$(shell id -u)),,sudo -E )tests/e2e/rig/confine.sh" \
-	cargo test --locked --test e2e -- --ignored
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" \
+	$(SLOW_TEST) $$tests || exit; done
+
+test-vfio: images
+	$(SLOW_TEST) vfio::
+
+test-kernel: images
+	$(AS_ROOT)scripts/prepare-lab "$(CACHE)/test-programs/lab"
+	$(SLOW_TEST) kernel_lab::a_kernel
+
+# Not in test-lab, for its length: it compiles NVIDIA's modules from Debian's packages.
+test-driver: images
+	"$(GLOVEBOX)" image build debian --driver 550 --with kernel-dev
+	$(SLOW_TEST) kernel_lab::a_driver
 
 # The controller's container image, as an archive for `docker load`, skopeo or crane.
 image:
@@ -40,7 +60,7 @@ image:
 lint: setup
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck -x .ci/run scripts/* $$(find vm-images tests -name '*.sh')
+	shellcheck -x .ci/run scripts/* $$(find src vm-images tests -name '*.sh')
 
 # Rewrites crds/, docs/api.md and docs/cli.md.
 generate:

@@ -21,7 +21,7 @@ sandboxNamespaces:
 pool:
   create: true
   name: default
-  # A SandboxPool's spec; see docs/api.md. Its namespaces and proxy default to the values of this file.
+  # A SandboxPool's spec; see docs/api.md. Its namespaces, proxy and gate image default to the values of this file.
   spec: {}
 
 policy:
@@ -54,7 +54,25 @@ reaper:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 512Mi}
 
-# For all of our own pods. Guests have the pool's.
+# Reports each node's GPUs, so that they are checked between leases.
+agent:
+  enabled: true
+  nodeSelector: {nvidia.com/gpu.present: "true"}
+  tolerations: [{operator: Exists, effect: NoSchedule}]
+  resources:
+    requests: {cpu: 5m, memory: 16Mi}
+    limits: {memory: 128Mi}
+
+nodes:
+  # Lets the controller label and taint nodes and evict pods, which `glovebox node add` and `remove` take.
+  conversion: true
+
+kata:
+  # Lets the controller run pods in the sandbox namespaces, and makes those `privileged`. A default pool
+  # with `runtime: Kata` implies it.
+  enabled: false
+
+# For the controller and the reaper. Guests have the pool's.
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""

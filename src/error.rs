@@ -22,6 +22,10 @@ impl Error {
         Self { message: message.into(), hint: None, cause: None }
     }
 
+    pub fn caused(attempt: impl Into<String>, cause: impl Into<Cause>) -> Self {
+        Self { message: attempt.into(), hint: None, cause: Some(cause.into()) }
+    }
+
     /// Adds the next step.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
@@ -74,6 +78,6 @@ pub trait Context<T> {
 
 impl<T, E: Into<Cause>> Context<T> for Result<T, E> {
     fn context(self, attempt: impl Into<String>) -> Result<T> {
-        self.map_err(|cause| Error { message: attempt.into(), hint: None, cause: Some(cause.into()) })
+        self.map_err(|cause| Error::caused(attempt, cause))
     }
 }

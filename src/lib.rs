@@ -2,16 +2,20 @@
 //!
 //! The command line and the custom resources are the public API. This library is only the program's body.
 
+mod agent;
 mod api;
 mod cli;
 mod controller;
+mod doctor;
 mod error;
+mod finding;
 mod gpu;
 mod guest;
 mod host;
 mod image;
 mod lease;
 mod local;
+mod node;
 mod plan;
 mod runtime;
 mod session;

@@ -30,3 +30,19 @@ put() {
     mkdir -p "root$(dirname "$1")"
     cat >"root$1"
 }
+
+# Runs the script that a first boot would, if `image build` was given a driver or tools.
+bake() {
+    [ -e ../bake.sh ] || return 0
+    cp ../bake.sh root/tmp/bake.sh
+    cp -L /etc/resolv.conf root/etc/resolv.conf
+    # The builder's own authorities serve for the downloads, and are not left in the image.
+    cat /etc/ssl/certs/ca-certificates.crt ../authorities.pem >root/tmp/authorities.pem
+    echo 'Acquire::https::CaInfo "/tmp/authorities.pem";' >root/tmp/apt.conf
+    printf '#!/bin/sh\nexit 101\n' | put /usr/sbin/policy-rc.d
+    chmod +x root/usr/sbin/policy-rc.d
+    unshare --mount --pid --fork sh -ec 'mount -t proc proc root/proc
+        APT_CONFIG=/tmp/apt.conf SSL_CERT_FILE=/tmp/authorities.pem chroot root sh /tmp/bake.sh bake'
+    chroot root apt-get clean
+    rm -rf root/tmp/* root/run/glovebox root/etc/resolv.conf root/usr/sbin/policy-rc.d root/var/lib/apt/lists/*
+}

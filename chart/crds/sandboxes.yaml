@@ -84,6 +84,41 @@ spec:
                 nullable: true
                 pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                 type: string
+              driver:
+                description: >-
+                  The NVIDIA driver. What it leaves out is the pool's default, which a sandbox
+                  without GPUs does not get.
+                nullable: true
+                properties:
+                  flavor:
+                    description: "Which kernel modules. Absent: `Open`, which needs Turing or later."
+                    enum:
+                    - Open
+                    - Proprietary
+                    - null
+                    nullable: true
+                    type: string
+                  moduleOptions:
+                    description: Options for the `nvidia` module, such as `NVreg_EnableGpuFirmware=0`.
+                    items:
+                      maxLength: 256
+                      pattern: ^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  profiling:
+                    description: "Whether the guest's user may read GPU counters and use `perf` without sudo. Absent: true."
+                    nullable: true
+                    type: boolean
+                  version:
+                    description: >-
+                      A branch such as `580`, an exact version such as `580.65.06`, or `none` to
+                      install nothing.
+                    maxLength: 16
+                    nullable: true
+                    pattern: ^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$
+                    type: string
+                type: object
               gpus:
                 description: "The GPUs, all on one node. Absent: one, or none where the pool has none."
                 nullable: true
@@ -113,7 +148,9 @@ spec:
                     pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                     type: string
                   reference:
-                    description: An OCI image that holds a disk, as KubeVirt's containerDisk does.
+                    description: >-
+                      An OCI image that holds a disk, as KubeVirt's containerDisk does; for Kata, a
+                      container image.
                     maxLength: 512
                     nullable: true
                     pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
@@ -128,6 +165,40 @@ spec:
                 x-kubernetes-validations:
                 - message: set exactly one of name, reference, url
                   rule: "[has(self.name), has(self.reference), has(self.url)].exists_one(set, set)"
+              kernel:
+                description: "The kernel and its arguments. A change holds from the next `glovebox restart`. Absent: the image's own."
+                nullable: true
+                properties:
+                  args:
+                    description: >-
+                      Arguments for it, one an item, in ASCII with no quote or backslash. A value may
+                      have blanks.
+                    items:
+                      maxLength: 256
+                      pattern: ^[A-Za-z0-9_][ !#-&(-\[\]-~]*$
+                      type: string
+                    maxItems: 32
+                    type: array
+                  name:
+                    description: >-
+                      An entry of the pool's catalogue. With neither this nor `reference`, the
+                      image's own kernel boots.
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                    type: string
+                  reference:
+                    description: >-
+                      An OCI image with `/boot/vmlinuz` and `/boot/initrd.img`, as `glovebox image
+                      push` makes it.
+                    maxLength: 512
+                    nullable: true
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: set at most one of name, reference
+                  rule: "!has(self.name) || !has(self.reference)"
               lease:
                 default: {}
                 description: When, and for how long.
@@ -158,6 +229,14 @@ spec:
                 nullable: true
                 pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                 type: string
+              mounts:
+                description: NFS exports from the pool's catalogue.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
               owner:
                 description: The Kubernetes user who holds the lease.
                 maxLength: 320
@@ -179,6 +258,38 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              tools:
+                description: "Tools to install at the first boot: `cuda`, `nsight`, `docker`, `kernel-dev`, or the pool's own."
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
+              userData:
+                description: >-
+                  cloud-init user data, merged with glovebox's. Everyone who can list sandboxes
+                  can read it.
+                maxLength: 65536
+                type: string
+              workspace:
+                description: "The disk at `/workspace`, with the user's home on it. It is made on first use. Absent: none."
+                nullable: true
+                properties:
+                  name:
+                    description: A Workspace of the same namespace and owner.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                  size:
+                    description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
+                    maxLength: 16
+                    nullable: true
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                required:
+                - name
+                type: object
             required:
             - owner
             type: object
@@ -211,6 +322,20 @@ spec:
               rule: >-
                 has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image ==
                 oldSelf.image)
+            - message: driver cannot change; create another sandbox
+              rule: >-
+                has(self.driver) == has(oldSelf.driver) && (!has(self.driver) || self.driver ==
+                oldSelf.driver)
+            - message: tools cannot change; create another sandbox
+              rule: "has(self.tools) && size(self.tools) > 0 ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools) || size(oldSelf.tools) == 0"
+            - message: mounts cannot change; create another sandbox
+              rule: "has(self.mounts) && size(self.mounts) > 0 ? has(oldSelf.mounts) && self.mounts == oldSelf.mounts : !has(oldSelf.mounts) || size(oldSelf.mounts) == 0"
+            - message: workspace cannot change; create another sandbox
+              rule: >-
+                has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) ||
+                self.workspace == oldSelf.workspace)
+            - message: userData cannot change; create another sandbox
+              rule: "has(self.userData) && size(self.userData) > 0 ? has(oldSelf.userData) && self.userData == oldSelf.userData : !has(oldSelf.userData) || size(oldSelf.userData) == 0"
           status:
             description: What the controller has decided and seen.
             nullable: true
@@ -219,6 +344,14 @@ spec:
                 description: The terms as resolved. A later edit of the pool does not change them.
                 nullable: true
                 properties:
+                  ceiling:
+                    description: "On Kata, fixed at the grant: when the kubelet ends the pod by itself. No extension passes it."
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
                   cpus:
                     description: Virtual CPUs.
                     format: uint32
@@ -229,6 +362,39 @@ spec:
                     maxLength: 16
                     pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
+                  driver:
+                    description: The driver, with the pool's defaults filled in.
+                    nullable: true
+                    properties:
+                      flavor:
+                        description: "Which kernel modules. Absent: `Open`, which needs Turing or later."
+                        enum:
+                        - Open
+                        - Proprietary
+                        - null
+                        nullable: true
+                        type: string
+                      moduleOptions:
+                        description: Options for the `nvidia` module, such as `NVreg_EnableGpuFirmware=0`.
+                        items:
+                          maxLength: 256
+                          pattern: ^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$
+                          type: string
+                        maxItems: 32
+                        type: array
+                      profiling:
+                        description: "Whether the guest's user may read GPU counters and use `perf` without sudo. Absent: true."
+                        nullable: true
+                        type: boolean
+                      version:
+                        description: >-
+                          A branch such as `580`, an exact version such as `580.65.06`, or `none` to
+                          install nothing.
+                        maxLength: 16
+                        nullable: true
+                        pattern: ^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$
+                        type: string
+                    type: object
                   duration:
                     description: The time granted or booked, which can be less than `spec.lease.duration`.
                     maxLength: 32
@@ -257,7 +423,9 @@ spec:
                         pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                         type: string
                       reference:
-                        description: An OCI image that holds a disk, as KubeVirt's containerDisk does.
+                        description: >-
+                          An OCI image that holds a disk, as KubeVirt's containerDisk does; for Kata, a
+                          container image.
                         maxLength: 512
                         nullable: true
                         pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
@@ -299,6 +467,7 @@ spec:
                     description: What runs the guest.
                     enum:
                     - KubeVirt
+                    - Kata
                     - Qemu
                     type: string
                   shutdownGrace:
@@ -313,6 +482,22 @@ spec:
                     minLength: 2
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                     type: string
+                  switches:
+                    description: The NVSwitches that come with a whole node.
+                    nullable: true
+                    properties:
+                      count:
+                        description: How many.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      resource:
+                        description: Their resource name.
+                        type: string
+                    required:
+                    - count
+                    - resource
+                    type: object
                   until:
                     description: The end of that place, with the start allowance and the shutdown.
                     format: date-time
@@ -328,6 +513,24 @@ spec:
                       pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                       type: string
                     type: array
+                  workspace:
+                    description: The workspace, with its size filled in.
+                    nullable: true
+                    properties:
+                      name:
+                        description: A Workspace of the same namespace and owner.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                        type: string
+                      size:
+                        description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
+                        maxLength: 16
+                        nullable: true
+                        pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                        type: string
+                    required:
+                    - name
+                    type: object
                 type: object
               bootedAt:
                 description: When its virtual machine was first seen to run.
@@ -408,6 +611,28 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              handOver:
+                description: >-
+                  The check of its GPUs that the node's agent has been asked for, once the guest
+                  had gone.
+                nullable: true
+                properties:
+                  check:
+                    description: The value that the GPUNode's `checksDone` must reach.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  requestedAt:
+                    description: When it was asked for.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - check
+                - requestedAt
+                type: object
               hostKey:
                 description: The guest's SSH host key.
                 nullable: true
@@ -460,7 +685,7 @@ spec:
                 type: string
               reason:
                 description: |-
-                  Why it waits (WaitingForGPUs, WaitingForMemory, UserLimit, NotBefore, HandOver, NoCapacity) or why
+                  Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity) or why
                   it ended (Expired, Deleted, Refused, StartFailed).
                 type: string
               startedAt:

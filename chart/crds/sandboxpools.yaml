@@ -33,6 +33,9 @@ spec:
               catalog:
                 default:
                   images: []
+                  kernels: []
+                  mounts: []
+                  tools: []
                 description: Named entries, added to the built-in ones.
                 properties:
                   images:
@@ -46,7 +49,7 @@ spec:
                           pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                           type: string
                         reference:
-                          description: An OCI image that holds a disk.
+                          description: An OCI image that holds a disk or, for Kata, a container image.
                           maxLength: 512
                           nullable: true
                           pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
@@ -65,11 +68,128 @@ spec:
                         rule: "[has(self.reference), has(self.url)].exists_one(set, set)"
                     maxItems: 128
                     type: array
+                  kernels:
+                    default: []
+                    description: Kernels, for `create --kernel`.
+                    items:
+                      properties:
+                        args:
+                          description: "For a VM: arguments that come before the sandbox's own, such as `root=/dev/vda4`."
+                          items:
+                            maxLength: 256
+                            pattern: ^[A-Za-z0-9_][ !#-&(-\[\]-~]*$
+                            type: string
+                          maxItems: 32
+                          type: array
+                        name:
+                          description: What `--kernel` calls it.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                          type: string
+                        reference:
+                          description: "For a VM: an OCI image with `/boot/vmlinuz` and `/boot/initrd.img`."
+                          maxLength: 512
+                          nullable: true
+                          pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                          type: string
+                        runtimeClass:
+                          description: "For Kata: the RuntimeClass whose guest has this kernel."
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of reference, runtimeClass
+                        rule: "[has(self.reference), has(self.runtimeClass)].exists_one(set, set)"
+                    maxItems: 128
+                    type: array
+                  mounts:
+                    default: []
+                    description: NFS exports, for `create --mount`.
+                    items:
+                      properties:
+                        mountPath:
+                          description: "Where the guest has it. Absent: `/mnt/NAME`."
+                          maxLength: 1024
+                          minLength: 2
+                          nullable: true
+                          pattern: ^/[-A-Za-z0-9_.+@/]*$
+                          type: string
+                        name:
+                          description: What `--mount` calls it.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        options:
+                          description: More mount options, such as `nconnect=8`.
+                          items:
+                            maxLength: 64
+                            pattern: ^[-A-Za-z0-9_.=:]+$
+                            type: string
+                          maxItems: 16
+                          type: array
+                        path:
+                          description: The export's path on the server.
+                          maxLength: 1024
+                          pattern: ^/[-A-Za-z0-9_.+@/]*$
+                          type: string
+                        server:
+                          description: The NFS server's name or address. Guests that mount it may reach its port 2049.
+                          maxLength: 253
+                          pattern: ^[A-Za-z0-9:][-A-Za-z0-9.:]*$
+                          type: string
+                        writable:
+                          default: false
+                          description: >-
+                            Whether it is mounted for writing. Root in a guest can remount it, so only the
+                            server can forbid that.
+                          type: boolean
+                      required:
+                      - name
+                      - path
+                      - server
+                      type: object
+                    maxItems: 128
+                    type: array
+                  tools:
+                    default: []
+                    description: Tools, for `create --with`. One with a built-in name replaces it.
+                    items:
+                      properties:
+                        name:
+                          description: What `--with` calls it.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        packages:
+                          description: Packages for apt or dnf.
+                          items:
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][-A-Za-z0-9_.+:~=]*$
+                            type: string
+                          maxItems: 128
+                          type: array
+                        script:
+                          description: >-
+                            Run after them by `sh -e`, as root and with the pool's proxy. Every engineer
+                            can read it.
+                          maxLength: 16384
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    maxItems: 128
+                    type: array
                 type: object
               defaults:
                 default:
                   cpusPerGPU: 8
                   disk: 100Gi
+                  driver:
+                    version: "580"
                   image: ubuntu-24.04
                   memoryPerGPU: 64Gi
                 description: What a sandbox gets when it does not say.
@@ -89,6 +209,40 @@ spec:
                     maxLength: 16
                     pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
+                  driver:
+                    default:
+                      version: "580"
+                    description: For sandboxes with GPUs.
+                    properties:
+                      flavor:
+                        description: "Which kernel modules. Absent: `Open`, which needs Turing or later."
+                        enum:
+                        - Open
+                        - Proprietary
+                        - null
+                        nullable: true
+                        type: string
+                      moduleOptions:
+                        description: Options for the `nvidia` module, such as `NVreg_EnableGpuFirmware=0`.
+                        items:
+                          maxLength: 256
+                          pattern: ^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$
+                          type: string
+                        maxItems: 32
+                        type: array
+                      profiling:
+                        description: "Whether the guest's user may read GPU counters and use `perf` without sudo. Absent: true."
+                        nullable: true
+                        type: boolean
+                      version:
+                        description: >-
+                          A branch such as `580`, an exact version such as `580.65.06`, or `none` to
+                          install nothing.
+                        maxLength: 16
+                        nullable: true
+                        pattern: ^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$
+                        type: string
+                    type: object
                   image:
                     default: ubuntu-24.04
                     description: An entry of the catalogue.
@@ -129,6 +283,49 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              kata:
+                default:
+                  allowedKernelArgs:
+                  - nvidia.NVreg_RestrictProfilingToAdminUsers
+                  - nvrc.log
+                  - nokaslr
+                  runtimeClass: kata-qemu-nvidia-gpu
+                  wholeNodes: false
+                description: "For `runtime: Kata`."
+                properties:
+                  allowedKernelArgs:
+                    default:
+                    - nvidia.NVreg_RestrictProfilingToAdminUsers
+                    - nvrc.log
+                    - nokaslr
+                    description: The keys of the kernel arguments that a sandbox may pass.
+                    items:
+                      maxLength: 128
+                      pattern: ^[-A-Za-z0-9_.]+$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  gateImage:
+                    description: >-
+                      glovebox's own image, which proves that a pod is not on the node's kernel. The
+                      chart sets it.
+                    maxLength: 512
+                    nullable: true
+                    pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                    type: string
+                  runtimeClass:
+                    default: kata-qemu-nvidia-gpu
+                    description: The RuntimeClass of a sandbox that names no kernel.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                    type: string
+                  wholeNodes:
+                    default: false
+                    description: >-
+                      Whether a sandbox with GPUs must take all of a node's, which is all that NVIDIA
+                      supports.
+                    type: boolean
+                type: object
               lease:
                 default:
                   default: 4h
@@ -445,6 +642,19 @@ spec:
                         type: string
                     type: object
                 type: object
+              packages:
+                default: {}
+                description: Where guests get NVIDIA's software.
+                properties:
+                  nvidiaRepository:
+                    description: |-
+                      A mirror of NVIDIA's `compute/cuda/repos`, which is then the only source of drivers. Absent: the
+                      distribution's driver if it has the version, and NVIDIA's own repository for the rest.
+                    maxLength: 1024
+                    nullable: true
+                    pattern: ^https?://[-A-Za-z0-9._~:/%+]+$
+                    type: string
+                type: object
               proxy:
                 default:
                   caBundle:
@@ -453,7 +663,7 @@ spec:
                   noProxy: []
                   secretRef:
                     name: ""
-                description: The way out of the cluster. Notices go through it, and guests may reach it.
+                description: The way out of the cluster. Guests, notices and downloads all use it.
                 properties:
                   caBundle:
                     default:
@@ -496,23 +706,55 @@ spec:
                         type: string
                     type: object
                 type: object
+              recycle:
+                default:
+                  cronJob: ""
+                  namespace: ""
+                  onNode: false
+                description: What `glovebox node recycle` runs.
+                properties:
+                  cronJob:
+                    default: ""
+                    description: "A suspended CronJob whose Job reboots or reprovisions the node in `$NODE_NAME`. Empty: none."
+                    maxLength: 52
+                    type: string
+                  namespace:
+                    default: ""
+                    description: The namespace of `cronJob`, where the Job runs too.
+                    maxLength: 63
+                    type: string
+                  onNode:
+                    default: false
+                    description: Whether the Job runs on that node itself.
+                    type: boolean
+                type: object
               runtime:
                 default: KubeVirt
                 description: What runs the guests. `Qemu` is for the one-machine plane.
                 enum:
                 - KubeVirt
+                - Kata
                 - Qemu
                 type: string
               storage:
                 default:
                   className: ""
+                  keepWorkspace: 7d
                   persistentRoot: true
+                  workspaceSize: 100Gi
                 description: Where disks are kept.
                 properties:
                   className:
                     default: ""
-                    description: "The storage class of root disks. Empty: the cluster's default."
+                    description: "The storage class of root disks and workspaces. Empty: the cluster's default."
                     maxLength: 253
+                    type: string
+                  keepWorkspace:
+                    default: 7d
+                    description: How long a workspace stays once no sandbox names it.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                     type: string
                   persistentRoot:
                     default: true
@@ -520,6 +762,12 @@ spec:
                       Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
                       guest starts sooner, but its disk has the image's size and does not survive a poweroff.
                     type: boolean
+                  workspaceSize:
+                    default: 100Gi
+                    description: The size of a new workspace that does not say.
+                    maxLength: 16
+                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
                 type: object
               tolerations:
                 default: []
@@ -711,9 +959,30 @@ spec:
                       description: Allocatable CPU, in thousandths.
                       format: int64
                       type: integer
+                    missingKernels:
+                      description: The Kata kernels of the catalogue whose RuntimeClass does not run there.
+                      items:
+                        type: string
+                      type: array
                     name:
                       description: The node's name.
                       type: string
+                    switches:
+                      description: Its NVSwitches, which go with a lease of all its GPUs.
+                      nullable: true
+                      properties:
+                        count:
+                          description: How many.
+                          format: uint32
+                          minimum: 0.0
+                          type: integer
+                        resource:
+                          description: Their resource name.
+                          type: string
+                      required:
+                      - count
+                      - resource
+                      type: object
                     unavailable:
                       description: "Why it takes no new sandbox, such as `cordoned`. Absent: it does."
                       nullable: true
@@ -811,8 +1080,14 @@ spec:
                       pattern: >-
                         ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                       type: string
+                    workspace:
+                      description: Its workspace; absent without one.
+                      type: string
                   type: object
                 type: array
+              workspaces:
+                description: Whether it can make workspaces, which on a cluster takes a storage class.
+                type: boolean
             type: object
         required:
         - spec

@@ -31,3 +31,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Several sandboxes have failed to start; `glovebox list` and `glovebox show` have the causes.
+      - alert: GloveboxNodeQuarantined
+        expr: glovebox_quarantined_nodes > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node of pool {{ $labels.pool }} is in quarantine; `glovebox node list` says why.

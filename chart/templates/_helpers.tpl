@@ -11,6 +11,14 @@ app.kubernetes.io/name: glovebox
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{- define "glovebox.image" -}}
+{{ required "set image.repository to where you pushed the image of `make image`" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "glovebox.hasKata" -}}
+{{ if or .Values.kata.enabled (eq (.Values.pool.spec.runtime | default "") "Kata") }}true{{ end }}
+{{- end }}
+
 {{- define "glovebox.proxySecret" -}}
 {{ .Values.proxy.existingSecret | default (ternary "glovebox-proxy" "" (ne .Values.proxy.url "")) }}
 {{- end }}
@@ -19,9 +27,10 @@ app.kubernetes.io/component: {{ . }}
 {{ if or .Values.proxy.caBundle .Values.proxy.injectCABundle }}glovebox-ca{{ end }}
 {{- end }}
 
-{{/* A pod's spec, up to the end of its one container's common fields. Takes root, component and resources. */}}
+{{/* A pod's spec, up to the end of its one container's common fields. Takes root, component, resources, and perhaps a placement of its own. */}}
 {{- define "glovebox.pod" -}}
 {{- $values := .root.Values }}
+{{- $placement := .placement | default $values }}
 {{- $ca := and (not .isHook) (include "glovebox.caConfigMap" .root) }}
 {{- $proxy := and (not .isHook) (include "glovebox.proxySecret" .root) -}}
 serviceAccountName: glovebox-{{ .component }}
@@ -32,10 +41,10 @@ securityContext:
 {{- with $values.priorityClassName }}
 priorityClassName: {{ . | quote }}
 {{- end }}
-{{- with $values.nodeSelector }}
+{{- with $placement.nodeSelector }}
 nodeSelector: {{ toJson . }}
 {{- end }}
-{{- with $values.tolerations }}
+{{- with $placement.tolerations }}
 tolerations: {{ toJson . }}
 {{- end }}
 {{- with $values.image.pullSecrets }}
@@ -51,16 +60,17 @@ volumes:
 {{- end }}
 containers:
   - name: glovebox
-    {{- $repository := required "set image.repository to where you pushed the image of `make image`" $values.image.repository }}
-    image: {{ printf "%s:%s" $repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+    image: {{ include "glovebox.image" .root | quote }}
     imagePullPolicy: {{ $values.image.pullPolicy }}
     resources: {{ toJson .resources }}
     securityContext:
       allowPrivilegeEscalation: false
       readOnlyRootFilesystem: true
       capabilities: {drop: [ALL]}
-    {{- if or $ca $proxy }}
     env:
+      - name: NODE_NAME
+        valueFrom:
+          fieldRef: {fieldPath: spec.nodeName}
       {{- if $proxy }}
       {{- range list "HTTP_PROXY" "HTTPS_PROXY" }}
       - name: {{ . }}
@@ -73,7 +83,6 @@ containers:
       {{- if $ca }}
       - {name: SSL_CERT_DIR, value: "/etc/ssl/certs:/etc/glovebox/ca"}
       {{- end }}
-    {{- end }}
     {{- if $ca }}
     volumeMounts:
       - {name: ca, mountPath: /etc/glovebox/ca, readOnly: true}

@@ -5,15 +5,16 @@
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list]}
 - {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [get]}
 {{- end }}
 
 {{- define "glovebox.rules.endLeases.namespace" }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [delete]}
 - {apiGroups: [cdi.kubevirt.io], resources: [datavolumes], verbs: [get, delete]}
-- {apiGroups: [""], resources: [pods], verbs: [list, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
 - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
-- {apiGroups: [""], resources: [secrets], verbs: [get, list, create, delete]}
-- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [get, list, create, update, delete]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [get, create, update, delete]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, delete]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, delete]}
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
@@ -29,6 +30,10 @@
   verbs: [update]
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
 - {apiGroups: [""], resources: [pods/log, secrets], verbs: [get]}
+{{- if include "glovebox.hasKata" . }}
+- {apiGroups: [""], resources: [pods], verbs: [get, delete]}
+- {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
+{{- end }}
 {{- end }}
 
 {{- define "glovebox.rules.controller.cluster" }}
@@ -41,15 +46,45 @@
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
 - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [list, watch]}
+- {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [list, watch, create, update, delete]}
+- {apiGroups: [glovebox.dev], resources: [gpunodes/status], verbs: [update]}
+{{- if .Values.nodes.conversion }}
+- {apiGroups: [""], resources: [nodes], verbs: [patch]}
+- {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{/* Kubernetes keeps the Events of an object with no namespace in `default`. */}}
+{{- define "glovebox.rules.nodeEvents" }}
+- {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
+
+{{- define "glovebox.rules.recycle" }}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
+{{- end }}
+
+{{/* The admission policy narrows the write to its own node's report. */}}
+{{- define "glovebox.rules.agent.cluster" }}
+- {apiGroups: [glovebox.dev], resources: [gpunodes, sandboxpools], verbs: [list, watch]}
+- {apiGroups: [glovebox.dev], resources: [gpunodes/status], verbs: [update]}
 {{- end }}
 
 {{- define "glovebox.rules.controller.namespace" }}
 {{- include "glovebox.rules.endLeases.namespace" . }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create, patch]}
-- {apiGroups: [""], resources: [secrets], verbs: [update]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
+- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [glovebox.dev], resources: [workspaces/status], verbs: [update]}
+{{- if include "glovebox.hasKata" . }}
+- {apiGroups: [""], resources: [pods], verbs: [create, patch]}
+{{- end }}
 - {apiGroups: [""], resources: [events], verbs: [list]}
-- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [update]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, update]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, update]}
 {{- end }}
@@ -62,7 +97,7 @@
 {{- define "glovebox.rules.crds" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [sandboxes.glovebox.dev, sandboxpools.glovebox.dev]
+  resourceNames: [sandboxes.glovebox.dev, sandboxpools.glovebox.dev, workspaces.glovebox.dev, gpunodes.glovebox.dev]
   verbs: [create, patch]
 {{- end }}
 
@@ -72,12 +107,16 @@
 
 {{/* The admission policy narrows the writes to one's own. */}}
 {{- define "glovebox.rules.engineer.namespace" }}
-- {apiGroups: [glovebox.dev], resources: [sandboxes], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [glovebox.dev], resources: [sandboxes, workspaces], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 {{- end }}
 
 {{- define "glovebox.rules.administrator.cluster" }}
-- {apiGroups: [glovebox.dev], resources: [sandboxes, sandboxpools], verbs: ["*"]}
+- {apiGroups: [glovebox.dev], resources: [sandboxes, sandboxpools, workspaces, gpunodes], verbs: ["*"]}
+# What `glovebox node add` and `remove` look at before they ask for anything.
+- {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
+- {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
 {{- end }}
 
 {{- define "glovebox.rules.administrator.namespace" }}

@@ -26,14 +26,14 @@ metadata:
 {{- $named = append $named (.resource | default "") }}
 {{- end }}
 {{- /* What NVIDIA's passthrough plugins call a device, less vGPU types; `name` is the resource's. */}}
-{{- $isPassthrough := printf "(name in %s || name.matches('^nvidia[.]com/([A-Z0-9_]+|[0-9a-f]{4}|pgpu|nvswitch)$') && !name.matches('/(GRID|NVIDIA)_'))" (toJson $named) }}
+{{- $isPassthrough := printf "(name in %s || name.matches('^nvidia[.]com/([A-Z0-9_][-A-Z0-9_]*|[0-9a-f]{4}|pgpu|nvswitch)$') && !name.matches('/(GRID|NVIDIA)_'))" (toJson $named) }}
 
 {{ include "glovebox.policyHead" (dict "root" . "name" "glovebox-ownership") }}
 spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [glovebox.dev], apiVersions: ["*"], resources: [sandboxes], operations: [CREATE, UPDATE, DELETE]}
+      - {apiGroups: [glovebox.dev], apiVersions: ["*"], resources: [sandboxes, workspaces], operations: [CREATE, UPDATE, DELETE]}
   variables:
     - name: owner
       expression: "request.operation == 'CREATE' ? object.spec.owner : oldObject.spec.owner"
@@ -46,12 +46,12 @@ spec:
         'system:serviceaccount:kube-system:generic-garbage-collector', 'system:serviceaccount:kube-system:namespace-controller']
   validations:
     - expression: variables.owner == request.userInfo.username || variables.janitor || variables.manager
-      messageExpression: "'this sandbox belongs to ' + variables.owner + ', and you are ' + request.userInfo.username"
+      messageExpression: "'this ' + (request.resource.resource == 'workspaces' ? 'workspace' : 'sandbox') + ' belongs to ' + variables.owner + ', and you are ' + request.userInfo.username"
       reason: Forbidden
     - expression: >-
         request.operation != 'UPDATE' || !('glovebox.dev/cleanup' in oldObject.metadata.?finalizers.orValue([])) ||
         'glovebox.dev/cleanup' in object.metadata.?finalizers.orValue([]) || variables.manager
-      message: only glovebox removes its finalizer, once the guest is gone
+      message: only glovebox removes its finalizer, once the guest or the volume is gone
       reason: Forbidden
 
 {{ include "glovebox.policyHead" (dict "root" . "name" "glovebox-gpu-pods") }}
@@ -96,4 +96,18 @@ spec:
         ({{ $inSandboxNamespace }} ? variables.isInstance && {{ $isKubeVirt }} : !variables.hasGPU || {{ $isExempt }}) ||
         {{ $isManager }}
       message: VMs in a sandbox namespace or with passthrough GPUs are leased with `glovebox create`; an administrator can exempt a namespace
+      reason: Forbidden
+
+{{ include "glovebox.policyHead" (dict "root" . "name" "glovebox-agent") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [glovebox.dev], apiVersions: ["*"], resources: [gpunodes/status], operations: [UPDATE]}
+  matchConditions:
+    - name: is-an-agent
+      expression: request.userInfo.username == {{ printf "system:serviceaccount:%s:glovebox-agent" .Release.Namespace | squote }}
+  validations:
+    - expression: "object.metadata.name in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])"
+      message: an agent may report only its own node
       reason: Forbidden

@@ -10,15 +10,15 @@ metadata:
   name: {{ . | quote }}
   labels:
     {{- include "glovebox.labels" $ | nindent 4 }}
-    # What KubeVirt's launcher pods meet.
-    pod-security.kubernetes.io/enforce: baseline
+    # KubeVirt's launcher pods meet `baseline`. Kata's have capabilities beyond it, in their own kernel.
+    pod-security.kubernetes.io/enforce: {{ if include "glovebox.hasKata" $ }}privileged{{ else }}baseline{{ end }}
   annotations:
     helm.sh/resource-policy: keep
 {{- end }}
 {{- end }}
 {{- if .Values.pool.create }}
 {{- $proxy := dict "noProxy" .Values.proxy.noProxy "secretRef" (dict "name" (include "glovebox.proxySecret" .)) "caBundle" (dict "configMap" (include "glovebox.caConfigMap" .)) }}
-{{- $spec := merge (deepCopy .Values.pool.spec) (dict "namespaces" .Values.sandboxNamespaces.names "proxy" $proxy) }}
+{{- $spec := merge (deepCopy .Values.pool.spec) (dict "namespaces" .Values.sandboxNamespaces.names "proxy" $proxy "kata" (dict "gateImage" (include "glovebox.image" .))) }}
 {{- range $spec.namespaces }}
 {{- if not (has . $.Values.sandboxNamespaces.names) }}
 {{- fail (printf "the pool serves the namespace %s; add it to sandboxNamespaces.names" .) }}

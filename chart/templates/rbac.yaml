@@ -1,6 +1,7 @@
 {{- $holders := list
   (dict "name" "controller" "rules" "controller" "kind" "ServiceAccount")
   (dict "name" "reaper" "rules" "endLeases" "kind" "ServiceAccount")
+  (dict "name" "agent" "rules" "agent" "kind" "ServiceAccount")
   (dict "name" "engineer" "rules" "engineer" "kind" "Group" "group" .Values.engineersGroup)
   (dict "name" "administrator" "rules" "administrator" "kind" "Group" "group" .Values.administratorsGroup)
 }}
@@ -19,10 +20,14 @@ metadata:
 {{- end }}
 {{- $grant := dict "root" $ "name" $name "subject" $subject }}
 {{- include "glovebox.grant" (merge (dict "rules" (include (print "glovebox.rules." $holder.rules ".cluster") $)) $grant) }}
-{{- range $.Values.sandboxNamespaces.names }}
+{{- range ternary list $.Values.sandboxNamespaces.names (eq $holder.name "agent") }}
 {{- include "glovebox.grant" (merge (dict "namespace" . "rules" (include (print "glovebox.rules." $holder.rules ".namespace") $)) $grant) }}
 {{- end }}
 {{- if eq $holder.name "controller" }}
 {{- include "glovebox.grant" (merge (dict "name" "glovebox-leader-lock" "namespace" $.Release.Namespace "rules" (include "glovebox.rules.leaderLock" $)) $grant) }}
+{{- include "glovebox.grant" (merge (dict "name" "glovebox-node-events" "namespace" "default" "rules" (include "glovebox.rules.nodeEvents" $)) $grant) }}
+{{- with dig "recycle" "namespace" "" $.Values.pool.spec }}
+{{- include "glovebox.grant" (merge (dict "name" "glovebox-recycle" "namespace" . "rules" (include "glovebox.rules.recycle" $)) $grant) }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,26 +1,34 @@
 //! The custom resources of `glovebox.dev/v1alpha1`. Doc comments here become `kubectl explain`.
 
+mod catalog;
 mod condition;
+mod gpu_node;
+mod guest;
 mod pool;
 mod pool_status;
 mod sandbox;
 mod sandbox_status;
 mod units;
 pub mod watch;
+mod workspace;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::DeserializeGuard;
 use kube::{CustomResourceExt, ResourceExt};
 
+pub use catalog::*;
 pub use condition::*;
+pub use gpu_node::*;
+pub use guest::*;
 pub use pool::*;
 pub use pool_status::*;
 pub use sandbox::*;
 pub use sandbox_status::*;
 pub use units::*;
+pub use workspace::*;
 
-/// Keeps a Sandbox until everything made for it is gone.
+/// Keeps a Sandbox or a Workspace until everything made for it is gone.
 pub const FINALIZER: &str = "glovebox.dev/cleanup";
 /// On everything made for a sandbox: its name.
 pub const SANDBOX_LABEL: &str = "glovebox.dev/sandbox";
@@ -30,8 +38,13 @@ pub const LEASE_LABEL: &str = "glovebox.dev/lease";
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
+const USER_NAME: &str = r"^[^\x00-\x1f\x7f]+$";
+const OCI_REFERENCE: &str = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$";
+/// Printable ASCII but for quotes and the backslash, which boot loaders and the kernel each read their own way.
+const KERNEL_ARGUMENT: &str = r"^[A-Za-z0-9_][ !#-&(-\[\]-~]*$";
+
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Sandbox::crd(), SandboxPool::crd()]
+    vec![Sandbox::crd(), SandboxPool::crd(), Workspace::crd(), GpuNode::crd()]
 }
 
 pub async fn apply_crds(client: &kube::Client) -> kube::Result<()> {

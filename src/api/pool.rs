@@ -8,13 +8,13 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::sandbox::exactly_one;
-use super::{DNS_LABEL, DNS_NAME, PoolStatus, Size, Span};
+use super::{Catalog, DNS_LABEL, DNS_NAME, Driver, OCI_REFERENCE, PoolStatus, Size, Span};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum RuntimeKind {
     #[default]
     KubeVirt,
+    Kata,
     Qemu,
 }
 
@@ -54,11 +54,17 @@ pub struct PoolSpec {
     pub defaults: Defaults,
     /// Named entries, added to the built-in ones.
     pub catalog: Catalog,
+    /// Where guests get NVIDIA's software.
+    pub packages: Packages,
+    /// For `runtime: Kata`.
+    pub kata: KataTerms,
+    /// What `glovebox node recycle` runs.
+    pub recycle: Recycle,
     /// Where disks are kept.
     pub storage: Storage,
     /// What guests may reach.
     pub network: Network,
-    /// The way out of the cluster. Notices go through it, and guests may reach it.
+    /// The way out of the cluster. Guests, notices and downloads all use it.
     pub proxy: Proxy,
     /// Where notices go.
     pub notifications: Notifications,
@@ -76,6 +82,9 @@ impl Default for PoolSpec {
             limits: Limits::default(),
             defaults: Defaults::default(),
             catalog: Catalog::default(),
+            packages: Packages::default(),
+            kata: KataTerms::default(),
+            recycle: Recycle::default(),
             storage: Storage::default(),
             network: Network::default(),
             proxy: Proxy::default(),
@@ -170,6 +179,8 @@ pub struct Defaults {
     /// An entry of the catalogue.
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
     pub image: String,
+    /// For sandboxes with GPUs.
+    pub driver: Driver,
 }
 
 impl Default for Defaults {
@@ -179,32 +190,9 @@ impl Default for Defaults {
             memory_per_gpu: Size::gibibytes(64),
             disk: Size::gibibytes(100),
             image: "ubuntu-24.04".into(),
+            driver: Driver { version: Some("580".into()), ..Driver::default() },
         }
     }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Catalog {
-    /// Guest images. One with a built-in name replaces it.
-    #[schemars(length(max = 128))]
-    pub images: Vec<CatalogImage>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = exactly_one(&["reference", "url"])))]
-pub struct CatalogImage {
-    /// What `--image` calls it.
-    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
-    pub name: String,
-    /// An OCI image that holds a disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512), regex(pattern = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$"))]
-    pub reference: Option<String>,
-    /// A qcow2 or raw cloud image.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 2048), regex(pattern = r"^(https?|file)://[^\x00-\x20\x7f]+$"))]
-    pub url: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -213,14 +201,23 @@ pub struct Storage {
     /// Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
     /// guest starts sooner, but its disk has the image's size and does not survive a poweroff.
     pub persistent_root: bool,
-    /// The storage class of root disks. Empty: the cluster's default.
+    /// The storage class of root disks and workspaces. Empty: the cluster's default.
     #[schemars(length(max = 253))]
     pub class_name: String,
+    /// The size of a new workspace that does not say.
+    pub workspace_size: Size,
+    /// How long a workspace stays once no sandbox names it.
+    pub keep_workspace: Span,
 }
 
 impl Default for Storage {
     fn default() -> Self {
-        Self { persistent_root: true, class_name: String::new() }
+        Self {
+            persistent_root: true,
+            class_name: String::new(),
+            workspace_size: Size::gibibytes(100),
+            keep_workspace: Span::days(7),
+        }
     }
 }
 
@@ -274,6 +271,59 @@ pub struct SecretRef {
     /// The Secret's name. Empty: none.
     #[schemars(length(max = 253))]
     pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Packages {
+    /// A mirror of NVIDIA's `compute/cuda/repos`, which is then the only source of drivers. Absent: the
+    /// distribution's driver if it has the version, and NVIDIA's own repository for the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), regex(pattern = "^https?://[-A-Za-z0-9._~:/%+]+$"))]
+    pub nvidia_repository: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct KataTerms {
+    /// The RuntimeClass of a sandbox that names no kernel.
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub runtime_class: String,
+    /// Whether a sandbox with GPUs must take all of a node's, which is all that NVIDIA supports.
+    pub whole_nodes: bool,
+    /// The keys of the kernel arguments that a sandbox may pass.
+    #[schemars(length(max = 64), inner(length(max = 128), regex(pattern = "^[-A-Za-z0-9_.]+$")))]
+    pub allowed_kernel_args: Vec<String>,
+    /// glovebox's own image, which proves that a pod is not on the node's kernel. The chart sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 512), regex(pattern = OCI_REFERENCE))]
+    pub gate_image: Option<String>,
+}
+
+impl Default for KataTerms {
+    fn default() -> Self {
+        Self {
+            runtime_class: "kata-qemu-nvidia-gpu".into(),
+            whole_nodes: false,
+            allowed_kernel_args: ["nvidia.NVreg_RestrictProfilingToAdminUsers", "nvrc.log", "nokaslr"]
+                .map(Into::into)
+                .into(),
+            gate_image: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Recycle {
+    /// The namespace of `cronJob`, where the Job runs too.
+    #[schemars(length(max = 63))]
+    pub namespace: String,
+    /// A suspended CronJob whose Job reboots or reprovisions the node in `$NODE_NAME`. Empty: none.
+    #[schemars(length(max = 52))]
+    pub cron_job: String,
+    /// Whether the Job runs on that node itself.
+    pub on_node: bool,
 }
 
 impl SandboxPool {

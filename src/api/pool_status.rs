@@ -24,6 +24,8 @@ pub struct PoolStatus {
     pub overhead: Overhead,
     /// Whether root disks are sized, and survive a poweroff or crash.
     pub persistent_root: bool,
+    /// Whether it can make workspaces, which on a cluster takes a storage class.
+    pub workspaces: bool,
     /// The earliest 1,000 bookings on its nodes, of all namespaces.
     pub timeline: Vec<TimelineEntry>,
     /// Ready: some node can take a sandbox. NodesExclusive: no older pool serves a node that it selects.
@@ -70,6 +72,26 @@ pub struct PoolNode {
     pub foreign_memory: Size,
     /// Its GPUs, by model.
     pub gpus: Vec<NodeGpus>,
+    /// Its NVSwitches, which go with a lease of all its GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switches: Option<Switches>,
+    /// The Kata kernels of the catalogue whose RuntimeClass does not run there.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_kernels: Vec<String>,
+}
+
+impl PoolNode {
+    pub fn total_gpus(&self) -> u32 {
+        self.gpus.iter().map(|gpus| gpus.total).sum()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Switches {
+    /// Their resource name.
+    pub resource: String,
+    /// How many.
+    pub count: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -131,6 +153,9 @@ pub struct TimelineEntry {
     pub cpus: u32,
     /// The guest's memory.
     pub memory: Size,
+    /// Its workspace; absent without one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub workspace: String,
     /// The start of its place on the timeline.
     pub from: Time,
     /// The end of that place.

@@ -7,9 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Booking, Condition, DNS_NAME, Phase, SandboxStatus, Size, Span, Time};
+use super::{
+    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, Kernel, OCI_REFERENCE, Phase, SandboxStatus, Size, Span,
+    Time, USER_NAME, WorkspaceRequest,
+};
 
-const USER_NAME: &str = r"^[^\x00-\x1f\x7f]+$";
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
 
 /// A virtual machine with whole GPUs and its own kernel, leased for a time.
@@ -40,7 +42,7 @@ const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-
     ).message("lease.notBefore can change only while the sandbox is Queued")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "gpus", "cpus", "memory", "disk", "image"])))]
+#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace", "userData"])))]
 pub struct SandboxSpec {
     /// The Kubernetes user who holds the lease.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
@@ -81,6 +83,27 @@ pub struct SandboxSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("x-kubernetes-validations" = exactly_one(&["name", "reference", "url"])))]
     pub image: Option<Image>,
+    /// The kernel and its arguments. A change holds from the next `glovebox restart`. Absent: the image's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Kernel>,
+    /// The NVIDIA driver. What it leaves out is the pool's default, which a sandbox without GPUs does not get.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Driver>,
+    /// Tools to install at the first boot: `cuda`, `nsight`, `docker`, `kernel-dev`, or the pool's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub tools: Vec<String>,
+    /// NFS exports from the pool's catalogue.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
+    pub mounts: Vec<String>,
+    /// The disk at `/workspace`, with the user's home on it. It is made on first use. Absent: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceRequest>,
+    /// cloud-init user data, merged with glovebox's. Everyone who can list sandboxes can read it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 65536))]
+    pub user_data: String,
     /// When, and for how long.
     #[serde(default)]
     pub lease: LeaseRequest,
@@ -120,9 +143,9 @@ pub struct Image {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
     pub name: Option<String>,
-    /// An OCI image that holds a disk, as KubeVirt's containerDisk does.
+    /// An OCI image that holds a disk, as KubeVirt's containerDisk does; for Kata, a container image.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 512), regex(pattern = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$"))]
+    #[schemars(length(max = 512), regex(pattern = OCI_REFERENCE))]
     pub reference: Option<String>,
     /// A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -153,10 +176,16 @@ pub struct LeaseRequest {
 /// Rules on the parent, since one on an optional field does not stop its removal.
 fn immutable(fields: &[&str]) -> Value {
     let rule = |field| {
-        json!({
-            "rule": format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"),
-            "message": format!("{field} cannot change; create another sandbox"),
-        })
+        // An empty list or text is left out when it is written back, which is no change.
+        let rule = match field {
+            &"tools" | &"mounts" | &"userData" => format!(
+                "has(self.{field}) && size(self.{field}) > 0 ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}) || size(oldSelf.{field}) == 0"
+            ),
+            _ => format!(
+                "has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
+            ),
+        };
+        json!({"rule": rule, "message": format!("{field} cannot change; create another sandbox")})
     };
     fields.iter().map(rule).collect()
 }
@@ -212,6 +241,11 @@ impl Sandbox {
 
     pub fn is(&self, condition: &str) -> bool {
         self.condition(condition).is_some_and(|condition| condition.status == "True")
+    }
+
+    /// The reason of its `Ready` condition, or nothing.
+    pub fn ready_reason(&self) -> &str {
+        self.condition(super::READY).map_or("", |ready| &ready.reason)
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Image, RuntimeKind, Size, Span, Time};
+use super::{Condition, Driver, Image, RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest};
 
 /// The condition that SSH answers.
 pub const READY: &str = "Ready";
@@ -20,6 +20,7 @@ pub mod reason {
     pub const START_FAILED: &str = "StartFailed";
     pub const PENDING: &str = "Pending";
     pub const PANICKED: &str = "Panicked";
+    pub const GUEST_OFF: &str = "GuestOff";
     pub const CANNOT_START: &str = "CannotStart";
     pub const ENDING: &str = "Ending";
 }
@@ -50,7 +51,7 @@ pub struct SandboxStatus {
     /// Queued, Starting, Running, Ending, then Ended, which is final.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// Why it waits (WaitingForGPUs, WaitingForMemory, UserLimit, NotBefore, HandOver, NoCapacity) or why
+    /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity) or why
     /// it ended (Expired, Deleted, Refused, StartFailed).
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -85,6 +86,9 @@ pub struct SandboxStatus {
     /// When the lease did end, and the guest was asked to shut down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Time>,
+    /// The check of its GPUs that the node's agent has been asked for, once the guest had gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hand_over: Option<HandOver>,
     /// The guest's SSH host key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host_key: Option<String>,
@@ -124,6 +128,18 @@ pub struct Booking {
     pub disk: Size,
     /// What it boots, with a catalogue name's source filled in.
     pub image: Image,
+    /// The NVSwitches that come with a whole node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub switches: Option<Switches>,
+    /// The driver, with the pool's defaults filled in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Driver>,
+    /// The workspace, with its size filled in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<WorkspaceRequest>,
+    /// On Kata, fixed at the grant: when the kubelet ends the pod by itself. No extension passes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Time>,
     /// Whether the root disk survives a poweroff or crash.
     pub persistent_root: bool,
     /// The time granted or booked, which can be less than `spec.lease.duration`.
@@ -140,6 +156,15 @@ pub struct Booking {
     pub from: Time,
     /// The end of that place, with the start allowance and the shutdown.
     pub until: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HandOver {
+    /// The value that the GPUNode's `checksDone` must reach.
+    pub check: u32,
+    /// When it was asked for.
+    pub requested_at: Time,
 }
 
 impl Booking {

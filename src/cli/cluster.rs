@@ -11,20 +11,30 @@ use tokio::sync::watch;
 
 use super::target::{Endpoint, Target};
 use crate::api::watch::{Update, follow};
-use crate::api::{Sandbox, SandboxPool, list_readable};
+use crate::api::{Sandbox, SandboxPool, Workspace, list_readable};
 use crate::error::{Context, Error, Result};
 use crate::host::process;
 use crate::runtime::children::unless_404;
 use crate::runtime::{self, Access, Granted};
-use crate::session::ssh::{self, HOST_SUFFIX, Route};
+use crate::session::identities;
+use crate::session::ssh::{self, HOST_SUFFIX, Route, Shell};
+use crate::session::visit::Visit;
 use crate::text::listed;
 
+const LOG_IN: &str = "log in to the cluster again; `kubectl auth whoami` shows whether that worked";
 const PATIENCE: Duration = Duration::from_secs(12);
 
 #[derive(clap::Args)]
 pub struct Which {
     /// The sandbox [default: your only one]
     #[arg(value_parser = sandbox_name)]
+    pub name: Option<String>,
+}
+
+#[derive(clap::Args)]
+pub struct In {
+    /// The sandbox [default: your only one]
+    #[arg(long = "in", value_name = "NAME", value_parser = sandbox_name)]
     pub name: Option<String>,
 }
 
@@ -59,6 +69,9 @@ where
 
 /// The next step after an error from the API server that has none of its own.
 pub fn advice(error: &Error) -> Option<&'static str> {
+    if error.find::<kube::client::AuthError>().is_some() {
+        return Some(LOG_IN);
+    }
     match error.find::<kube::Error>()? {
         kube::Error::Api(status) => match status.code {
             401 => Some("your login has expired or is not accepted; log in to the cluster again"),
@@ -68,9 +81,7 @@ pub fn advice(error: &Error) -> Option<&'static str> {
             429 | 500.. => Some("try again in a moment"),
             _ => None,
         },
-        kube::Error::Auth(_) => {
-            Some("log in to the cluster again; `kubectl auth whoami` shows whether that worked")
-        }
+
         kube::Error::Service(_) | kube::Error::HyperError(_) => Some(
             "check your network and VPN, and that this is the cluster you mean; --local picks this machine",
         ),
@@ -126,6 +137,30 @@ impl Cluster {
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
         ask(format!("cannot list the sandboxes in {}", self.namespace), list_readable(&api)).await
+    }
+
+    pub async fn workspaces(&self) -> Result<Vec<Workspace>> {
+        let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
+        ask(format!("cannot list the workspaces in {}", self.namespace), list_readable(&api)).await
+    }
+
+    pub fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
+        process::require("ssh", "openssh-client")?;
+        let keys = identities::private_keys(
+            &self.endpoint.dirs,
+            Some(&crate::guest::authorized_keys(&sandbox.spec)),
+        );
+        Shell::new(&self.route(false)?, &keys, &sandbox.name_any())
+    }
+
+    pub fn visit<'a>(&self, sandbox: &'a Sandbox) -> Result<Visit<'a>> {
+        let granted = super::story::enterable(sandbox)?;
+        Ok(Visit {
+            access: self.access(&granted),
+            shell: self.shell(sandbox)?,
+            watched: self.watch(sandbox),
+            granted,
+        })
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {

@@ -4,7 +4,7 @@ use super::cluster::{Cluster, Which, ask};
 use super::story;
 use super::target::Target;
 use crate::error::{Error, Result};
-use crate::host::terminal::note;
+use crate::host::terminal::{interject, note};
 use crate::session::console::{Parting, attach};
 
 /// Open a sandbox's serial console, which logs in by itself and works when SSH does not
@@ -12,6 +12,9 @@ use crate::session::console::{Parting, attach};
 pub struct Args {
     #[command(flatten)]
     which: Which,
+    /// Pass Ctrl-] on too, as in gdb's `target remote | glovebox console --raw`; not for a terminal
+    #[arg(long)]
+    raw: bool,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
@@ -23,8 +26,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     note(format!("{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"));
     let watched = cluster.watch(&sandbox);
     let parting = tokio::select! {
-        parting = attach(connection) => parting?,
-        never = story::keep_warning(watched.clone()) => never,
+        parting = attach(connection, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
+        never = story::keep_warning(watched.clone(), interject) => never,
     };
     note("");
     match (parting, &*watched.borrow()) {

@@ -18,6 +18,9 @@ pub struct Args {
     /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080, with no authentication
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// Run the guests of Qemu pools on this machine, although the API server is not its own plane's
+    #[arg(long)]
+    qemu: bool,
     #[command(flatten)]
     logging: Logging,
 }
@@ -46,7 +49,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = endpoint.description, identity, "starting");
     crate::controller::run(
         endpoint.client,
-        endpoint.is_local.then_some(endpoint.dirs),
+        (endpoint.is_local || args.qemu).then_some(endpoint.dirs),
         identity,
         metrics,
         process::termination(),

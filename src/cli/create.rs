@@ -1,64 +1,57 @@
-use std::path::{Path, PathBuf};
-
 use kube::ResourceExt;
 use kube::api::PostParams;
 
 use super::cluster::{self, Cluster, ask};
 use super::output::Output;
+use super::request::{self, KernelArguments, Shape};
 use super::target::Target;
 use super::{clock, delete, story};
 use crate::api::{
-    Booking, GpuRequest, Image, LeaseRequest, Phase, READY, Sandbox, SandboxSpec, SandboxStatus, Size, Span,
-    Time,
+    Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Span, Time,
+    WorkspaceRequest,
 };
 use crate::error::{Error, Result};
+use crate::finding;
+use crate::guest::lacks_nvlink;
 use crate::host::terminal::note;
 use crate::image::{self, Recipe};
 use crate::lease::forecast::Forecast;
 use crate::lease::{describe_gpus, terms};
-use crate::runtime::{self, qemu::machine};
-use crate::session::identities;
+use crate::runtime::qemu::{self, machine};
+use crate::runtime::{self, web::web_of};
+use crate::session::{check, identities};
 use crate::text::count;
 
 /// A wait this long may well end when nobody is there to use the lease.
 const LONG_WAIT: Span = Span::hours(2);
 
-/// Lease a sandbox, and wait until SSH answers
+/// Lease a sandbox, wait until it is set up, and check it
+///
+/// Exits 1 if that check fails. The sandbox is then still yours, to look into or to delete.
 #[derive(clap::Args)]
 pub struct Args {
     /// Its name [default: a short form of your user name]
     #[arg(value_parser = cluster::name)]
     name: Option<String>,
-    /// How many GPUs [default: 1, or 0 where the pool has none]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=64))]
-    gpus: Option<u32>,
-    /// The GPU model: words of its name (h100), a PCI id or a resource name [default: any]
-    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    model: Option<String>,
-    /// How long, counted from when SSH first answers, such as 90m, 4h or 2d [default: the pool's]
-    #[arg(long = "for", value_name = "DURATION")]
-    duration: Option<Span>,
+    #[command(flatten)]
+    shape: Shape,
     /// Book ahead: 14:00, "tomorrow 9am", "mon 09:00" or RFC 3339, in your time zone
     #[arg(long, value_name = "TIME", value_parser = clock::future)]
     at: Option<Time>,
-    /// Virtual CPUs [default: the pool's, for each GPU]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
-    cpus: Option<u32>,
-    /// Memory, such as 64Gi; G and GB mean Gi [default: the pool's, for each GPU]
-    #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
-    /// The size of the root disk [default: the pool's]
-    #[arg(long, value_name = "SIZE")]
-    disk: Option<Size>,
-    /// A name from `glovebox image list`, an OCI image, or a cloud image's URL or path [default: the pool's]
+    /// A kernel from the pool's catalogue, or an OCI image from `glovebox image push` [default: the image's own]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    image: Option<String>,
-    /// A file of public keys; may be repeated [default: your SSH agent's and those in ~/.ssh]
-    #[arg(long = "ssh-key", value_name = "FILE")]
-    ssh_keys: Vec<PathBuf>,
-    /// The pool, where several could serve
-    #[arg(long, value_name = "NAME")]
-    pool: Option<String>,
+    kernel: Option<String>,
+    #[command(flatten)]
+    kernel_arguments: KernelArguments,
+    /// The disk at /workspace, with your home on it, which outlives the lease [default: the sandbox's name]
+    #[arg(long, value_name = "NAME", value_parser = cluster::name)]
+    workspace: Option<String>,
+    /// The size to make it, or to grow it to [default: as it is, or the pool's]
+    #[arg(long, value_name = "SIZE")]
+    workspace_size: Option<Size>,
+    /// Keep nothing after the lease
+    #[arg(long, conflicts_with_all = ["workspace", "workspace_size"])]
+    no_workspace: bool,
     /// Return without waiting for it to start
     #[arg(long)]
     no_wait: bool,
@@ -70,98 +63,118 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
+    if let Some(path) =
+        args.kernel.as_ref().filter(|text| request::is_kernel_path(text) && text.contains(['/', '.']))
+    {
+        return Err(Error::new("--kernel takes a catalogue name or an OCI image, not a file")
+            .hint(format!("create the sandbox without it, then run `glovebox kernel boot {path}`")));
+    }
+    let mut spec = args.shape.spec()?;
+    spec.kernel = request::kernel(args.kernel.as_deref(), args.kernel_arguments.all());
+    spec.lease.not_before = args.at;
     let cluster = Cluster::connect(target).await?;
-    let dirs = &cluster.endpoint.dirs;
-    let (owner, others) = tokio::try_join!(cluster.user(), cluster.sandboxes())?;
-    let name = args.name.clone().unwrap_or_else(|| story::short_user_name(&owner));
-    let mut sandbox =
-        Sandbox::new(&name, spec(&args, owner, identities::public_keys(dirs, &args.ssh_keys).await?)?);
-    sandbox.metadata.namespace = Some(cluster.namespace.clone());
-    let ended_record = others
-        .iter()
-        .find(|other| other.name_any() == name)
-        .map(|taken| replaceable(taken, &sandbox))
-        .transpose()?;
+    spec.owner = cluster.user().await?;
+    let name = args.name.clone().unwrap_or_else(|| story::short_user_name(&spec.owner));
+    let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
+    spec.workspace = workspace(&args, &name, pool);
 
-    let now = Time::now();
-    let terms = terms::resolve(&sandbox.spec, &cluster.namespace, &cluster.pools, now)?;
-    sandbox.spec.gpus.get_or_insert(GpuRequest { count: terms.booking.gpus, model: None });
-    let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
-    let booking = forecast.booking.as_ref().unwrap_or(&terms.booking);
-    note(format!(
-        "{name}: {} on {}, namespace {}",
-        summary(booking),
-        cluster.endpoint.description,
-        cluster.namespace
-    ));
-    advise(&args, &name, booking, &forecast, now);
+    let draft = Draft::new(&cluster, &name, spec, &args.shape).await?;
+    advise(&args, &draft, pool);
     if args.dry_run {
-        sandbox.status = Some(forecast);
-        return args.output.print(&sandbox, || dry_run_line(&sandbox, now));
+        let sandbox = Sandbox { status: Some(draft.forecast), ..draft.sandbox };
+        return args.output.print(&sandbox, || dry_run_line(&sandbox, Time::now()));
     }
-
-    if runtime::boots_from_this_machine(booking.runtime) {
-        prepare_image(&cluster, &booking.image).await?;
-    }
-    if sandbox.spec.ssh_keys.is_empty() {
-        sandbox.spec.ssh_keys = identities::generate(dirs).await?;
-    }
-    identities::remember(dirs, &args.ssh_keys).await?;
-    if let Some(record) = ended_record {
-        delete::delete(&cluster, record, true).await?;
-    }
-    let sandbox =
-        ask(format!("cannot create {name}"), cluster.api().create(&PostParams::default(), &sandbox)).await?;
-    let sandbox = tokio::select! {
-        sandbox = wait(&cluster, sandbox, args.no_wait || args.at.is_some()) => sandbox?,
+    let sandbox = draft.submit(&cluster, &args.shape).await?;
+    let start = async {
+        if args.no_wait || args.at.is_some() {
+            booked(&cluster, sandbox).await.map(|sandbox| (sandbox, Ok(())))
+        } else {
+            set_up(&cluster, sandbox).await
+        }
+    };
+    let (sandbox, checked) = tokio::select! {
+        biased;
         _ = tokio::signal::ctrl_c() => {
             return Err(Error::new(format!("stopped waiting, but {name} goes ahead"))
                 .hint(format!("`glovebox show {name}` says how far it is, and `glovebox delete {name}` withdraws it")));
         }
+        started = start => started?,
     };
-    args.output.print(&sandbox, || story::line(&sandbox))
+    let kept = sandbox.spec.workspace.as_ref().filter(|_| sandbox.phase() == Some(Phase::Running));
+    let kept =
+        kept.map(|_| format!("; /workspace is kept for {} after that", pool.spec.storage.keep_workspace));
+    args.output.print(&sandbox, || story::line(&sandbox) + &kept.unwrap_or_default())?;
+    checked
 }
 
-fn spec(args: &Args, owner: String, ssh_keys: Vec<String>) -> Result<SandboxSpec> {
-    if args.gpus == Some(0) && args.model.is_some() {
-        return Err(Error::new("--model asks for GPUs, and --gpus 0 for none").hint("leave one of them out"));
-    }
-    let count = args.gpus.or(args.model.as_ref().map(|_| 1));
-    Ok(SandboxSpec {
-        owner,
-        ssh_keys,
-        collaborators: Vec::new(),
-        pool: args.pool.clone(),
-        gpus: count.map(|count| GpuRequest { count, model: args.model.clone() }),
-        cpus: args.cpus,
-        memory: args.memory,
-        disk: args.disk,
-        image: args.image.as_deref().map(image_source).transpose()?,
-        lease: LeaseRequest { duration: args.duration, not_before: args.at },
+/// Where the pool can make none, one that was not asked for is left out.
+fn workspace(args: &Args, name: &str, pool: &SandboxPool) -> Option<WorkspaceRequest> {
+    let is_asked_for = args.workspace.is_some() || args.workspace_size.is_some();
+    let by_default = !args.no_workspace && pool.status.as_ref().is_some_and(|status| status.workspaces);
+    (is_asked_for || by_default).then(|| WorkspaceRequest {
+        name: args.workspace.clone().unwrap_or(name.into()),
+        size: args.workspace_size,
     })
 }
 
-fn image_source(text: &str) -> Result<Image> {
-    let path = Path::new(text);
-    let looks_like_a_file = text.starts_with(['/', '.', '~'])
-        || path
-            .extension()
-            .is_some_and(|ending| ["qcow2", "img", "raw"].iter().any(|known| ending == *known))
-        || text.contains('/') && path.is_file();
-    let mut image = Image::default();
-    match text.split_once("://") {
-        Some(("docker" | "oci", reference)) => image.reference = Some(reference.into()),
-        Some(("http" | "https" | "file", _)) => image.url = Some(text.into()),
-        Some((scheme, _)) => {
-            return Err(
-                Error::new(format!("cannot fetch an image over {scheme}")).hint("give an http or https URL")
+/// A request that can run, and has not been sent.
+pub struct Draft {
+    sandbox: Sandbox,
+    booking: Booking,
+    forecast: SandboxStatus,
+    ended_record: Option<Sandbox>,
+}
+
+impl Draft {
+    pub async fn new(cluster: &Cluster, name: &str, spec: SandboxSpec, shape: &Shape) -> Result<Self> {
+        let keys = identities::public_keys(&cluster.endpoint.dirs, &shape.ssh_keys);
+        let (ssh_keys, others, workspaces) =
+            tokio::try_join!(keys, cluster.sandboxes(), cluster.workspaces())?;
+        let mut sandbox = Sandbox::new(name, SandboxSpec { ssh_keys, ..spec });
+        sandbox.metadata.namespace = Some(cluster.namespace.clone());
+        let taken = others.iter().find(|other| other.name_any() == name);
+        let ended_record = taken.map(|taken| replaceable(taken, &sandbox)).transpose()?.cloned();
+
+        let now = Time::now();
+        let terms = terms::resolve(&sandbox.spec, &cluster.namespace, &cluster.pools, &workspaces, now)?;
+        sandbox.spec.gpus.get_or_insert(GpuRequest { count: terms.booking.gpus, model: None });
+        let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
+        let booking = forecast.booking.clone().unwrap_or(terms.booking);
+        note(format!(
+            "{name}: {} on {}, namespace {}",
+            summary(&booking),
+            cluster.endpoint.description,
+            cluster.namespace
+        ));
+        if lacks_nvlink(&booking) {
+            note(
+                "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe",
             );
         }
-        None if looks_like_a_file => image.url = Some(image::file_url(path)?),
-        None if text.contains(['/', ':']) => image.reference = Some(text.into()),
-        None => image.name = Some(text.into()),
+        if !sandbox.spec.user_data.is_empty() {
+            note("note: everyone who can list sandboxes can read your user data");
+        }
+        Ok(Self { sandbox, booking, forecast, ended_record })
     }
-    Ok(image)
+
+    pub async fn submit(mut self, cluster: &Cluster, shape: &Shape) -> Result<Sandbox> {
+        let dirs = &cluster.endpoint.dirs;
+        if cluster.endpoint.is_local && runtime::boots_from_this_machine(self.booking.runtime) {
+            prepare_images(cluster, &self.sandbox, &self.booking).await?;
+        }
+        if self.sandbox.spec.ssh_keys.is_empty() {
+            self.sandbox.spec.ssh_keys = identities::generate(dirs).await?;
+        }
+        identities::remember(dirs, &shape.ssh_keys).await?;
+        if let Some(record) = &self.ended_record {
+            delete::delete(cluster, record, true).await?;
+        }
+        ask(
+            format!("cannot create {}", self.sandbox.name_any()),
+            cluster.api().create(&PostParams::default(), &self.sandbox),
+        )
+        .await
+    }
 }
 
 /// A name can be used again once the caller's own lease of it has ended.
@@ -187,23 +200,6 @@ fn summary(booking: &Booking) -> String {
     format!("{}, {}, for {}", parts.join(", "), booking.image, booking.duration)
 }
 
-fn advise(args: &Args, name: &str, booking: &Booking, forecast: &SandboxStatus, now: Time) {
-    match args.at {
-        Some(start) => note(format!("{name}: to start no sooner than {}", clock::with_zone(start))),
-        None if forecast.promised_start.is_some_and(|start| start - now >= LONG_WAIT) => {
-            note(
-                "hint: it starts as soon as it can, day or night, and its time runs from then; --at books a time that suits you",
-            );
-        }
-        None => {}
-    }
-    if !booking.persistent_root {
-        note(
-            "note: this pool has no CDI volumes, so the root disk has the image's size, and a poweroff or crash loses its files; a reboot keeps them",
-        );
-    }
-}
-
 fn dry_run_line(sandbox: &Sandbox, now: Time) -> String {
     match sandbox.booking() {
         Some(booking) if booking.from <= now => {
@@ -219,13 +215,46 @@ fn dry_run_line(sandbox: &Sandbox, now: Time) -> String {
     }
 }
 
-/// Here rather than in the controller, where there is neither a progress bar nor sudo.
-async fn prepare_image(cluster: &Cluster, wanted: &Image) -> Result<()> {
-    let dirs = &cluster.endpoint.dirs;
-    if let Some(recipe) = Recipe::of(wanted) {
-        recipe.build(dirs).await?;
+fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &SandboxPool) {
+    let name = sandbox.name_any();
+    match args.at {
+        Some(start) => note(format!("{name}: to start no sooner than {}", clock::with_zone(start))),
+        None if forecast.promised_start.is_some_and(|start| start - Time::now() >= LONG_WAIT) => {
+            note(
+                "hint: it starts as soon as it can, day or night, and its time runs from then; --at books a time that suits you",
+            );
+        }
+        None => {}
     }
-    if image::get(dirs, wanted).await?.direct_boot.is_none() {
+    note(match &booking.workspace {
+        Some(WorkspaceRequest { name: workspace, size }) => format!(
+            "{name}: /workspace and your home are on the workspace {workspace} ({}), which is kept for {} after the lease; all else ends with it",
+            size.unwrap_or_default(),
+            pool.spec.storage.keep_workspace
+        ),
+        None if args.no_workspace => {
+            format!("{name}: it has no workspace, so none of its files outlives the lease")
+        }
+        None => format!(
+            "warning: pool {} has no storage class, and so no workspaces: none of your files outlives the lease",
+            pool.name_any()
+        ),
+    });
+    runtime::root_disk_caveat(booking).inspect(|caveat| note(format!("note: {caveat}")));
+}
+
+/// Here rather than in the controller, where there is neither a progress bar nor sudo.
+async fn prepare_images(cluster: &Cluster, sandbox: &Sandbox, booking: &Booking) -> Result<()> {
+    let (dirs, pool) =
+        (&cluster.endpoint.dirs, cluster.pools.iter().find(|pool| pool.name_any() == booking.pool));
+    let web = ask("cannot read the pool's proxy settings", web_of(&cluster.endpoint.client, pool)).await?;
+    if let Some(recipe) = Recipe::of(&booking.image) {
+        recipe.build(dirs, &web, "").await?;
+    }
+    let kernel = pool.and_then(|pool| runtime::external_kernel(&sandbox.spec, &pool.spec).ok()?);
+    qemu::prefetch(dirs, &web, Some(&booking.image), kernel.as_ref().map(|kernel| &*kernel.reference))
+        .await?;
+    if image::cached(dirs, &booking.image).is_some_and(|image| image.direct_boot.is_none()) {
         machine::firmware()?;
         if let Some(why) = machine::without_kvm() {
             note(format!("note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"));
@@ -234,45 +263,43 @@ async fn prepare_image(cluster: &Cluster, wanted: &Image) -> Result<()> {
     Ok(())
 }
 
-async fn wait(cluster: &Cluster, sandbox: Sandbox, only_for_booking: bool) -> Result<Sandbox> {
+async fn booked(cluster: &Cluster, sandbox: Sandbox) -> Result<Sandbox> {
     let (name, mut watched) = (sandbox.name_any(), cluster.watch(&sandbox));
-    if only_for_booking {
-        let answered =
-            watched.wait_for(|sandbox| sandbox.as_ref().is_none_or(|sandbox| sandbox.phase().is_some()));
-        tokio::time::timeout(std::time::Duration::from_secs(5), answered).await.map(drop).ok();
-        let latest = watched.borrow().clone().ok_or_else(|| story::deleted(&name))?;
-        return if latest.phase() >= Some(Phase::Ending) { Err(story::over(&latest)) } else { Ok(latest) };
-    }
-    let running = story::wait_until_running(watched, &name).await?;
+    let answered =
+        watched.wait_for(|sandbox| sandbox.as_ref().is_none_or(|sandbox| sandbox.phase().is_some()));
+    tokio::time::timeout(std::time::Duration::from_secs(5), answered).await.map(drop).ok();
+    let latest = watched.borrow().clone().ok_or_else(|| story::deleted(&name))?;
+    if latest.phase() >= Some(Phase::Ending) { Err(story::over(&latest)) } else { Ok(latest) }
+}
+
+/// Waits until SSH answers and set-up has ended. The inner result is the check's.
+pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Result<()>)> {
+    let name = sandbox.name_any();
+    let running = story::wait_until_running(cluster.watch(&sandbox), &name).await?;
     if !running.is(READY) {
-        return Err(Error::new(story::line(&running))
+        return Err(Error::caused(story::line(&running), NeverBooted)
             .hint(format!("`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back")));
     }
-    Ok(running)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_user_gets_a_usable_name() {
-        for (user, name) in [
-            ("alice@example.com", "alice"),
-            ("oidc:Bob.Smith@example.com", "bob-smith"),
-            ("https://issuer.example#carol", "carol"),
-            ("system:serviceaccount:ci:runner", "runner"),
-        ] {
-            assert_eq!(story::short_user_name(user), name);
+    let visit = cluster.visit(&running)?;
+    let checked = match check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await {
+        Ok(findings) => {
+            note(finding::render(&findings));
+            super::check::verdict(&name, &findings)
         }
-        assert!(story::short_user_name("用户@example.com").starts_with("box-"));
-    }
-
-    #[test]
-    fn an_images_kind_is_told_from_its_form() {
-        assert!(image_source("ubuntu-24.04").unwrap().name.is_some());
-        assert!(image_source("registry.example/guests/ubuntu:24.04").unwrap().reference.is_some());
-        assert!(image_source("https://example.com/noble.img").unwrap().url.is_some());
-        assert!(image_source("absent.qcow2").unwrap_err().explain().starts_with("cannot open absent.qcow2"));
-    }
+        Err(error) if visit.has_panicked() => Err(error),
+        // The key may be somebody else's, or need a passphrase.
+        Err(error) => {
+            note(format!(
+                "warning: set-up could not be followed from here ({}); `glovebox check {name}` says how it went",
+                error.explain().lines().last().unwrap_or_default()
+            ));
+            Ok(())
+        }
+    };
+    drop(visit);
+    Ok((running, checked))
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("")]
+pub struct NeverBooted;

@@ -11,7 +11,7 @@ use crate::runtime::children::unless_404;
 /// How long past the shutdown grace to wait before saying that something is wrong.
 const PATIENCE: Span = Span(45);
 
-/// Give a sandbox back, destroying its guest and its disk; or withdraw a request; or remove a record
+/// Give a sandbox back, destroying its guest and its root disk but not its workspace; or withdraw a request; or remove a record
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]

@@ -90,7 +90,8 @@ fn draw_models(
             gpus: Some(GpuRequest { count, model: Some(model.resource.clone()) }),
             ..SandboxSpec::default()
         };
-        let terms = terms::resolve(&spec, namespace, std::slice::from_ref(pool), now.timestamp().into()).ok();
+        let terms =
+            terms::resolve(&spec, namespace, std::slice::from_ref(pool), &[], now.timestamp().into()).ok();
         match terms.and_then(|terms| forecast.status(&terms).promised_start) {
             Some(start) if start <= now.timestamp().into() => "now".into(),
             Some(start) => brief(start, now),

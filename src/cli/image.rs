@@ -1,16 +1,23 @@
+use std::path::PathBuf;
+
 use kube::ResourceExt;
 
 use super::cluster::Cluster;
 use super::output::{self, Output, header, table};
+use super::request;
 use super::target::{PlaneIsDown, Target};
-use crate::api::{Image, SandboxPool};
+use crate::api::{Driver, Flavor, Image, SandboxPool};
 use crate::error::{Error, Result};
+use crate::guest::{Software, scripts};
 use crate::host::dirs::Dirs;
-use crate::host::terminal::print_line;
+use crate::host::files;
+use crate::host::terminal::{Progress, print_line};
+use crate::host::web::Web;
+use crate::image::registry::Registry;
 use crate::image::{self, RECIPES, Recipe};
-use crate::runtime;
+use crate::runtime::{self, web::web_of};
 
-/// List and build guest images
+/// List, build and push guest images
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the images that --image knows by name
@@ -18,27 +25,95 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// Build an image for this machine from Debian's packages, unless it is cached, and print its disk's path
+    /// Build an image from Debian's packages, unless it is cached, and print its path
     ///
-    /// This needs root or sudo. GLOVEBOX_DEBIAN_MIRROR names a mirror to use.
-    Build {
-        /// The recipe
-        #[arg(value_parser = clap::builder::PossibleValuesParser::new(RECIPES.map(|recipe| recipe.name)))]
-        name: String,
+    /// `create --image` and `image push` take that path. This needs root or sudo.
+    /// GLOVEBOX_DEBIAN_MIRROR names a mirror to use.
+    Build(Build),
+    /// Upload a disk or a kernel to a registry, laid out as KubeVirt wants it, and print its reference by digest
+    ///
+    /// It needs no Docker engine, and uses the login that `docker login` has stored.
+    Push {
+        /// A qcow2 or raw disk, a bzImage, a .tar of a container's files, or the name of a recipe
+        source: PathBuf,
+        /// Such as registry.example.com/team/debian:13
+        reference: String,
+        /// The initramfs that goes with a kernel
+        #[arg(long, value_name = "FILE")]
+        initrd: Option<PathBuf>,
     },
+}
+
+#[derive(clap::Args)]
+pub struct Build {
+    /// The recipe
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(RECIPES.map(|recipe| recipe.name)))]
+    name: String,
+    /// Tools to bake in, as `create --with` names them; a sandbox does not install those again
+    #[arg(long = "with", value_name = "TOOLS", value_delimiter = ',', value_parser = request::catalog_name)]
+    tools: Vec<String>,
+    /// An NVIDIA driver to bake in, as `create --driver` names it
+    #[arg(long, value_name = "VERSION", value_parser = request::driver_version)]
+    driver: Option<String>,
+    /// Which of its kernel modules [default: open]
+    #[arg(long, value_name = "FLAVOR", ignore_case = true, requires = "driver")]
+    driver_flavor: Option<Flavor>,
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     let dirs = Dirs::from_env()?;
     match command {
-        Command::List { output } => list(&output, target, &dirs).await,
-        Command::Build { name } => {
-            let recipe =
-                Recipe::named(&name).ok_or_else(|| Error::new(format!("there is no recipe {name}")))?;
-            print_line(recipe.build(&dirs).await?.disk.to_string_lossy());
-            Ok(())
+        Command::List { output } => return list(&output, target, &dirs).await,
+        Command::Build(args) => print_line(build(args, target, &dirs).await?.to_string_lossy()),
+        Command::Push { source, reference, initrd } => {
+            let (_, web) = settings(target, &dirs).await;
+            let registry = Registry::new(&web, &reference)?;
+            let source = match Recipe::named(&source.to_string_lossy()).filter(|_| !source.is_file()) {
+                Some(recipe) => recipe.build(&dirs, &web, "").await?,
+                None => source,
+            };
+            files::private_dir(&dirs.cache)?;
+            let progress = Progress::new(format!("packing {}", source.display()));
+            let layer = image::layer::pack(&source, initrd.as_deref(), &dirs.cache)?;
+            drop(progress);
+            print_line(registry.push(layer).await?);
         }
     }
+    Ok(())
+}
+
+async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
+    let recipe =
+        Recipe::named(&args.name).ok_or_else(|| Error::new(format!("there is no recipe {}", args.name)))?;
+    if let Some(built) = recipe.built(dirs, "").filter(|_| args.tools.is_empty() && args.driver.is_none()) {
+        return Ok(built);
+    } else if args.driver.is_some() && recipe.name != "debian" {
+        return Err(Error::new(format!("{} has no kernel that a driver can be built for", recipe.name))
+            .hint("use the recipe debian"));
+    }
+    let (pool, web) = settings(target, dirs).await;
+    let driver = args.driver.map(|version| Driver {
+        version: Some(version),
+        flavor: args.driver_flavor,
+        ..Driver::default()
+    });
+    let software = Software::new(driver.as_ref(), &args.tools, &pool.spec)?;
+    let bake = if software.is_empty() { String::new() } else { scripts::bake(software)? };
+    recipe.build(dirs, &web, &bake).await
+}
+
+/// The pool whose catalogue holds and, on one machine, its proxy. A cluster's is for its own network, and
+/// building needs no cluster at all.
+async fn settings(target: &Target, dirs: &Dirs) -> (SandboxPool, Web) {
+    let cluster = Cluster::connect(target).await.ok();
+    let pool = cluster
+        .as_ref()
+        .and_then(|cluster| cluster.pools.iter().find(|pool| pool.serves(&cluster.namespace)));
+    let web = match cluster.as_ref().filter(|cluster| cluster.endpoint.is_local) {
+        Some(cluster) => web_of(&cluster.endpoint.client, pool).await.unwrap_or_default(),
+        None => Web::default(),
+    };
+    (pool.cloned().unwrap_or_else(|| crate::local::default_pool(dirs)), web)
 }
 
 async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {

@@ -30,6 +30,10 @@ pub enum Command {
     Down,
     /// Print the path of the plane's kubeconfig, for `export KUBECONFIG=$(glovebox local kubeconfig)`
     Kubeconfig,
+    /// Move a device's whole IOMMU group to vfio-pci, unless it is in use or drives a screen. This takes root
+    Bind(super::bind::Args),
+    /// Give a device's whole IOMMU group back to its usual drivers, unless it is in use. This takes root
+    Unbind(super::bind::Args),
     #[command(hide = true)]
     Supervise,
 }
@@ -58,6 +62,8 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Kubeconfig => {
             Err(Error::new("this machine has no plane yet").hint("run `glovebox local up`"))
         }
+        Command::Bind(args) => super::bind::run(args, &dirs, true).await,
+        Command::Unbind(args) => super::bind::run(args, &dirs, false).await,
         Command::Supervise => {
             super::logging::Logging::default().start();
             supervisor::run(&plane).await

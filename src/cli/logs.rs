@@ -4,10 +4,12 @@ use kube::ResourceExt;
 use super::cluster::{Cluster, Which, ask};
 use super::story;
 use super::target::Target;
+use crate::api::{Sandbox, reason};
 use crate::controller::record;
 use crate::error::{Error, Result};
+use crate::guest::console;
 use crate::host::terminal::print;
-use crate::runtime::Lease;
+use crate::runtime::{Lease, Reach};
 
 /// Print a sandbox's console output or, after the lease, the last of it
 #[derive(clap::Args)]
@@ -17,22 +19,49 @@ pub struct Args {
     /// Keep printing until the guest stops
     #[arg(long, short)]
     follow: bool,
+    /// Print only the boot before the latest restart
+    #[arg(long, short, conflicts_with = "follow")]
+    previous: bool,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let attempt = format!("cannot read the console of {}", sandbox.name_any());
-    if let Some(lease) = Lease::of(&sandbox).filter(|_| sandbox.is_over()) {
-        let kept = ask(attempt, record::read(&cluster.endpoint.client, &lease)).await?;
-        return kept.map(print).ok_or_else(|| {
-            Error::new(format!("{}, and none of its console was kept", story::line(&sandbox)))
-        });
-    }
-    let granted = story::enterable(&sandbox)?;
-    let mut chunks = ask(attempt, cluster.access(&granted).logs(&granted, args.follow)).await?;
-    while let Some(chunk) = chunks.try_next().await? {
-        print(chunk);
+    let name = sandbox.name_any();
+    let log = if sandbox.is_over() {
+        let none = || Error::new(format!("{}, and none of its console was kept", story::line(&sandbox)));
+        kept(&cluster, &sandbox).await?.ok_or_else(none)?
+    } else {
+        let granted = story::enterable(&sandbox)?;
+        let (access, reach) =
+            (cluster.access(&granted), if args.follow { Reach::Follow } else { Reach::All });
+        let chunks = ask(format!("cannot read the console of {name}"), access.logs(&granted, reach)).await?;
+        if !args.previous {
+            return chunks.try_for_each(async |chunk| Ok(chunk).map(print)).await;
+        }
+        chunks.try_concat().await?
+    };
+    let none = || {
+        Error::new(format!("no earlier boot of {name} is on record"))
+            .hint("leave out --previous for the latest")
+    };
+    match console::boots(&log)[..] {
+        _ if !args.previous => print(&log),
+        [.., previous, _] => print(previous),
+        // What was kept of a guest that is off or over is of this very boot.
+        _ if sandbox.is_over() || sandbox.ready_reason() == reason::GUEST_OFF => return Err(none()),
+        // Its log went with an earlier pod.
+        _ => print(
+            console::boots(&kept(&cluster, &sandbox).await.ok().flatten().ok_or_else(none)?)
+                .last()
+                .ok_or_else(none)?,
+        ),
     }
     Ok(())
+}
+
+async fn kept(cluster: &Cluster, sandbox: &Sandbox) -> Result<Option<Vec<u8>>> {
+    let Some(lease) = Lease::of(sandbox) else { return Ok(None) };
+    let attempt = format!("cannot read the console of {}", sandbox.name_any());
+    Ok(ask(attempt, record::read(&cluster.endpoint.client, &lease)).await?.map(|(_, log)| log))
 }

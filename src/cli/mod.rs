@@ -1,5 +1,8 @@
 //! The command line: one file a command. Doc comments here become `--help`.
 
+mod agent;
+mod bind;
+mod check;
 mod clock;
 mod cluster;
 mod completions;
@@ -8,19 +11,25 @@ mod controller;
 mod crds;
 mod create;
 mod delete;
+mod doctor;
+mod driver;
 mod extend;
 mod gpus;
 mod image;
+mod kernel;
 mod list;
 mod local;
 mod logging;
 mod logs;
+mod node;
 mod output;
 mod proxy;
 mod reap;
 #[cfg(test)]
 mod reference;
+mod request;
 mod restart;
+mod run;
 mod share;
 mod show;
 mod simulate;
@@ -28,6 +37,7 @@ mod ssh;
 mod ssh_config;
 mod story;
 mod target;
+mod workspace;
 
 use std::process::ExitCode;
 
@@ -35,10 +45,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Context, Error, Result};
 use crate::host::terminal::note;
+use crate::session::visit::SSH_FAULT;
 use target::Target;
-
-/// `ssh` passes on the remote command's status, so our own faults need one that few commands use.
-const SSH_FAULT: u8 = 255;
 
 /// Lease a virtual machine with whole GPUs and its own kernel.
 #[derive(Parser)]
@@ -70,12 +78,29 @@ enum Command {
     Share(share::Args),
     Restart(restart::Args),
     #[command(subcommand)]
+    Kernel(kernel::Command),
+    #[command(subcommand)]
+    Driver(driver::Command),
+    Check(check::Args),
+    Run(Box<run::Args>),
+    #[command(subcommand)]
+    Workspace(workspace::Command),
+    #[command(subcommand)]
     Image(image::Command),
+    Doctor(doctor::Args),
+    #[command(subcommand)]
+    Node(node::Command),
     Simulate(simulate::Args),
     Crds(crds::Args),
     Completions(completions::Args),
     Controller(controller::Args),
+    Agent(agent::Args),
     Reap(reap::Args),
+    /// The first container of a Kata pod
+    #[command(hide = true)]
+    Gate {
+        node_boot_id: std::path::PathBuf,
+    },
     #[command(subcommand)]
     Local(local::Command),
 }
@@ -84,6 +109,15 @@ impl Command {
     async fn run(self, target: &Target) -> Result<ExitCode> {
         match self {
             Self::Ssh(args) => return ssh::run(args, target).await,
+            Self::Run(args) => return run::run(*args, target).await,
+            Self::Kernel(command) => kernel::run(command, target).await,
+            Self::Driver(command) => driver::run(command, target).await,
+            Self::Check(args) => check::run(args, target).await,
+            Self::Workspace(command) => workspace::run(command, target).await,
+            Self::Doctor(args) => doctor::run(args, target).await,
+            Self::Node(command) => node::run(command, target).await,
+            Self::Agent(args) => agent::run(args, target).await,
+            Self::Gate { node_boot_id } => crate::runtime::kata::gate::run(&node_boot_id).await,
             Self::Create(args) => create::run(*args, target).await,
             Self::List(args) => list::run(args, target).await,
             Self::Show(args) => show::run(args, target).await,
@@ -119,7 +153,8 @@ pub fn main() -> ExitCode {
         reason = "the alternative, aws-lc, needs a C toolchain and a second provider beside kube's"
     )]
     rustls::crypto::ring::default_provider().install_default().ok();
-    let failure = if matches!(command, Command::Ssh(_) | Command::Proxy(_)) {
+    // These pass on a remote command's status, so our own faults need one that few commands use.
+    let failure = if matches!(command, Command::Ssh(_) | Command::Run(_) | Command::Proxy(_)) {
         SSH_FAULT.into()
     } else {
         ExitCode::FAILURE

@@ -6,13 +6,16 @@ use super::target::Target;
 use crate::api::READY;
 use crate::api::reason::PANICKED;
 use crate::error::{Error, Result};
+use crate::host::desktop;
+use crate::host::terminal::interject;
 use crate::session::ssh;
 
 const BUFFER: usize = 256 * 1024;
 
 /// Join stdin and stdout to a sandbox's SSH port, as ssh's ProxyCommand
 ///
-/// It also pins the sandbox's host key, and warns on stderr as the lease's end nears.
+/// It also pins the sandbox's host key, and warns on stderr as the lease's end nears. Where that is no
+/// terminal, as under an editor, it warns on the desktop too.
 #[derive(clap::Args)]
 pub struct Args {
     /// The sandbox, with or without `.glovebox`
@@ -35,7 +38,7 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     }
     // Otherwise what the status says may be out of date, so it is no reason not to try.
     if !sandbox.is(READY) {
-        crate::host::terminal::interject(&story::line(&sandbox));
+        interject(&story::line(&sandbox));
     }
     let connection = ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
 
@@ -52,6 +55,13 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     tokio::select! {
         () = up => Ok(()),
         _ = tokio::io::copy_buf(&mut from_guest, &mut stdout) => Ok(()),
-        never = story::keep_warning(cluster.watch(&sandbox)) => never,
+        never = story::keep_warning(cluster.watch(&sandbox), warn) => never,
+    }
+}
+
+fn warn(text: &str) {
+    interject(text);
+    if !std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        desktop::notify(text);
     }
 }

@@ -91,7 +91,7 @@ fn describe_fields(page: &mut String, path: &str, schema: &Value) {
 fn the_command_reference_is_current() {
     let mut page = String::from(
         "# Commands\n\nGenerated from `--help` by `make generate`. Results go to stdout, and progress and errors to stderr. The exit \
-         status is 0, 1 for a failure, or 2 for a mistake in usage; `ssh` and `proxy` use 255 for a failure.\n",
+         status is 0, 1 for a failure, or 2 for a mistake in usage; `ssh`, `run` and `proxy` use 255 for a failure.\n",
     );
     let mut command = Cli::command();
     command.build();

@@ -1,17 +1,17 @@
-use std::time::Duration;
-
 use kube::ResourceExt;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::cluster::{Cluster, Which};
 use super::story;
 use super::target::Target;
-use crate::api::{READY, Sandbox, Span, reason};
+use crate::api::{READY, Sandbox, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, note, print_line};
-use crate::runtime::{Restart, greets_as_ssh};
+use crate::runtime::{self, Experiment, Restart};
+use crate::session::kernel;
+use crate::session::visit::Visit;
 use crate::text::printable;
-use tokio::sync::watch;
 
 /// Reboot a sandbox's guest, or start it if it is off. It keeps its GPUs and its lease
 #[derive(clap::Args)]
@@ -29,52 +29,50 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let (name, granted) = (sandbox.name_any(), story::enterable(&sandbox)?);
-    let access = cluster.access(&granted);
+    let (name, visit) = (sandbox.name_any(), cluster.visit(&sandbox)?);
     let mut progress = Progress::new(format!("{name}: restarting"));
-    let restart = access.restart(&granted, args.hard).await?;
-    if restart == Restart::Started && !granted.booking.persistent_root {
-        note("note: this pool has no CDI volumes, so it starts from a fresh root disk");
+    // A kernel that has panicked hears no request.
+    let hard = args.hard || visit.has_panicked();
+    if !hard && sandbox.is(READY) {
+        pass_on_kernel_arguments(&visit).await;
+    }
+    let restart = if args.no_wait {
+        visit.access.restart(&visit.granted, hard).await?
+    } else {
+        visit.restart(hard).await?
+    };
+    if matches!(restart, Restart::Started | Restart::Replaced) && !visit.granted.booking.persistent_root {
+        note("note: its root disk is not persistent, so it starts from a fresh one");
     }
     if args.no_wait {
         return Ok(());
     }
 
-    let answers = async |patience| {
-        let greeted = async { greets_as_ssh(access.dial(&granted).await.ok()?).await.then_some(()) };
-        timeout(Duration::from_secs(patience), greeted).await.is_ok_and(|greeted| greeted.is_some())
-    };
-    let comes_to = async |wanted: bool| {
-        for attempt in 0.. {
-            if answers((2 + attempt / 10).min(10)).await == wanted {
-                break;
-            }
-            sleep(Duration::from_millis(500)).await;
-        }
-    };
-    let grace = granted.booking.shutdown_grace.max(Span(30));
-    if restart == Restart::Asked && timeout(grace.duration(), comes_to(false)).await.is_err() {
-        return Err(Error::new(format!("{name} was asked to reboot, and has not"))
-            .hint(format!("`glovebox restart {name} --hard` does not ask")));
-    }
-    let (mut watched, allowance) =
-        (cluster.watch(&sandbox), granted.booking.start_allowance.max(Span::minutes(2)));
+    let (mut watched, allowance) = (visit.watched.clone(), visit.boot_allowance());
     tokio::select! {
-        () = comes_to(true) => {}
+        () = visit.until_ssh(true) => {}
         failure = tell_of_delays(&mut watched, &mut progress) => return Err(failure),
         () = sleep(allowance.duration()) => {
             return Err(Error::new(format!("SSH has not answered in the {allowance} since {name} was restarted"))
                 .hint(format!("`glovebox show {name}` and `glovebox logs {name}` say why")));
         }
     }
-    // So that the next command finds a status that agrees.
-    let agrees =
-        |latest: &Option<Sandbox>| latest.as_ref().is_none_or(|latest| latest.is(READY) || latest.is_over());
-    timeout(Duration::from_secs(10), watched.wait_for(agrees)).await.map(drop).ok();
+    visit.until_ready().await;
     drop(progress);
     story::enterable(watched.borrow().as_ref().ok_or_else(|| story::deleted(&name))?)?;
     print_line(format!("{name}: restarted, and SSH answers"));
     Ok(())
+}
+
+/// Those of the image's own kernel are in its boot loader, and the controller never logs in to change them.
+async fn pass_on_kernel_arguments(visit: &Visit<'_>) {
+    let has_a_boot_loader = runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot).is_ok();
+    if let Some(own) =
+        visit.granted.sandbox.spec.kernel.as_ref().filter(|kernel| has_a_boot_loader && !kernel.is_external())
+        && let Err(error) = kernel::set_arguments(visit, &own.args).await
+    {
+        note(format!("warning: its kernel arguments stay as they were: {}", error.explain()));
+    }
 }
 
 /// Returns when the guest will not come up.

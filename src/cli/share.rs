@@ -4,15 +4,16 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::cluster::{self, Cluster, ask};
+use super::cluster::{Cluster, In, ask};
+use super::story;
 use super::target::Target;
-use super::{ssh, story};
 use crate::api::{Collaborator, Phase, Sandbox};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::guest::{self, keys};
 use crate::host::process;
 use crate::host::terminal::{note, print_line};
 use crate::session::identities;
+use crate::session::visit::script_line;
 use crate::text::listed;
 
 /// Let a colleague enter and restart a sandbox, or stop letting them
@@ -23,9 +24,8 @@ pub struct Args {
     /// Their Kubernetes user name, as `kubectl auth whoami` prints it for them
     #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     user: String,
-    /// The sandbox [default: your only one]
-    #[arg(long = "in", value_name = "NAME", value_parser = cluster::sandbox_name)]
-    name: Option<String>,
+    #[command(flatten)]
+    sandbox: In,
     /// A file of their public keys; may be repeated. Without one they have the console, but not SSH
     #[arg(long = "ssh-key", value_name = "FILE")]
     ssh_keys: Vec<PathBuf>,
@@ -37,7 +37,7 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let new_keys = identities::read_key_files(&args.ssh_keys)?;
-    let before = cluster.find(args.name.as_deref()).await?;
+    let before = cluster.find(args.sandbox.name.as_deref()).await?;
     let (name, user) = (before.name_any(), &args.user);
     let after = update(&cluster, before.clone(), &args, &new_keys).await?;
 
@@ -123,8 +123,6 @@ async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox) -> Result<()> {
     if sandbox.phase() != Some(Phase::Running) {
         return Ok(());
     }
-    let script = guest::share_script(&sandbox.spec)?;
-    // Through sh, since the owner may have chosen another login shell.
-    let remote = shlex::try_join(["sh", "-c", &script]).context("cannot quote a key")?;
-    process::output(ssh::command(cluster, &sandbox)?.arg(remote)).await.map(drop)
+    let line = script_line(&guest::scripts::share(&sandbox.spec)?, &[]);
+    process::output(cluster.shell(&sandbox)?.scripted(&[]).arg(line)).await.map(drop)
 }

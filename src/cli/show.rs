@@ -36,11 +36,8 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     facts.extend((!others.is_empty()).then_some(("Shared with", others)));
     facts.extend(status.phase.map(|phase| ("Phase", format!("{phase:?}"))));
     if let Some(booking) = &status.booking {
-        let disk = if booking.persistent_root {
-            format!("{}, kept until the lease ends", booking.disk)
-        } else {
-            "the image's size; a poweroff or crash loses its files".into()
-        };
+        let disk = crate::runtime::root_disk_caveat(booking)
+            .map_or(format!("{}, kept until the lease ends", booking.disk), Into::into);
         facts.extend([
             ("Place", format!("node {}, pool {} ({:?})", booking.node, booking.pool, booking.runtime)),
             (
@@ -57,6 +54,17 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
             ("Lease", booking.duration.to_string()),
         ]);
     }
+    let spec = &sandbox.spec;
+    let kernel =
+        spec.kernel.iter().flat_map(|kernel| kernel.name.iter().chain(&kernel.reference).chain(&kernel.args));
+    let extras = [
+        ("Workspace", spec.workspace.as_ref().map(|workspace| workspace.name.clone()).unwrap_or_default()),
+        ("Kernel", kernel.cloned().collect::<Vec<_>>().join(" ")),
+        ("Driver", sandbox.booking().and_then(|booking| booking.driver.clone()?.version).unwrap_or_default()),
+        ("Tools", spec.tools.join(", ")),
+        ("Mounts", spec.mounts.join(", ")),
+    ];
+    facts.extend(extras.into_iter().filter(|(_, fact)| !fact.is_empty()));
     facts.extend(status.started_at.map(|time| ("Started", at_and_in(time))));
     match status.phase {
         Some(Phase::Starting) => facts.extend(status.expires_at.map(|time| ("Ends by", at_and_in(time)))),
@@ -83,7 +91,12 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
 
 fn ways_in(cluster: &Cluster, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     let Ok(granted) = story::enterable(sandbox) else { return Vec::new() };
-    let ours = ["ssh", "console"].map(|command| format!("glovebox {command} {}", sandbox.name_any()));
-    let all = ours.into_iter().chain(cluster.access(&granted).other_ways_in(&sandbox.key()));
+    let has_console =
+        crate::runtime::allows(granted.booking.runtime, crate::runtime::Experiment::Console).is_ok();
+    let ours = ["ssh"]
+        .into_iter()
+        .chain(has_console.then_some("console"))
+        .map(|command| format!("glovebox {command} {}", sandbox.name_any()));
+    let all = ours.chain(cluster.access(&granted).other_ways_in(&sandbox.key()));
     ["Get in"].into_iter().chain(std::iter::repeat("")).zip(all).collect()
 }

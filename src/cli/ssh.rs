@@ -1,16 +1,14 @@
 use std::process::ExitCode;
 
 use kube::ResourceExt;
-use tokio::process::Command;
 
 use super::cluster::{Cluster, Which};
+use super::story;
 use super::target::Target;
-use super::{SSH_FAULT, story};
-use crate::api::{Phase, Sandbox};
+use crate::api::Phase;
 use crate::error::{Context, Result};
 use crate::host::process;
-use crate::session::identities;
-use crate::session::ssh::{HOST_SUFFIX, identity_option};
+use crate::session::visit::SSH_FAULT;
 
 /// Open a shell in a sandbox, or run a command there
 ///
@@ -33,7 +31,8 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
     story::enterable(&sandbox)?;
 
-    let mut ssh = command(&cluster, &sandbox)?.args(args.command).spawn().context("cannot run ssh")?;
+    let mut ssh =
+        cluster.shell(&sandbox)?.command(&[]).args(args.command).spawn().context("cannot run ssh")?;
     let status = tokio::select! {
         status = ssh.wait() => status.context("cannot run ssh")?,
         () = process::termination() => {
@@ -52,19 +51,4 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         }
     }
     Ok(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(SSH_FAULT).into())
-}
-
-/// `ssh` to a sandbox, ready for a remote command to be added.
-pub fn command(cluster: &Cluster, sandbox: &Sandbox) -> Result<Command> {
-    let mut options = cluster.route(false)?.options()?;
-    for key in
-        identities::private_keys(&cluster.endpoint.dirs, Some(&crate::guest::authorized_keys(&sandbox.spec)))
-    {
-        options.push(identity_option(&key)?);
-    }
-    let mut ssh = Command::new(process::require("ssh", "openssh-client")?);
-    ssh.args(options.iter().flat_map(|option| ["-o", option]))
-        .arg("--")
-        .arg(sandbox.name_any() + HOST_SUFFIX);
-    Ok(ssh)
 }

@@ -7,9 +7,10 @@ use super::clock::{at, at_and_in, localize};
 use crate::api::{PROMISE_KEPT, Phase, READY, Sandbox, Time, reason};
 use crate::error::{Error, Result};
 use crate::host::download::fingerprint;
-use crate::host::terminal::{Progress, interject};
+use crate::host::terminal::Progress;
 use crate::lease::life;
 use crate::runtime::Granted;
+use crate::session::visit::Visit;
 use crate::text::printable;
 
 /// "alice" from "alice@example.com" or "oidc:Alice".
@@ -86,7 +87,7 @@ pub fn deleted(name: &str) -> Error {
     Error::new(format!("{name} was deleted"))
 }
 
-/// Tells of each step until the clock has started, and fails if the sandbox ends first.
+/// Tells of each step until the clock has started or the kernel has panicked, and fails if the sandbox ends first.
 pub async fn wait_until_running(
     mut watched: watch::Receiver<Option<Sandbox>>,
     name: &str,
@@ -96,6 +97,7 @@ pub async fn wait_until_running(
         let sandbox = watched.borrow_and_update().clone().ok_or_else(|| deleted(name))?;
         match sandbox.phase() {
             Some(Phase::Running) => return Ok(sandbox),
+            Some(Phase::Starting) if sandbox.ready_reason() == reason::PANICKED => return Ok(sandbox),
             Some(Phase::Ending | Phase::Ended) => return Err(over(&sandbox)),
             None | Some(Phase::Queued | Phase::Starting) => {}
         }
@@ -115,8 +117,8 @@ pub async fn wait_until_running(
     }
 }
 
-/// Warns on stderr as the end nears, by our own clock, so that it needs no controller. Never returns.
-pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>) -> ! {
+/// Warns as the end nears, by our own clock, so that it needs no controller. Never returns.
+pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>, warn: fn(&str)) -> ! {
     let (mut warned_of, mut said_over) = (None, false);
     loop {
         let (now, sandbox) = (Time::now(), watched.borrow_and_update().clone());
@@ -126,9 +128,9 @@ pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>) -> ! {
                 .filter(|_| status.phase == Some(Phase::Running))
                 .map(|time| (expiry, time));
             if sandbox.is_over() && !std::mem::replace(&mut said_over, true) {
-                interject(&format!("{}; shutting down", line(sandbox)));
+                warn(&format!("{}; shutting down", line(sandbox)));
             } else if due.is_some() && due != warned_of && now < expiry {
-                interject(&format!(
+                warn(&format!(
                     "{name} ends at {}; `glovebox extend {name} --by 1h` asks for more",
                     at_and_in(expiry)
                 ));
@@ -136,5 +138,19 @@ pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>) -> ! {
             }
         }
         tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+    }
+}
+
+/// What the end of a lease cuts short has not failed of itself, and must not look as if it had.
+pub async fn unless_it_ends<T>(visit: &Visit<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut watched = visit.watched.clone();
+    let ends = async {
+        let latest = watched.wait_for(|latest| latest.as_ref().is_none_or(Sandbox::is_over)).await;
+        latest.ok().and_then(|latest| latest.as_ref().map(over)).unwrap_or_else(|| deleted(visit.name()))
+    };
+    tokio::select! {
+        biased;
+        error = ends => Err(error),
+        outcome = work => outcome,
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::record;
 use super::store::Store;
-use crate::api::{Phase, Sandbox, SandboxPool, Span, Time};
+use super::{Leader, hand_over, record};
+use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time};
 use crate::error::Result;
 use crate::lease::life;
 use crate::runtime::{Granted, Lease, Runtimes, Teardown};
@@ -18,6 +18,7 @@ const CONSOLE_PATIENCE: Duration = Duration::from_secs(1);
 pub async fn advance(
     store: &Store,
     runtimes: &Runtimes,
+    leader: Option<&Leader>,
     mut sandbox: Arc<Sandbox>,
     margin: Span,
 ) -> Result<Arc<Sandbox>> {
@@ -25,14 +26,27 @@ pub async fn advance(
         sandbox = store.set_status(&sandbox, ending).await?;
     }
     if sandbox.phase() == Some(Phase::Ending) {
-        let teardown = tear_down(store, runtimes, &Granted::of(&sandbox)?).await?;
-        sandbox = store.set_status(&sandbox, life::torn_down(&sandbox, teardown, Time::now())).await?;
+        let granted = Granted::of(&sandbox)?;
+        let (teardown, hand_over) = match (tear_down(store, runtimes, &granted).await?, leader) {
+            (Teardown::Gone, Some(leader)) if granted.booking.gpus > 0 => {
+                hand_over::check(leader, &granted).await?
+            }
+            (Teardown::Gone, None) if granted.booking.gpus > 0 => {
+                (hand_over::without_controller(&store.client, &granted).await?, granted.status.hand_over)
+            }
+            (teardown, _) => (teardown, granted.status.hand_over),
+        };
+        let status = SandboxStatus { hand_over, ..life::torn_down(&sandbox, teardown, Time::now()) };
+        // The reaper has nothing to add to what the controller says of a check.
+        if leader.is_some() || hand_over.is_none() {
+            sandbox = store.set_status(&sandbox, status).await?;
+        }
     }
     if sandbox.is_deleted() && !sandbox.phase().is_some_and(Phase::holds) {
         if let Some(lease) = Lease::of(&sandbox) {
             record::remove(&store.client, &lease).await?;
         }
-        sandbox = store.set_finalizer(&sandbox, false).await?;
+        sandbox = store.hold(&sandbox, false).await?;
     }
     Ok(sandbox)
 }
@@ -40,15 +54,15 @@ pub async fn advance(
 async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) -> Result<Teardown> {
     let runtime = runtimes.get(granted.booking.runtime)?;
     let read_console = async {
-        let wanted =
-            !granted.sandbox.is_deleted() && !record::exists(&store.client, &granted.lease).await.ok()?;
-        if wanted { runtime.console_tail(&granted.lease).await.ok() } else { None }
+        let wanted = !granted.sandbox.is_deleted()
+            && record::run(&store.client, &granted.lease).await.ok()?.as_deref() != Some(record::LAST);
+        if wanted { runtime.console_tail(granted).await.ok() } else { None }
     };
     let console = tokio::time::timeout(CONSOLE_PATIENCE, read_console).await.ok().flatten();
     let kill = Time::now() >= life::kill_time(granted.status);
     let teardown = runtime.destroy(&granted.lease, Some(&granted.booking.node), kill).await;
     if let Some(console) = console.filter(|console| !console.is_empty())
-        && let Err(error) = record::save(&store.client, granted, console).await
+        && let Err(error) = record::save(&store.client, granted, record::LAST, console).await
         && !super::store::is_stale(&error)
     {
         tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot keep the last of the console");

@@ -9,8 +9,8 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::store::is_stale;
-use super::{Leader, ending, record};
-use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time};
+use super::{Leader, ending, hand_over, record};
+use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
 use crate::lease::life;
 use crate::runtime::{Granted, GuestState};
@@ -72,7 +72,7 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
 /// Returns how long the next step can wait if nothing changes.
 async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
     leader.store.check_leading()?;
-    let sandbox = ending::advance(&leader.store, &leader.runtimes, sandbox, Span(0)).await?;
+    let sandbox = ending::advance(&leader.store, &leader.runtimes, Some(leader), sandbox, Span(0)).await?;
     let Some(status) = &sandbox.status else { return Ok(RESYNC_PERIOD) };
     match status.phase {
         Some(Phase::Starting | Phase::Running) => run(leader, &sandbox).await,
@@ -99,7 +99,7 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
 /// Somebody who is taken off an ended sandbox must lose its console too.
 async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
     if let Ok(granted) = Granted::of(sandbox)
-        && record::exists(&leader.store.client, &granted.lease).await?
+        && record::run(&leader.store.client, &granted.lease).await?.is_some()
     {
         record::allow_readers(&leader.store.client, &granted).await?;
     }
@@ -121,10 +121,36 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
 
     // The clock and the warnings go on when the guest cannot be seen.
     let observation = seen.as_ref().cloned().unwrap_or(GuestState::Unknown.into());
+    hand_over::note_start(leader, &granted, &observation.state).await?;
+    if granted.status.pod.is_some() && granted.status.booted_at.is_some() {
+        let has_stopped =
+            matches!(observation.state, GuestState::Off(_)) && sandbox.ready_reason() != reason::GUEST_OFF;
+        if let Ok(Err(error)) =
+            tokio::time::timeout(STARTING_PERIOD, keep_console(leader, &granted, has_stopped)).await
+        {
+            tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "cannot keep the console");
+        }
+    }
     let now = Time::now();
+    // A guest that is silent may have panicked, which only its log shows.
+    let is_steady = matches!(observation.state, GuestState::Ready | GuestState::Off(_));
     let status = life::observed(sandbox, observation, now);
-    let period = if status.phase == Some(Phase::Running) { RESYNC_PERIOD } else { STARTING_PERIOD };
+    let period =
+        if status.phase == Some(Phase::Running) && is_steady { RESYNC_PERIOD } else { STARTING_PERIOD };
     let wait = life::next_deadline(&status, now).map_or(period, Time::remaining).min(period);
     leader.store.set_status(sandbox, status).await?;
     seen.map(|_| wait)
+}
+
+/// A pod's log goes with it at the next start, so the end of one that has stopped is kept for `logs --previous`.
+async fn keep_console(leader: &Leader, granted: &Granted<'_>, has_stopped: bool) -> Result<()> {
+    let client = &leader.store.client;
+    if has_stopped {
+        let console = leader.runtimes.get(granted.booking.runtime)?.console_tail(granted).await?;
+        record::save(client, granted, &Time::now().to_string(), console).await
+    } else if record::run(client, &granted.lease).await?.is_some() {
+        record::allow_readers(client, granted).await
+    } else {
+        Ok(())
+    }
 }

@@ -11,7 +11,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::api::{Phase, Sandbox, SandboxPool, Span, Time, reason};
+use crate::api::{Phase, QUARANTINED, Sandbox, SandboxPool, Span, Time, reason};
 use crate::lease::notice::{Kind, Notice};
 use crate::sync::lock;
 
@@ -27,6 +27,7 @@ pub struct Metrics {
     sandboxes: Family<Labels, Gauge>,
     queued_gpus: Family<Labels, Gauge>,
     overdue: Family<Labels, Gauge>,
+    quarantined: Family<Labels, Gauge>,
     wait: Histogram,
     time_to_ready: Histogram,
     expiry_lateness: Histogram,
@@ -58,6 +59,7 @@ impl Default for Metrics {
                 "overdue_sandboxes",
                 "Sandboxes that hold their GPUs over a minute past their booking"
             ),
+            quarantined: metric!("quarantined_nodes", "Nodes in quarantine"),
             wait: metric!(
                 "wait_seconds",
                 "From a request, or the time that it was booked for, to its grant",
@@ -133,7 +135,9 @@ impl Metrics {
         let mut stock_taken = lock(&self.stock_taken);
         let hours =
             stock_taken.replace(Instant::now()).map_or(0.0, |last| last.elapsed().as_secs_f64() / 3600.0);
-        [&self.gpus, &self.sandboxes, &self.queued_gpus, &self.overdue].into_iter().for_each(Family::clear);
+        [&self.gpus, &self.sandboxes, &self.queued_gpus, &self.overdue, &self.quarantined]
+            .into_iter()
+            .for_each(Family::clear);
         let add = |family: &Family<Labels, Gauge>,
                    pool: &str,
                    labels: &[(&'static str, &str)],
@@ -146,6 +150,9 @@ impl Metrics {
             let name = pool.name_any();
             [&self.queued_gpus, &self.overdue].into_iter().for_each(|family| add(family, &name, &[], 0));
             add(&self.sandboxes, &name, &[("phase", "Queued")], 0);
+            let quarantined =
+                pool.nodes().iter().filter(|node| node.unavailable.as_deref() == Some(QUARANTINED));
+            add(&self.quarantined, &name, &[], quarantined.count() as u32);
             for count in pool.status.iter().flat_map(|status| &status.models) {
                 let states = [
                     ("free", count.free),

@@ -5,16 +5,20 @@
 
 mod cache;
 mod ending;
+mod hand_over;
 pub mod health;
 mod leader;
 mod lifecycle;
 pub mod metrics;
+mod node_work;
+mod nodes;
 mod notify;
 pub mod reaper;
 pub mod record;
 mod scheduler;
 mod store;
 mod webhook;
+mod workspaces;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,7 +27,7 @@ use std::time::Duration;
 use kube::{Api, Client};
 use tokio::sync::{Notify, mpsc};
 
-use crate::api::{Phase, Sandbox, SandboxPool};
+use crate::api::{GpuNode, Phase, Sandbox, SandboxPool, Workspace};
 use crate::host::dirs::Dirs;
 use crate::runtime::{Change, Lease, Runtimes};
 use cache::Cache;
@@ -41,9 +45,12 @@ struct Leader {
     runtimes: Runtimes,
     sandboxes: Arc<Cache<Sandbox>>,
     pools: Cache<SandboxPool>,
+    workspaces: Cache<Workspace>,
+    nodes: Cache<GpuNode>,
     metrics: Arc<Metrics>,
     /// Asks for a round of planning.
     replan: Notify,
+    nodes_changed: Notify,
 }
 
 /// Runs until `stop` resolves. The leader lock is in the client's namespace, under `identity`.
@@ -78,12 +85,15 @@ pub async fn run(
 async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Metrics>) {
     let (changes, mut changed) = mpsc::unbounded_channel();
     let (notifier, deliveries) = Notifier::new(&client, metrics.clone());
-    let sandboxes = Arc::new(Cache::default());
+    let (sandboxes, is_local) = (Arc::new(Cache::default()), local.is_some());
     let leader = Arc::new(Leader {
         store: Store::for_leader(client.clone(), notifier, fence, sandboxes.clone()),
         runtimes: Runtimes::new(&client, local, Some(changes.clone())),
         sandboxes,
         pools: Cache::default(),
+        workspaces: Cache::default(),
+        nodes: Cache::default(),
+        nodes_changed: Notify::new(),
         metrics,
         replan: Notify::new(),
     });
@@ -92,8 +102,9 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
         leader.replan.notify_one();
     });
     let mut generations = BTreeMap::new();
-    let watch_pools = leader.pools.follow(Api::all(client), |key| {
+    let watch_pools = leader.pools.follow(Api::all(client.clone()), |key| {
         leader.replan.notify_one();
+        leader.nodes_changed.notify_one();
         // An edit of the spec can change the network rules of running guests.
         let generation = leader.pools.get(&key).and_then(|pool| pool.metadata.generation);
         if generations.insert(key, generation) != Some(generation) {
@@ -104,6 +115,16 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
             }
         }
     });
+    let watch_workspaces = leader.workspaces.follow(Api::all(client.clone()), |_| leader.replan.notify_one());
+    let watch_nodes = leader.nodes.follow(Api::all(client.clone()), |_| {
+        leader.replan.notify_one();
+        leader.nodes_changed.notify_one();
+    });
+    let agent = async {
+        if is_local {
+            crate::agent::run(client, crate::runtime::qemu::NODE).await;
+        }
+    };
     let dispatch = async {
         let mut lifecycles = Lifecycles::default();
         while let Some(change) = changed.recv().await {
@@ -128,9 +149,13 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
         }
     };
     let work = async {
-        leader.sandboxes.loaded().await;
-        leader.pools.loaded().await;
-        tokio::join!(scheduler::run(&leader), dispatch, sweep);
+        tokio::join!(
+            leader.sandboxes.loaded(),
+            leader.pools.loaded(),
+            leader.workspaces.loaded(),
+            leader.nodes.loaded()
+        );
+        tokio::join!(scheduler::run(&leader), nodes::run(&leader), dispatch, sweep);
     };
-    tokio::join!(watch_sandboxes, watch_pools, deliveries, work);
+    tokio::join!(watch_sandboxes, watch_pools, watch_workspaces, watch_nodes, agent, deliveries, work);
 }

@@ -6,18 +6,36 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
 use futures::future::BoxFuture;
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Client, Resource};
 
 use super::metrics::Metrics;
 use super::webhook;
-use crate::api::Sandbox;
+use crate::api::{ObjectKey, Sandbox};
 use crate::lease::notice::Notice;
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
 
-type Queue = UnboundedSender<(Arc<Sandbox>, Notice)>;
+type Queue = UnboundedSender<(Subject, Notice)>;
+
+/// What a notice is about.
+#[derive(Clone)]
+pub struct Subject {
+    pub reference: ObjectReference,
+    pub key: ObjectKey,
+    /// Empty for a node.
+    pub owner: String,
+    /// Whose webhook is called. `None`: that of the namespace's first pool.
+    pub pool: Option<String>,
+}
+
+impl Subject {
+    pub fn new(object: &impl Resource<DynamicType = ()>, owner: &str, pool: Option<String>) -> Self {
+        Self { reference: object.object_ref(&()), key: ObjectKey::of(object), owner: owner.into(), pool }
+    }
+}
 
 pub struct Notifier {
     events: Queue,
@@ -32,9 +50,9 @@ impl Notifier {
         let client = client.clone();
         let deliveries = async move {
             let publish = event_queue
-                .for_each_concurrent(4, |(sandbox, notice)| publish(client.clone(), sandbox, notice));
+                .for_each_concurrent(4, |(subject, notice)| publish(client.clone(), subject, notice));
             let post =
-                chat_queue.for_each_concurrent(16, |(sandbox, notice)| post(client.clone(), sandbox, notice));
+                chat_queue.for_each_concurrent(16, |(subject, notice)| post(client.clone(), subject, notice));
             tokio::join!(publish, post);
         };
         (Self { events, chat, metrics }, Box::pin(deliveries))
@@ -54,14 +72,25 @@ impl Notifier {
             crate::text::printable(&notice.text())
         );
         self.metrics.count(sandbox, &notice);
+        let pool = booking.map(|booking| booking.pool.clone()).or(sandbox.spec.pool.clone());
+        self.deliver(Subject::new(&**sandbox, &sandbox.spec.owner, pool), notice);
+    }
+
+    /// For a workspace or a node.
+    pub fn tell(&self, subject: Subject, notice: Notice) {
+        tracing::warn!(event = notice.reason, about = %subject.key, "{}", crate::text::printable(&notice.text()));
+        self.deliver(subject, notice);
+    }
+
+    fn deliver(&self, subject: Subject, notice: Notice) {
         if notice.is_for_chat() {
-            self.chat.unbounded_send((sandbox.clone(), notice.clone())).ok();
+            self.chat.unbounded_send((subject.clone(), notice.clone())).ok();
         }
-        self.events.unbounded_send((sandbox.clone(), notice)).ok();
+        self.events.unbounded_send((subject, notice)).ok();
     }
 }
 
-async fn publish(client: Client, sandbox: Arc<Sandbox>, notice: Notice) {
+async fn publish(client: Client, subject: Subject, notice: Notice) {
     let mut note = notice.text();
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
     let type_ = if notice.is_warning() { EventType::Warning } else { EventType::Normal };
@@ -70,15 +99,14 @@ async fn publish(client: Client, sandbox: Arc<Sandbox>, notice: Notice) {
     // A recorder of its own: a shared one would fold a second warning into the first, and keep the old text.
     let recorder = Recorder::new(client, Reporter::from("glovebox"));
     let published =
-        tokio::time::timeout(Duration::from_secs(10), recorder.publish(&event, &sandbox.object_ref(&())))
-            .await;
+        tokio::time::timeout(Duration::from_secs(10), recorder.publish(&event, &subject.reference)).await;
     if !matches!(published, Ok(Ok(()))) {
-        tracing::warn!(sandbox = %sandbox.key(), outcome = ?published, "cannot record an Event");
+        tracing::warn!(about = %subject.key, outcome = ?published, "cannot record an Event");
     }
 }
 
-async fn post(client: Client, sandbox: Arc<Sandbox>, notice: Notice) {
-    if let Err(error) = webhook::post(&client, &sandbox, &notice).await {
-        tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "a notice was not delivered");
+async fn post(client: Client, subject: Subject, notice: Notice) {
+    if let Err(error) = webhook::post(&client, &subject, &notice).await {
+        tracing::warn!(about = %subject.key, error = error.explain(), "a notice was not delivered");
     }
 }

@@ -60,7 +60,7 @@ impl Reaper {
         };
         let due = self.sandboxes().await?.into_iter().filter(is_due).map(Arc::new);
         let advance = async |sandbox: Arc<Sandbox>| {
-            (ending::advance(&self.store, &self.runtimes, sandbox.clone(), self.margin).await, sandbox)
+            (ending::advance(&self.store, &self.runtimes, None, sandbox.clone(), self.margin).await, sandbox)
         };
         let mut harvest = Harvest::default();
         for (outcome, before) in

@@ -1,4 +1,4 @@
-//! The last of a guest's console, which stays with the ended record for those who could enter.
+//! The last of a guest's console, for those who could enter. It outlives a pod that has stopped, and then the lease.
 
 use std::collections::BTreeSet;
 
@@ -12,6 +12,9 @@ use crate::error::{Context, Result};
 use crate::runtime::{Granted, Lease, children};
 
 const LABEL: &str = "glovebox.dev/console";
+const RUN_ANNOTATION: &str = "glovebox.dev/run";
+/// The run of a record that was made at the end of the lease. Any other is named by when it stopped.
+pub const LAST: &str = "last";
 const KEY: &str = "console.log";
 
 fn name(lease: &Lease) -> String {
@@ -22,21 +25,25 @@ fn secrets(client: &Client, lease: &Lease) -> Api<Secret> {
     Api::namespaced(client.clone(), &lease.key.namespace)
 }
 
-pub async fn read(client: &Client, lease: &Lease) -> Result<Option<Vec<u8>>> {
-    let secret = children::get(&secrets(client, lease), &name(lease)).await?;
-    Ok(secret
-        .filter(|secret| children::belongs(secret, lease))
-        .and_then(|secret| Some(secret.data?.remove(KEY)?.0)))
+/// Which run it is of, and its log.
+pub async fn read(client: &Client, lease: &Lease) -> Result<Option<(String, Vec<u8>)>> {
+    let secret = children::get(&secrets(client, lease), &name(lease))
+        .await?
+        .filter(|secret| children::belongs(secret, lease));
+    Ok(secret.and_then(|secret| {
+        Some((secret.annotations().get(RUN_ANNOTATION)?.clone(), secret.data?.remove(KEY)?.0))
+    }))
 }
 
-pub(super) async fn exists(client: &Client, lease: &Lease) -> Result<bool> {
-    Ok(read(client, lease).await?.is_some())
+pub(super) async fn run(client: &Client, lease: &Lease) -> Result<Option<String>> {
+    Ok(read(client, lease).await?.map(|(run, _)| run))
 }
 
-pub(super) async fn save(client: &Client, granted: &Granted<'_>, console: Vec<u8>) -> Result<()> {
+pub(super) async fn save(client: &Client, granted: &Granted<'_>, run: &str, console: Vec<u8>) -> Result<()> {
     let name = name(&granted.lease);
     let mut metadata = children::metadata(granted, name.clone());
     metadata.labels.get_or_insert_default().insert(LABEL.into(), "true".into());
+    metadata.annotations = Some([(RUN_ANNOTATION.into(), run.into())].into());
     let secret =
         Secret { metadata, data: Some([(KEY.into(), ByteString(console))].into()), ..Secret::default() };
     // An earlier holder of the name must be out before the Secret has anything of this one's.
@@ -46,11 +53,14 @@ pub(super) async fn save(client: &Client, granted: &Granted<'_>, console: Vec<u8
     {
         remove(client, &earlier).await?;
     }
-    children::ensure(&secrets(client, &granted.lease), secret, |_, _| true).await?;
+    children::ensure(&secrets(client, &granted.lease), secret, |found, _| {
+        found.annotations().get(RUN_ANNOTATION).is_some_and(|kept| kept == run || kept == LAST)
+    })
+    .await?;
     allow_readers(client, granted).await
 }
 
-/// Also called when the collaborators of an ended sandbox change.
+/// Also called when the collaborators change.
 pub(super) async fn allow_readers(client: &Client, granted: &Granted<'_>) -> Result<()> {
     let name = name(&granted.lease);
     children::allow(client, granted, &name, vec![children::rule("", &["secrets"], &name, "get")]).await

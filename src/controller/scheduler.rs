@@ -10,10 +10,10 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 
-use super::Leader;
 use super::cache::version;
 use super::store::{is_definite, is_stale};
-use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, list_readable};
+use super::{Leader, workspaces};
+use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_readable};
 use crate::error::{Context, Error, Result};
 use crate::lease::pool;
 use crate::lease::schedule::{Write, schedule};
@@ -34,6 +34,7 @@ struct Memory {
     published_at: Option<Instant>,
     /// Sandboxes whose status the server would not take, and since when. The rest must not wait for them.
     sidelined: BTreeMap<ObjectKey, Instant>,
+    volumes: workspaces::Looks,
 }
 
 pub async fn run(leader: &Leader) {
@@ -69,7 +70,9 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let seen: Vec<_> =
         pools.iter().cloned().map(|pool| closed_if(blind.contains(&pool.name_any()), pool)).collect();
 
-    let mut planned = schedule(&seen, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
+    let disks = provide_workspaces(leader, &mut sandboxes, &seen).await;
+    let mut planned =
+        schedule(&seen, &disks, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
     planned.writes.retain(|write| !memory.sidelined.contains_key(&sandboxes[write.sandbox].key()));
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
     if planned.writes.len() > WRITES_PER_ROUND {
@@ -101,7 +104,26 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         leader.pools.learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
         memory.published_at = Some(Instant::now());
     }
-    stored_all.map(|()| wait)
+    let workspaces_wait = workspaces::tend_all(leader, &pools, &mut memory.volumes).await;
+    stored_all.map(|()| wait.min(workspaces_wait))
+}
+
+/// All workspaces. A newcomer whose own cannot be made sits this round out.
+async fn provide_workspaces(
+    leader: &Leader,
+    sandboxes: &mut Vec<Arc<Sandbox>>,
+    pools: &[SandboxPool],
+) -> Vec<Workspace> {
+    let mut known = leader.workspaces.all().iter().map(|workspace| Workspace::clone(workspace)).collect();
+    let mut left_out = BTreeSet::new();
+    for sandbox in sandboxes.iter() {
+        if let Err(error) = workspaces::provide(leader, sandbox, pools, &mut known).await {
+            tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
+            left_out.insert(sandbox.key());
+        }
+    }
+    sandboxes.retain(|sandbox| sandbox.phase().is_some() || !left_out.contains(&sandbox.key()));
+    known
 }
 
 /// Oldest first. Read afresh for a newcomer, whose pool may have been applied in the same breath.
@@ -146,14 +168,16 @@ async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sand
     if sandbox.is_deleted() {
         return Ok(sandbox.clone());
     }
-    let sandbox = leader.store.set_finalizer(sandbox, true).await?;
-    for runtime in leader.runtimes.all() {
+    let key = sandbox.key();
+    let mirrors = futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
+    let (sandbox, mirrors) = tokio::try_join!(leader.store.hold(sandbox, true), mirrors)?;
+    for mirror in mirrors {
         let is_its_own = |mirror: &Mirror| {
             let gpus = mirror.status.booking.as_ref().map(|booking| booking.gpus);
             mirror.owner == sandbox.spec.owner
                 && sandbox.spec.gpus.as_ref().is_none_or(|asked| Some(asked.count) == gpus)
         };
-        if let Some(mirror) = runtime.mirror(&sandbox.key()).await?.filter(is_its_own) {
+        if let Some(mirror) = mirror.filter(is_its_own) {
             tracing::info!(sandbox = %sandbox.key(), "adopting its guest");
             return leader
                 .store
@@ -181,7 +205,12 @@ async fn take_inventory(
             }
         };
         match inventory {
-            Ok(inventory) => pool::take_inventory(pool, inventory, &mut served, Time::now()),
+            Ok(mut inventory) => {
+                let record =
+                    |name: &str| leader.nodes.get(&ObjectKey { namespace: String::new(), name: name.into() });
+                pool::heed_gpu_nodes(&mut inventory, record);
+                pool::take_inventory(pool, inventory, &mut served, Time::now());
+            }
             Err(error) => {
                 pool::keep_inventory(pool, error.explain_with_hint(), &mut served, Time::now());
                 blind.insert(pool.name_any());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
@@ -13,13 +14,13 @@ use super::notify::Notifier;
 use crate::api::{FINALIZER, ObjectKey, Sandbox, SandboxStatus, Time};
 use crate::error::{Context, Error, Result};
 use crate::lease::notice;
-use crate::runtime::children::unless_404;
+use crate::runtime::children::{Child, unless_404};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Store {
     pub client: Client,
-    notifier: Notifier,
+    pub notifier: Notifier,
     /// The reaper has none: it needs no lock, since it only ends what is overdue.
     leader: Option<(Fence, Arc<Cache<Sandbox>>)>,
 }
@@ -96,18 +97,34 @@ impl Store {
         Ok(new)
     }
 
-    pub async fn set_finalizer(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {
+    pub async fn hold(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {
+        Ok(self.set_finalizer(sandbox, present).await?.map_or(sandbox.clone(), |new| self.learn(new)))
+    }
+
+    /// `None` if it was so already.
+    pub async fn set_finalizer<K>(&self, object: &Arc<K>, present: bool) -> Result<Option<K>>
+    where
+        K: Child<Scope = NamespaceResourceScope, DynamicType = ()>,
+    {
         let (ours, mut finalizers): (Vec<_>, Vec<_>) =
-            sandbox.finalizers().iter().map(String::as_str).partition(|&name| name == FINALIZER);
-        if ours.is_empty() != present {
-            return Ok(sandbox.clone());
+            object.finalizers().iter().map(String::as_str).partition(|&name| name == FINALIZER);
+        // None can be added to an object that is being deleted.
+        if ours.is_empty() != present || present && object.meta().deletion_timestamp.is_some() {
+            return Ok(None);
         }
+        self.check_leading()?;
         finalizers.extend(present.then_some(FINALIZER));
         let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": sandbox.resource_version(), "finalizers": finalizers}}),
+            json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}}),
         );
-        let key = sandbox.key();
-        self.send(&key, self.api(&key).patch(&key.name, &PatchParams::default(), &patch)).await
+        let (key, params) = (ObjectKey::of(&**object), PatchParams::default());
+        let (api, failed) =
+            (Api::namespaced(self.client.clone(), &key.namespace), format!("cannot update {key}"));
+        tokio::time::timeout(PATIENCE, api.patch(&key.name, &params, &patch))
+            .await
+            .context(&failed)?
+            .context(failed)
+            .map(Some)
     }
 
     pub async fn delete(&self, sandbox: &Sandbox) -> Result<()> {

@@ -3,30 +3,37 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::api::{Proxy, Sandbox, SandboxPool, list_readable};
-use crate::error::{Context, Error, Result};
+use super::notify::Subject;
+use crate::api::{SandboxPool, list_readable};
+use crate::error::{Context, Result};
 use crate::host::download::is_transient;
 use crate::lease::notice::Notice;
-use crate::runtime::children;
-use crate::runtime::secret::secret_url;
+use crate::runtime::web::{secret_url, web_of};
 use crate::text::printable;
 
-pub async fn post(client: &Client, sandbox: &Sandbox, notice: &Notice) -> Result<()> {
+pub async fn post(client: &Client, subject: &Subject, notice: &Notice) -> Result<()> {
     let pools: Vec<SandboxPool> =
         list_readable(&Api::all(client.clone())).await.context("cannot list the pools")?;
-    let Some(pool) = crate::lease::terms::pool_of(sandbox, &pools)
-        .filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
+    let is_its = |pool: &&SandboxPool| {
+        subject.pool.as_ref().map_or(pool.serves(&subject.key.namespace), |name| *name == pool.name_any())
+    };
+    let Some(pool) =
+        pools.iter().find(is_its).filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
     else {
         return Ok(());
     };
     let namespace = pool.home_namespace();
     let url = secret_url(client, namespace, &pool.spec.notifications.secret_ref.name).await?;
-    let http = http_client(client, namespace, &pool.spec.proxy).await?;
-    let body = payload(sandbox, notice).to_string();
+    let http = web_of(client, Some(pool))
+        .await?
+        .client()?
+        .timeout(Duration::from_secs(10))
+        .build()
+        .context("cannot set up HTTPS")?;
+    let body = payload(subject, notice).to_string();
     let send = || async {
         http.post(url.clone())
             .header("Content-Type", "application/json")
@@ -41,33 +48,15 @@ pub async fn post(client: &Client, sandbox: &Sandbox, notice: &Notice) -> Result
     sent.map(drop).map_err(reqwest::Error::without_url).context("cannot call the webhook")
 }
 
-async fn http_client(client: &Client, namespace: &str, proxy: &Proxy) -> Result<reqwest::Client> {
-    let mut builder = reqwest::Client::builder().timeout(Duration::from_secs(10));
-    if !proxy.secret_ref.name.is_empty() {
-        let through = reqwest::Proxy::all(secret_url(client, namespace, &proxy.secret_ref.name).await?);
-        let through = through.map_err(reqwest::Error::without_url).context("cannot use the pool's proxy")?;
-        builder = builder.proxy(through.no_proxy(reqwest::NoProxy::from_string(&proxy.no_proxy.join(","))));
-    }
-    let (name, key) = (&proxy.ca_bundle.config_map, &proxy.ca_bundle.key);
-    if !name.is_empty() {
-        let map = children::get(&Api::<ConfigMap>::namespaced(client.clone(), namespace), name).await?;
-        let pem = map.and_then(|map| map.data?.remove(key)).unwrap_or_default();
-        let authorities =
-            reqwest::Certificate::from_pem_bundle(pem.trim_start_matches('\u{feff}').as_bytes())
-                .unwrap_or_default();
-        if authorities.is_empty() {
-            return Err(Error::new(format!(
-                "the ConfigMap {namespace}/{name} has no PEM certificate under the key {key}"
-            )));
-        }
-        builder = builder.tls_certs_merge(authorities);
-    }
-    builder.build().context("cannot set up HTTPS")
-}
-
-fn payload(sandbox: &Sandbox, notice: &Notice) -> Value {
-    let (key, owner) = (sandbox.key(), &sandbox.spec.owner);
-    let mut text = format!("Sandbox {} of {}: {}", literal(&key.name), literal(owner), notice.headline);
+fn payload(subject: &Subject, notice: &Notice) -> Value {
+    let Subject { reference, key, owner, .. } = subject;
+    let whose = if owner.is_empty() { String::new() } else { format!(" of {}", literal(owner)) };
+    let mut text = format!(
+        "{} {}{whose}: {}",
+        reference.kind.as_deref().unwrap_or_default(),
+        literal(&key.name),
+        notice.headline
+    );
     if !notice.detail.is_empty() {
         text += &format!(": {}", literal(&notice.detail));
     }
@@ -85,7 +74,7 @@ fn literal(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::SandboxSpec;
+    use crate::api::{Sandbox, SandboxSpec};
     use crate::lease::notice::Kind;
 
     #[test]
@@ -99,7 +88,7 @@ mod tests {
             detail: "\"a\"\n[b](c)".into(),
         };
         assert_eq!(
-            payload(&sandbox, &notice)["text"],
+            payload(&Subject::new(&sandbox, &sandbox.spec.owner, None), &notice)["text"],
             "Sandbox `dev` of `&lt;!channel&gt;' @all`: ended: `\"a\" [b](c)`"
         );
     }

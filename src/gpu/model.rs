@@ -8,7 +8,7 @@ use pci_ids::FromId;
 
 use crate::api::{Device, NodeGpus};
 
-const NVIDIA: u16 = 0x10de;
+pub const NVIDIA: u16 = 0x10de;
 const NVIDIA_PREFIX: &str = "nvidia.com/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl PciId {
     }
 
     /// "H100 SXM5 80GB" from "GH100 [H100 SXM5 80GB]".
-    fn model_name(self) -> String {
+    pub fn model_name(self) -> String {
         let Some(name) = self.database_name() else { return self.to_string() };
         let product = name.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
         product.map_or(name, |(product, _)| product).into()
@@ -91,6 +91,10 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
     }
     let Some(name) = resource.strip_prefix(NVIDIA_PREFIX) else { return Resource::Other };
     let gpu = |model, ids: &[PciId]| Resource::Gpu(named(model, resource.into(), ids));
+    // Kata's plugin gives every model this one name, unless it is told not to.
+    if name == "pgpu" {
+        return gpu("NVIDIA GPU".into(), &[]);
+    }
     if let Some(id) = hex_id(name).map(|device| PciId { vendor: NVIDIA, device }) {
         // The plugin's database lacks this id; ours may have it.
         return match id.database_name() {
@@ -99,12 +103,14 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
             None => Resource::Unidentified(id),
         };
     }
-    // Containers', MIG's and Kata's names are in lower case; vGPU types start with the brand.
-    let is_plugin_name = name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_');
+    // Containers' and MIG's names are in lower case; vGPU types start with the brand.
+    let is_plugin_name =
+        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_' || c == '-');
     if !is_plugin_name || is_companion(name) || name.starts_with("GRID_") || name.starts_with("NVIDIA_") {
         return Resource::Other;
     }
-    match IDS_BY_RESOURCE.get(resource).map(Vec::as_slice) {
+    // Kata's plugin keeps the hyphens that KubeVirt's drops.
+    match IDS_BY_RESOURCE.get(&resource.replace('-', "")).map(Vec::as_slice) {
         Some(ids @ [first, ..]) => gpu(first.model_name(), ids),
         _ => gpu(name.split_once('_').map_or(name, |(_chip, product)| product).replace('_', " "), &[]),
     }
@@ -124,6 +130,14 @@ fn from_config(device: &Device) -> Option<NodeGpus> {
 
 fn named(model: String, resource: String, ids: &[PciId]) -> NodeGpus {
     NodeGpus { model, resource, pci_ids: ids.iter().map(PciId::to_string).collect(), ..NodeGpus::default() }
+}
+
+pub fn is_switch(resource: &str) -> bool {
+    resource.starts_with(NVIDIA_PREFIX) && resource.to_uppercase().contains("NVSWITCH")
+}
+
+pub fn switch_id(resource: &str) -> Option<String> {
+    Some(IDS_BY_RESOURCE.get(resource)?.first()?.to_string())
 }
 
 fn is_companion(name: &str) -> bool {
@@ -184,7 +198,6 @@ mod tests {
             "gpu",
             "gpu.shared",
             "mig-1g.10gb",
-            "pgpu",
             "NVIDIA_A10_12Q",
         ] {
             assert_eq!(classify(&format!("nvidia.com/{name}"), &[]), Resource::Other, "{name}");

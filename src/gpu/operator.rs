@@ -2,10 +2,67 @@
 
 use std::collections::BTreeMap;
 
+use kube::ResourceExt;
+use kube::api::DynamicObject;
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 pub const WORKLOAD_LABEL: &str = "nvidia.com/gpu.workload.config";
-const PASSTHROUGH: &str = "vm-passthrough";
+/// The start of the labels by which the operator places its operands.
+pub const DEPLOY_LABEL: &str = "nvidia.com/gpu.deploy.";
+pub const PASSTHROUGH: &str = "vm-passthrough";
+pub const CONTAINER: &str = "container";
+pub const WORKLOADS: [&str; 3] = [CONTAINER, PASSTHROUGH, "vm-vgpu"];
+
+/// The active ClusterPolicy, which is the oldest.
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub name: String,
+    /// The operator's own.
+    pub namespace: String,
+    pub state: String,
+    pub workloads: SandboxWorkloads,
+    pub spec: Value,
+}
+
+impl Policy {
+    pub fn of(object: DynamicObject) -> Self {
+        let status = |field: &str| object.data["status"][field].as_str().unwrap_or_default().into();
+        let spec = object.data["spec"].clone();
+        let workloads = serde_json::from_value(spec["sandboxWorkloads"].clone()).unwrap_or_default();
+        Self {
+            name: object.name_any(),
+            namespace: status("namespace"),
+            state: status("state"),
+            workloads,
+            spec,
+        }
+    }
+
+    /// Whether a part that is on by default, such as `driver`, is on.
+    pub fn has(&self, part: &str) -> bool {
+        self.spec[part]["enabled"] != false
+    }
+
+    pub fn is_cozystacks(&self) -> bool {
+        self.namespace == "cozy-gpu-operator"
+    }
+
+    /// How to change these fields of its spec, in the place that owns them.
+    pub fn fix(&self, fields: &Value) -> String {
+        if self.is_cozystacks() {
+            return format!(
+                "no stock variant of Cozystack does that: make your own Package cozystack.gpu-operator, with {} under spec.components.gpu-operator.values",
+                json!({"gpu-operator": fields})
+            );
+        }
+        format!(
+            "kubectl patch clusterpolicy {} --type merge -p '{}'  # and in the operator's Helm values, or an upgrade undoes it",
+            self.name,
+            json!({"spec": fields})
+        )
+    }
+}
 
 /// `spec.sandboxWorkloads` of the active ClusterPolicy.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -17,30 +74,32 @@ pub struct SandboxWorkloads {
 }
 
 impl SandboxWorkloads {
-    /// Why no node at all can serve KubeVirt, if that is so.
-    pub fn fault(&self) -> Option<&'static str> {
-        if !self.enabled {
-            Some("the GPU Operator's sandboxWorkloads.enabled is not true")
-        } else if self.mode.as_deref() == Some("kata") {
-            Some("the GPU Operator's sandboxWorkloads.mode is kata, not kubevirt")
+    /// Why no node at all can serve `wanted`, which is `kubevirt` or `kata`, if that is so.
+    pub fn fault(&self, wanted: &str) -> Option<String> {
+        let mode = self.mode.as_deref().unwrap_or("kubevirt");
+        if self.enabled {
+            (mode != wanted)
+                .then(|| format!("the GPU Operator's sandboxWorkloads.mode is {mode}, not {wanted}"))
         } else {
-            None
+            Some("the GPU Operator's sandboxWorkloads.enabled is not true".into())
         }
     }
 }
 
-/// Whether a node's GPUs go to KubeVirt. With no operator, the label alone decides.
-pub fn is_passthrough(operator: Option<&SandboxWorkloads>, labels: &BTreeMap<String, String>) -> bool {
+/// Whom a node's GPUs serve. With no operator, the label alone decides.
+pub fn workload<'a>(operator: Option<&'a SandboxWorkloads>, labels: &'a BTreeMap<String, String>) -> &'a str {
     // The operator treats a misspelt label as none.
-    let label = labels
-        .get(WORKLOAD_LABEL)
-        .filter(|mode| ["container", PASSTHROUGH, "vm-vgpu"].contains(&mode.as_str()));
+    let label = labels.get(WORKLOAD_LABEL).filter(|mode| WORKLOADS.contains(&mode.as_str()));
     let mode = match operator {
-        Some(operator) if operator.fault().is_some() => None,
+        Some(operator) if !operator.enabled => None,
         Some(operator) => label.or(operator.default_workload.as_ref()),
         None => label,
     };
-    mode.is_some_and(|mode| mode == PASSTHROUGH)
+    mode.map_or(CONTAINER, String::as_str)
+}
+
+pub fn is_passthrough(operator: Option<&SandboxWorkloads>, labels: &BTreeMap<String, String>) -> bool {
+    workload(operator, labels) == PASSTHROUGH
 }
 
 #[cfg(test)]
@@ -64,7 +123,6 @@ mod tests {
             (operator(true, "container", "kubevirt"), None, false),
             (operator(true, "container", "kubevirt"), Some(PASSTHROUGH), true),
             (operator(false, PASSTHROUGH, "kubevirt"), Some(PASSTHROUGH), false),
-            (operator(true, PASSTHROUGH, "kata"), Some(PASSTHROUGH), false),
             (None, Some(PASSTHROUGH), true),
             (None, None, false),
         ] {

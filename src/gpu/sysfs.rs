@@ -1,12 +1,13 @@
 //! This machine's GPUs that are ready for passthrough. Nothing here writes to sysfs.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::model::{PciId, identify};
+use super::model::{NVIDIA, PciId, identify};
 use crate::api::{Device, NodeGpus};
 
+pub const BRIDGE: u32 = 0x0604;
 pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 
 /// An IOMMU group with a GPU in it. A guest gets all of it or none.
@@ -24,45 +25,83 @@ pub struct Survey {
     pub groups: Vec<Group>,
     /// Why some GPU on `vfio-pci` is not among them.
     pub faults: Vec<String>,
+    /// The addresses of the NVSwitches on `vfio-pci`.
+    pub switches: Vec<String>,
 }
 
-struct Function {
-    address: String,
-    id: PciId,
+/// One PCI function.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub dir: PathBuf,
+    pub address: String,
+    pub id: PciId,
     /// Base class and subclass.
-    class: u32,
-    driver: Option<String>,
+    pub class: u32,
+    /// Empty: none.
+    pub driver: String,
+    /// Empty: there is no IOMMU.
+    pub group: String,
+}
+
+pub fn is_vfio(driver: &str) -> bool {
+    driver == "vfio-pci" || driver.ends_with("_vfio_pci")
+}
+
+/// Whether a member of an IOMMU group keeps the rest from being passed through.
+pub fn blocks_its_group(class: u32, driver: &str) -> bool {
+    class != BRIDGE && !is_vfio(driver) && !["", "pci-stub"].contains(&driver)
 }
 
 impl Function {
-    fn on_vfio(&self) -> bool {
-        self.driver.as_deref().is_some_and(|driver| driver == "vfio-pci" || driver.ends_with("_vfio_pci"))
+    pub fn on_vfio(&self) -> bool {
+        is_vfio(&self.driver)
     }
 
-    fn blocks_its_group(&self) -> bool {
-        let is_bridge = self.class == 0x0604;
-        !self.on_vfio() && !is_bridge && self.driver.as_deref().is_some_and(|driver| driver != "pci-stub")
+    pub fn is_display(&self) -> bool {
+        self.class >> 8 == 0x03
     }
+
+    pub fn is_named(&self, configured: &[Device]) -> bool {
+        configured.iter().any(|device| PciId::parse(&device.pci_id) == Some(self.id))
+    }
+
+    /// One of its attributes, or nothing.
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.dir.join(file)).unwrap_or_default().trim().into()
+    }
+
+    /// Whether a hypervisor has it. vfio-pci enables a device for just that long. Trying to open its
+    /// group would tell too, but could make a guest that is starting fail.
+    pub fn is_open(&self) -> bool {
+        self.on_vfio()
+            && !["", "0"].contains(&&*self.read("enable"))
+            && self.read("power/runtime_status") != "suspended"
+    }
+
+    /// Its IOMMU group, itself included.
+    pub fn group_in<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> + Clone {
+        all.iter().filter(|other| other.group == self.group && !self.group.is_empty())
+    }
+}
+
+/// In order of address.
+pub fn functions(pci_devices: &Path) -> Vec<Function> {
+    let entries = fs::read_dir(pci_devices).into_iter().flatten().flatten();
+    let mut all: Vec<_> = entries.filter_map(|entry| read_function(entry.path())).collect();
+    all.sort_by(|a, b| a.address.cmp(&b.address));
+    all
 }
 
 /// Finds display controllers, and any device that the pool names, that are on `vfio-pci`.
 pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
-    let mut by_group = BTreeMap::<String, Vec<Function>>::new();
-    for entry in fs::read_dir(pci_devices).into_iter().flatten().flatten() {
-        if let Some((group, function)) = read_function(&entry.path()) {
-            by_group.entry(group).or_default().push(function);
-        }
-    }
-    let is_gpu = |function: &&Function| {
-        let named = configured.iter().any(|device| PciId::parse(&device.pci_id) == Some(function.id));
-        function.on_vfio() && (function.class >> 8 == 0x03 || named)
-    };
-    let mut survey = Survey::default();
-    for (number, mut functions) in by_group {
-        functions.sort_by(|a, b| a.address.cmp(&b.address));
-        let Some(gpu) = functions.iter().find(is_gpu) else { continue };
-        if let Some(Function { address, driver: Some(driver), .. }) =
-            functions.iter().find(|f| f.blocks_its_group())
+    let (all, mut survey) = (functions(pci_devices), Survey::default());
+    let is_gpu =
+        |function: &&Function| function.on_vfio() && (function.is_display() || function.is_named(configured));
+    let mut seen = BTreeSet::new();
+    for gpu in all.iter().filter(is_gpu).filter(|gpu| !gpu.group.is_empty() && seen.insert(&gpu.group)) {
+        let (number, members) = (gpu.group.clone(), gpu.group_in(&all));
+        if let Some(Function { address, driver, .. }) =
+            members.clone().find(|other| blocks_its_group(other.class, &other.driver))
         {
             survey.faults.push(format!(
                 "{} is left out: {address}, in its IOMMU group {number}, is on {driver} and must be on vfio-pci too",
@@ -70,17 +109,19 @@ pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
             ));
             continue;
         }
-        if functions.iter().filter(is_gpu).count() > 1 {
+        if members.clone().filter(is_gpu).count() > 1 {
             survey
                 .faults
                 .push(format!("the GPUs of IOMMU group {number} cannot be parted, so they count as one"));
         }
-        let gpus = identify(gpu.id, configured);
         let functions =
-            functions.into_iter().filter(Function::on_vfio).map(|function| function.address).collect();
-        survey.groups.push(Group { number, gpus, functions });
+            members.filter(|member| member.on_vfio()).map(|member| member.address.clone()).collect();
+        survey.groups.push(Group { number, gpus: identify(gpu.id, configured), functions });
     }
-    survey
+    let switches = all
+        .iter()
+        .filter(|function| function.on_vfio() && function.id.vendor == NVIDIA && function.class == 0x0680);
+    Survey { switches: switches.map(|switch| switch.address.clone()).collect(), ..survey }
 }
 
 /// The bytes of address space that a function's regions take.
@@ -95,30 +136,31 @@ pub fn region_bytes(pci_devices: &Path, address: &str) -> u64 {
     regions.lines().filter_map(size).sum()
 }
 
-fn read_function(dir: &Path) -> Option<(String, Function)> {
+fn read_function(dir: PathBuf) -> Option<Function> {
     let number = |file| {
         u32::from_str_radix(fs::read_to_string(dir.join(file)).ok()?.trim().strip_prefix("0x")?, 16).ok()
     };
     let link = |file| Some(fs::read_link(dir.join(file)).ok()?.file_name()?.to_str()?.to_owned());
-    let function = Function {
+    Some(Function {
         address: dir.file_name()?.to_str()?.into(),
         id: PciId { vendor: number("vendor")?.try_into().ok()?, device: number("device")?.try_into().ok()? },
         class: number("class")? >> 8,
-        driver: link("driver"),
-    };
-    Some((link("iommu_group")?, function))
+        driver: link("driver").unwrap_or_default(),
+        group: link("iommu_group").unwrap_or_default(),
+        dir,
+    })
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use std::os::unix::fs::symlink;
 
     use super::*;
 
     /// Each line: address, vendor, device, class, group, driver.
-    fn survey_of(machine: &str, configured: &[Device]) -> Survey {
+    pub fn machine(lines: &str) -> tempfile::TempDir {
         let root = tempfile::tempdir().unwrap();
-        for line in machine.trim().lines() {
+        for line in lines.trim().lines() {
             let [address, vendor, device, class, group, driver] =
                 line.split_whitespace().collect::<Vec<_>>()[..]
             else {
@@ -132,7 +174,11 @@ mod tests {
             symlink(format!("../../../kernel/iommu_groups/{group}"), dir.join("iommu_group")).unwrap();
             symlink(format!("../../../bus/pci/drivers/{driver}"), dir.join("driver")).unwrap();
         }
-        survey(root.path(), configured)
+        root
+    }
+
+    fn survey_of(lines: &str, configured: &[Device]) -> Survey {
+        survey(machine(lines).path(), configured)
     }
 
     #[test]

@@ -10,6 +10,7 @@ use ring::digest;
 
 use super::files::{self, cannot};
 use super::terminal::{Progress, note};
+use super::web::Web;
 use crate::error::{Context, Error, Result};
 
 /// A short name for `content` that is safe in a path.
@@ -27,10 +28,10 @@ pub fn is_transient(error: &reqwest::Error) -> bool {
 
 /// Downloads `url` to `file`, which appears only when it is whole and matches the list at `sums_url`.
 /// The caller holds a lock on `file`.
-pub async fn download(url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
+pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
     let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or(url);
-    let client = reqwest::Client::builder()
-        .user_agent(concat!("glovebox/", env!("CARGO_PKG_VERSION")))
+    let client = web
+        .client()?
         .connect_timeout(Duration::from_secs(10))
         .read_timeout(Duration::from_secs(60))
         .build()

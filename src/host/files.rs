@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 /// "cannot VERB PATH".
 pub fn cannot(verb: &str, path: &Path) -> String {
@@ -81,7 +81,19 @@ pub fn last_lines(path: &Path, count: usize) -> String {
 
 /// A text file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs::read(path).context(cannot("read", path))?;
+    read_text_up_to(path, 256 << 20)
+}
+
+/// As [`read_text`], giving up on a file or a pipe of more than `limit` bytes.
+pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .context(cannot("read", path))?;
+    if bytes.len() as u64 > limit {
+        return Err(Error::new(format!("{} is too large, at over {} KiB", path.display(), limit / 1024))
+            .hint("check that it is the file you mean"));
+    }
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

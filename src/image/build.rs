@@ -8,7 +8,6 @@ use std::process::Stdio;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
 
-use super::LocalImage;
 use crate::api::Image;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
@@ -16,11 +15,14 @@ use crate::host::download::fingerprint;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process;
 use crate::host::terminal::{Progress, note};
+use crate::host::web::Web;
 use crate::text::listed;
 
 pub struct Recipe {
     pub name: &'static str,
     pub summary: &'static str,
+    /// Whether it makes a disk, rather than a container's files.
+    pub boots: bool,
     /// Paths under `vm-images/`, and their text.
     files: &'static [(&'static str, &'static str)],
 }
@@ -29,15 +31,17 @@ macro_rules! embed {
     ($($path:literal),*) => { &[$(($path, include_str!(concat!("../../vm-images/", $path)))),*] };
 }
 
-pub const RECIPES: [Recipe; 2] = [
+pub const RECIPES: [Recipe; 3] = [
     Recipe {
         name: "debian",
         summary: "Debian 13 with GRUB, systemd, cloud-init and a kernel fit for GPUs",
+        boots: true,
         files: embed!("run.sh", "bootstrap.sh", "debian/build.sh"),
     },
     Recipe {
         name: "mini",
         summary: "sshd and sudo only; boots in seconds without KVM",
+        boots: true,
         files: embed!(
             "run.sh",
             "bootstrap.sh",
@@ -46,6 +50,12 @@ pub const RECIPES: [Recipe; 2] = [
             "mini/boot.sh",
             "mini/seed.jq"
         ),
+    },
+    Recipe {
+        name: "kata",
+        summary: "Debian 13 with sshd and sudo, as a container image for a Kata pool",
+        boots: false,
+        files: embed!("run.sh", "bootstrap.sh", "kata/build.sh"),
     },
 ];
 
@@ -71,11 +81,10 @@ impl Recipe {
         Self::named(image.name.as_deref()?).filter(|_| image.url.is_none() && image.reference.is_none())
     }
 
-    pub fn built(&self, dirs: &Dirs) -> Option<LocalImage> {
-        let dir = self.dir(dirs);
-        let (disk, kernel) = (dir.join("disk"), dir.join("kernel"));
-        disk.exists()
-            .then(|| LocalImage { disk, direct_boot: kernel.exists().then(|| (kernel, dir.join("initrd"))) })
+    /// Its disk or archive, if it has been built with this `bake` script, which may be empty.
+    pub fn built(&self, dirs: &Dirs, bake: &str) -> Option<PathBuf> {
+        Some(self.dir(dirs, bake).join(if self.boots { "disk" } else { "files.tar" }))
+            .filter(|file| file.exists())
     }
 
     /// Whether this machine has what building takes.
@@ -101,12 +110,12 @@ impl Recipe {
     }
 
     /// Builds the image unless the cache has it.
-    pub async fn build(&self, dirs: &Dirs) -> Result<LocalImage> {
-        if let Some(image) = self.built(dirs) {
+    pub async fn build(&self, dirs: &Dirs, web: &Web, bake: &str) -> Result<PathBuf> {
+        if let Some(image) = self.built(dirs, bake) {
             return Ok(image);
         }
         Self::check_buildable()?;
-        let dir = self.dir(dirs);
+        let dir = self.dir(dirs, bake);
         files::private_dir(&dirs.cache.join("images"))?;
         let lock = dir.with_extension("lock");
         let _lock = match Lock::try_take(&lock)? {
@@ -116,20 +125,25 @@ impl Recipe {
                 Lock::take(&lock).await?
             }
         };
-        if self.built(dirs).is_none() {
+        if self.built(dirs, bake).is_none() {
             let work = dir.with_extension("build");
             self.unpack(&work)?;
-            self.run(&work, &dir.with_extension("log")).await?;
+            if !bake.is_empty() {
+                files::replace(&work.join("bake.sh"), bake)?;
+                files::replace(&work.join("authorities.pem"), web.authorities.join("\n") + "\n")?;
+            }
+            self.run(&work, web, &dir.with_extension("log")).await?;
             files::remove(&dir)?;
             fs::rename(work.join("out"), &dir).context(cannot("write", &dir))?;
             files::remove(&work)?;
         }
-        self.built(dirs).ok_or_else(|| Error::new(format!("the recipe of {} made no disk", self.name)))
+        self.built(dirs, bake).ok_or_else(|| Error::new(format!("the recipe of {} made no disk", self.name)))
     }
 
     /// Keyed by the recipe, so that a changed one is built anew.
-    fn dir(&self, dirs: &Dirs) -> PathBuf {
-        let recipe: String = self.files.iter().flat_map(|(path, text)| [*path, *text]).collect();
+    pub(super) fn dir(&self, dirs: &Dirs, bake: &str) -> PathBuf {
+        let recipe: String =
+            self.files.iter().flat_map(|(path, text)| [*path, *text]).chain([bake]).collect();
         dirs.cache.join("images").join(format!("{}-{}", self.name, fingerprint(recipe)))
     }
 
@@ -138,21 +152,31 @@ impl Recipe {
         self.files.iter().try_for_each(|(path, text)| files::replace(&work.join(path), text))
     }
 
-    async fn run(&self, work: &Path, log_path: &Path) -> Result<()> {
+    async fn run(&self, work: &Path, web: &Web, log_path: &Path) -> Result<()> {
         let mut log =
             File::options().create(true).append(true).open(log_path).context(cannot("write", log_path))?;
         log.set_len(0).context(cannot("write", log_path))?;
+        let proxy = web.proxy.iter().flat_map(|url| {
+            [
+                ("http_proxy", url.to_string()),
+                ("https_proxy", url.to_string()),
+                ("no_proxy", web.no_proxy.join(",")),
+            ]
+        });
         let mut child = root_shell()
             .await?
             .args(["run.sh", self.name])
+            .envs(proxy)
             .current_dir(work)
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(log.try_clone().context(cannot("write", log_path))?)
             .spawn()
             .context("cannot run the recipe")?;
-        let mut progress =
-            Progress::new(format!("building the {} image, once; this takes 1 to 5 minutes", self.name));
+        let mut progress = Progress::new(format!(
+            "building the {} image, once; this takes 1 to 5 minutes, and more with tools",
+            self.name
+        ));
         if let Some(stdout) = child.stdout.take() {
             let mut lines = BufReader::new(stdout).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {

@@ -11,6 +11,7 @@ use crate::host::dirs::Dirs;
 use crate::host::download::{download, fingerprint};
 use crate::host::files::{self, Lock, cannot};
 use crate::host::terminal::Progress;
+use crate::host::web::Web;
 
 /// The `file://` URL of a disk image, checked to be one.
 pub fn file_url(path: &Path) -> Result<String> {
@@ -20,7 +21,7 @@ pub fn file_url(path: &Path) -> Result<String> {
 }
 
 /// A file is copied too, since a running guest's disk would be corrupted if it changed.
-pub async fn fetch(dirs: &Dirs, url: &str) -> Result<PathBuf> {
+pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
     let file = cached_as(dirs, url)?;
     if file.exists() {
         return Ok(file);
@@ -34,7 +35,7 @@ pub async fn fetch(dirs: &Dirs, url: &str) -> Result<PathBuf> {
                 let _progress = Progress::new(format!("copying {}", source.display()));
                 tokio::fs::copy(&source, &unchecked).await.context(cannot("copy", &source))?;
             }
-            None => download(url, sums_url(url).as_deref(), &unchecked).await?,
+            None => download(web, url, sums_url(url).as_deref(), &unchecked).await?,
         }
         let checked = check_is_a_disk(&unchecked, url)
             .and_then(|()| fs::rename(&unchecked, &file).context(cannot("write", &file)));
@@ -62,7 +63,7 @@ fn sums_url(url: &str) -> Option<String> {
     Some(format!("{}/{sums}", url.rsplit_once('/')?.0))
 }
 
-fn check_is_a_disk(path: &Path, name: &str) -> Result<()> {
+pub fn check_is_a_disk(path: &Path, name: &str) -> Result<()> {
     let mut head = Vec::new();
     File::open(path).and_then(|file| file.take(512).read_to_end(&mut head)).context(cannot("read", path))?;
     match head.strip_prefix(b"QFI\xfb") {

@@ -2,15 +2,20 @@
 
 mod build;
 mod fetch;
+pub mod layer;
+pub mod registry;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use build::{RECIPES, Recipe};
 pub use fetch::file_url;
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::Image;
 use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
+use crate::host::web::Web;
 
 /// A distribution's own cloud image.
 pub struct Stock {
@@ -63,27 +68,69 @@ pub const STOCK: [Stock; 5] = [
 #[derive(Clone, Debug)]
 pub struct LocalImage {
     pub disk: PathBuf,
-    /// A kernel and an initramfs, for a disk that does not boot by itself.
-    pub direct_boot: Option<(PathBuf, PathBuf)>,
+    /// For a disk that does not boot by itself.
+    pub direct_boot: Option<LocalKernel>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalKernel {
+    pub kernel: PathBuf,
+    pub initrd: PathBuf,
+}
+
+impl LocalImage {
+    fn in_dir(dir: &Path) -> Option<Self> {
+        Some(Self { disk: dir.join("disk"), direct_boot: LocalKernel::in_dir(dir) })
+            .filter(|image| image.disk.exists())
+    }
+}
+
+impl LocalKernel {
+    fn in_dir(dir: &Path) -> Option<Self> {
+        Some(Self { kernel: dir.join("kernel"), initrd: dir.join("initrd") })
+            .filter(|found| found.kernel.exists() && found.initrd.exists())
+    }
 }
 
 pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
-    match &image.url {
-        Some(url) => fetch::cached_as(dirs, url)
+    match (&image.url, &image.reference) {
+        (Some(url), _) => fetch::cached_as(dirs, url)
             .ok()
             .filter(|disk| disk.exists())
             .map(|disk| LocalImage { disk, direct_boot: None }),
-        None => Recipe::of(image)?.built(dirs),
+        (_, Some(reference)) => pulled_disk(&registry::pulled(dirs, reference)?, reference).ok(),
+        _ => LocalImage::in_dir(&Recipe::of(image)?.dir(dirs, "")),
     }
 }
 
-/// Finds `image` in the cache, downloading it if need be. Building takes root, so it is left to the user.
-pub async fn get(dirs: &Dirs, image: &Image) -> Result<LocalImage> {
-    if let Some(url) = &image.url {
-        return Ok(LocalImage { disk: fetch::fetch(dirs, url).await?, direct_boot: None });
+pub fn cached_kernel(dirs: &Dirs, reference: &str) -> Option<LocalKernel> {
+    LocalKernel::in_dir(&registry::pulled(dirs, reference)?)
+}
+
+/// Downloads `image` if need be, and asks a registry what its tag means now. Building takes root, so it
+/// is left to the user.
+pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
+    match (&image.url, &image.reference) {
+        (Some(url), _) => Ok(LocalImage { disk: fetch::fetch(dirs, web, url).await?, direct_boot: None }),
+        (_, Some(reference)) => pulled_disk(&registry::pull(dirs, web, reference).await?, reference),
+        _ => cached(dirs, image).ok_or_else(|| {
+            Error::new(format!("the image {image} is not built on this machine"))
+                .hint(format!("run `glovebox image build {image}`"))
+        }),
     }
-    cached(dirs, image).ok_or_else(|| {
-        Error::new(format!("the image {image} is not built on this machine"))
-            .hint(format!("run `glovebox image build {image}`"))
+}
+
+pub async fn get_kernel(dirs: &Dirs, web: &Web, reference: &str) -> Result<LocalKernel> {
+    LocalKernel::in_dir(&registry::pull(dirs, web, reference).await?).ok_or_else(|| {
+        Error::new(format!("{reference} lacks /{} or /{}", layer::KERNEL, layer::INITRD))
+            .hint("`glovebox image push` makes such an image of a kernel")
     })
+}
+
+fn pulled_disk(dir: &Path, reference: &str) -> Result<LocalImage> {
+    let image = LocalImage::in_dir(dir).ok_or_else(|| {
+        Error::new(format!("{reference} has no disk in /disk/"))
+            .hint("`glovebox image push` makes such an image of a disk")
+    })?;
+    fetch::check_is_a_disk(&image.disk, reference).map(|()| image)
 }

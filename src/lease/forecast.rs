@@ -42,7 +42,7 @@ impl Forecast {
         let promised_start = booking.as_ref().map(|booking| booking.from);
         let (reason, message) = match promised_start {
             Some(start) if start <= self.now => ("", String::new()),
-            _ => wording::waiting(wait, booking.as_ref().unwrap_or(&terms.booking), terms.pool),
+            _ => wording::waiting(wait, booking.as_ref().unwrap_or(&terms.booking), terms.pool, terms.tied),
         };
         SandboxStatus {
             phase: Some(Phase::Queued),

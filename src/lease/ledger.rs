@@ -24,6 +24,7 @@ pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
         gpus: booking.gpus,
         cpus: booking.cpus,
         memory: booking.memory,
+        workspace: booking.workspace.as_ref().map(|workspace| workspace.name.clone()).unwrap_or_default(),
         from: booking.from,
         until: if holds { expected_departure(booking, now) } else { booking.until },
     })
@@ -66,6 +67,10 @@ pub fn user(pool: &SandboxPool, owner: &str) -> User {
     }
 }
 
+pub fn workspace_id(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
+}
+
 pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
     Slot {
         shelf: plan.shelf(&entry.node, &entry.resource),
@@ -82,6 +87,8 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
         user: pool.map(|pool| user(pool, &entry.owner)),
         gpus: entry.gpus.into(),
         resources: vec![entry.resource.clone()],
+        nodes: None,
+        workspace: (!entry.workspace.is_empty()).then(|| workspace_id(&entry.namespace, &entry.workspace)),
         cpus: Want::Exactly(entry.cpus.into()),
         memory: Want::Exactly(entry.memory.0),
         not_before: 0,
@@ -96,7 +103,12 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
 pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
     let (node, resource) = plan.names(slot.shelf);
     let mut models = pool.status.iter().flat_map(|status| &status.models);
+    let whole = pool
+        .nodes()
+        .iter()
+        .find(|listed| listed.name == node && booking.gpus > 0 && listed.total_gpus() == booking.gpus);
     Booking {
+        switches: whole.and_then(|node| node.switches.clone()),
         node: node.into(),
         resource: resource.into(),
         model: models

@@ -75,7 +75,7 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatu
     }
     if matches!(
         seen.state,
-        GuestState::Silent | GuestState::Ready | GuestState::Panicked | GuestState::Off(_)
+        GuestState::Silent | GuestState::Ready | GuestState::Panicked(_) | GuestState::Off(_)
     ) {
         status.booted_at.get_or_insert(now);
     }
@@ -83,7 +83,7 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatu
     if let Some(deadline) = start_deadline(&status) {
         let never_ran = status.booted_at.is_none();
         match seen.state {
-            GuestState::Failed(cause) if never_ran => {
+            GuestState::Failed(cause) | GuestState::NodeFault(cause) if never_ran => {
                 return ending(sandbox, status, reason::START_FAILED, cause, now);
             }
             GuestState::Pending(cause) if never_ran && now >= deadline => {
@@ -116,15 +116,18 @@ fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<Verdict> 
         GuestState::Silent => {
             Verdict::no("SSHSilent", format!("SSH does not answer; `glovebox console {name}` may still"))
         }
-        GuestState::Panicked => Verdict::no(
+        GuestState::Panicked(words) => Verdict::no(
             reason::PANICKED,
-            format!("the guest's kernel has panicked; `glovebox restart {name}` boots it again"),
+            format!(
+                "the guest's kernel has panicked{}; `glovebox restart {name}` boots it again",
+                if words.is_empty() { String::new() } else { format!(" ({words})") }
+            ),
         ),
         GuestState::Off(why) => {
-            Verdict::no("GuestOff", format!("{why}; `glovebox restart {name}` starts it"))
+            Verdict::no(reason::GUEST_OFF, format!("{why}; `glovebox restart {name}` starts it"))
         }
         GuestState::Pending(why) => Verdict::no(reason::PENDING, why),
-        GuestState::Failed(why) => Verdict::no(reason::CANNOT_START, why),
+        GuestState::Failed(why) | GuestState::NodeFault(why) => Verdict::no(reason::CANNOT_START, why),
     })
 }
 

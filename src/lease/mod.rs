@@ -10,6 +10,7 @@ pub mod terms;
 #[cfg(test)]
 pub mod tests;
 mod wording;
+pub mod workspace;
 
 pub use ledger::occupancy;
 pub use wording::describe_gpus;

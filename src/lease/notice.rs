@@ -12,6 +12,9 @@ pub enum Kind {
     PromiseMoved,
     EndingSoon,
     Ended,
+    Panicked,
+    WorkspaceExpiring,
+    NodeQuarantined,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,9 +29,20 @@ pub struct Notice {
 }
 
 impl Notice {
+    pub fn new(kind: Kind, headline: String, detail: &str) -> Self {
+        Self { kind, reason: format!("{kind:?}"), headline, detail: detail.into() }
+    }
+
     pub fn is_warning(&self) -> bool {
-        matches!(self.kind, Kind::NotReady | Kind::PromiseMoved | Kind::EndingSoon)
-            || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
+        matches!(
+            self.kind,
+            Kind::NotReady
+                | Kind::PromiseMoved
+                | Kind::EndingSoon
+                | Kind::Panicked
+                | Kind::WorkspaceExpiring
+                | Kind::NodeQuarantined
+        ) || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
     }
 
     /// Whether it changes who holds what, or until when.
@@ -38,7 +52,8 @@ impl Notice {
 
     /// Whether it is worth a message in a chat, beyond an Event.
     pub fn is_for_chat(&self) -> bool {
-        !matches!(self.kind, Kind::Granted | Kind::Extended) && self.reason != reason::DELETED
+        !matches!(self.kind, Kind::Granted | Kind::Extended | Kind::Panicked)
+            && self.reason != reason::DELETED
     }
 
     pub fn text(&self) -> String {
@@ -85,6 +100,9 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
         |sandbox: &Sandbox| sandbox.condition(PROMISE_KEPT).map(|condition| condition.message.clone());
     if let Some(why) = delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why)) {
         tell(Kind::PromiseMoved, "rescheduled".into(), &why);
+    }
+    if new.ready_reason() == reason::PANICKED && old.ready_reason() != reason::PANICKED {
+        tell(Kind::Panicked, "crashed".into(), &after.message);
     }
     if after.warned_at > before.warned_at {
         let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);

@@ -1,12 +1,13 @@
 //! A pool's status, from what its runtime found and who holds what.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use kube::ResourceExt;
 
 use crate::api::{
-    ModelCount, NODES_EXCLUSIVE, PoolNode, PoolStatus, READY, Sandbox, SandboxPool, Time, TimelineEntry,
-    Verdict, set_condition,
+    GpuNode, ModelCount, NODES_EXCLUSIVE, PoolNode, PoolStatus, READY, Sandbox, SandboxPool, Time,
+    TimelineEntry, Verdict, set_condition,
 };
 use crate::runtime::Inventory;
 use crate::text::{count, listed};
@@ -59,7 +60,16 @@ pub fn take_inventory(
     status.observed_generation = generation;
     status.overhead = inventory.overhead;
     status.persistent_root = inventory.persistent_root;
+    status.workspaces = inventory.workspaces;
     status.nodes = nodes;
+}
+
+/// Closes the nodes whose GPUNode says so.
+pub fn heed_gpu_nodes(inventory: &mut Inventory, record: impl Fn(&str) -> Option<Arc<GpuNode>>) {
+    for node in &mut inventory.nodes {
+        node.unavailable =
+            record(&node.name).and_then(|record| record.closed()).map(Into::into).or(node.unavailable.take());
+    }
 }
 
 /// For a pool whose inventory cannot be taken. It keeps the nodes that it had.

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::ResourceExt;
 
-use super::{ledger, life, terms, wording};
+use super::{ledger, life, terms, wording, workspace};
 use crate::api::{
     Booking, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, Verdict,
-    set_condition,
+    Workspace, set_condition,
 };
 use crate::plan::{Id, Move, Obstacle, Plan, Promise, Request, Slot, Wait};
+use crate::runtime;
 
 /// The whole new status of `sandboxes[sandbox]`.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,10 +30,16 @@ pub struct Schedule {
 }
 
 /// `sandboxes` are in order of arrival, and `pools` have their inventory.
-pub fn schedule(pools: &[SandboxPool], sandboxes: &[&Sandbox], now: Time) -> Schedule {
+pub fn schedule(
+    pools: &[SandboxPool],
+    workspaces: &[Workspace],
+    sandboxes: &[&Sandbox],
+    now: Time,
+) -> Schedule {
     let plan = Plan::new(now.0, pools.iter().flat_map(ledger::nodes));
     let mut round = Round {
         pools,
+        workspaces,
         sandboxes,
         now,
         plan,
@@ -63,6 +70,7 @@ pub fn schedule(pools: &[SandboxPool], sandboxes: &[&Sandbox], now: Time) -> Sch
 
 struct Round<'a> {
     pools: &'a [SandboxPool],
+    workspaces: &'a [Workspace],
     sandboxes: &'a [&'a Sandbox],
     now: Time,
     plan: Plan,
@@ -85,6 +93,16 @@ struct Member<'a> {
 impl<'a> Round<'a> {
     fn ids(&self) -> Vec<Id> {
         self.members.keys().copied().collect()
+    }
+
+    fn workspace(&self, sandbox: usize) -> Option<&'a Workspace> {
+        let sandbox = self.sandboxes[sandbox];
+        workspace::find(&sandbox.spec, sandbox.metadata.namespace.as_deref()?, self.workspaces)
+    }
+
+    fn request(&self, index: usize, booking: &Booking, pool: &SandboxPool) -> Request {
+        let sandbox = self.sandboxes[index];
+        terms::request(&sandbox.spec, &sandbox.key().namespace, booking, pool, self.workspace(index))
     }
 
     /// As it will be after the writes so far.
@@ -160,7 +178,7 @@ impl<'a> Round<'a> {
                             SandboxStatus { booking: Some(booking.clone()), ..self.status(index) },
                         );
                     }
-                    let id = self.plan.add(&terms::request(&sandbox.spec, &booking, pool));
+                    let id = self.plan.add(&self.request(index, &booking, pool));
                     let slot = Slot { until: booking.until.0, ..ledger::slot(&mut self.plan, &entry) };
                     promises.push(Promise {
                         id,
@@ -208,6 +226,7 @@ impl<'a> Round<'a> {
             let why = wording::lost_capacity(
                 booking,
                 pool,
+                &self.request(sandbox, booking, pool),
                 overstayed.contains(&booking.node),
                 missed.contains(&step.id),
             );
@@ -252,6 +271,9 @@ impl<'a> Round<'a> {
         let Some(member) = self.members.get_mut(&id).filter(|_| self.plan.start(id)) else { return };
         let booking = &mut member.booking;
         booking.until = Time(self.plan.stretch(id, (self.now + booking.length()).0));
+        let longest = member.pool.map_or(booking.duration, |pool| pool.spec.lease.max.max(booking.duration));
+        booking.ceiling = runtime::has_ceiling(booking.runtime)
+            .then(|| self.now + booking.start_allowance + longest + booking.shutdown_grace);
         let (sandbox, booking) = (member.sandbox, booking.clone());
         let status = SandboxStatus {
             phase: Some(Phase::Starting),
@@ -267,8 +289,8 @@ impl<'a> Round<'a> {
 
     fn admit(&mut self, index: usize) {
         let sandbox = self.sandboxes[index];
-        match terms::resolve(&sandbox.spec, &sandbox.key().namespace, self.pools, self.now) {
-            Ok(terms::Terms { pool, booking, request }) => self.book(index, pool, booking, &request),
+        match terms::resolve(&sandbox.spec, &sandbox.key().namespace, self.pools, self.workspaces, self.now) {
+            Ok(terms::Terms { pool, booking, request, .. }) => self.book(index, pool, booking, &request),
             Err(refusal) if sandbox.phase().is_none() => {
                 self.write(index, life::refused(sandbox, refusal.explain_with_hint(), self.now))
             }
@@ -312,9 +334,13 @@ impl<'a> Round<'a> {
             return;
         };
         let max = pool.map_or(granted, |pool| pool.spec.lease.max.max(granted));
-        let extension = self.plan.extend(id, slot.until + (asked.min(max) - granted).0);
+        let (wanted, ceiling) = (slot.until + (asked.min(max) - granted).0, booking.ceiling);
+        let extension = self.plan.extend(id, ceiling.map_or(wanted, |ceiling| wanted.min(ceiling.0)));
         let shortfall = match extension.obstacle {
             Some(obstacle) => Some(self.obstacle(obstacle, id)),
+            None if extension.until < wanted => {
+                Some(Verdict::no("Ceiling", "its pod has a deadline, which was fixed when it started"))
+            }
             None if pool.is_none() => Some(Verdict::no("PoolDeleted", "its pool was deleted")),
             None => (asked > max)
                 .then(|| Verdict::no("PoolMaximum", format!("the pool allows leases up to {max}"))),
@@ -347,6 +373,9 @@ impl<'a> Round<'a> {
                 "UserLimit",
                 "its owner's next lease would then pass the pool's limit for one user",
             ),
+            Obstacle::Workspace => {
+                Verdict::no("Workspace", "its workspace is then promised to another of its owner's sandboxes")
+            }
             Obstacle::Node => Verdict::no(
                 "NodeUnavailable",
                 format!("node {} takes no more bookings", self.members[&id].booking.node),
@@ -361,7 +390,8 @@ impl<'a> Round<'a> {
             (Some(Phase::Ending | Phase::Ended), _) => return,
             (None | Some(Phase::Queued), Some(pool)) => {
                 let wait: Wait = self.plan.why_waiting(id);
-                let (reason, message) = wording::waiting(wait, booking, pool);
+                let (reason, message) =
+                    wording::waiting(wait, booking, pool, terms::is_tied(pool, self.workspace(sandbox)));
                 status =
                     SandboxStatus { phase: Some(Phase::Queued), reason: reason.into(), message, ..status };
                 Verdict::no("Queued", "")

@@ -2,12 +2,15 @@
 
 use kube::ResourceExt;
 
-use super::ledger;
 use super::wording::describe_gpus;
-use crate::api::{Booking, Image, NodeGpus, READY, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time};
+use super::{ledger, workspace};
+use crate::api::{
+    Booking, Driver, Image, NodeGpus, READY, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time, Workspace,
+};
 use crate::error::{Error, Result};
 use crate::gpu::model::matching;
 use crate::guest::keys::parse_public_keys;
+use crate::guest::{Profile, Software, user_data};
 use crate::plan::{Node, Plan, Request, Want};
 use crate::runtime;
 use crate::text::{count, listed};
@@ -19,6 +22,8 @@ pub struct Terms<'a> {
     pub pool: &'a SandboxPool,
     pub booking: Booking,
     pub request: Request,
+    /// Whether its workspace keeps it from some of the pool's nodes.
+    pub tied: bool,
 }
 
 /// The terms of a new request, or why it can never run.
@@ -26,14 +31,21 @@ pub fn resolve<'a>(
     spec: &SandboxSpec,
     namespace: &str,
     pools: &'a [SandboxPool],
+    workspaces: &[Workspace],
     now: Time,
 ) -> Result<Terms<'a>> {
     let pool = choose_pool(spec, namespace, pools)?;
     let lease = &pool.spec.lease;
+    let (gpus, found) = (
+        spec.gpus.as_ref().map_or(usual_gpus(pool), |gpus| gpus.count),
+        workspace::find(spec, namespace, workspaces),
+    );
     let booking = Booking {
         pool: pool.name_any(),
         runtime: pool.spec.runtime,
-        gpus: spec.gpus.as_ref().map_or(u32::from(!models(pool).is_empty()), |gpus| gpus.count),
+        gpus,
+        driver: driver(spec, pool, gpus),
+        workspace: workspace::resolve(spec, found, pool)?,
         disk: spec.disk.unwrap_or(pool.spec.defaults.disk),
         image: image(spec, pool)?,
         persistent_root: pool.status.as_ref().is_some_and(|status| status.persistent_root),
@@ -47,16 +59,89 @@ pub fn resolve<'a>(
     check_spec(spec, &booking, now)?;
     check_model(spec, pool, booking.gpus)?;
     check_limits(pool, &booking)?;
-    let request = request(spec, &booking, pool);
+    let request = request(spec, namespace, &booking, pool, found);
     let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
-    runtime::validate(pool, &booking.image, Size(memory))
+    runtime::validate(pool, spec, &booking, Size(memory))
         .map_err(|refusal| Error::new(refusal.to_string()))?;
-    check_fits_a_node(pool, &request)?;
-    Ok(Terms { pool, booking, request })
+    Software::new(None, &spec.tools, &pool.spec)?;
+    Profile::mounts(spec, &pool.spec)?;
+    check_fits_a_node(pool, &Request { nodes: None, ..request.clone() })?;
+    if check_fits_a_node(pool, &request).is_err() {
+        return Err(no_node_suits(spec, pool, gpus, found));
+    }
+    Ok(Terms { pool, booking, request, tied: is_tied(pool, found) })
+}
+
+pub fn is_tied(pool: &SandboxPool, workspace: Option<&Workspace>) -> bool {
+    let reach = workspace.map_or(&[][..], Workspace::nodes);
+    !reach.is_empty() && pool.nodes().iter().any(|node| !reach.contains(&node.name))
+}
+
+/// One, or none where the pool has none, or the smallest node where it gives only whole ones.
+fn usual_gpus(pool: &SandboxPool) -> u32 {
+    let smallest =
+        pool.nodes().iter().map(|node| node.total_gpus()).filter(|&gpus| gpus > 0).min().unwrap_or(0);
+    if runtime::takes_whole_nodes(&pool.spec) { smallest } else { smallest.min(1) }
+}
+
+fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Option<Driver> {
+    let driver = spec.driver.clone().or((gpus > 0).then(Driver::default))?.or(&pool.spec.defaults.driver);
+    Some(if runtime::installs_drivers(pool.spec.runtime) {
+        driver
+    } else {
+        Driver { profiling: driver.profiling, ..Driver::default() }
+    })
+}
+
+/// The nodes that its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
+fn suitable_nodes(
+    spec: &SandboxSpec,
+    pool: &SandboxPool,
+    gpus: u32,
+    workspace: Option<&Workspace>,
+) -> Option<Vec<String>> {
+    let (reach, kernel) = (
+        workspace.map_or(&[][..], Workspace::nodes),
+        spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref()),
+    );
+    let suitable = pool.nodes().iter().filter(|node| {
+        (reach.is_empty() || reach.contains(&node.name))
+            && kernel.is_none_or(|kernel| !node.missing_kernels.contains(kernel))
+            && (gpus == 0 || gpus == node.total_gpus() || !runtime::takes_whole_nodes(&pool.spec))
+    });
+    (suitable.clone().count() < pool.nodes().len()).then(|| suitable.map(|node| node.name.clone()).collect())
+}
+
+fn no_node_suits(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, workspace: Option<&Workspace>) -> Error {
+    let sizes: std::collections::BTreeSet<_> = pool.nodes().iter().map(|node| node.total_gpus()).collect();
+    match workspace.filter(|_| is_tied(pool, workspace)) {
+        _ if runtime::takes_whole_nodes(&pool.spec) && gpus > 0 && !sizes.contains(&gpus) => {
+            Error::new(format!("pool {} leases only whole nodes", pool.name_any()))
+                .hint(format!("their numbers of GPUs are: {}", listed(sizes)))
+        }
+        Some(workspace) => Error::new(format!(
+            "the workspace {} can be reached only from {}, where this cannot run",
+            workspace.name_any(),
+            listed(workspace.nodes())
+        ))
+        .hint("ask for what fits there, or name another with --workspace"),
+        None => {
+            let kernel =
+                spec.kernel.as_ref().and_then(|kernel| kernel.name.as_deref()).unwrap_or("that it needs");
+            Error::new(format!("no node that could take this has the kernel {kernel}"))
+                .hint("`glovebox doctor` checks its RuntimeClass")
+        }
+    }
 }
 
 /// What the planner may do for a sandbox with these terms.
-pub fn request(spec: &SandboxSpec, booking: &Booking, pool: &SandboxPool) -> Request {
+pub fn request(
+    spec: &SandboxSpec,
+    namespace: &str,
+    booking: &Booking,
+    pool: &SandboxPool,
+    workspace: Option<&Workspace>,
+) -> Request {
     let resources = match wanted_model(spec) {
         // Once a name has been taken to mean one model, a model added later does not blur it.
         Some(_) if !booking.resource.is_empty() => vec![booking.resource.clone()],
@@ -69,6 +154,11 @@ pub fn request(spec: &SandboxSpec, booking: &Booking, pool: &SandboxPool) -> Req
         user: Some(ledger::user(pool, &spec.owner)),
         gpus: booking.gpus.into(),
         resources,
+        nodes: suitable_nodes(spec, pool, booking.gpus, workspace),
+        workspace: booking
+            .workspace
+            .as_ref()
+            .map(|workspace| ledger::workspace_id(namespace, &workspace.name)),
         cpus: spec.cpus.map_or(Want::AtMost(i64::from(defaults.cpus_per_gpu) * shares), |cpus| {
             Want::Exactly(cpus.into())
         }),
@@ -99,7 +189,11 @@ fn wanted_model(spec: &SandboxSpec) -> Option<&str> {
     spec.gpus.as_ref().filter(|gpus| gpus.count > 0)?.model.as_deref()
 }
 
-fn choose_pool<'a>(spec: &SandboxSpec, namespace: &str, pools: &'a [SandboxPool]) -> Result<&'a SandboxPool> {
+pub fn choose_pool<'a>(
+    spec: &SandboxSpec,
+    namespace: &str,
+    pools: &'a [SandboxPool],
+) -> Result<&'a SandboxPool> {
     let serving: Vec<_> = pools.iter().filter(|pool| pool.serves(namespace)).collect();
     let names = listed(serving.iter().map(|pool| pool.name_any()));
     if serving.is_empty() {
@@ -142,8 +236,14 @@ fn image(spec: &SandboxSpec, pool: &SandboxPool) -> Result<Image> {
     };
     let catalog = runtime::catalog(pool);
     catalog.iter().find(|image| image.name.as_ref() == Some(name)).cloned().ok_or_else(|| {
-        Error::new(format!("pool {} has no image called {name}", pool.name_any()))
-            .hint(format!("it has: {}", listed(&catalog)))
+        Error::new(format!("pool {} has no image called {name}", pool.name_any())).hint(
+            match catalog.is_empty() {
+                true => {
+                    "give an OCI image with --image; an administrator can add names to catalog.images".into()
+                }
+                false => format!("it has: {}", listed(&catalog)),
+            },
+        )
     })
 }
 
@@ -160,6 +260,9 @@ fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<()> {
         return Err(
             Error::new("that start is more than a year away").hint("check the year, or book nearer the time")
         );
+    }
+    if !spec.user_data.is_empty() {
+        user_data::check(&spec.user_data)?;
     }
     match spec.ssh_keys.iter().position(|key| parse_public_keys(key).is_err()) {
         Some(index) => Err(Error::new(format!("sshKeys[{index}] is not an SSH public key"))

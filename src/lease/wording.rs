@@ -1,7 +1,7 @@
 //! Why a sandbox waits, and why its promise moved, in plain words.
 
 use crate::api::{Booking, SandboxPool};
-use crate::plan::Wait;
+use crate::plan::{Request, Wait};
 use crate::text::count;
 
 /// "2 x H100 PCIe", or "no GPUs".
@@ -14,12 +14,28 @@ pub fn describe_gpus(gpus: u32, model: &str) -> String {
 }
 
 /// `status.reason` and `status.message`. Neither names a time, so that a moved promise is one write.
-pub fn waiting(wait: Wait, booking: &Booking, pool: &SandboxPool) -> (&'static str, String) {
+pub fn waiting(wait: Wait, booking: &Booking, pool: &SandboxPool, tied: bool) -> (&'static str, String) {
     let (gpus, limits) = (describe_gpus(booking.gpus, &booking.model), &pool.spec.limits);
+    let workspace = booking.workspace.as_ref().map_or("", |workspace| &workspace.name);
+    let there = if tied {
+        format!(" on {}, since its workspace is tied to that node", booking.node)
+    } else {
+        String::new()
+    };
     match wait {
+        Wait::Workspace => (
+            "WaitingForWorkspace",
+            format!("waiting for the workspace {workspace}, which another sandbox has"),
+        ),
+        Wait::NoCapacity if tied => (
+            "NoCapacity",
+            format!(
+                "no start can be promised: the workspace {workspace} is tied to a node that cannot take it now"
+            ),
+        ),
         Wait::NotBefore => ("NotBefore", "booked ahead".into()),
-        Wait::Gpus => ("WaitingForGPUs", format!("waiting for {gpus}")),
-        Wait::CpusOrMemory => ("WaitingForMemory", "waiting for a node to have the CPUs and memory".into()),
+        Wait::Gpus => ("WaitingForGPUs", format!("waiting for {gpus}{there}")),
+        Wait::CpusOrMemory => ("WaitingForMemory", format!("waiting for CPUs and memory{there}")),
         Wait::HandOver => ("HandOver", format!("waiting for the last guest to leave {}", booking.node)),
         Wait::UserLimit => (
             "UserLimit",
@@ -38,7 +54,13 @@ pub fn waiting(wait: Wait, booking: &Booking, pool: &SandboxPool) -> (&'static s
 }
 
 /// What became of the place that `booking` had. `overstayed` says that a holder there is late to leave.
-pub fn lost_capacity(booking: &Booking, pool: &SandboxPool, overstayed: bool, missed: bool) -> String {
+pub fn lost_capacity(
+    booking: &Booking,
+    pool: &SandboxPool,
+    request: &Request,
+    overstayed: bool,
+    missed: bool,
+) -> String {
     let name = &booking.node;
     let Some(node) = pool.nodes().iter().find(|node| node.name == *name) else {
         return format!("node {name} has left the pool");
@@ -46,6 +68,9 @@ pub fn lost_capacity(booking: &Booking, pool: &SandboxPool, overstayed: bool, mi
     let gpus = node.gpus.iter().find(|gpus| gpus.resource == booking.resource);
     match (&node.unavailable, gpus) {
         (Some(state), _) => format!("node {name} is unavailable ({state})"),
+        _ if request.nodes.as_ref().is_some_and(|nodes| !nodes.contains(name)) => {
+            format!("its workspace or kernel is not to be had on node {name}")
+        }
         (_, None) if booking.gpus > 0 => format!("node {name} no longer offers those GPUs"),
         (_, Some(gpus)) if gpus.offered < gpus.total => {
             format!("node {name} offers {} of its {} GPUs", gpus.offered, gpus.total)

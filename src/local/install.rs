@@ -48,7 +48,7 @@ pub fn default_pool(dirs: &Dirs) -> SandboxPool {
 
 fn default_image(dirs: &Dirs) -> &'static str {
     let own = Recipe::named("debian")
-        .filter(|recipe| recipe.built(dirs).is_some() || Recipe::check_buildable().is_ok());
+        .filter(|recipe| recipe.built(dirs, "").is_some() || Recipe::check_buildable().is_ok());
     own.map_or(OFFICIAL_DEBIAN, |recipe| recipe.name)
 }
 

@@ -12,6 +12,7 @@ use crate::host::download::download;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process;
 use crate::host::terminal::{Progress, note};
+use crate::host::web::Web;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.5.21";
@@ -88,7 +89,7 @@ async fn released_api_server(dir: &Path) -> Result<PathBuf> {
         let base = mirror("GLOVEBOX_KUBERNETES_MIRROR", "https://dl.k8s.io/release");
         let url = format!("{base}/v{KUBERNETES_VERSION}/bin/linux/amd64/{API_SERVER}");
         let staged = dir.join("staged");
-        download(&url, Some(&format!("{url}.sha256")), &staged).await?;
+        download(&Web::default(), &url, Some(&format!("{url}.sha256")), &staged).await?;
         install(&staged, &program)?;
     }
     Ok(program)
@@ -100,7 +101,13 @@ async fn released_etcd(dir: &Path) -> Result<PathBuf> {
         let base = mirror("GLOVEBOX_ETCD_MIRROR", "https://github.com/etcd-io/etcd/releases/download");
         let (base, name) = (format!("{base}/v{ETCD_VERSION}"), format!("etcd-v{ETCD_VERSION}-linux-amd64"));
         let (archive, staged) = (dir.join("etcd.tar.gz"), dir.join("staged"));
-        download(&format!("{base}/{name}.tar.gz"), Some(&format!("{base}/SHA256SUMS")), &archive).await?;
+        download(
+            &Web::default(),
+            &format!("{base}/{name}.tar.gz"),
+            Some(&format!("{base}/SHA256SUMS")),
+            &archive,
+        )
+        .await?;
         if !extract(&archive, &Path::new(&name).join(ETCD), &staged).context(cannot("unpack", &archive))? {
             return Err(
                 Error::new(format!("{name}.tar.gz holds no etcd")).hint("install etcd on PATH yourself")

@@ -15,6 +15,7 @@ pub struct Extension {
 pub enum Obstacle {
     PromisedTo(Id),
     UserLimit,
+    Workspace,
     /// Its node is closed, or has lost capacity.
     Node,
 }
@@ -70,6 +71,9 @@ impl Plan {
         let slot = self.slot(id).filter(|slot| self.node_of(slot.shelf).node.open).ok_or(Obstacle::Node)?;
         if self.within_limit_until(&self.entries[id.0].demand, slot.until) == slot.until {
             return Err(Obstacle::UserLimit);
+        }
+        if self.workspace_free_until(&self.entries[id.0].demand, slot.until) == slot.until {
+            return Err(Obstacle::Workspace);
         }
         let node = self.shelves[slot.shelf.0].node;
         let in_the_way = |&(_, other): &(Id, Slot)| {

@@ -47,6 +47,10 @@ pub struct Request {
     pub gpus: i64,
     /// The resource names that would do.
     pub resources: Vec<String>,
+    /// The nodes that would do. `None`: any.
+    pub nodes: Option<Vec<String>>,
+    /// Something that one booking at a time can have.
+    pub workspace: Option<String>,
     pub cpus: Want,
     pub memory: Want,
     pub not_before: Seconds,
@@ -94,7 +98,9 @@ pub struct Plan {
     user_names: BTreeMap<(String, String), usize>,
     /// The open shelves that suit a pool and a set of resource names, shared between requests.
     choices: Vec<Vec<ShelfId>>,
-    choice_names: BTreeMap<(String, Vec<String>), usize>,
+    choice_names: BTreeMap<Choice, usize>,
+    workspaces: Vec<WorkspaceState>,
+    workspace_names: BTreeMap<String, usize>,
     entries: Vec<Entry>,
     /// Counts each time that capacity comes back, so that rebooking looks only where something changed.
     epoch: u64,
@@ -127,6 +133,17 @@ struct UserState {
     freed_at: u64,
 }
 
+/// A pool, resource names and nodes.
+type Choice = (String, Vec<String>, Option<Vec<String>>);
+
+#[derive(Clone, Debug)]
+struct WorkspaceState {
+    free: Timeline<1>,
+    /// Counted whenever they were due to leave: two guests on one disk would corrupt it.
+    holders: i64,
+    freed_at: u64,
+}
+
 #[derive(Clone, Debug)]
 struct Entry {
     demand: Demand,
@@ -141,6 +158,7 @@ struct Entry {
 struct Demand {
     choice: usize,
     user: Option<usize>,
+    workspace: Option<usize>,
     gpus: i64,
     cpus: Want,
     memory: Want,
@@ -159,6 +177,8 @@ impl Plan {
             user_names: BTreeMap::new(),
             choices: Vec::new(),
             choice_names: BTreeMap::new(),
+            workspaces: Vec::new(),
+            workspace_names: BTreeMap::new(),
             entries: Vec::new(),
             epoch: 1,
         };
@@ -177,6 +197,7 @@ impl Plan {
         let demand = Demand {
             choice: self.choice(request),
             user: request.user.as_ref().map(|user| self.user(&request.pool, user)),
+            workspace: request.workspace.as_ref().map(|name| self.workspace(name)),
             gpus: request.gpus,
             cpus: request.cpus,
             memory: request.memory,
@@ -227,6 +248,7 @@ impl Plan {
         let shelf = &self.shelves[slot.shelf.0];
         let starts = slot.from <= self.now
             && shelf.unheld >= demand.gpus
+            && demand.workspace.is_none_or(|workspace| self.workspaces[workspace].holders == 0)
             && covers(self.nodes[shelf.node].unheld, self.cost(&demand, &slot));
         if starts {
             self.set_holds(id, true);
@@ -249,6 +271,7 @@ impl Plan {
         let shelf = &mut self.shelves[slot.shelf.0];
         shelf.unheld += change * demand.gpus;
         self.nodes[shelf.node].unheld.iter_mut().zip(cost).for_each(|(free, cost)| *free += change * cost);
+        demand.workspace.into_iter().for_each(|workspace| self.workspaces[workspace].holders -= change);
         self.entries[id.0].holds = holds;
     }
 
@@ -273,6 +296,9 @@ impl Plan {
         if let Some(user) = demand.user {
             self.users[user].free.add(slot.from, slot.until, [sign * demand.gpus, sign]);
         }
+        if let Some(workspace) = demand.workspace {
+            self.workspaces[workspace].free.add(slot.from, slot.until, [sign]);
+        }
     }
 
     fn note_freed(&mut self, id: Id, slot: Slot) {
@@ -283,6 +309,9 @@ impl Plan {
         }
         if let Some(user) = self.entries[id.0].demand.user {
             self.users[user].freed_at = self.epoch;
+        }
+        if let Some(workspace) = self.entries[id.0].demand.workspace {
+            self.workspaces[workspace].freed_at = self.epoch;
         }
     }
 
@@ -336,14 +365,26 @@ impl Plan {
 
     fn choice(&mut self, request: &Request) -> usize {
         let resources = if request.gpus == 0 { vec![String::new()] } else { request.resources.clone() };
-        *self.choice_names.entry((request.pool.clone(), resources)).or_insert_with_key(|(pool, resources)| {
-            let suits = |shelf: &Shelf| {
-                let node = &self.nodes[shelf.node].node;
-                node.open && node.pool == *pool && resources.contains(&shelf.resource)
-            };
-            let shelves = self.shelves.iter().enumerate().filter(|(_, shelf)| suits(shelf));
-            self.choices.push(shelves.map(|(index, _)| ShelfId(index)).collect());
-            self.choices.len() - 1
+        *self.choice_names.entry((request.pool.clone(), resources, request.nodes.clone())).or_insert_with_key(
+            |(pool, resources, nodes)| {
+                let suits = |shelf: &Shelf| {
+                    let node = &self.nodes[shelf.node].node;
+                    node.open
+                        && node.pool == *pool
+                        && resources.contains(&shelf.resource)
+                        && nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name))
+                };
+                let shelves = self.shelves.iter().enumerate().filter(|(_, shelf)| suits(shelf));
+                self.choices.push(shelves.map(|(index, _)| ShelfId(index)).collect());
+                self.choices.len() - 1
+            },
+        )
+    }
+
+    fn workspace(&mut self, name: &str) -> usize {
+        *self.workspace_names.entry(name.into()).or_insert_with(|| {
+            self.workspaces.push(WorkspaceState { free: Timeline::new([1]), holders: 0, freed_at: 1 });
+            self.workspaces.len() - 1
         })
     }
 

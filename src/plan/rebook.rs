@@ -24,8 +24,9 @@ impl Plan {
         let Entry { demand, slot, settled_at, .. } = self.entries[id.0];
         let old =
             slot.filter(|slot| slot.from > self.now.max(demand.not_before) && settled_at < self.epoch)?;
-        // Room under its owner's limit can open a place on any node.
-        let anywhere = demand.user.is_some_and(|user| self.users[user].freed_at > settled_at);
+        // Its workspace, or room under its owner's limit, can open a place on any node.
+        let anywhere = demand.user.is_some_and(|user| self.users[user].freed_at > settled_at)
+            || demand.workspace.is_some_and(|workspace| self.workspaces[workspace].freed_at > settled_at);
         self.lift(id);
         let changed = |shelf: super::ShelfId| anywhere || self.shelves[shelf.0].freed_at > settled_at;
         let new = self.search(&demand, self.now, old.from - 1, changed);

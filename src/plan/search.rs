@@ -10,6 +10,7 @@ const SHARES_WITHOUT_GPUS: i64 = 4;
 pub enum Wait {
     NotBefore,
     UserLimit,
+    Workspace,
     Gpus,
     CpusOrMemory,
     /// It is due, and the last holder has not gone.
@@ -38,6 +39,8 @@ impl Plan {
             Wait::HandOver
         } else if slot.from <= soonest {
             Wait::NotBefore
+        } else if self.workspace_free_until(&demand, just_before) == just_before {
+            Wait::Workspace
         } else if over_limit {
             Wait::UserLimit
         } else if gpus.earliest(just_before, just_before, length, [demand.gpus]).is_none() {
@@ -92,7 +95,13 @@ impl Plan {
     pub(super) fn room_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
         let gpus = self.shelves[slot.shelf.0].free.free_until(from, [demand.gpus]);
         let host = self.node_of(slot.shelf).free.free_until(from, self.cost(demand, slot));
-        gpus.min(host).min(self.within_limit_until(demand, from))
+        gpus.min(host).min(self.within_limit_until(demand, from)).min(self.workspace_free_until(demand, from))
+    }
+
+    pub(super) fn workspace_free_until(&self, demand: &Demand, from: Seconds) -> Seconds {
+        demand
+            .workspace
+            .map_or(Seconds::MAX, |workspace| self.workspaces[workspace].free.free_until(from, [1]))
     }
 
     pub(super) fn within_limit_until(&self, demand: &Demand, from: Seconds) -> Seconds {
@@ -110,6 +119,9 @@ impl Plan {
             let mut next = node.free.earliest(start, latest, length, cost)?;
             if let Some(user) = demand.user {
                 next = self.users[user].free.earliest(next, latest, length, [demand.gpus, 1])?;
+            }
+            if let Some(workspace) = demand.workspace {
+                next = self.workspaces[workspace].free.earliest(next, latest, length, [1])?;
             }
             if next == start {
                 return Some(Slot { shelf, guest, from: start, until: start + length });

@@ -25,6 +25,8 @@ fn request() -> impl Strategy<Value = Request> {
             user: Some(User { name: format!("u{user}"), gpus: 5, sandboxes: 3 }),
             gpus,
             resources: vec!["gpu".into()],
+            nodes: None,
+            workspace: None,
             cpus: Want::Exactly(1),
             memory: Want::Exactly(memory),
             not_before,

@@ -19,7 +19,7 @@ pub trait Child: Resource + Clone + Debug + Serialize + DeserializeOwned {}
 impl<K: Resource + Clone + Debug + Serialize + DeserializeOwned> Child for K {}
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0} is in the way, and is not glovebox's; choose another name for the sandbox")]
+#[error("{0} is in the way, and is not glovebox's; choose another name")]
 pub struct NameTaken(pub String);
 
 /// A sandbox's name has no dot, so no two sandboxes' children can share a name.
@@ -83,10 +83,20 @@ pub async fn leases_in<K: Child>(api: &Api<K>, selector: &str) -> Result<BTreeSe
 }
 
 /// Creates `wanted`, unless this lease's own is there and `good`. An earlier lease's is replaced.
-pub async fn ensure<K: Child>(api: &Api<K>, mut wanted: K, good: impl Fn(&K, &K) -> bool) -> Result<K> {
+pub async fn ensure<K: Child>(api: &Api<K>, wanted: K, good: impl Fn(&K, &K) -> bool) -> Result<K> {
+    reconcile(api, get(api, &wanted.name_any()).await?, wanted, good).await
+}
+
+/// As [`ensure`], where the object of that name has just been read.
+pub async fn reconcile<K: Child>(
+    api: &Api<K>,
+    found: Option<K>,
+    mut wanted: K,
+    good: impl Fn(&K, &K) -> bool,
+) -> Result<K> {
     let name = wanted.name_any();
     let failed = format!("cannot write {}", describe(api, &name));
-    let Some(mut found) = get(api, &name).await? else {
+    let Some(mut found) = found else {
         return api.create(&PostParams::default(), &wanted).await.context(failed);
     };
     match lease_of(&found) {

@@ -2,9 +2,12 @@
 //! Only this file matches on the kind of runtime.
 
 pub mod children;
+pub mod cluster;
+pub mod kata;
 mod kubevirt;
 pub mod qemu;
-pub mod secret;
+mod refusal;
+pub mod web;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,10 +20,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, Image, ObjectKey, Overhead, PoolNode, RuntimeKind, Sandbox, SandboxPool, SandboxStatus, Size,
+    Booking, CatalogKernel, Image, Kernel, ObjectKey, Overhead, PoolNode, PoolSpec, RuntimeKind, Sandbox,
+    SandboxPool, SandboxSpec, SandboxStatus, Size, Workspace,
 };
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::guest::{Profile, kernel_command_line};
 use crate::host::dirs::Dirs;
+use crate::host::web::Web;
+use crate::text::listed;
+pub use refusal::{Experiment, Unsupported};
 
 /// How much of the console outlives a lease.
 pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
@@ -60,6 +68,15 @@ impl<'a> Granted<'a> {
         self.status.booted_at.is_none() && self.status.started_at.is_none()
     }
 
+    fn profile(&self, pool: Option<&SandboxPool>, web: &Web) -> Result<Profile> {
+        Profile::new(self.sandbox, self.booking, pool.map_or(&PoolSpec::default(), |pool| &pool.spec), web)
+    }
+
+    fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
+        external_kernel(&self.sandbox.spec, pool.map_or(&PoolSpec::default(), |pool| &pool.spec))
+            .context("cannot find its kernel")
+    }
+
     fn mirror(&self) -> Mirror {
         let status = self.status.clone();
         let status = SandboxStatus {
@@ -86,6 +103,7 @@ pub struct Inventory {
     pub nodes: Vec<PoolNode>,
     pub overhead: Overhead,
     pub persistent_root: bool,
+    pub workspaces: bool,
     /// What an administrator should know about devices or nodes that were left out.
     pub notes: Vec<String>,
 }
@@ -98,10 +116,13 @@ pub enum GuestState {
     Pending(String),
     /// It cannot start, and waiting will not help.
     Failed(String),
+    /// As `Failed`, where no image or kernel of the user's could be the cause.
+    NodeFault(String),
     /// The hypervisor runs and SSH does not answer: booting, hung, or stopped in a debugger.
     Silent,
     Ready,
-    Panicked,
+    /// With the kernel's words.
+    Panicked(String),
     /// It has run and has stopped, for the reason given.
     Off(String),
 }
@@ -126,6 +147,15 @@ pub enum Teardown {
     Waiting(String),
 }
 
+/// A workspace's disk.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Volume {
+    /// The nodes that can reach it. Empty: all.
+    pub nodes: Vec<String>,
+    /// Why it is smaller than was asked.
+    pub shortfall: Option<String>,
+}
+
 /// Something that a runtime saw change.
 #[derive(Debug)]
 pub enum Change {
@@ -144,13 +174,19 @@ pub trait Runtime: Send + Sync {
     /// Takes one step towards a guest being gone from `node`. With `kill`, its time to shut down is up.
     async fn destroy(&self, lease: &Lease, node: Option<&str>, kill: bool) -> Result<Teardown>;
 
-    async fn console_tail(&self, lease: &Lease) -> Result<Vec<u8>>;
+    async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>>;
 
     /// The grant kept with the guest of this name, if there is one.
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>>;
 
     /// Every lease that has something left, looking at least in `namespaces`.
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>>;
+
+    /// Brings a workspace's volume up to its size, and says how it is. `None` until a guest has needed it.
+    async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>>;
+
+    /// Returns whether it has gone.
+    async fn remove_volume(&self, workspace: &Workspace) -> Result<bool>;
 }
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -165,6 +201,18 @@ pub enum Restart {
     Reset,
     /// It is booting in a new hypervisor, on a new root disk unless that is persistent.
     Started,
+    /// As `Started`, once the old hypervisor, which may still be up, has gone.
+    Replaced,
+}
+
+/// How much of a console's log to read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// About the last [`CONSOLE_TAIL_BYTES`].
+    Tail,
+    All,
+    /// All, and what comes until the hypervisor stops.
+    Follow,
 }
 
 #[async_trait]
@@ -174,8 +222,7 @@ pub trait Access: Send + Sync {
 
     async fn console(&self, granted: &Granted<'_>) -> Result<Connection>;
 
-    /// The console's output so far and, with `follow`, until the hypervisor stops.
-    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>>;
+    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>>;
 
     /// Reboots the guest, or starts it if it is off. With `hard`, the guest is not asked.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart>;
@@ -200,21 +247,25 @@ fn guest_is_off(key: &ObjectKey) -> Error {
 /// The runtimes that one controller or reaper can drive.
 pub struct Runtimes {
     kubevirt: Arc<dyn Runtime>,
+    kata: Arc<dyn Runtime>,
     qemu: Option<Arc<dyn Runtime>>,
 }
 
 impl Runtimes {
     /// `local` is given only on the one-machine plane, and `changes` only by a controller.
     pub fn new(client: &Client, local: Option<Dirs>, changes: Option<UnboundedSender<Change>>) -> Self {
+        let cluster = Arc::new(cluster::Cluster::new(client.clone(), changes.clone()));
         Self {
-            kubevirt: Arc::new(kubevirt::KubeVirt::new(client.clone(), changes.clone())),
-            qemu: local.map(|dirs| Arc::new(qemu::Qemu::new(dirs, changes)) as _),
+            kubevirt: Arc::new(kubevirt::KubeVirt::new(cluster.clone())),
+            kata: Arc::new(kata::Kata::new(cluster)),
+            qemu: local.map(|dirs| Arc::new(qemu::Qemu::new(client.clone(), dirs, changes)) as _),
         }
     }
 
     pub fn get(&self, kind: RuntimeKind) -> Result<&dyn Runtime> {
         match kind {
             RuntimeKind::KubeVirt => Ok(&*self.kubevirt),
+            RuntimeKind::Kata => Ok(&*self.kata),
             RuntimeKind::Qemu => self.qemu.as_deref().ok_or_else(|| {
                 Error::new("the Qemu runtime works only on the one-machine plane")
                     .hint("use `runtime: KubeVirt`, or `glovebox local up`")
@@ -223,13 +274,14 @@ impl Runtimes {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &dyn Runtime> {
-        self.qemu.iter().chain([&self.kubevirt]).map(|runtime| &**runtime)
+        self.qemu.iter().chain([&self.kubevirt, &self.kata]).map(|runtime| &**runtime)
     }
 }
 
 pub fn access(kind: RuntimeKind, client: &Client, dirs: &Dirs) -> Box<dyn Access> {
     match kind {
         RuntimeKind::KubeVirt => Box::new(kubevirt::KubeVirtAccess::new(client.clone())),
+        RuntimeKind::Kata => Box::new(kata::KataAccess::new(client.clone())),
         RuntimeKind::Qemu => Box::new(qemu::QemuAccess::new(dirs.clone())),
     }
 }
@@ -247,6 +299,7 @@ pub fn catalog(pool: &SandboxPool) -> Vec<Image> {
         .collect();
     let built_in = match pool.spec.runtime {
         RuntimeKind::KubeVirt => kubevirt::built_in_images(),
+        RuntimeKind::Kata => Vec::new(),
         RuntimeKind::Qemu => qemu::built_in_images(),
     };
     for image in built_in {
@@ -257,26 +310,99 @@ pub fn catalog(pool: &SandboxPool) -> Vec<Image> {
     images
 }
 
-/// What a runtime cannot do.
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unsupported {
-    #[error(
-        "one machine cannot boot an OCI image; give a cloud image's path or URL, or a name from `glovebox image list`"
-    )]
-    OciImage,
-    #[error("a cluster cannot boot a file of your machine; give an http or https URL, or an OCI image")]
-    LocalFile,
-    #[error(
-        "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"
-    )]
-    UrlWithoutCdi,
-    #[error("a guest needs at least {0} of memory")]
-    TooLittleMemory(Size),
+/// Whether the runtime installs drivers, as against having one built in.
+pub fn installs_drivers(kind: RuntimeKind) -> bool {
+    kind != RuntimeKind::Kata
 }
 
-pub fn validate(pool: &SandboxPool, image: &Image, memory: Size) -> Result<(), Unsupported> {
-    match pool.spec.runtime {
-        RuntimeKind::KubeVirt => kubevirt::validate(pool, image, memory),
-        RuntimeKind::Qemu => qemu::validate(image, memory),
+/// Whether something beside the controller ends a guest at a time that is fixed at the grant.
+pub fn has_ceiling(kind: RuntimeKind) -> bool {
+    kind == RuntimeKind::Kata
+}
+
+pub fn takes_whole_nodes(pool: &PoolSpec) -> bool {
+    pool.runtime == RuntimeKind::Kata && pool.kata.whole_nodes
+}
+
+/// The GPU Operator's `sandboxWorkloads.mode` for it, where it runs on a cluster.
+pub fn operator_mode(kind: RuntimeKind) -> Option<&'static str> {
+    match kind {
+        RuntimeKind::KubeVirt => Some("kubevirt"),
+        RuntimeKind::Kata => Some("kata"),
+        RuntimeKind::Qemu => None,
     }
+}
+
+/// What a guest keeps of its root disk, for one that is not sized and persistent.
+pub fn root_disk_caveat(booking: &Booking) -> Option<&'static str> {
+    (!booking.persistent_root).then_some(match booking.runtime {
+        RuntimeKind::Kata => "the container's own files are lost at any restart or crash",
+        _ => "this pool has no CDI volumes, so the root disk has the image's size, and a poweroff or crash loses its files, installed kernels too; a reboot keeps them",
+    })
+}
+
+pub fn allows(kind: RuntimeKind, experiment: Experiment) -> Result<(), Unsupported> {
+    match (kind, experiment) {
+        (RuntimeKind::Kata, Experiment::Console) => Err(Unsupported::KataConsole),
+        (RuntimeKind::Kata, Experiment::KernelBoot) => Err(Unsupported::KataKernel),
+        (RuntimeKind::Kata, Experiment::DriverLoad) => Err(Unsupported::KataDriver),
+        _ => Ok(()),
+    }
+}
+
+/// What the guest's `/proc/cmdline` should have in it.
+pub fn kernel_arguments(spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<String> {
+    let asked = || spec.kernel.iter().flat_map(|kernel| kernel.args.clone()).collect();
+    match pool.filter(|_| booking.runtime == RuntimeKind::Kata) {
+        Some(pool) => kata::kernel_arguments(&pool.spec, spec, booking).unwrap_or_else(|_| asked()),
+        None => asked(),
+    }
+}
+
+pub fn validate(
+    pool: &SandboxPool,
+    spec: &SandboxSpec,
+    booking: &Booking,
+    memory: Size,
+) -> Result<(), Unsupported> {
+    match pool.spec.runtime {
+        RuntimeKind::Kata => return kata::validate(&pool.spec, spec, booking, memory),
+        RuntimeKind::KubeVirt => kubevirt::validate(pool, &booking.image, memory)?,
+        RuntimeKind::Qemu => qemu::validate(spec, &booking.image, memory)?,
+    }
+    external_kernel(spec, &pool.spec).map(drop)
+}
+
+/// A kernel that a hypervisor boots directly.
+pub struct ExternalKernel {
+    pub reference: String,
+    pub arguments: String,
+}
+
+pub fn external_kernel(spec: &SandboxSpec, pool: &PoolSpec) -> Result<Option<ExternalKernel>, Unsupported> {
+    let (reference, first, own) = match &spec.kernel {
+        Some(Kernel { reference: Some(reference), args, .. }) => (reference.as_str(), &[][..], args),
+        Some(Kernel { name: Some(name), args, .. }) => {
+            let (reference, entry) = catalog_kernel(pool, name, |entry| entry.reference.as_deref())?;
+            (reference, &entry.args[..], args)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(ExternalKernel {
+        reference: reference.into(),
+        arguments: kernel_command_line(&[first, own].concat()),
+    }))
+}
+
+/// The entry of this name, and the field of it that the runtime can use.
+fn catalog_kernel<'a>(
+    pool: &'a PoolSpec,
+    name: &str,
+    field: impl Fn(&'a CatalogKernel) -> Option<&'a str>,
+) -> Result<(&'a str, &'a CatalogKernel), Unsupported> {
+    let usable = || pool.catalog.kernels.iter().filter_map(|entry| Some((field(entry)?, entry)));
+    usable().find(|(_, entry)| entry.name == name).ok_or_else(|| {
+        let known = Some(listed(usable().map(|(_, entry)| &entry.name))).filter(|known| !known.is_empty());
+        Unsupported::UnknownKernel { name: name.into(), known: known.unwrap_or("none".into()) }
+    })
 }

@@ -28,15 +28,16 @@ impl Drop for RawMode {
     }
 }
 
-pub async fn attach(connection: Connection) -> Result<Parting> {
-    let raw =
+/// With `raw`, every byte goes to the guest, as a debugger needs.
+pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
+    let take_over =
         || crossterm::terminal::enable_raw_mode().map(|()| RawMode).context("cannot take over the terminal");
-    let _raw_mode = std::io::stdin().is_terminal().then(raw).transpose()?;
+    let _raw_mode = std::io::stdin().is_terminal().then(take_over).transpose()?;
     let (mut from_guest, mut to_guest) = tokio::io::split(connection);
     let (mut keys, input_ended) = (keystrokes(), tokio::sync::SetOnce::new());
     let up = async {
         while let Some(typed) = keys.recv().await {
-            let escape = typed.iter().position(|&key| key == ESCAPE);
+            let escape = typed.iter().position(|&key| key == ESCAPE && !raw);
             if to_guest.write_all(&typed[..escape.unwrap_or(typed.len())]).await.is_err() {
                 return Parting::Closed;
             } else if escape.is_some() {

@@ -111,10 +111,8 @@ fn private_half(public: &Path) -> Option<PathBuf> {
 
 fn read_key_file(file: &Path) -> Result<Vec<String>> {
     let unusable = |why: String| Error::new(format!("cannot use {} as an SSH key: {why}", file.display()));
-    if file.metadata().is_ok_and(|file| file.len() > LARGEST_KEY_FILE) {
-        return Err(unusable("it is too large".into()).hint("give a .pub file"));
-    }
-    let text = files::read_text(file)
+
+    let text = files::read_text_up_to(file, LARGEST_KEY_FILE)
         .map_err(|error| error.hint("give a public key, such as ~/.ssh/id_ed25519.pub"))?;
     parse_public_keys(&text).map_err(|error| {
         unusable(error.to_string()).hint(match error {

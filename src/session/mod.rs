@@ -1,6 +1,10 @@
-//! Being in a sandbox: SSH, the serial console, and warnings while either is open.
+//! Being in a sandbox: SSH, the serial console, and the work that is done over them.
 
+pub mod check;
 pub mod console;
 pub mod identities;
+pub mod kernel;
 pub mod ssh;
 pub mod ssh_config;
+pub mod transfer;
+pub mod visit;

@@ -3,6 +3,8 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use tokio::process::Command;
+
 use crate::error::{Context, Error, Result};
 use crate::guest::USER;
 use crate::guest::keys::{identity, parse_public_keys};
@@ -66,6 +68,38 @@ impl Route {
             "ServerAliveInterval 15".into(),
             "ServerAliveCountMax 100000".into(),
         ])
+    }
+}
+
+/// `ssh` to one sandbox.
+pub struct Shell {
+    options: Vec<String>,
+    host: String,
+}
+
+impl Shell {
+    pub fn new(route: &Route, private_keys: &[PathBuf], name: &str) -> Result<Self> {
+        let mut options = route.options()?;
+        for key in private_keys {
+            options.push(identity_option(key)?);
+        }
+        Ok(Self { options, host: format!("{name}{HOST_SUFFIX}") })
+    }
+
+    /// Ready for a remote command to be added. `first` are options that override the rest.
+    pub fn command(&self, first: &[&str]) -> Command {
+        let mut ssh = Command::new("ssh");
+        let options = first.iter().copied().chain(self.options.iter().map(String::as_str));
+        ssh.args(options.flat_map(|option| ["-o", option])).args(["--", &self.host]);
+        ssh
+    }
+
+    /// As [`Self::command`], without what the user's configuration adds to their own sessions.
+    pub fn scripted(&self, first: &[&str]) -> Command {
+        let mut ssh = self
+            .command(&[first, &["RequestTTY no", "RemoteCommand none", "ClearAllForwardings yes"]].concat());
+        ssh.kill_on_drop(true);
+        ssh
     }
 }
 

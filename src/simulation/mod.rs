@@ -130,6 +130,8 @@ impl Simulation<'_> {
             user: row.user.clone().filter(|_| limited).map(user),
             gpus: row.gpus,
             resources: vec![GPU.into()],
+            nodes: None,
+            workspace: None,
             cpus: Want::Exactly(0),
             memory: Want::Exactly(0),
             not_before: 0,

@@ -14,7 +14,7 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
     let cluster = Cluster::bare(([127, 0, 0, 1], free_port()).into(), "--endpoint-reconciler-type none");
     let values = "image.repository=unused,controller.replicas=0,reaper.schedule=@yearly,engineersGroup=engineers,administratorsGroup=gpu-admins";
     cluster.helm(&format!("install glovebox CHART --create-namespace --no-hooks --set {values},policy.exemptNamespaces={{exempt}}")).ok();
-    cluster.service_account("glovebox-controller");
+    cluster.service_account("glovebox-controller", Value::Null);
     let controller =
         Janitor::running(&cluster.dir, PROGRAM.as_ref(), "controller --kubeconfig glovebox-controller");
     for namespace in ["team", "exempt"] {
@@ -39,6 +39,9 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
     lab.add_node(1, json!({H100: "8"}));
     lab.until_pool_says("8/8");
     lab.alice.ok("create box");
+    let workspace = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Workspace", "metadata": {"name": "home"}, "spec": {"owner": "alice@example.com", "size": "1Gi"}});
+    cluster.admin.create(&lab.path("workspaces"), workspace);
+    until("the controller has taken it up", || lab.get("workspaces/home").unwrap()["status"].is_object());
     lab.alice.ok("share carol@example.com");
     until("carol is let in", || lab.get("rolebindings/box.access").unwrap().to_string().contains("carol"));
     let bob = Api::new(&cluster.dir.join("bob"));
@@ -140,6 +143,14 @@ mod act {
         on_box(api, "DELETE", "/box", Value::Null)
     }
 
+    pub fn delete_the_workspace(api: &Api) -> Answer {
+        write(api, "DELETE", &LAB.path("workspaces/home"), Value::Null)
+    }
+
+    pub fn quarantine_a_node(api: &Api) -> Answer {
+        write(api, "PATCH", &format!("{GLOVEBOX}/gpunodes/sandboxes-1"), json!({"spec": {"quarantine": {}}}))
+    }
+
     pub fn open_the_console(api: &Api) -> Answer {
         subresource(api, "GET", "console")
     }
@@ -226,6 +237,8 @@ table! {
     extend:                    yes    no            no        yes
     share:                     yes    no            no        yes
     delete:                    yes    no            no        yes
+    delete_the_workspace:      yes    no            no        yes
+    quarantine_a_node:         no     no            no        yes
     open_the_console:          yes    yes           no        yes
     reach_ssh:                 yes    yes           no        yes
     restart:                   yes    yes           no        yes
@@ -317,4 +330,27 @@ fn the_controller_has_no_secrets_or_roles_outside_the_pools_namespace() {
     ] {
         expect(false, controller.request("GET", path, Value::Null));
     }
+}
+
+#[test]
+fn an_agent_may_write_only_its_own_nodes_report() {
+    let (cluster, admin) = (&INSTALLED.0, &INSTALLED.0.admin);
+    let as_agent_on = |node: &str| {
+        let spec = json!({"nodeName": node, "serviceAccountName": "glovebox-agent", "containers": [{"name": "c", "image": "c"}]});
+        let pod = admin.create(
+            "/api/v1/namespaces/glovebox/pods",
+            json!({"metadata": {"name": format!("agent-{node}")}, "spec": spec}),
+        );
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod["metadata"]["name"], "uid": pod["metadata"]["uid"]});
+        cluster.service_account("glovebox-agent", bound);
+        api_of("glovebox-agent")
+    };
+    let path = format!("{GLOVEBOX}/gpunodes/sandboxes-1");
+    let write = |agent: &Api, part: &str| {
+        agent.request("PUT", &format!("{path}{part}?dryRun=All"), admin.get(&path).unwrap())
+    };
+    let own = as_agent_on("sandboxes-1");
+    expect(true, write(&own, "/status"));
+    expect(false, write(&own, ""));
+    expect(false, write(&as_agent_on("another"), "/status"));
 }

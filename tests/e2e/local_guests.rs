@@ -15,7 +15,20 @@ const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 #[test]
 fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
     let user = &SHARED.user;
-    user.ok("create debian --image debian --memory 1Gi --disk 6Gi");
+    // As Notepad saves it, and with settings that would lock its owner out if they won.
+    let own = "\u{feff}#cloud-config\r\nusers: [{name: colleague}]\r\nssh_keys: {}\r\nruncmd: ['id colleague >/own # {{ $(it) }}']\r\n";
+    fs::write(user.home.join("own.yaml"), own).unwrap();
+    let created = user.run("create debian --image debian --memory 1Gi --disk 6Gi --user-data own.yaml");
+    assert!(
+        created.stderr.contains("ok    cloud-init") && created.stderr.contains("ok    workspace"),
+        "{created:?}"
+    );
+    created.ok();
+    let seen = user.ssh(
+        "debian",
+        "cat /own /proc/sys/kernel/perf_event_paranoid; stat -c %d . /workspace | uniq | wc -l",
+    );
+    assert!(seen.contains("(colleague)") && seen.ends_with("\n-1\n1"), "{seen}");
     let report = user.ssh("debian", "cloud-init status --wait --long; sudo id -u; df --output=size -BG /; ls /sys/firmware/efi/runtime /boot/grub/grub.cfg");
     for expected in ["extended_status: done", "DataSourceNoCloud", "errors: []", "\n0\n", " 6G"] {
         assert!(report.contains(expected), "no {expected:?} in {report}");
@@ -34,7 +47,7 @@ fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
 fn only_its_owner_gets_in_and_it_gets_nowhere() {
     let user = &SHARED.user;
     user.make_key("dev-key", "-t ecdsa");
-    user.ok("create dev --ssh-key dev-key.pub");
+    user.ok("create dev --no-workspace --ssh-key dev-key.pub");
     let first_boot = user.ssh("dev", BOOT_ID);
     assert_ne!(first_boot, fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
     assert_eq!(user.run("ssh dev -- 'sudo sh -c \"exit 42\"'").code, Some(42));
@@ -75,7 +88,7 @@ fn only_its_owner_gets_in_and_it_gets_nowhere() {
     let (old_key, old_dir) = (user.status("dev")["hostKey"].take(), SHARED.guest_dir("dev"));
     user.ok("delete dev");
     assert!(!old_dir.exists());
-    assert_ne!(user.json("create dev --ssh-key dev-key.pub")["status"]["hostKey"], old_key);
+    assert_ne!(user.json("create dev --no-workspace --ssh-key dev-key.pub")["status"]["hostKey"], old_key);
     user.run_line("scp -F .ssh/config dev-key.pub dev.glovebox:copied").ok();
     assert!(user.ssh("dev", "cat copied").starts_with("ecdsa-"));
     SHARED.api().patch(
@@ -118,7 +131,7 @@ fn a_guest_that_panics_or_powers_off_keeps_its_lease_disk_and_identity() {
 #[test]
 fn a_hung_guest_is_warned_and_then_gone_on_time() {
     let user = &SHARED.user;
-    let expiry = seconds(&user.json("create hung --for 20s")["status"]["expiresAt"]);
+    let expiry = seconds(&user.json("create hung --no-workspace --for 30s")["status"]["expiresAt"]);
     let (qemu, dir) = (SHARED.qemu_pid("hung"), SHARED.guest_dir("hung"));
     let console = user.start("console hung");
     let mut session = user.start("ssh hung -- 'echo in; sleep 600'");

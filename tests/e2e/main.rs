@@ -3,11 +3,17 @@
 mod access;
 mod chart;
 mod cluster_guest;
+mod cluster_lab;
 mod cluster_leases;
+mod cluster_nodes;
 mod cluster_operations;
 mod cluster_queue;
 mod command_line;
+mod kata;
+mod kernel_lab;
 mod local_guests;
+mod local_lab;
 mod local_plane;
 mod rig;
 mod simulate;
+mod vfio;

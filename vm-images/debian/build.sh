@@ -15,9 +15,11 @@ printf '%s\n' virtio_pci virtio_blk virtio_scsi sd_mod ext4 crc32c pvpanic-mmio 
 # shellcheck disable=SC2016
 bootstrap "systemd systemd-sysv systemd-resolved udev dbus kmod cloud-init cloud-guest-utils
     e2fsprogs fdisk openssh-server login sudo pciutils iproute2 procps less curl rsync zstd
-    ca-certificates initramfs-tools grub-efi-amd64-bin grub2-common linux-image-amd64" \
+    ca-certificates initramfs-tools xz-utils grub-efi-amd64-bin grub2-common linux-image-amd64" \
     --components="main contrib non-free non-free-firmware" \
     --setup-hook='cp -r early/. "$1"'
+
+bake
 
 step "configuring the guest"
 ln -s ../run/systemd/resolve/stub-resolv.conf root/etc/resolv.conf
@@ -55,10 +57,18 @@ EOF
 # update-grub needs a real disk. The guest's first kernel install replaces this file with its own.
 put /boot/grub/grub.cfg <<EOF
 set timeout=0
+load_env
+if [ "\$next_entry" ]; then
+    set default="\$next_entry"
+    set boot_once=true
+    set next_entry=
+    save_env next_entry
+fi
 menuentry Debian {
     linux /boot/$kernel root=LABEL=root rw $cmdline
     initrd /boot/initrd.img-${kernel#vmlinuz-}
 }
+if [ -f \$prefix/custom.cfg ]; then source \$prefix/custom.cfg; fi
 EOF
 put /tmp/early.cfg <<'EOF'
 search --no-floppy --label root --set=root
@@ -76,12 +86,14 @@ step "writing the disk"
 mkfs.vfat -C -F32 -n ESP esp.img $((64 * 1024))
 mmd -i esp.img ::EFI ::EFI/BOOT
 mcopy -i esp.img BOOTX64.EFI ::EFI/BOOT/
-truncate -s 2G disk.raw
-sfdisk --quiet disk.raw <<'EOF'
+size=$(($(du -sm root | cut -f1) * 5 / 4 + 1024))
+truncate -s $((size + 66))M disk.raw
+# The root is the first partition by number, as in the stock images, and the last by place, so that it can grow.
+sfdisk --quiet disk.raw <<EOF
 label: gpt
-start=1MiB, size=64MiB, type=uefi
-start=65MiB, size=1982MiB, type=linux
+disk.raw15: start=1MiB, size=64MiB, type=uefi
+disk.raw1: start=65MiB, size=${size}MiB, type=linux
 EOF
 dd if=esp.img of=disk.raw bs=1M seek=1 conv=notrunc,sparse status=none
-mke2fs -q -t ext4 -L root -d root -E offset=$((65 * 1024 * 1024)) disk.raw 1982M
+mke2fs -q -t ext4 -L root -d root -E offset=$((65 * 1024 * 1024)) disk.raw "${size}M"
 qemu-img convert -f raw -O qcow2 disk.raw out/disk

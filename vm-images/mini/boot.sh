@@ -19,18 +19,23 @@ acpid -a /etc/acpi.map.conf
 mount -t vfat -o ro "$(findfs LABEL=CIDATA)" /run/seed
 eval "$(sed 1d /run/seed/user-data | jq -r -f /etc/seed.jq)"
 umount /run/seed
-: "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}"
+: "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}" "${boot:?}" "${setup?}"
 
 hostname "$host"
+echo "$boot" >/run/boot.sh
+sh /run/boot.sh
 if ! grep -q "^$user:" /etc/passwd; then
     echo "127.0.1.1 $host" >>/etc/hosts
     echo "$user:x:$uid:" >>/etc/group
     echo "$user:*:::::::" >>/etc/shadow
     echo "$user $sudo" >/etc/sudoers.d/glovebox
-    cp -r /etc/skel "/home/$user"
-    mkdir -m 700 "/home/$user/.ssh"
-    echo "$keys" >"/home/$user/.ssh/authorized_keys"
-    chown -R "$uid:$uid" "/home/$user"
+    # A home that is there already is the workspace's, or stands in for it.
+    [ -d "/home/$user" ] || { cp -r /etc/skel "/home/$user" && chown -R "$uid:$uid" "/home/$user"; }
+    file="/home/$user/.ssh/authorized_keys"
+    mkdir -p "${file%/*}" || true
+    echo "$keys" | while read -r key; do grep -qsxF -e "$key" "$file" || echo "$key" >>"$file"; done || true
+    chown "$uid:$uid" "${file%/*}" "$file" || true
+    [ -z "$setup" ] || { echo "$setup" >/usr/local/sbin/glovebox-setup && : >/run/glovebox/setting-up; }
     (umask 077 && echo "$host_key" >/etc/ssh/ssh_host_ed25519_key)
     echo "$user:x:$uid:$uid::/home/$user:/bin/bash" >>/etc/passwd
     sync
@@ -46,3 +51,7 @@ ip route add default via 10.0.2.2
 /usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PerSourcePenalties=no \
     -o PasswordAuthentication=no
 nice resize2fs /dev/vda >/dev/null 2>&1 &
+if [ -e /run/glovebox/setting-up ]; then
+    chmod +x /usr/local/sbin/glovebox-setup
+    setsid sh -c '/usr/local/sbin/glovebox-setup; rm /run/glovebox/setting-up' >/dev/null 2>&1 </dev/null &
+fi

@@ -7,11 +7,13 @@ recipe=$(dirname "$0")
 
 # The kernel is unpacked rather than installed, which would bring udev and initramfs-tools.
 # shellcheck disable=SC2016
-bootstrap "busybox-static openssh-server sudo kmod jq e2fsprogs" \
+bootstrap "busybox-static openssh-server sudo kmod jq e2fsprogs rsync ca-certificates" \
     --customize-hook='chroot "$1" sh -ec "cd /tmp
         apt-get download \$(apt-cache depends linux-image-cloud-amd64 | sed -n \"s/ *Depends: //p\")
         dpkg-deb -x linux-image-*.deb kernel && cp -a kernel/usr/lib/modules /usr/lib/
         cp -a kernel/boot/. /boot && rm -r kernel linux-image-*.deb"'
+
+bake
 
 step "configuring the guest"
 release=$(ls root/usr/lib/modules)
@@ -50,5 +52,5 @@ install -m 755 "$recipe/init.sh" initrd/init
 (cd initrd && find . | ../root/usr/bin/busybox cpio -o -H newc) >out/initrd
 
 step "writing the disk"
-mke2fs -q -t ext4 -L root -d root disk.raw 1G
+mke2fs -q -t ext4 -L root -d root disk.raw "$(($(du -sm root | cut -f1) * 5 / 4 + 700))M"
 qemu-img convert -f raw -O qcow2 disk.raw out/disk

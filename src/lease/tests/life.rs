@@ -57,7 +57,7 @@ fn nothing_that_happens_to_a_guest_or_its_pool_ends_its_lease() {
     world.submit(ask("b", 1, "1h"));
     let states = [
         GuestState::Silent,
-        GuestState::Panicked,
+        GuestState::Panicked(String::new()),
         GuestState::Off("off".into()),
         GuestState::Failed("gone".into()),
         GuestState::Unknown,

@@ -1,9 +1,11 @@
 //! A cluster in miniature: API objects, a clock that the test moves, and no I/O.
 
+mod boards;
 mod histories;
 mod life;
 mod queue;
 mod refusals;
+mod workspaces;
 
 use std::collections::BTreeMap;
 
@@ -58,6 +60,7 @@ pub struct World {
     /// Each pool, and the nodes that its runtime finds.
     pub pools: Vec<(SandboxPool, Vec<PoolNode>)>,
     pub sandboxes: Vec<Sandbox>,
+    pub workspaces: Vec<Workspace>,
     /// Each as "NAME REASON: TEXT".
     pub notices: Vec<String>,
 }
@@ -66,7 +69,13 @@ impl World {
     /// At 09:00, with the default pool: 15 minutes to start, and one to shut down.
     pub fn new(nodes: impl IntoIterator<Item = PoolNode>) -> Self {
         let pools = vec![(SandboxPool::new("default", PoolSpec::default()), nodes.into_iter().collect())];
-        let mut world = Self { now: at("09:00"), pools, sandboxes: Vec::new(), notices: Vec::new() };
+        let mut world = Self {
+            now: at("09:00"),
+            pools,
+            sandboxes: Vec::new(),
+            workspaces: Vec::new(),
+            notices: Vec::new(),
+        };
         world.settle();
         world
     }
@@ -86,14 +95,14 @@ impl World {
             let overhead = Overhead { milli_cpus_per_cpu: 1000, memory: Size(1024), ..Overhead::default() };
             pool::take_inventory(
                 pool,
-                Inventory { nodes: nodes.clone(), overhead, ..Inventory::default() },
+                Inventory { nodes: nodes.clone(), overhead, workspaces: true, ..Inventory::default() },
                 &mut served,
                 self.now,
             );
             pool::take_bookings(pool.status.as_mut().unwrap(), self.sandboxes.iter(), self.now);
         }
         let pools: Vec<_> = self.pools.iter().map(|(pool, _)| pool.clone()).collect();
-        schedule(&pools, &self.sandboxes.iter().collect::<Vec<_>>(), self.now).writes
+        schedule(&pools, &self.workspaces, &self.sandboxes.iter().collect::<Vec<_>>(), self.now).writes
     }
 
     pub fn store(&mut self, index: usize, status: SandboxStatus) {

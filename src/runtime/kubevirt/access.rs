@@ -2,17 +2,16 @@
 
 use async_trait::async_trait;
 use futures::stream::BoxStream;
-use futures::{AsyncReadExt, StreamExt};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, LogParams};
-use kube::{Api, Client};
+use kube::Client;
+use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{CONSOLE_CONTAINER, Kind, socket};
+use super::{CONSOLE_CONTAINER, manifest, socket};
 use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::guest::{SSH_PORT, USER};
-use crate::runtime::{Access, Connection, Granted, Restart, children, guest_is_off};
+use crate::runtime::cluster::{Kind, logs};
+use crate::runtime::{Access, Connection, Granted, Reach, Restart, children, guest_is_off};
 
 const INSTANCES: &str = "virtualmachineinstances";
 
@@ -76,22 +75,8 @@ impl Access for KubeVirtAccess {
         socket::connect(&self.client, &path(&granted.lease.key, INSTANCES, "console")).await
     }
 
-    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
-        let key = &granted.lease.key;
-        let pod = granted.status.pod.as_ref().ok_or_else(|| {
-            Error::new(format!("{} has no pod, and so no console log", key.name))
-                .hint(format!("`glovebox show {}` says why", key.name))
-        })?;
-        let failed = "cannot read the console log";
-        let params = LogParams { container: Some(CONSOLE_CONTAINER.into()), follow, ..LogParams::default() };
-        let log = Api::<Pod>::namespaced(self.client.clone(), &key.namespace).log_stream(pod, &params).await;
-        let chunks = futures::stream::try_unfold(Box::pin(log.context(failed)?), move |mut log| async move {
-            let mut chunk = vec![0; 16 * 1024];
-            let length = log.read(&mut chunk).await.context(failed)?;
-            chunk.truncate(length);
-            Ok((length > 0).then_some((chunk, log)))
-        });
-        Ok(chunks.boxed())
+    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        logs::of_guest(&self.client, granted, CONSOLE_CONTAINER, reach).await
     }
 
     /// A running guest reboots inside its pod, which keeps a containerDisk root and the very same GPUs.
@@ -102,14 +87,26 @@ impl Access for KubeVirtAccess {
         let paused = status
             .and_then(|status| status["conditions"].as_array())
             .is_some_and(|all| all.iter().any(|one| one["type"] == "Paused"));
+        // Only a new pod reads another kernel.
+        let vm = children::get(&Kind::Vm.beside(&self.client, key), &key.name)
+            .await?
+            .map(|vm| vm.data)
+            .unwrap_or_default();
+        let kernel = |spec: &Value| spec["domain"]["firmware"]["kernelBoot"].clone();
+        let new_kernel = vmi.as_ref().is_some_and(|vmi| {
+            !manifest::same_kernel(&kernel(&vmi.data["spec"]), &kernel(&vm["spec"]["template"]["spec"]))
+        });
         let (resource, action, body, restart) = match status.map(|status| status["phase"].as_str()) {
             None | Some(Some("Succeeded" | "Failed")) => {
                 ("virtualmachines", "start", json!({}), Restart::Started)
             }
-            Some(Some("Running")) if !paused && hard => (INSTANCES, "reset", json!({}), Restart::Reset),
-            Some(Some("Running")) if !paused => (INSTANCES, "softreboot", json!({}), Restart::Asked),
+            Some(_) if new_kernel && !hard => ("virtualmachines", "restart", json!({}), Restart::Replaced),
+            Some(Some("Running")) if !paused && !new_kernel && hard => {
+                (INSTANCES, "reset", json!({}), Restart::Reset)
+            }
+            Some(Some("Running")) if !paused && !hard => (INSTANCES, "softreboot", json!({}), Restart::Asked),
             Some(_) if hard => {
-                ("virtualmachines", "restart", json!({"gracePeriodSeconds": 0}), Restart::Started)
+                ("virtualmachines", "restart", json!({"gracePeriodSeconds": 0}), Restart::Replaced)
             }
             Some(_) => {
                 return Err(Error::new(format!("the VM of {} is {}", key.name, if paused { "paused" } else { "still starting" }))

@@ -1,136 +1,45 @@
-//! Which nodes a pool has, and what is on them.
+//! A KubeVirt pool's nodes, and what each guest costs one.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{Taint, Toleration};
-
-use super::cluster::{Amounts, Facts, NodeFacts, combine};
-use super::manifest::tolerations;
-use crate::api::{MEBIBYTE, NodeGpus, Overhead, PoolNode, SandboxPool, Size};
-use crate::gpu::model::{Resource, classify};
-use crate::gpu::operator::{WORKLOAD_LABEL, is_passthrough};
+use crate::api::{Overhead, SandboxPool, Size};
 use crate::runtime::Inventory;
+use crate::runtime::cluster::facts::Facts;
+use crate::runtime::cluster::inventory::survey;
+use crate::runtime::cluster::tolerations;
 
 pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {
-    let mut foreign = BTreeMap::<&str, Amounts>::new();
-    for pod in
-        facts.pods.values().filter(|pod| !pod.lease.as_ref().is_some_and(|lease| held.contains(&lease.id)))
-    {
-        let on_node = foreign.entry(&pod.node).or_default();
-        *on_node = combine(std::mem::take(on_node), pod.requests.clone(), i64::saturating_add);
-    }
-    let operator = facts.settings.operator.as_ref();
-    let mut notes: BTreeSet<String> =
-        operator.and_then(|operator| operator.fault()).map(Into::into).into_iter().collect();
-    let tolerations = tolerations(Some(pool));
-    let mut nodes = Vec::new();
-    for (name, node) in facts.nodes {
-        let selected = pool.spec.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
-        if !selected || !is_passthrough(operator, &node.labels) {
-            continue;
+    let (settings, mut inventory) =
+        (facts.settings, survey(facts, pool, held, "kubevirt", &tolerations(Some(pool))));
+    for node in &mut inventory.nodes {
+        if !settings.has_kubevirt {
+            node.unavailable = Some("no KubeVirt".into());
+        } else if facts.nodes[&node.name]
+            .labels
+            .get("kubevirt.io/schedulable")
+            .is_none_or(|value| value != "true")
+        {
+            node.unavailable.get_or_insert("virt-handler is not ready".into());
         }
-        let foreign = foreign.remove(name.as_str()).unwrap_or_default();
-        let gpus = gpus(node, &foreign, pool, &mut notes);
-        // Where passthrough is the default it is also the mode of nodes that have no GPU.
-        if gpus.is_empty() && !node.labels.contains_key(WORKLOAD_LABEL) {
-            continue;
-        }
-        nodes.push(PoolNode {
-            name: name.clone(),
-            unavailable: if facts.settings.has_kubevirt {
-                unavailable(node, &tolerations)
-            } else {
-                Some("no KubeVirt".into())
-            },
-            milli_cpus: amount(&node.allocatable, "cpu"),
-            memory: Size(amount(&node.allocatable, "memory") / MEBIBYTE),
-            foreign_milli_cpus: amount(&foreign, "cpu"),
-            foreign_memory: Size((amount(&foreign, "memory").saturating_add(MEBIBYTE - 1)) / MEBIBYTE),
-            gpus,
+        // Asking for switches that KubeVirt would refuse would fail a lease that can run without them.
+        node.switches.take_if(|switches| {
+            !settings.takes_host_devices
+                || settings
+                    .permitted_devices
+                    .as_ref()
+                    .is_some_and(|permitted| !permitted.contains(&switches.resource))
         });
     }
-    if !facts.settings.has_kubevirt {
-        notes.insert("KubeVirt is not installed".into());
-    }
-    if nodes.is_empty() {
-        notes.insert(format!(
-            "no node that the pool selects is in passthrough mode ({WORKLOAD_LABEL}=vm-passthrough)"
-        ));
-    }
-    let (storage, settings) = (&pool.spec.storage, facts.settings);
-    let (wanted, has_class) = (
-        settings.has_cdi && storage.persistent_root,
-        settings.has_default_storage_class || !storage.class_name.is_empty(),
-    );
-    if wanted && !has_class {
-        notes.insert("root disks are not persistent: there is CDI, but no default storage class and no storage.className".into());
+    inventory.notes.extend((!settings.has_kubevirt).then(|| "KubeVirt is not installed".into()));
+    let wanted = settings.has_cdi && pool.spec.storage.persistent_root;
+    if wanted && !inventory.workspaces {
+        inventory.notes.push("root disks are not persistent: there is CDI, but no default storage class and no storage.className".into());
     }
     Inventory {
-        nodes,
-        overhead: overhead(facts.settings.memory_overhead_ratio.unwrap_or(1.0)),
-        persistent_root: wanted && has_class,
-        notes: notes.into_iter().collect(),
+        overhead: overhead(settings.memory_overhead_ratio.unwrap_or(1.0)),
+        persistent_root: wanted && inventory.workspaces,
+        ..inventory
     }
-}
-
-/// Includes names that count zero, which may be stale or may be GPUs gone missing. The pool's history tells.
-fn gpus(
-    node: &NodeFacts,
-    foreign: &Amounts,
-    pool: &SandboxPool,
-    notes: &mut BTreeSet<String>,
-) -> Vec<NodeGpus> {
-    let mut found = Vec::new();
-    for resource in node.capacity.keys() {
-        let count = |amounts| u32::try_from(amount(amounts, resource)).unwrap_or(0);
-        match classify(resource, &pool.spec.devices) {
-            Resource::Gpu(model) => found.push(NodeGpus {
-                total: count(&node.capacity),
-                offered: count(&node.allocatable),
-                foreign: count(foreign),
-                ..model
-            }),
-            Resource::Unidentified(id) if count(&node.capacity) > 0 => {
-                notes.insert(format!(
-                    "{resource} is not counted; if it is a GPU, add {{pciId: \"{id}\"}} to spec.devices"
-                ));
-            }
-            Resource::Unidentified(_) | Resource::Other => {}
-        }
-    }
-    found
-}
-
-fn amount(amounts: &Amounts, resource: &str) -> i64 {
-    amounts.get(resource).copied().unwrap_or(0)
-}
-
-fn unavailable(node: &NodeFacts, tolerations: &[Toleration]) -> Option<String> {
-    let repels = |taint: &&Taint| {
-        taint.effect != "PreferNoSchedule"
-            && !tolerations.iter().any(|toleration| tolerates(toleration, taint))
-    };
-    if !node.ready {
-        Some("not Ready".into())
-    } else if node.cordoned {
-        Some("cordoned".into())
-    } else if let Some(taint) = node.taints.iter().find(repels) {
-        Some(format!("tainted {}", taint.key))
-    } else if node.labels.get("kubevirt.io/schedulable").is_none_or(|value| value != "true") {
-        Some("virt-handler is not ready".into())
-    } else {
-        None
-    }
-}
-
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    let covers = |field: &Option<String>, value: &str| {
-        field.as_deref().is_none_or(|field| field.is_empty() || field == value)
-    };
-    let same_value = toleration.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or("");
-    covers(&toleration.key, &taint.key)
-        && covers(&toleration.effect, &taint.effect)
-        && (toleration.operator.as_deref() == Some("Exists") || same_value)
 }
 
 /// What KubeVirt v1.9 adds to the launcher pod's requests; older releases add a little less.
@@ -154,7 +63,7 @@ mod tests {
     use super::*;
     use crate::api::PoolSpec;
     use crate::gpu::operator::SandboxWorkloads;
-    use crate::runtime::kubevirt::cluster::{PodFacts, Settings};
+    use crate::runtime::cluster::facts::{NodeFacts, PodFacts, Settings};
 
     const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 

@@ -1,48 +1,18 @@
 //! The objects that make a guest.
 
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{Secret, Toleration};
 use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::SEED;
+use super::ROLE_LABEL;
 use crate::api::{ObjectKey, SandboxPool, Size};
 use crate::error::Result;
-use crate::guest::keys::KeyPair;
-use crate::guest::{self, SSH_PORT};
+use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
 use crate::host::download::fingerprint;
+use crate::image::layer;
 use crate::runtime::children::{self, rule};
+use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, fence, seed, tolerations, volume};
 use crate::runtime::{Granted, Lease};
-
-pub const GRANT_ANNOTATION: &str = "glovebox.dev/grant";
-pub const HOST_KEY_ANNOTATION: &str = "glovebox.dev/host-key";
-const HOST_KEY: &str = "host-key";
-pub const SEED_LABEL: &str = "glovebox.dev/seed";
-pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-
-/// The cloud-init Secret. It follows the spec's keys, for a guest that starts again on a fresh disk, and
-/// keeps the host key of the `stored` one.
-pub fn seed(granted: &Granted, stored: Option<Secret>) -> Result<Secret> {
-    let kept = stored.filter(|stored| children::belongs(stored, &granted.lease)).and_then(|stored| {
-        let private = String::from_utf8(stored.data?.remove(HOST_KEY)?.0).ok()?;
-        Some(KeyPair { private, public: stored.metadata.annotations?.remove(HOST_KEY_ANNOTATION)? })
-    });
-    let host_key = kept.map_or_else(KeyPair::generate, Ok)?;
-    let user_data = guest::cloud_config(granted.sandbox, &host_key)?;
-    let mut metadata = children::metadata(granted, children::name(&granted.lease.key, SEED));
-    metadata.labels.get_or_insert_default().insert(SEED_LABEL.into(), "true".into());
-    metadata.annotations = Some([(HOST_KEY_ANNOTATION.into(), host_key.public)].into());
-    Ok(Secret {
-        metadata,
-        data: Some(
-            [("userdata", user_data), (HOST_KEY, host_key.private)]
-                .map(|(key, text)| (key.into(), ByteString(text.into())))
-                .into(),
-        ),
-        ..Secret::default()
-    })
-}
 
 pub fn vm_metadata(granted: &Granted) -> ObjectMeta {
     let annotations = Some([(GRANT_ANNOTATION.into(), json!(granted.mirror()).to_string())].into());
@@ -54,23 +24,28 @@ pub fn root_volume_name(lease: &Lease) -> String {
     format!("{:.40}-root-{:.8}", lease.key.name, fingerprint(&lease.id))
 }
 
-/// A partition must not evict a guest, so `not-ready` and `unreachable` are tolerated for ever.
-pub fn tolerations(pool: Option<&SandboxPool>) -> Vec<Toleration> {
-    let any = |(key, effect): (&str, &str)| Toleration {
-        key: Some(key.into()),
-        operator: Some("Exists".into()),
-        effect: Some(effect.into()),
-        ..Toleration::default()
-    };
-    let ours = [
-        ("nvidia.com/gpu", "NoSchedule"),
-        ("node.kubernetes.io/not-ready", "NoExecute"),
-        ("node.kubernetes.io/unreachable", "NoExecute"),
-    ];
-    ours.map(any).into_iter().chain(pool.into_iter().flat_map(|pool| pool.spec.tolerations.clone())).collect()
+/// The firmware's `kernelBoot`, which is null for the image's own kernel.
+pub fn kernel_boot(granted: &Granted, pool: Option<&SandboxPool>) -> Result<Value> {
+    Ok(granted.external_kernel(pool)?.map_or(Value::Null, |kernel| {
+        let files = json!({"image": kernel.reference, "kernelPath": format!("/{}", layer::KERNEL), "initrdPath": format!("/{}", layer::INITRD)});
+        json!({"container": files, "kernelArgs": format!("console=ttyS0 root=/dev/vda1 {}", kernel.arguments).trim_end()})
+    }))
 }
 
-pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str) -> Value {
+/// Leaves out what KubeVirt fills in.
+pub fn same_kernel(a: &Value, b: &Value) -> bool {
+    a["container"]["image"] == b["container"]["image"] && a["kernelArgs"] == b["kernelArgs"]
+}
+
+/// It is virt-api itself that dials a guest's SSH port.
+pub fn ingress(kubevirt_namespace: Option<&str>) -> Value {
+    let namespace = fence::namespace(kubevirt_namespace.unwrap_or("kubevirt"));
+    let virt_api =
+        json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
+    json!([{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}])
+}
+
+pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str) -> Result<Value> {
     let (booking, key) = (granted.booking, &granted.lease.key);
     let metadata = vm_metadata(granted);
     // With `maxGuest` set, KubeVirt wants a multiple of 2Mi.
@@ -131,7 +106,7 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: 
                     "networks": [{"name": "default", "pod": {}}],
                     "volumes": [
                         root,
-                        {"name": "cloudinit", "cloudInitNoCloud": {"secretRef": {"name": children::name(key, SEED)}}},
+                        {"name": "cloudinit", "cloudInitNoCloud": {"secretRef": {"name": seed::name(key)}}},
                     ],
                 },
             },
@@ -140,7 +115,29 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: 
     if booking.persistent_root {
         vm["spec"]["dataVolumeTemplates"] = json!([root_volume(granted, pool)]);
     }
-    vm
+    add_extras(&mut vm["spec"]["template"]["spec"], granted, pool).map(|()| vm)
+}
+
+/// What only some guests have: another kernel, a board's switches, a workspace.
+fn add_extras(spec: &mut Value, granted: &Granted, pool: Option<&SandboxPool>) -> Result<()> {
+    let kernel = kernel_boot(granted, pool)?;
+    if !kernel.is_null() {
+        spec["domain"]["firmware"]["kernelBoot"] = kernel;
+    }
+    if let Some(switches) = &granted.booking.switches {
+        let switch = |index| json!({"name": format!("switch{index}"), "deviceName": switches.resource});
+        spec["domain"]["devices"]["hostDevices"] = (0..switches.count).map(switch).collect();
+    }
+    if let Some(workspace) = &granted.booking.workspace {
+        let append = |list: &mut Value, item| list.as_array_mut().map(|list| list.push(item));
+        let disk = json!({"name": "workspace", "serial": WORKSPACE_SERIAL, "errorPolicy": "report", "disk": {"bus": "virtio"}});
+        append(&mut spec["domain"]["devices"]["disks"], disk);
+        append(
+            &mut spec["volumes"],
+            json!({"name": "workspace", "persistentVolumeClaim": {"claimName": volume::claim_name(&workspace.name)}}),
+        );
+    }
+    Ok(())
 }
 
 fn root_volume(granted: &Granted, pool: Option<&SandboxPool>) -> Value {

@@ -4,72 +4,44 @@
 //! restarts it unasked. KubeVirt then hands the GPUs back to the scheduler; our ledger keeps them held.
 
 mod access;
-mod cluster;
-mod fence;
 mod inventory;
 mod manifest;
 mod socket;
 mod state;
 
 use std::collections::BTreeSet;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use k8s_openapi::api::core::v1::{Event, Node, Pod, Secret};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, LogParams, Patch, PatchParams};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::task::JoinSet;
 
 pub use access::KubeVirtAccess;
-use cluster::Cluster;
 use state::Objects;
 
 use super::children::{self, NameTaken, belongs, lease_of};
+use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, Kind, fence, logs, seed, volume};
 use super::{
-    CONSOLE_TAIL_BYTES, Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime,
-    Teardown, Unsupported,
+    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Unsupported,
+    Volume,
 };
-use crate::api::{Image, LEASE_LABEL, ObjectKey, SandboxPool, Size};
-use crate::error::{Context, Error, Result};
+use crate::api::watch::{Update, follow};
+use crate::api::{Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace};
+use crate::error::{Context, Result};
+use crate::guest::{self, console};
 use crate::image::STOCK;
 
 const CONSOLE_CONTAINER: &str = "guest-console-log";
 /// Says which of KubeVirt's programs a pod runs.
 const ROLE_LABEL: &str = "kubevirt.io";
 const LAUNCHER: &str = "virt-launcher";
-const SEED: &str = "seed";
-const ACCESS: &str = "access";
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Vm,
-    Vmi,
-    DataVolume,
-    KubeVirt,
-    ClusterPolicy,
-}
-
-impl Kind {
-    fn resource(self) -> ApiResource {
-        let (group, version, kind) = match self {
-            Self::Vm => ("kubevirt.io", "v1", "VirtualMachine"),
-            Self::Vmi => ("kubevirt.io", "v1", "VirtualMachineInstance"),
-            Self::DataVolume => ("cdi.kubevirt.io", "v1beta1", "DataVolume"),
-            Self::KubeVirt => ("kubevirt.io", "v1", "KubeVirt"),
-            Self::ClusterPolicy => ("nvidia.com", "v1", "ClusterPolicy"),
-        };
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
-    }
-
-    fn beside(self, client: &Client, key: &ObjectKey) -> Api<DynamicObject> {
-        Api::namespaced_with(client.clone(), &key.namespace, &self.resource())
-    }
-
-    fn everywhere(self, client: &Client) -> Api<DynamicObject> {
-        Api::all_with(client.clone(), &self.resource())
-    }
-}
+/// A kubelet that is slow with a log must not hold up the rest of a step.
+const LOG_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn built_in_images() -> Vec<Image> {
     let image = |name: &str, reference: &str| Image {
@@ -94,72 +66,109 @@ pub fn validate(pool: &SandboxPool, image: &Image, memory: Size) -> Result<(), U
 }
 
 pub struct KubeVirt {
+    cluster: Arc<Cluster>,
     client: Client,
-    changes: Option<UnboundedSender<Change>>,
-    /// Watched from first use, so that a plane without KubeVirt is left in peace.
-    cluster: OnceLock<Cluster>,
+    /// Started at first use, so that a cluster without KubeVirt is left in peace. Dropping them stops them.
+    watches: OnceLock<JoinSet<()>>,
 }
 
 impl KubeVirt {
-    pub fn new(client: Client, changes: Option<UnboundedSender<Change>>) -> Self {
-        Self { client, changes, cluster: OnceLock::new() }
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { client: cluster.client.clone(), cluster, watches: OnceLock::new() }
     }
 
-    fn cluster(&self) -> Option<&Cluster> {
-        let changes = self.changes.as_ref()?;
-        Some(self.cluster.get_or_init(|| Cluster::watch(&self.client, changes)))
+    fn watch_guests(&self) {
+        let Some(changes) = &self.cluster.changes else { return };
+        self.watches.get_or_init(|| {
+            let watch = |kind: Kind| {
+                let changes = changes.clone();
+                let report = move |update: Update<Option<Lease>>| {
+                    let leases = match update {
+                        Update::All(leases) => leases,
+                        Update::Put(lease) | Update::Remove(lease) => vec![lease],
+                    };
+                    leases.into_iter().flatten().for_each(|lease| _ = changes.send(Change::Guest(lease.key)));
+                };
+                follow(
+                    kind.everywhere(&self.client),
+                    Config::default().labels(LEASE_LABEL),
+                    |object| lease_of(&object),
+                    report,
+                )
+            };
+            [Kind::Vm, Kind::Vmi].map(watch).into_iter().collect()
+        });
     }
 
-    fn secrets(&self, key: &ObjectKey) -> Api<Secret> {
-        Api::namespaced(self.client.clone(), &key.namespace)
+    fn vms(&self, key: &ObjectKey) -> Api<DynamicObject> {
+        Kind::Vm.beside(&self.client, key)
     }
 
-    fn pods(&self, key: &ObjectKey) -> Api<Pod> {
-        Api::namespaced(self.client.clone(), &key.namespace)
+    async fn instance(&self, lease: &Lease) -> Result<Option<DynamicObject>> {
+        let vmi = children::get(&Kind::Vmi.beside(&self.client, &lease.key), &lease.key.name).await?;
+        Ok(vmi.filter(|vmi| belongs(vmi, lease)))
     }
 
     /// Oldest first.
     async fn launchers(&self, lease: &Lease) -> Result<Vec<Pod>> {
-        let pods = self.pods(&lease.key).list(&children::selecting(lease)).await;
+        let pods = self.cluster.pods(&lease.key).list(&children::selecting(lease)).await;
         let mut pods = pods.context("cannot list the launcher pods")?.items;
         pods.retain(|pod| pod.labels().get(ROLE_LABEL).is_some_and(|role| role == LAUNCHER));
         pods.sort_by_key(ResourceExt::creation_timestamp);
         Ok(pods)
     }
 
-    async fn create_vm(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<DynamicObject> {
-        let node = children::get(&Api::<Node>::all(self.client.clone()), &granted.booking.node).await?;
-        let hostname = node.as_ref().and_then(|node| node.labels().get(manifest::HOSTNAME_LABEL));
-        let vm = manifest::virtual_machine(granted, pool, hostname.unwrap_or(&granted.booking.node));
-        let path = format!(
-            "{}?fieldValidation=Strict",
-            Kind::Vm.beside(&self.client, &granted.lease.key).resource_url()
-        );
+    async fn create_vm(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+        hostname: &str,
+    ) -> Result<DynamicObject> {
+        let vm = manifest::virtual_machine(granted, pool, hostname)?;
+        let path = format!("{}?fieldValidation=Strict", self.vms(&granted.lease.key).resource_url());
         let request = http::Request::post(path).header("Content-Type", "application/json");
         let request = request.body(vm.to_string().into_bytes()).context("cannot name the VirtualMachine")?;
         self.client.request(request).await.context("the VirtualMachine was not accepted")
     }
 
-    async fn update_mirror(&self, granted: &Granted<'_>, vm: &DynamicObject) -> Result<()> {
-        let wanted = manifest::vm_metadata(granted);
-        let annotation = wanted.annotations.as_ref().and_then(|all| all.get(manifest::GRANT_ANNOTATION));
-        if vm.annotations().get(manifest::GRANT_ANNOTATION) != annotation
+    /// Keeps the mirror of the grant, and the kernel of its next start, up to date.
+    async fn update_vm(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+        vm: &DynamicObject,
+    ) -> Result<()> {
+        let (wanted, has) = (
+            manifest::vm_metadata(granted),
+            &vm.data["spec"]["template"]["spec"]["domain"]["firmware"]["kernelBoot"],
+        );
+        let annotation = wanted.annotations.as_ref().and_then(|all| all.get(GRANT_ANNOTATION));
+        // A kernel that the catalogue no longer has stays as it is.
+        let kernel =
+            manifest::kernel_boot(granted, pool).ok().filter(|kernel| !manifest::same_kernel(kernel, has));
+        if vm.annotations().get(GRANT_ANNOTATION) != annotation
             || vm.metadata.owner_references != wanted.owner_references
+            || kernel.is_some()
         {
-            let patch = json!({"metadata": {"uid": vm.uid(), "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
-            let vms = Kind::Vm.beside(&self.client, &granted.lease.key);
-            let patched = vms.patch(&vm.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await;
-            patched.context("cannot note the grant on the VirtualMachine")?;
+            let mut patch = json!({"metadata": {"uid": vm.uid(), "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
+            if let Some(kernel) = kernel {
+                patch["spec"] =
+                    json!({"template": {"spec": {"domain": {"firmware": {"kernelBoot": kernel}}}}});
+            }
+            let patched = self
+                .vms(&granted.lease.key)
+                .patch(&vm.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                .await;
+            patched.context("cannot update the VirtualMachine")?;
         }
         Ok(())
     }
 
     async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
-        let vmi = children::get(&Kind::Vmi.beside(&self.client, key), &key.name).await?;
-        let vmi = vmi.filter(|vmi| belongs(vmi, &granted.lease));
-        let pod = self.launchers(&granted.lease).await?.pop();
-        let mut objects = Objects { vm, vmi, pod, data_volume: None, pod_warning: None };
+        let (vmi, mut pods) =
+            tokio::try_join!(self.instance(&granted.lease), self.launchers(&granted.lease))?;
+        let mut objects = Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None };
         if objects.hypervisor_ran() {
             return Ok(objects);
         }
@@ -167,14 +176,8 @@ impl KubeVirt {
             let name = manifest::root_volume_name(&granted.lease);
             objects.data_volume = children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
         }
-        if let Some(uid) = objects.pod.as_ref().and_then(ResourceExt::uid) {
-            let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
-            let events = Api::<Event>::namespaced(self.client.clone(), &key.namespace).list(&warnings).await;
-            let events = events.context("cannot list the launcher pod's events")?.into_iter();
-            // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
-            let is_news =
-                |event: &Event| !matches!(event.reason.as_deref(), Some("FailedScheduling" | "Unhealthy"));
-            objects.pod_warning = events.rev().find(is_news).and_then(|event| event.message);
+        if let Some(pod) = &objects.pod {
+            objects.pod_warning = self.cluster.warning_of(key, pod).await?;
         }
         Ok(objects)
     }
@@ -185,7 +188,7 @@ impl KubeVirt {
         pool: Option<&SandboxPool>,
     ) -> Result<Observation> {
         let Lease { key, .. } = &granted.lease;
-        let vm = children::get(&Kind::Vm.beside(&self.client, key), &key.name).await?;
+        let vm = children::get(&self.vms(key), &key.name).await?;
         if let Some(other) = vm.as_ref().filter(|vm| !belongs(*vm, &granted.lease)) {
             let Some(earlier) = lease_of(other) else {
                 return Err(NameTaken(format!("the VirtualMachine {}", key.name)))
@@ -194,20 +197,26 @@ impl KubeVirt {
             self.destroy(&earlier, None, true).await?;
             return Ok(GuestState::Pending("an earlier VM of this name is being removed".into()).into());
         }
-        let seed =
-            manifest::seed(granted, children::get(&self.secrets(key), &children::name(key, SEED)).await?)?;
-        let seed =
-            children::ensure(&self.secrets(key), seed, |found, wanted| found.data == wanted.data).await?;
-        let kubevirt_namespace = match self.cluster() {
-            Some(cluster) => cluster.read(|facts| facts.settings.kubevirt_namespace.clone()).await?,
-            None => None,
-        };
-        fence::ensure(&self.client, granted, pool, kubevirt_namespace.as_deref()).await?;
+        let host_key = seed::ensure(&self.client, granted, pool, guest::cloud_config).await?;
+        let namespace = self.cluster.read(|facts| facts.settings.kubevirt_namespace.clone()).await?;
+        let fenced = fence::ensure(
+            &self.client,
+            granted,
+            pool,
+            (ROLE_LABEL, LAUNCHER),
+            manifest::ingress(namespace.as_deref()),
+        );
         let vm = match vm {
-            Some(vm) => vm,
-            None => self.create_vm(granted, pool).await?,
+            Some(vm) => fenced.await.map(|()| vm)?,
+            None => {
+                let volume = volume::ensure(&self.cluster, granted, pool, "Filesystem");
+                let ((), (), hostname) =
+                    tokio::try_join!(fenced, volume, self.cluster.hostname(&granted.booking.node))?;
+                self.create_vm(granted, pool, &hostname).await?
+            }
         };
-        self.update_mirror(granted, &vm).await?;
+        self.update_vm(granted, pool, &vm).await?;
+
         let objects = self.read_objects(granted, vm).await?;
         let pod = objects.pod.as_ref().map(ResourceExt::name_any);
         children::allow(
@@ -226,11 +235,19 @@ impl KubeVirt {
             }
             state = GuestState::Pending(state::STARTING.into());
         }
-        Ok(Observation {
-            state,
-            host_key: seed.annotations().get(manifest::HOST_KEY_ANNOTATION).cloned(),
-            pod,
-        })
+        // A panic device would end the pod, and with it a root disk that is not persistent. So the console tells.
+        if let (GuestState::Silent, Some(pod)) = (&state, &pod) {
+            state = match tokio::time::timeout(
+                LOG_PATIENCE,
+                logs::tail(&self.client, key, pod, CONSOLE_CONTAINER),
+            )
+            .await
+            {
+                Ok(Ok(log)) => console::last_panic(&log).map_or(state, GuestState::Panicked),
+                _ => state,
+            };
+        }
+        Ok(Observation { state, host_key: Some(host_key), pod })
     }
 
     /// Deletes the VM, or else what an orphaning delete has left of it. Returns whether any is there.
@@ -246,103 +263,66 @@ impl KubeVirt {
         }
         let pods = self.launchers(lease).await?;
         for pod in &pods {
-            children::delete(&self.pods(&lease.key), pod).await?;
+            children::delete(&self.cluster.pods(&lease.key), pod).await?;
         }
-        // Until our watch agrees, the pod would count as a stranger's, with no known end.
-        Ok(!pods.is_empty() || self.cluster().is_some_and(|cluster| cluster.has_pod_of(lease)))
+        Ok(!pods.is_empty() || self.cluster.still_sees_pod_of(lease))
     }
 }
 
 #[async_trait]
 impl Runtime for KubeVirt {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
-        let cluster = self.cluster().ok_or_else(|| Error::new("only a controller takes inventory"))?;
-        cluster.read(|facts| inventory::inventory(facts, pool, held)).await
+        self.cluster.read(|facts| inventory::inventory(facts, pool, held)).await
     }
 
     async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
-        let error = match self.make_and_observe(granted, pool).await {
-            Err(error) if granted.awaits_first_boot() => error,
-            seen => return seen,
-        };
-        // An error counts against the start only if the guest is known not to be running.
-        let key = &granted.lease.key;
-        let vmi = children::get(&Kind::Vmi.beside(&self.client, key), &key.name).await?;
-        if vmi.is_some_and(|vmi| belongs(&vmi, &granted.lease)) {
-            return Err(error);
-        }
-        let is_final = match error.find() {
-            Some(kube::Error::Api(status)) => {
-                matches!(status.code, 400 | 403 | 422) && !status.message.contains("quota")
+        self.watch_guests();
+        match self.make_and_observe(granted, pool).await {
+            // An error counts against the start only if the guest is known not to be running.
+            Err(error) if granted.awaits_first_boot() && self.instance(&granted.lease).await?.is_none() => {
+                Ok(cluster::failed_or_pending(&error).into())
             }
-            _ => error.find::<NameTaken>().is_some(),
-        };
-        Ok(if is_final { GuestState::Failed(error.explain()) } else { GuestState::Pending(error.explain()) }
-            .into())
+            seen => seen,
+        }
     }
 
     /// KubeVirt kills the guest itself when the VM's grace period, which is the booking's, is up.
     async fn destroy(&self, lease: &Lease, node: Option<&str>, _kill: bool) -> Result<Teardown> {
         let still_there = self.stop_hypervisor(lease).await?;
-        if let Some(name) = node {
-            let node = children::get(&Api::<Node>::all(self.client.clone()), name).await?;
-            if node.is_some_and(|node| !cluster::is_ready(&node)) {
-                return Ok(Teardown::Waiting(format!(
-                    "node {name} is not Ready, so the guest may still be running there; its GPUs stay held until the node is back or deleted"
-                )));
-            }
+        if let Some(waiting) = self.cluster.wait_for_departure(node, still_there).await? {
+            return Ok(waiting);
         }
-        if still_there {
-            return Ok(Teardown::Waiting("the guest is shutting down".into()));
-        }
-        let key = &lease.key;
-        children::remove(
-            &Kind::DataVolume.beside(&self.client, key),
-            &manifest::root_volume_name(lease),
-            lease,
-        )
-        .await?;
-        children::revoke(&self.client, lease, &children::name(key, ACCESS)).await?;
-        fence::remove(&self.client, lease).await?;
-        // Made first and removed last, so that `leases` finds any lease with something left.
-        children::remove(&self.secrets(key), &children::name(key, SEED), lease).await?;
-        Ok(Teardown::Gone)
+        let root_volumes = Kind::DataVolume.beside(&self.client, &lease.key);
+        children::remove(&root_volumes, &manifest::root_volume_name(lease), lease).await?;
+        self.cluster.clear_away(lease).await
     }
 
-    async fn console_tail(&self, lease: &Lease) -> Result<Vec<u8>> {
-        let Some(pod) = self.launchers(lease).await?.pop() else { return Ok(Vec::new()) };
-        let params = LogParams {
-            container: Some(CONSOLE_CONTAINER.into()),
-            tail_lines: Some(500),
-            ..LogParams::default()
-        };
-        let mut log = Vec::new();
-        let stream = self
-            .pods(&lease.key)
-            .log_stream(&pod.name_any(), &params)
-            .await
-            .context("cannot read the console log")?;
-        futures::AsyncReadExt::read_to_end(&mut Box::pin(stream), &mut log)
-            .await
-            .context("cannot read the console log")?;
-        Ok(log.split_off(log.len().saturating_sub(CONSOLE_TAIL_BYTES)))
+    async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
+        match &granted.status.pod {
+            Some(pod) => logs::tail(&self.client, &granted.lease.key, pod, CONSOLE_CONTAINER).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        let vm = children::get(&Kind::Vm.beside(&self.client, key), &key.name).await?;
+        let vm = children::get(&self.vms(key), &key.name).await?;
         let vm = vm.filter(|vm| vm.metadata.deletion_timestamp.is_none());
-        Ok(vm.and_then(|vm| serde_json::from_str(vm.annotations().get(manifest::GRANT_ANNOTATION)?).ok()))
+        Ok(vm.and_then(|vm| serde_json::from_str(vm.annotations().get(GRANT_ANNOTATION)?).ok()))
     }
 
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {
-        let mut leases = BTreeSet::new();
+        let mut leases = seed::leases(&self.client, RuntimeKind::KubeVirt, namespaces).await?;
         for kind in [Kind::Vm, Kind::Vmi] {
             leases.extend(children::leases_in(&kind.everywhere(&self.client), LEASE_LABEL).await?);
         }
-        for namespace in namespaces {
-            let secrets = Api::<Secret>::namespaced(self.client.clone(), namespace);
-            leases.extend(children::leases_in(&secrets, manifest::SEED_LABEL).await?);
-        }
         Ok(leases)
+    }
+
+    async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
+        volume::grow(&self.cluster, workspace).await
+    }
+
+    async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
+        volume::remove(&self.cluster, workspace).await
     }
 }

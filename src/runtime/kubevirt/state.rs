@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use crate::api::Booking;
 use crate::gpu::model::{Resource, classify};
-use crate::runtime::GuestState::{self, Failed, Off, Pending};
+use crate::runtime::GuestState::{self, Failed, NodeFault, Off, Pending};
+use crate::runtime::cluster::is_turned_away;
 
 pub const STARTING: &str = "KubeVirt is starting the VM";
 
@@ -81,6 +82,14 @@ impl Objects {
             "Succeeded" => Off("the guest has powered off".into()),
             "Failed" if self.hypervisor_ran() => {
                 Off(self.pod_failure().unwrap_or("the VM has crashed".into()))
+            }
+            _ if self.pod.as_ref().is_some_and(is_turned_away) => {
+                NodeFault(self.pod_failure().unwrap_or_default())
+            }
+            _ if let Some((_, message)) = condition(vmi, "Synchronized", "False")
+                .filter(|(_, message)| message.contains("vfio 0000:")) =>
+            {
+                NodeFault(format!("the node cannot pass the GPU through: {message}"))
             }
             _ => self.dead_end(booking).map(Failed).or_else(|| self.delay().map(Pending)).unwrap_or_else(
                 || {

@@ -12,7 +12,7 @@ use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
-use crate::runtime::{Access, Connection, Granted, Restart, guest_is_off};
+use crate::runtime::{Access, Connection, Granted, Reach, Restart, guest_is_off};
 
 pub struct QemuAccess {
     dirs: Dirs,
@@ -52,13 +52,16 @@ impl Access for QemuAccess {
         Ok(Box::new(theirs))
     }
 
-    async fn logs(&self, granted: &Granted<'_>, follow: bool) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         let guest = Guest::of(&self.dirs, &granted.lease);
+        if reach == Reach::Tail {
+            return Ok(futures::stream::iter([guest.console_tail()]).boxed());
+        }
         let path = guest.console_log();
         let log = tokio::fs::File::open(&path).await.context(cannot("read", &path))?;
         let chunks = futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
             loop {
-                let more_may_come = follow && guest.process()?.is_some();
+                let more_may_come = reach == Reach::Follow && guest.process()?.is_some();
                 let mut chunk = Vec::with_capacity(64 * 1024);
                 if log.read_buf(&mut chunk).await.context("cannot read the console log")? > 0 {
                     return Ok(Some((chunk, (log, guest))));

@@ -1,12 +1,13 @@
 //! QEMU's command line. It runs in the guest's directory, so that socket paths stay short.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::api::Size;
-use crate::guest::SSH_PORT;
+use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
+use crate::image::LocalKernel;
 
 pub const ROOT_DISK: &str = "root.qcow2";
 pub const SEED_DISK: &str = "seed.img";
@@ -24,13 +25,18 @@ pub struct Hardware {
     pub boot: Boot,
     /// The addresses of the host's functions that it gets, in order.
     pub pci_functions: Vec<String>,
+    pub workspace: Option<PathBuf>,
+    /// Boots in place of the image's own. Unlike the rest, this and its arguments follow the spec.
+    pub external_kernel: Option<LocalKernel>,
+    /// For a kernel that QEMU boots directly.
+    pub kernel_arguments: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Boot {
     Uefi { firmware: PathBuf },
-    Direct { kernel: PathBuf, initrd: PathBuf },
+    Direct(LocalKernel),
 }
 
 /// What is decided anew at each start.
@@ -70,30 +76,41 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     add("-device", "virtio-blk-pci,drive=root,bootindex=1");
     add("-drive", &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"));
     add("-device", "virtio-blk-pci,drive=seed");
+    if let Some(workspace) = &hardware.workspace {
+        add(
+            "-drive",
+            &format!(
+                "if=none,id=workspace,format=raw,discard=unmap,werror=report,file={}",
+                escaped(workspace)
+            ),
+        );
+        add("-device", &format!("virtio-blk-pci,drive=workspace,serial={WORKSPACE_SERIAL}"));
+    }
     // The kernel picks the port, and QEMU is asked for it at each use, so none is ever stale.
     let restrict = if conditions.offline { "on" } else { "off" };
     add("-netdev", &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"));
     add("-device", "virtio-net-pci,netdev=net,romfile=");
 
-    match &hardware.boot {
+    let (own_kernel, root) = match &hardware.boot {
         Boot::Uefi { firmware } => {
-            let firmware = firmware.to_string_lossy().replace(',', ",,");
-            add("-drive", &format!("if=pflash,format=raw,readonly=on,file={firmware}"));
+            add("-drive", &format!("if=pflash,format=raw,readonly=on,file={}", escaped(firmware)));
             add("-drive", &format!("if=pflash,format=raw,file={UEFI_VARIABLES}"));
             // OVMF's own window is 32 GiB, too small for an A100's or H100's memory.
             let window = (conditions.region_bytes * 2).next_power_of_two() >> 20;
             if window > 32 * 1024 {
                 add("-fw_cfg", &format!("name=opt/ovmf/X-PciMmio64Mb,string={window}"));
             }
+            (None, "/dev/vda1")
         }
-        Boot::Direct { kernel, initrd } => {
-            add("-kernel", &kernel.to_string_lossy());
-            add("-initrd", &initrd.to_string_lossy());
-            // Under emulation, programs at fixed addresses reuse their translated code and start twice as fast.
-            add("-append", if conditions.kvm { "console=ttyS0" } else { "console=ttyS0 norandmaps" });
-        }
+        Boot::Direct(kernel) => (Some(kernel), "/dev/vda"),
+    };
+    if let Some(LocalKernel { kernel, initrd }) = hardware.external_kernel.as_ref().or(own_kernel) {
+        add("-kernel", &kernel.to_string_lossy());
+        add("-initrd", &initrd.to_string_lossy());
+        // Under emulation, programs at fixed addresses reuse their translated code and start twice as fast.
+        let speed = if conditions.kvm { "" } else { " norandmaps" };
+        add("-append", format!("console=ttyS0 root={root}{speed} {}", hardware.kernel_arguments).trim_end());
     }
-
     // A card's functions stay together behind one root port, as drivers expect.
     let mut cards = BTreeMap::<_, Vec<_>>::new();
     for address in &hardware.pci_functions {
@@ -111,6 +128,11 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     arguments
 }
 
+/// A comma would start another option.
+fn escaped(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -118,7 +140,19 @@ mod tests {
     fn line(pci_functions: &[&str], conditions: Conditions) -> String {
         let boot = Boot::Uefi { firmware: "/a,readonly=off/code.fd".into() };
         let pci_functions = pci_functions.iter().map(|&address| address.into()).collect();
-        arguments(&Hardware { cpus: 2, memory: Size(2048), boot, pci_functions }, conditions).join(" ")
+        arguments(
+            &Hardware {
+                cpus: 2,
+                memory: Size(2048),
+                boot,
+                pci_functions,
+                workspace: None,
+                external_kernel: None,
+                kernel_arguments: String::new(),
+            },
+            conditions,
+        )
+        .join(" ")
     }
 
     #[test]

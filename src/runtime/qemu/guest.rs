@@ -1,7 +1,7 @@
 //! One guest's directory, and the QEMU process that runs in it.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,13 +14,14 @@ use super::command::{self, Boot, Conditions, Hardware};
 use super::{machine, qmp, seed};
 use crate::api::MEBIBYTE;
 use crate::error::{Context, Error, Result};
-use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
+use crate::gpu::sysfs::{self, PCI_DEVICES};
 use crate::guest::keys::KeyPair;
+use crate::guest::{Profile, console};
 use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
-use crate::image::LocalImage;
-use crate::runtime::{Granted, Lease, Mirror};
+use crate::image::{LocalImage, LocalKernel};
+use crate::runtime::{CONSOLE_TAIL_BYTES, Granted, Lease, Mirror};
 
 const MIRROR: &str = "grant.json";
 /// Written last, so its presence says that the disks are whole.
@@ -95,7 +96,7 @@ impl Guest {
         Ok(files::read(&self.dir.join(HOST_KEY))?.map(|key| String::from_utf8_lossy(&key).into()))
     }
 
-    pub(super) fn pci_functions(&self) -> Vec<String> {
+    pub fn pci_functions(&self) -> Vec<String> {
         self.hardware().map(|hardware| hardware.pci_functions).unwrap_or_default()
     }
 
@@ -108,16 +109,18 @@ impl Guest {
         &self,
         granted: &Granted<'_>,
         image: LocalImage,
-        groups: Vec<Group>,
+        pci_functions: Vec<String>,
+        workspace: Option<PathBuf>,
+        profile: &Profile,
     ) -> Result<()> {
         let booking = granted.booking;
         self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE).await?;
         let host_key = KeyPair::generate()?;
-        let seed = seed::disk(&granted.lease, &crate::guest::cloud_config(granted.sandbox, &host_key)?);
+        let seed = seed::disk(&granted.lease, &crate::guest::cloud_config(profile, &host_key)?);
         files::replace(&self.dir.join(command::SEED_DISK), seed.context("cannot make the seed disk")?)?;
         files::replace(&self.dir.join(HOST_KEY), host_key.public)?;
         let boot = match image.direct_boot {
-            Some((kernel, initrd)) => Boot::Direct { kernel, initrd },
+            Some(kernel) => Boot::Direct(kernel),
             None => {
                 let (firmware, variables) = machine::firmware()?;
                 let variables = fs::read(variables).context(cannot("read", variables))?;
@@ -125,11 +128,35 @@ impl Guest {
                 Boot::Uefi { firmware: firmware.into() }
             }
         };
-        let pci_functions = groups.into_iter().flat_map(|group| group.functions).collect();
+
         files::write_json(
             &self.dir.join(HARDWARE),
-            &Hardware { cpus: booking.cpus, memory: booking.memory, boot, pci_functions },
+            &Hardware {
+                cpus: booking.cpus,
+                memory: booking.memory,
+                boot,
+                pci_functions,
+                workspace,
+                external_kernel: None,
+                kernel_arguments: String::new(),
+            },
         )
+    }
+
+    /// For its next start.
+    pub(super) fn set_kernel(
+        &self,
+        external_kernel: Option<LocalKernel>,
+        kernel_arguments: String,
+    ) -> Result<()> {
+        let old = self.hardware()?;
+        let new = Hardware { external_kernel, kernel_arguments, ..old.clone() };
+        if new == old { Ok(()) } else { files::write_json(&self.dir.join(HARDWARE), &new) }
+    }
+
+    pub(super) fn console_tail(&self) -> Result<Vec<u8>> {
+        let tail = files::unless_absent(files::tail(&self.console_log(), CONSOLE_TAIL_BYTES as u64));
+        Ok(tail.context(cannot("read", &self.console_log()))?.unwrap_or_default())
     }
 
     /// An overlay on `image`, and never smaller than it.
@@ -159,6 +186,9 @@ impl Guest {
         for stale in [BOOTED, QEMU_LOG] {
             files::remove(&self.dir.join(stale))?;
         }
+        let log = fs::File::options().create(true).append(true).open(self.console_log());
+        log.and_then(|mut log| write!(log, "\r\n{}\r\n", console::POWER_ON))
+            .context(cannot("write", &self.console_log()))?;
         Daemon::new(&machine::qemu()?, command::arguments(&hardware, conditions), &self.dir)
             .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))
     }

@@ -7,6 +7,7 @@ pub mod machine;
 mod monitor;
 mod qmp;
 mod seed;
+mod volume;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -16,27 +17,33 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::FutureExt;
 use futures::future::RemoteHandle;
+use kube::Client;
 use tokio::sync::mpsc::UnboundedSender;
 
 pub use access::QemuAccess;
 pub use guest::Guest;
 use monitor::Monitor;
 
+use super::web::web_of;
 use super::{
-    CONSOLE_TAIL_BYTES, Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime,
-    Teardown, Unsupported,
+    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Unsupported,
+    Volume,
 };
-use crate::api::{Device, Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, Size};
+use crate::api::{
+    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, SandboxSpec, Size, Switches, Workspace,
+};
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
+use crate::guest::kernel_command_line;
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
-use crate::image::{self, LocalImage, RECIPES, STOCK};
+use crate::host::web::Web;
+use crate::image::{self, LocalImage, RECIPES, Recipe, STOCK};
 use crate::sync::lock;
 
 /// Fixed, since a host name can change under a lease.
-const NODE: &str = "localhost";
+pub const NODE: &str = "localhost";
 
 pub fn built_in_images() -> Vec<Image> {
     let image = |name: &str, url: Option<&str>| Image {
@@ -45,34 +52,36 @@ pub fn built_in_images() -> Vec<Image> {
         url: url.map(Into::into),
     };
     let stock = STOCK.iter().filter_map(|stock| Some(image(stock.name, Some(stock.download?.0))));
-    RECIPES.iter().map(|recipe| image(recipe.name, None)).chain(stock).collect()
+    RECIPES.iter().filter(|recipe| recipe.boots).map(|recipe| image(recipe.name, None)).chain(stock).collect()
 }
 
-pub fn validate(image: &Image, memory: Size) -> Result<(), Unsupported> {
+pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), Unsupported> {
     let least = Size(256);
-    if image.reference.is_some() {
-        Err(Unsupported::OciImage)
-    } else if memory < least {
+    if memory < least {
         Err(Unsupported::TooLittleMemory(least))
+    } else if !spec.user_data.is_empty() && Recipe::of(image).is_some_and(|recipe| recipe.name == "mini") {
+        Err(Unsupported::UserDataOnMini)
     } else {
         Ok(())
     }
 }
 
 pub struct Qemu {
+    client: Client,
     dirs: Dirs,
     changes: Option<UnboundedSender<Change>>,
     /// By lease id.
     monitors: Mutex<BTreeMap<String, Monitor>>,
-    /// By lease id: images on their way, which nothing else may wait for. Dropping one stops it.
-    fetches: Mutex<BTreeMap<String, RemoteHandle<Result<LocalImage>>>>,
+    /// By lease id: what is on its way to the cache, which nothing else may wait for. Dropping one stops it.
+    fetches: Mutex<BTreeMap<String, RemoteHandle<Result<()>>>>,
     /// Held from choosing IOMMU groups until the choice is on disk.
     choosing: tokio::sync::Mutex<()>,
 }
 
 impl Qemu {
-    pub fn new(dirs: Dirs, changes: Option<UnboundedSender<Change>>) -> Self {
+    pub fn new(client: Client, dirs: Dirs, changes: Option<UnboundedSender<Change>>) -> Self {
         Self {
+            client,
             dirs,
             changes,
             monitors: Mutex::default(),
@@ -81,59 +90,95 @@ impl Qemu {
         }
     }
 
-    /// `None` until it has arrived, which wakes the sandbox.
-    fn image(&self, granted: &Granted) -> Option<Result<LocalImage>> {
-        if let Some(cached) = image::cached(&self.dirs, &granted.booking.image) {
-            lock(&self.fetches).remove(&granted.lease.id);
-            return Some(Ok(cached));
-        }
+    /// Fetches in the background, and wakes the sandbox when that is done. Fails if the last try did.
+    fn fetch(
+        &self,
+        granted: &Granted,
+        pool: Option<&SandboxPool>,
+        image: Option<Image>,
+        kernel: Option<String>,
+    ) -> Result<()> {
         let mut fetches = lock(&self.fetches);
         let fetch = fetches.entry(granted.lease.id.clone()).or_insert_with(|| {
-            let (dirs, image) = (self.dirs.clone(), granted.booking.image.clone());
+            let (client, dirs, pool) = (self.client.clone(), self.dirs.clone(), pool.cloned());
             let (changes, key) = (self.changes.clone(), granted.lease.key.clone());
-            let (fetch, result) = async move { image::get(&dirs, &image).await }.remote_handle();
+            let fetch = async move {
+                prefetch(&dirs, &web_of(&client, pool.as_ref()).await?, image.as_ref(), kernel.as_deref())
+                    .await
+            };
+            let (fetch, result) = fetch.remote_handle();
             tokio::spawn(fetch.map(move |()| changes.map(|changes| changes.send(Change::Guest(key)))));
             result
         });
-        let fetched = fetch.now_or_never()?;
-        fetches.remove(&granted.lease.id);
-        Some(fetched)
+        fetch.now_or_never().inspect(|_| drop(fetches.remove(&granted.lease.id))).unwrap_or(Ok(()))
     }
 
     async fn create(
         &self,
         guest: &Guest,
         granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
         image: LocalImage,
-        devices: &[Device],
     ) -> Result<()> {
+        let (booking, mut web) = (granted.booking, web_of(&self.client, pool).await?);
+        // This is what QEMU's user network calls the host's loopback.
+        if let Some(proxy) =
+            web.proxy.as_mut().filter(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1")))
+        {
+            proxy.set_host(Some("10.0.2.2")).context("cannot use the pool's proxy")?;
+        }
+        let mut profile = granted.profile(pool, &web)?;
+        if image.direct_boot.is_some() {
+            profile.kernel_arguments.clear();
+        }
+        let workspace = booking.workspace.as_ref().map(|workspace| {
+            let key = ObjectKey { name: workspace.name.clone(), ..granted.lease.key.clone() };
+            volume::ensure(&self.dirs, &key, workspace.size.unwrap_or_default())
+        });
+
         let _choosing = self.choosing.lock().await;
         let taken: Vec<_> = Guest::all(&self.dirs).iter().flat_map(Guest::pci_functions).collect();
-        let groups = sysfs::survey(Path::new(PCI_DEVICES), devices).groups;
-        let groups = choose(groups, &taken, &granted.booking.resource, granted.booking.gpus as usize)?;
-        guest.create(granted, image, groups).await
+        let survey = sysfs::survey(Path::new(PCI_DEVICES), pool.map_or(&[], |pool| &pool.spec.devices));
+        let groups = choose(survey.groups, &taken, &booking.resource, booking.gpus as usize)?;
+        let switches = survey.switches.into_iter().filter(|_| booking.switches.is_some());
+        let functions: BTreeSet<_> =
+            groups.into_iter().flat_map(|group| group.functions).chain(switches).collect();
+        guest.create(granted, image, functions.into_iter().collect(), workspace.transpose()?, &profile).await
     }
 
-    async fn make(
-        &self,
-        guest: &Guest,
-        granted: &Granted<'_>,
-        devices: &[Device],
-    ) -> Result<Option<GuestState>> {
-        if !guest.is_created() {
-            let Some(image) = self.image(granted) else {
-                return Ok(Some(GuestState::Pending(format!(
-                    "fetching the image {}",
-                    granted.booking.image
-                ))));
-            };
-            self.create(guest, granted, image?, devices).await?;
+    /// Returns whether all that it boots from is here.
+    async fn make(&self, guest: &Guest, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<bool> {
+        let (wanted, external) = (&granted.booking.image, granted.external_kernel(pool)?);
+        let image = image::cached(&self.dirs, wanted);
+        let kernel = external.as_ref().and_then(|kernel| image::cached_kernel(&self.dirs, &kernel.reference));
+        let lacks_image = Some(wanted.clone()).filter(|_| image.is_none() && !guest.is_created());
+        let lacks_kernel =
+            external.as_ref().filter(|_| kernel.is_none()).map(|kernel| kernel.reference.clone());
+        if lacks_image.is_some() || lacks_kernel.is_some() {
+            return self.fetch(granted, pool, lacks_image, lacks_kernel).map(|()| false);
         }
+        lock(&self.fetches).remove(&granted.lease.id);
+        if let Some(image) = image.filter(|_| !guest.is_created()) {
+            self.create(guest, granted, pool, image).await?;
+        }
+        let own = granted.sandbox.spec.kernel.as_ref().map(|kernel| kernel_command_line(&kernel.args));
+        guest.set_kernel(kernel, external.map(|kernel| kernel.arguments).or(own).unwrap_or_default())?;
         if granted.awaits_first_boot() && !guest.was_launched() {
             guest.launch()?;
         }
-        Ok(None)
+        Ok(true)
     }
+}
+
+/// Brings what a guest boots from into this machine's cache.
+pub async fn prefetch(dirs: &Dirs, web: &Web, image: Option<&Image>, kernel: Option<&str>) -> Result<()> {
+    if let Some(image) = image {
+        image::get(dirs, web, image).await?;
+    }
+    if let Some(reference) = kernel {
+        image::get_kernel(dirs, web, reference).await?;
+    }
+    Ok(())
 }
 
 fn choose(groups: Vec<Group>, taken: &[String], resource: &str, count: usize) -> Result<Vec<Group>> {
@@ -165,6 +210,11 @@ impl Runtime for Qemu {
             milli_cpus: machine::cores() * 1000,
             memory: machine::memory_for_guests()?,
             gpus: gpus.into_values().collect(),
+            switches: Some(Switches {
+                resource: "nvidia.com/nvswitch".into(),
+                count: survey.switches.len() as u32,
+            })
+            .filter(|all| all.count > 0),
             ..PoolNode::default()
         };
         // A workstation's cores are shared, four virtual CPUs to one. Memory never is: VFIO pins it.
@@ -174,7 +224,13 @@ impl Runtime for Qemu {
             memory_per_512_gi: Size(1024),
             ..Overhead::default()
         };
-        Ok(Inventory { nodes: vec![node], overhead, persistent_root: true, notes: survey.faults })
+        Ok(Inventory {
+            nodes: vec![node],
+            overhead,
+            persistent_root: true,
+            workspaces: true,
+            notes: survey.faults,
+        })
     }
 
     async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
@@ -182,9 +238,18 @@ impl Runtime for Qemu {
         guest.store_mirror(&granted.mirror())?;
         // Whoever else holds the lock is restarting or destroying it.
         if let Some(_lock) = guest.try_lock()? {
-            match self.make(&guest, granted, pool.map_or(&[], |pool| &pool.spec.devices)).await {
-                Ok(None) => {}
-                Ok(Some(waiting)) => return Ok(waiting.into()),
+            match self.make(&guest, granted, pool).await {
+                Ok(true) => {}
+                // Another kernel for its next start is nothing to the guest that runs.
+                Ok(false) if guest.was_launched() => {}
+                Err(error) if guest.was_launched() => {
+                    tracing::warn!(error = error.explain(), "keeping the kernel that it has")
+                }
+                Ok(false) => {
+                    return Ok(
+                        GuestState::Pending(format!("fetching the image {}", granted.booking.image)).into()
+                    );
+                }
                 Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
             }
         }
@@ -210,10 +275,20 @@ impl Runtime for Qemu {
         Ok(if guest.remove_unless_busy()? { Teardown::Gone } else { waiting })
     }
 
-    async fn console_tail(&self, lease: &Lease) -> Result<Vec<u8>> {
-        let log = Guest::of(&self.dirs, lease).console_log();
-        let tail = files::unless_absent(files::tail(&log, CONSOLE_TAIL_BYTES as u64));
-        Ok(tail.context(files::cannot("read", &log))?.unwrap_or_default())
+    async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
+        Guest::of(&self.dirs, &granted.lease).console_tail()
+    }
+
+    async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
+        let key = ObjectKey::of(workspace);
+        volume::path(&self.dirs, &key)
+            .exists()
+            .then(|| volume::ensure(&self.dirs, &key, workspace.spec.size).map(|_| Volume::default()))
+            .transpose()
+    }
+
+    async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
+        files::remove(&volume::path(&self.dirs, &ObjectKey::of(workspace))).map(|()| true)
     }
 
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {

@@ -8,6 +8,7 @@ use tokio::task::JoinHandle;
 
 use super::Guest;
 use crate::api::ObjectKey;
+use crate::guest::console;
 use crate::host::process::Process;
 use crate::runtime::{Change, GuestState, greets_as_ssh};
 
@@ -70,17 +71,21 @@ impl Probe {
             *self = Self { process, ..Self::default() };
         }
         if self.process.is_none() {
-            return guest
-                .launch_failure()
-                .map_or(GuestState::Off("the guest is off".into()), GuestState::Failed);
+            return match guest.launch_failure() {
+                Some(why) if why.contains("-device vfio-pci") => GuestState::NodeFault(why),
+                Some(why) => GuestState::Failed(why),
+                None => GuestState::Off("the guest is off".into()),
+            };
         }
+        // An early panic comes before the driver that would tell QEMU.
+        let last_words = || console::last_panic(&guest.console_tail().ok()?);
         match guest.run_state().await.as_deref() {
             Ok("guest-panicked") => {
                 self.answered_at = None;
-                GuestState::Panicked
+                GuestState::Panicked(last_words().unwrap_or_default())
             }
             Ok(_) if self.ssh_answers(guest).await => GuestState::Ready,
-            Ok(_) => GuestState::Silent,
+            Ok(_) => last_words().map_or(GuestState::Silent, GuestState::Panicked),
             Err(_) if guest.has_booted() => GuestState::Pending("QEMU does not answer".into()),
             Err(_) => GuestState::Pending("QEMU is starting".into()),
         }

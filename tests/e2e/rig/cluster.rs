@@ -149,10 +149,10 @@ impl Cluster {
     }
 
     /// A kubeconfig with a real token of one of the chart's service accounts.
-    pub fn service_account(&self, name: &str) -> User {
+    pub fn service_account(&self, name: &str, bound_to: Value) -> User {
         let token = self.admin.create(
             &format!("/api/v1/namespaces/glovebox/serviceaccounts/{name}/token"),
-            json!({"spec": {}}),
+            json!({"spec": {"boundObjectRef": bound_to}}),
         );
         let mut kubeconfig: Value =
             serde_json::from_slice(&fs::read(self.dir.join("admin")).unwrap()).unwrap();
@@ -173,7 +173,7 @@ impl Cluster {
     pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
         self.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
         let use_sandboxes =
-            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes"], "verbs": ["*"]});
+            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes", "workspaces"], "verbs": ["*"]});
         allow(&self.admin, "engineers", Some(name), use_sandboxes);
         let lab = self.enter(name);
         for number in 1..=nodes {
@@ -209,7 +209,7 @@ impl Lab<'_> {
     /// The API path of "PLURAL" or "PLURAL/NAME" in its namespace.
     pub fn path(&self, resource: &str) -> String {
         let base = match resource.split('/').next().unwrap() {
-            "sandboxes" => GLOVEBOX,
+            "sandboxes" | "workspaces" => GLOVEBOX,
             "virtualmachines" | "virtualmachineinstances" => KUBEVIRT,
             "roles" | "rolebindings" => RBAC,
             "networkpolicies" => "/apis/networking.k8s.io/v1",

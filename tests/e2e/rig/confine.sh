@@ -26,6 +26,8 @@ if [ "${1:-}" = --inside ]; then
         mount --bind "/run/${setting##*/}" "/proc/sys/$setting"
     done
     mkfifo /run/kmsg
+    # Held open, or opening it to read would block.
+    exec 3<>/run/kmsg
     mount --bind /run/kmsg /dev/kmsg
     mount --make-rshared /
     ip link set lo up

@@ -1,10 +1,27 @@
-//! A real guest for the KubeVirt stand-in, booted from a Secret's user data with none of the product's code.
+//! A real `mini` guest, booted from user data with none of the product's code.
 
 use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::cli::User;
 use super::{Janitor, free_port, until};
+
+/// Where a guest finds the one loopback port that it may reach.
+pub const FORWARDED: &str = "10.0.2.100:3128";
+
+#[derive(Clone, Default)]
+pub struct Extras {
+    /// A loopback port that the guest reaches at [`FORWARDED`].
+    pub forward: Option<u16>,
+    /// More for QEMU, before its other devices.
+    pub machine: String,
+    /// The same, after them.
+    pub devices: String,
+    /// One more kernel argument.
+    pub argument: String,
+}
 
 pub struct Guest {
     pub ssh_port: u16,
@@ -12,25 +29,47 @@ pub struct Guest {
     _qemu: Janitor,
 }
 
+/// The directory of the `mini` image.
+pub fn mini(user: &User) -> PathBuf {
+    PathBuf::from(user.ok("image build mini").trim()).parent().unwrap().into()
+}
+
 impl Guest {
-    pub fn boot(dir: &Path, user_data: &[u8], mac: &str) -> Self {
+    pub fn boot(dir: &Path, user_data: &[u8], mac: &str, extras: &Extras) -> Self {
         let tools = User::new(dir).with("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
-        let disk = PathBuf::from(tools.ok("image build mini").trim());
+        let image = mini(&tools);
         for file in ["disk", "kernel", "initrd"] {
-            std::os::unix::fs::symlink(disk.with_file_name(file), dir.join(file)).unwrap();
+            std::os::unix::fs::symlink(image.join(file), dir.join(file)).unwrap();
         }
         fs::write(dir.join("user-data"), user_data).unwrap();
         fs::write(dir.join("meta-data"), "instance-id: stand-in\n").unwrap();
         tools.run_line("mkfs.vfat -C -n CIDATA seed 1024").ok();
         tools.run_line("mcopy -i seed user-data meta-data ::").ok();
-        let ssh_port = free_port();
+
+        let forward = extras.forward.map_or(String::new(), |port| {
+            let relay =
+                format!("#!/bin/bash\nexec 3<>/dev/tcp/127.0.0.1/{port}\ncat <&3 &\ncat >&3\nkill $!\n");
+            fs::write(dir.join("relay"), relay).unwrap();
+            fs::set_permissions(dir.join("relay"), fs::Permissions::from_mode(0o755)).unwrap();
+            format!(",guestfwd=tcp:{FORWARDED}-cmd:./relay")
+        });
+        let (ssh_port, Extras { machine, devices, argument, .. }) = (free_port(), extras);
         let arguments = format!(
-            "-machine q35 -accel tcg -m 512 -nodefaults -display none -kernel kernel -initrd initrd -append console=ttyS0
-             -drive if=virtio,file=disk,snapshot=on -drive if=virtio,file=seed,format=raw,readonly=on -device virtio-rng-pci
-             -netdev user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh_port}-:22 -device virtio-net-pci,netdev=net,romfile=,mac={mac}
-             -chardev socket,id=console,path=console,server=on,wait=off,logfile=console.log -serial chardev:console"
+            "-machine q35 -accel tcg -m 512 -nodefaults -display none {machine} -kernel kernel -initrd initrd
+             -append console=ttyS0+norandmaps+{argument} -monitor unix:monitor,server=on,wait=off
+             -drive if=none,id=root,file=disk,snapshot=on -device virtio-blk-pci,drive=root
+             -drive if=none,id=seed,file=seed,format=raw,readonly=on -device virtio-blk-pci,drive=seed
+             -device virtio-rng-pci -device virtio-net-pci,netdev=net,romfile=,mac={mac}
+             -netdev user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh_port}-:22{forward}
+             -chardev socket,id=console,path=console,server=on,wait=off,logfile=console.log -serial chardev:console {devices}"
         );
-        let qemu = Janitor::running(dir, "qemu-system-x86_64".as_ref(), &arguments);
+        let word =
+            |word: &str| if word.starts_with("console=") { word.replace('+', " ") } else { word.into() };
+        let qemu = Janitor::running_words(
+            dir,
+            "qemu-system-x86_64".as_ref(),
+            arguments.split_whitespace().map(word).collect(),
+        );
         until("QEMU starts", || dir.join("console").exists());
         Self { ssh_port, dir: dir.into(), _qemu: qemu }
     }
@@ -41,6 +80,16 @@ impl Guest {
 
     /// Its console logs in right after sshd has started.
     pub fn is_up(&self) -> bool {
-        String::from_utf8_lossy(&self.console_log()).contains(":~$")
+        let log = String::from_utf8_lossy(&self.console_log()).into_owned();
+        log.rsplit("] Linux version ")
+            .next()
+            .is_some_and(|boot| boot.contains(":~$") && !boot.contains("Kernel panic"))
+    }
+
+    pub fn reset(&self) {
+        let mut monitor = std::os::unix::net::UnixStream::connect(self.dir.join("monitor")).unwrap();
+        monitor.write_all(b"system_reset\n").unwrap();
+        // QEMU drops what it has not read when its client goes.
+        std::thread::sleep(std::time::Duration::from_millis(300));
     }
 }

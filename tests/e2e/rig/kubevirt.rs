@@ -10,7 +10,7 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::api::{Api, KUBEVIRT, Refusal};
-use super::guest::Guest;
+use super::guest::{Extras, Guest};
 
 const FINALIZER: &str = "kubevirt.io/virtualMachineControllerFinalize";
 /// The one model that is missing from `permittedHostDevices`.
@@ -21,7 +21,10 @@ pub const NOT_PERMITTED: &str = "nvidia.com/AD104GL_L4";
 pub struct Script {
     /// Boots a real guest, where otherwise there are only objects.
     pub real: bool,
+    pub extras: Extras,
     pub ssh_silent: bool,
+    /// Its pod fails before the guest runs, for this reason.
+    pub pod_fails: Option<&'static str>,
     /// Its pod stays Terminating.
     pub lingers: bool,
     /// Stops the guest, once.
@@ -215,6 +218,14 @@ impl KubeVirt {
         if is_finished(vmi) || pod["spec"]["nodeName"].is_null() {
             return Ok(());
         }
+        if let Some(reason) = self.script_of(vmi, |script| script.pod_fails) {
+            self.send(
+                "PATCH",
+                &(pod_path + "/status"),
+                json!({"status": {"phase": "Failed", "reason": reason, "message": "it failed"}}),
+            )?;
+            return set("Failed", terminating);
+        }
         if vmi["status"]["phase"] != "Running" {
             return self.run(vmi, pod);
         }
@@ -252,7 +263,12 @@ impl KubeVirt {
         if self.script_of(vmi, |script| script.real && script.guest.is_none()) {
             let user_data = BASE64_STANDARD.decode(text(&secret["data"]["userdata"])).unwrap();
             let mac = text(&vmi["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"]);
-            let guest = Guest::boot(&self.dir.join(&text(&vmi["metadata"]["uid"])[..8]), &user_data, mac);
+            let guest = Guest::boot(
+                &self.dir.join(&text(&vmi["metadata"]["uid"])[..8]),
+                &user_data,
+                mac,
+                &self.script_of(vmi, |script| script.extras.clone()),
+            );
             self.script_of(vmi, |script| script.guest = Some(guest.into()));
         }
         self.send("PATCH", &(path("pods", pod) + "/status"), json!({"status": {"phase": "Running"}}))?;
@@ -300,6 +316,7 @@ fn launcher(vmi: &Value) -> Value {
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,
             "initContainers": [sidecar],
+            "volumes": spec["volumes"].as_array().unwrap().iter().filter(|volume| volume["persistentVolumeClaim"].is_object()).collect::<Vec<_>>(),
             "containers": [{"name": "compute", "image": "launcher", "resources": resources}],
         },
     })

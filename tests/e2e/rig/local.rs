@@ -42,6 +42,7 @@ impl Plane {
         let spec = json!({
             "lease": {"shutdownGrace": format!("{GRACE}s")},
             "defaults": {"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "512Mi", "disk": "4Gi"},
+            "storage": {"workspaceSize": "1Gi"},
         });
         plane.api().patch(&format!("{GLOVEBOX}/sandboxpools/default"), json!({"spec": spec}));
         plane

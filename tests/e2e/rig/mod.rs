@@ -7,6 +7,8 @@ pub mod guest;
 pub mod kubevirt;
 pub mod local;
 pub mod node;
+pub mod operator;
+pub mod registry;
 pub mod server;
 mod virt_api;
 
@@ -115,12 +117,14 @@ impl Janitor {
 
     /// Runs a program in `dir` until then, logging to a file there.
     pub fn running(dir: &Path, program: &Path, arguments: &str) -> Self {
+        Self::running_words(dir, program, arguments.split_whitespace().map(Into::into).collect())
+    }
+
+    pub fn running_words(dir: &Path, program: &Path, arguments: Vec<String>) -> Self {
         let log =
             std::fs::File::create(dir.join(program.file_name().unwrap()).with_extension("log")).unwrap();
-        let arguments: Vec<_> = [program.as_os_str()]
-            .into_iter()
-            .chain(arguments.split_whitespace().map(AsRef::as_ref))
-            .collect();
+        let arguments: Vec<_> =
+            [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref)).collect();
         let mut shell = Command::new("sh");
         shell.current_dir(dir).stdout(log.try_clone().unwrap()).stderr(log);
         Self::start(&mut shell, r#""$@" </dev/null & read -r _; kill -9 $!; wait"#, &arguments)

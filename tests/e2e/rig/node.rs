@@ -11,10 +11,46 @@ use super::cluster::Cluster;
 use super::{Janitor, cache, program, until};
 
 pub const NAME: &str = "real";
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const PAUSE: &str = "localhost/pause:1";
 
+pub const KATA_HANDLER: &str = "kata-qemu-nvidia-gpu";
+
 pub struct Node {
-    _daemons: [Janitor; 2],
+    kubelet: Option<Janitor>,
+    _containerd: Janitor,
+}
+
+impl Node {
+    fn start_kubelet(&mut self, cluster: &Cluster, boot_id: &str) {
+        let arguments = format!(
+            "--config kubelet.json --kubeconfig admin --hostname-override {NAME} --node-ip 10.97.0.1"
+        );
+        self.kubelet = Some(Janitor::running(&cluster.dir, &program("kubelet"), &arguments));
+        let is_ready = |node: Value| {
+            node["spec"]["taints"].is_null()
+                && node["status"]["conditions"].to_string().contains("KubeletReady")
+                && node["status"]["nodeInfo"]["bootID"] == boot_id
+        };
+        until("the node is Ready", || {
+            cluster.admin.get(&format!("/api/v1/nodes/{NAME}")).is_some_and(is_ready)
+        });
+    }
+
+    /// The kubelet then reports another boot id than its containers see, as it would under Kata.
+    pub fn pretend_another_boot(&mut self, cluster: &Cluster) {
+        let (other, file) = ("00000000-0000-4000-8000-000000000001", cluster.dir.join("boot-id"));
+        self.kubelet = None;
+        fs::write(&file, other).unwrap();
+        cluster.user("admin", "tools").run_line(&format!("mount --bind {} {BOOT_ID}", file.display())).ok();
+        self.start_kubelet(cluster, other);
+    }
+}
+
+pub fn busybox() -> std::path::PathBuf {
+    let places =
+        ["bin/busybox", "usr/bin/busybox"].map(|path| cache().join("test-programs/debian").join(path));
+    places.into_iter().find(|path| path.exists()).unwrap()
 }
 
 /// A cluster at the address where pods look for it, and a node that has loaded the image in `archive`.
@@ -32,17 +68,12 @@ pub fn start(archive: &Path) -> (Cluster, Node) {
     let tools = User::new(&dir.join("tools"));
     let ctr = |arguments: &str| tools.run_line(&format!("env {path} ctr --namespace k8s.io {arguments}"));
     until("containerd answers", || ctr("version").code == Some(0));
-    for image in [&pause_image(&tools, &debian), archive] {
+    for image in [&pause_image(&tools), archive] {
         ctr(&format!("images import '{}'", image.display())).ok();
     }
-    let arguments =
-        format!("--config kubelet.json --kubeconfig admin --hostname-override {NAME} --node-ip 10.97.0.1");
-    let kubelet = Janitor::running(dir, &program("kubelet"), &arguments);
-    let is_ready = |node: Value| {
-        node["spec"]["taints"].is_null() && node["status"]["conditions"].to_string().contains("KubeletReady")
-    };
-    until("the node is Ready", || cluster.admin.get(&format!("/api/v1/nodes/{NAME}")).is_some_and(is_ready));
-    (cluster, Node { _daemons: [kubelet, containerd] })
+    let mut node = Node { kubelet: None, _containerd: containerd };
+    node.start_kubelet(&cluster, fs::read_to_string(BOOT_ID).unwrap().trim());
+    (cluster, node)
 }
 
 fn write_configuration(dir: &Path, debian: &Path) {
@@ -54,7 +85,9 @@ fn write_configuration(dir: &Path, debian: &Path) {
         sandbox_image = "{PAUSE}"
         restrict_oom_score_adj = true
         disable_apparmor = true
-        cni = {{ bin_dir = {plugins:?}, conf_dir = {networks:?} }}"#
+        cni = {{ bin_dir = {plugins:?}, conf_dir = {networks:?} }}
+        containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+        containerd.runtimes.{KATA_HANDLER}.runtime_type = "io.containerd.runc.v2""#
     );
     let addresses = json!({"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
     let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipMasq": false, "ipam": addresses}]});
@@ -85,12 +118,8 @@ fn write_configuration(dir: &Path, debian: &Path) {
     }
 }
 
-fn pause_image(tools: &User, debian: &Path) -> std::path::PathBuf {
-    let busybox = ["bin/busybox", "usr/bin/busybox"]
-        .map(|path| debian.join(path))
-        .into_iter()
-        .find(|path| path.exists());
-    fs::copy(busybox.unwrap(), tools.home.join("busybox")).unwrap();
+fn pause_image(tools: &User) -> std::path::PathBuf {
+    fs::copy(busybox(), tools.home.join("busybox")).unwrap();
     symlink("busybox", tools.home.join("sleep")).unwrap();
     tools.run_line("tar -cf layer.tar busybox sleep").ok();
     let layer = format!("sha256:{:.64}", tools.run_line("sha256sum layer.tar").ok());

@@ -67,7 +67,16 @@ async fn subresource(
             }
         }
         (_, None) => failure(404, &format!("virtualmachineinstance.kubevirt.io \"{name}\" not found")),
-        ("reset" | "softreboot", _) => respond(200, ""),
+        ("restart", _) => {
+            kubevirt.api.send("DELETE", &object("virtualmachineinstances"), &Value::Null).await.unwrap();
+            let start = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
+            kubevirt.api.send("PATCH", &(object("virtualmachines") + "/status"), &start).await.unwrap();
+            respond(202, "")
+        }
+        ("reset" | "softreboot", _) => {
+            guest.inspect(|guest| guest.reset());
+            respond(200, "")
+        }
         ("console", _) => match guest {
             Some(guest) => {
                 upgrade(request, UnixStream::connect(guest.dir.join("console")).await.unwrap(), false)

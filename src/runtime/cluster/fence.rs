@@ -9,53 +9,47 @@ use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{LAUNCHER, ROLE_LABEL};
 use crate::api::{LEASE_LABEL, SandboxPool};
-use crate::error::{Context, Result};
-use crate::guest::SSH_PORT;
-use crate::runtime::secret::secret_url;
+use crate::error::{Context, Error, Result};
+use crate::guest::Profile;
+use crate::runtime::web::secret_url;
 use crate::runtime::{Granted, Lease, children};
 
 const PURPOSE: &str = "fence";
+const NFS_PORT: u16 = 2049;
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// Private, shared, loopback and link-local: where the cluster, the company and metadata services are.
 const NOT_PUBLIC: [&str; 6] =
     ["10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
 const PUBLIC_IPV6: &str = "2000::/3";
 
-/// Comes before the VM, so that no guest is ever unfenced.
+/// Comes before the guest, so that none is ever unfenced. `role` is the label that tells its pod from the
+/// lease's others, and `ingress` the policy's rules for what may come in.
 pub async fn ensure(
     client: &Client,
     granted: &Granted<'_>,
     pool: Option<&SandboxPool>,
-    kubevirt_namespace: Option<&str>,
+    role: (&str, &str),
+    ingress: Value,
 ) -> Result<()> {
     let key = &granted.lease.key;
     let metadata = children::metadata(granted, children::name(key, PURPOSE));
-    let guest = json!({"matchLabels": {LEASE_LABEL: granted.lease.id, ROLE_LABEL: LAUNCHER}});
-
-    let proxy = proxy_rule(client, pool).await;
-    // With its pool gone or its proxy not to be found, a guest keeps the rules that it has.
-    let is_sure = pool.is_some() && proxy.is_ok();
-    let proxy = proxy.inspect_err(
-        |error| tracing::warn!(sandbox = %key, error = error.explain(), "cannot open the way to the proxy"),
-    );
-    let spec = policy_spec(&guest, kubevirt_namespace.unwrap_or("kubevirt"), proxy.ok().flatten(), pool);
+    let guest = json!({"matchLabels": {LEASE_LABEL: granted.lease.id, role.0: role.1}});
+    let (servers, all_found) = server_rules(client, granted, pool).await;
+    let spec = json!({"podSelector": guest, "policyTypes": ["Ingress", "Egress"], "ingress": ingress, "egress": egress(servers, pool)});
     let policy: NetworkPolicy = serde_json::from_value(json!({"metadata": metadata, "spec": spec}))
         .context("cannot make a NetworkPolicy")?;
-    children::ensure(&Api::namespaced(client.clone(), &key.namespace), policy, |found, wanted| {
-        !is_sure || same_rules(found, wanted)
-    })
-    .await?;
-
     // Not `maxUnavailable: 0`, which needs the pod's owner to have a scale.
     let budget = json!({"metadata": metadata, "spec": {"minAvailable": 1, "selector": guest}});
     let budget: PodDisruptionBudget =
         serde_json::from_value(budget).context("cannot make a PodDisruptionBudget")?;
-    children::ensure(&Api::namespaced(client.clone(), &key.namespace), budget, |found, wanted| {
-        found.spec == wanted.spec
-    })
-    .await
+    let (policies, budgets) =
+        (Api::namespaced(client.clone(), &key.namespace), Api::namespaced(client.clone(), &key.namespace));
+    tokio::try_join!(
+        // With its pool gone or a server not to be found, a guest keeps the rules that it has.
+        children::ensure(&policies, policy, |found, wanted| !all_found || same_rules(found, wanted)),
+        children::ensure(&budgets, budget, |found, wanted| found.spec == wanted.spec),
+    )
     .map(drop)
 }
 
@@ -65,26 +59,18 @@ pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {
     children::remove(&Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace), &name, lease).await
 }
 
-fn policy_spec(
-    guest: &Value,
-    kubevirt_namespace: &str,
-    proxy: Option<Value>,
-    pool: Option<&SandboxPool>,
-) -> Value {
-    let namespace = |name: &str| json!({"matchLabels": {NAMESPACE_LABEL: name}});
+pub fn namespace(name: &str) -> Value {
+    json!({"matchLabels": {NAMESPACE_LABEL: name}})
+}
+
+fn egress(servers: Vec<Value>, pool: Option<&SandboxPool>) -> Vec<Value> {
     // OpenShift's DNS pods listen on 5353.
     let dns = [("kube-system", 53), ("openshift-dns", 5353)].map(|(name, port)| {
         json!({"to": [{"namespaceSelector": namespace(name)}], "ports": [{"protocol": "UDP", "port": port}, {"protocol": "TCP", "port": port}]})
     });
     let public = json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": NOT_PUBLIC}}, {"ipBlock": {"cidr": PUBLIC_IPV6}}]});
     let added = pool.into_iter().flat_map(|pool| &pool.spec.network.egress).map(|rule| json!(rule));
-    let virt_api = json!({"namespaceSelector": namespace(kubevirt_namespace), "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
-    json!({
-        "podSelector": guest,
-        "policyTypes": ["Ingress", "Egress"],
-        "ingress": [{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}],
-        "egress": dns.into_iter().chain([public]).chain(proxy).chain(added).collect::<Vec<_>>(),
-    })
+    dns.into_iter().chain([public]).chain(servers).chain(added).collect()
 }
 
 /// The server fills in a port's protocol and drops empty lists, which is no reason to write again.
@@ -108,29 +94,59 @@ fn same_rules(a: &NetworkPolicy, b: &NetworkPolicy) -> bool {
     plain(json!(a.spec)) == plain(json!(b.spec))
 }
 
-async fn proxy_rule(client: &Client, pool: Option<&SandboxPool>) -> Result<Option<Value>> {
-    let Some(pool) = pool.filter(|pool| !pool.spec.proxy.secret_ref.name.is_empty()) else { return Ok(None) };
-    let url = secret_url(client, pool.home_namespace(), &pool.spec.proxy.secret_ref.name).await?;
-    let (host, port) = (
-        url.host_str().unwrap_or_default().trim_matches(['[', ']']),
-        url.port_or_known_default().unwrap_or(80),
-    );
-    Ok(Some(json!({"to": peers(host, port).await?, "ports": [{"protocol": "TCP", "port": port}]})))
+/// The ways to the pool's proxy and the sandbox's NFS servers, and whether none is missing.
+async fn server_rules(
+    client: &Client,
+    granted: &Granted<'_>,
+    pool: Option<&SandboxPool>,
+) -> (Vec<Value>, bool) {
+    let Some(pool) = pool else { return (Vec::new(), false) };
+    let mut servers = Vec::new();
+    if !pool.spec.proxy.secret_ref.name.is_empty() {
+        let url = secret_url(client, pool.home_namespace(), &pool.spec.proxy.secret_ref.name).await;
+        servers.push(url.map(|url| {
+            (
+                url.host_str().unwrap_or_default().trim_matches(['[', ']']).into(),
+                url.port_or_known_default().unwrap_or(80),
+            )
+        }));
+    }
+    match Profile::mounts(&granted.sandbox.spec, &pool.spec) {
+        Ok(mounts) => servers.extend(mounts.iter().map(|mount| Ok((mount.server.clone(), NFS_PORT)))),
+        Err(error) => servers.push(Err(error)),
+    }
+    let (wanted, mut rules) = (servers.len(), Vec::new());
+    for server in servers {
+        let rule = async {
+            let (host, port) = server?;
+            Ok::<_, Error>(
+                json!({"to": peers(&host, port).await?, "ports": [{"protocol": "TCP", "port": port}]}),
+            )
+        };
+        match rule.await {
+            Ok(rule) => rules.push(rule),
+            Err(error) => {
+                tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot open the way to a server")
+            }
+        }
+    }
+    let all_found = rules.len() == wanted;
+    (rules, all_found)
 }
 
 /// A policy sees the pods behind a Service and not its address, so a Service is named by its namespace.
 async fn peers(host: &str, port: u16) -> Result<Vec<Value>> {
     if let [_service, namespace, "svc", ..] = host.split('.').collect::<Vec<_>>()[..] {
-        return Ok(vec![json!({"namespaceSelector": {"matchLabels": {NAMESPACE_LABEL: namespace}}})]);
+        return Ok(vec![json!({"namespaceSelector": self::namespace(namespace)})]);
     }
-    let failed = "cannot look up the proxy's address";
+    let failed = &format!("cannot look up {host}");
     let found = tokio::time::timeout(Duration::from_secs(3), tokio::net::lookup_host((host, port)))
         .await
         .context(failed)?;
     let addresses: BTreeSet<IpAddr> = found.context(failed)?.map(|address| address.ip()).collect();
     // A rule with no peers would open that port to everywhere.
     if addresses.is_empty() {
-        return Err(crate::error::Error::new(failed));
+        return Err(Error::new(failed));
     }
     Ok(addresses
         .iter()

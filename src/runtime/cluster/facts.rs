@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Node, Pod, Taint};
+use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
-use kube::api::{DynamicObject, ListParams};
+use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::Kind;
+use crate::api::quantity;
 use crate::api::watch::{Update, follow};
-use crate::api::{LEASE_LABEL, quantity};
 use crate::error::{Context, Error, Result};
-use crate::gpu::operator::SandboxWorkloads;
+use crate::gpu::operator::{Policy, SandboxWorkloads};
 use crate::runtime::children::{lease_of, unless_404};
 use crate::runtime::{Change, Lease};
 
@@ -51,7 +53,13 @@ pub struct Settings {
     pub has_kubevirt: bool,
     pub kubevirt_namespace: Option<String>,
     pub has_cdi: bool,
-    pub has_default_storage_class: bool,
+    /// Each one's name, and whether it is a default.
+    pub storage_classes: BTreeMap<String, bool>,
+    pub runtime_classes: BTreeMap<String, RuntimeClass>,
+    /// Whether KubeVirt takes devices that are not GPUs.
+    pub takes_host_devices: bool,
+    /// The resource names that KubeVirt may pass through. `None`: any.
+    pub permitted_devices: Option<Vec<String>>,
     pub memory_overhead_ratio: Option<f64>,
 }
 
@@ -79,23 +87,21 @@ impl Known {
     }
 }
 
-pub struct Cluster {
+pub struct Watch {
     known: watch::Sender<Known>,
     /// Dropping these stops them.
     _watches: JoinSet<()>,
 }
 
-impl Cluster {
-    pub fn watch(client: &Client, changes: &UnboundedSender<Change>) -> Self {
+impl Watch {
+    pub fn start(client: &Client, changes: &UnboundedSender<Change>) -> Self {
         let known = watch::Sender::new(Known::default());
         let feed = Feed { known: known.clone(), changes: changes.clone() };
         let mut watches = JoinSet::new();
         watches.spawn(feed.clone().nodes(client.clone()));
         watches.spawn(feed.clone().pods(client.clone()));
         watches.spawn(feed.clone().settings(client.clone()));
-        for kind in [Kind::Vm, Kind::Vmi] {
-            watches.spawn(feed.clone().guests(kind.everywhere(client)));
-        }
+
         Self { known, _watches: watches }
     }
 
@@ -105,7 +111,7 @@ impl Cluster {
         tokio::time::timeout(Duration::from_secs(5), loaded).await.ok();
         let facts = known.borrow().facts().map(|facts| read(&facts));
         facts.ok_or_else(|| {
-            Error::new("nodes, pods or KubeVirt's settings cannot be read")
+            Error::new("nodes, pods or the operators' settings cannot be read")
                 .hint("the controller's log says why")
         })
     }
@@ -155,14 +161,6 @@ impl Feed {
         follow(Api::all(client), unfinished, keep, report).await;
     }
 
-    async fn guests(self, api: Api<DynamicObject>) {
-        let report = |update: Update<Option<Lease>>| match update {
-            Update::All(leases) => leases.iter().for_each(|lease| self.wake(lease.as_ref())),
-            Update::Put(lease) | Update::Remove(lease) => self.wake(lease.as_ref()),
-        };
-        follow(api, Config::default().labels(LEASE_LABEL), |object| lease_of(&object), report).await;
-    }
-
     async fn settings(self, client: Client) {
         loop {
             match read_settings(&client).await {
@@ -205,11 +203,18 @@ async fn read_settings(client: &Client) -> Result<Settings> {
             served.is_some_and(|served| served.resources.iter().any(|served| served.name == resource.plural)),
         )
     };
-    let workloads =
-        |policy: DynamicObject| serde_json::from_value(policy.data["spec"]["sandboxWorkloads"].clone());
-    let ratio = |kubevirt: DynamicObject| {
-        kubevirt.data["spec"]["configuration"]["additionalGuestMemoryOverheadRatio"].as_str()?.parse().ok()
+
+    let configuration =
+        kubevirt.as_ref().map(|kubevirt| kubevirt.data["spec"]["configuration"].clone()).unwrap_or_default();
+    let permitted = |list: &Value| {
+        list["pciHostDevices"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|entry| Some(entry["resourceName"].as_str()?.into()))
+            .collect()
     };
+    let runtime_classes = Api::<RuntimeClass>::all(client.clone()).list(&ListParams::default()).await;
     let classes = Api::<StorageClass>::all(client.clone())
         .list_metadata(&ListParams::default())
         .await
@@ -220,12 +225,26 @@ async fn read_settings(client: &Client) -> Result<Settings> {
         marks.iter().any(|&mark| annotations.get(mark).is_some_and(|value| value == "true"))
     };
     Ok(Settings {
-        has_default_storage_class: classes.iter().any(|class| is_default(class.annotations())),
-        operator: policy.map(|policy| workloads(policy).unwrap_or_default()),
+        storage_classes: classes
+            .iter()
+            .map(|class| (class.name_any(), is_default(class.annotations())))
+            .collect(),
+        runtime_classes: runtime_classes
+            .context("cannot list the RuntimeClasses")?
+            .into_iter()
+            .map(|class| (class.name_any(), class))
+            .collect(),
+        takes_host_devices: configuration["developerConfiguration"]["featureGates"]
+            .as_array()
+            .is_some_and(|gates| gates.contains(&"HostDevices".into())),
+        permitted_devices: configuration.get("permittedHostDevices").map(permitted),
+        operator: policy.map(|policy| Policy::of(policy).workloads),
         has_kubevirt: serves(Kind::Vm).await?,
         kubevirt_namespace: kubevirt.as_ref().and_then(ResourceExt::namespace),
         has_cdi: serves(Kind::DataVolume).await?,
-        memory_overhead_ratio: kubevirt.and_then(ratio),
+        memory_overhead_ratio: configuration["additionalGuestMemoryOverheadRatio"]
+            .as_str()
+            .and_then(|ratio| ratio.parse().ok()),
     })
 }
 
@@ -235,6 +254,10 @@ pub fn is_ready(node: &Node) -> bool {
 }
 
 impl NodeFacts {
+    pub fn has_labels(&self, selector: &BTreeMap<String, String>) -> bool {
+        selector.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
     pub fn of(node: Node) -> Self {
         let ready = is_ready(&node);
         let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
@@ -273,7 +296,7 @@ impl PodFacts {
     }
 }
 
-fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
+pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
     let amount = |(name, Quantity(text)): (&String, &Quantity)| {
         Some((name.clone(), quantity(text, if name == "cpu" { 1000 } else { 1 })?))
     };

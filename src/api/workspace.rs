@@ -1,0 +1,96 @@
+//! A disk that outlives leases.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, DNS_LABEL, RuntimeKind, Size, Span, Time, USER_NAME};
+
+/// The condition that the volume has the size that the spec asks for.
+pub const SIZED: &str = "Sized";
+
+/// A disk that outlives leases, and that no Sandbox owns. It is made when a Sandbox first names it.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "glovebox.dev",
+    version = "v1alpha1",
+    kind = "Workspace",
+    doc = "A disk that outlives leases. Deleting it deletes its files, once no sandbox uses it.",
+    namespaced,
+    status = "WorkspaceStatus",
+    derive = "PartialEq",
+    printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".spec.owner"}"#,
+    printcolumn = r#"{"name":"Size","type":"string","jsonPath":".spec.size"}"#,
+    printcolumn = r#"{"name":"In use by","type":"string","jsonPath":".status.inUseBy"}"#,
+    printcolumn = r#"{"name":"Delete after","type":"string","jsonPath":".status.deleteAfter"}"#,
+    validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
+        .message("use up to 63 lower-case letters, digits and hyphens")
+)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "self.owner == oldSelf.owner", "message": "owner cannot change"},
+    {"rule": "!quantity(self.size).isLessThan(quantity(oldSelf.size))", "message": "a workspace can grow, but not shrink"},
+]))]
+pub struct WorkspaceSpec {
+    /// The Kubernetes user whose sandboxes may use it.
+    #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
+    pub owner: String,
+    /// It can be raised. A guest sees the new size from its next start.
+    pub size: Size,
+}
+
+/// Where it is, who has it, and how long it stays.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkspaceStatus {
+    /// The generation of the spec that this reflects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// The sandbox that has it, or else the first that waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub in_use_by: Option<String>,
+    /// The one node that can reach its volume, if only one can.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The nodes that can reach its volume. Empty: all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
+    /// When it is deleted, unless a sandbox names it before. Absent while one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delete_after: Option<Time>,
+    /// When its owner was told of that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warned_at: Option<Time>,
+    /// The pool that last served it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// That pool's `keepWorkspace`, as last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep: Option<Span>,
+    /// The runtime that its volume was made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub runtime: Option<RuntimeKind>,
+    /// Sized: present once there is a volume, and false while that is smaller than the spec asks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkspaceRequest {
+    /// A Workspace of the same namespace and owner.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// The size to make it, or to grow it to. Absent: as it is, or the pool's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<Size>,
+}
+
+impl Workspace {
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn nodes(&self) -> &[String] {
+        self.status.as_ref().map_or(&[], |status| &status.nodes)
+    }
+}

@@ -1,0 +1,39 @@
+use serde_json::json;
+
+use super::cluster::{Cluster, Which};
+use super::output::Output;
+use super::target::Target;
+use crate::error::{Context, Error, Result};
+use crate::finding::{self, Finding};
+use crate::lease::terms;
+use crate::session::check;
+use crate::text::count;
+
+/// Check a sandbox from inside: its GPUs, driver, profiling, disks and set-up
+///
+/// Each failure comes with its cause and a fix, and makes the exit status 1.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    which: Which,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let visit = cluster.visit(&sandbox)?;
+    let findings = check::run(&visit, terms::pool_of(&sandbox, &cluster.pools), false)
+        .await
+        .context(format!("cannot check {}", visit.name()))?;
+    args.output.print(&json!({"findings": findings}), || finding::render(&findings))?;
+    verdict(visit.name(), &findings)
+}
+
+pub fn verdict(subject: &str, findings: &[Finding]) -> Result<()> {
+    match finding::failures(findings) {
+        0 => Ok(()),
+        failures => Err(Error::new(format!("{subject} fails {}", count(failures as u64, "check")))),
+    }
+}

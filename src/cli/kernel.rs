@@ -1,0 +1,61 @@
+use super::cluster::{Cluster, In};
+use super::request::KernelArguments;
+use super::target::Target;
+use crate::api::Span;
+use crate::error::Result;
+use crate::host::terminal::print_line;
+use crate::session::kernel::{self, Outcome, Request};
+use crate::session::transfer::Place;
+
+pub const DEFAULT_DEADLINE: &str = "5m";
+
+/// Boot your own kernel in a sandbox
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Boot a kernel once, and fall back to the previous one if it does not come up
+    ///
+    /// Exits 1 if it panics or stays silent, after showing the console's last lines.
+    Boot(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A built source tree, a bzImage, or .deb or .rpm files; write guest:PATH for one in the sandbox
+    #[arg(required = true, value_name = "PATH")]
+    places: Vec<Place>,
+    #[command(flatten)]
+    sandbox: In,
+    #[command(flatten)]
+    arguments: KernelArguments,
+    /// How long it has until SSH must answer
+    #[arg(long, value_name = "DURATION", default_value = DEFAULT_DEADLINE)]
+    boot_timeout: Span,
+    /// Leave a kernel that does not come up as it is, for debugging
+    #[arg(long)]
+    no_fallback: bool,
+    /// Make it the default, once it has come up
+    #[arg(long)]
+    keep: bool,
+}
+
+pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
+    kernel::kind_of(&args.places)?;
+    let cluster = Cluster::connect(target).await?;
+    let sandbox = cluster.find(args.sandbox.name.as_deref()).await?;
+    let visit = cluster.visit(&sandbox)?;
+    let request = Request {
+        places: args.places,
+        arguments: args.arguments.all(),
+        deadline: args.boot_timeout,
+        fall_back: !args.no_fallback,
+        keep: args.keep,
+    };
+    match super::story::unless_it_ends(&visit, kernel::boot(&visit, &request)).await? {
+        Outcome::Booted { release, driver } => {
+            let how_long = if args.keep { "from now on" } else { "until its next boot" };
+            print_line(format!("{}: runs {release} {how_long}, {driver}", visit.name()));
+            Ok(())
+        }
+        Outcome::NeverCameUp(error) => Err(error),
+    }
+}

@@ -1,0 +1,127 @@
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, Preconditions};
+use kube::{Api, ResourceExt};
+
+use super::clock::at_and_in;
+use super::cluster::{self, Cluster, ask};
+use super::output::{self, Output, header, table};
+use super::target::Target;
+use crate::api::{SIZED, Workspace};
+use crate::error::{Context, Error, Result};
+use crate::host::terminal::{note, print_line};
+use crate::lease::workspace as rules;
+
+/// List and delete the disks that outlive leases
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the namespace's workspaces, and when each will be deleted
+    List {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Delete a workspace and all its files, after asking
+    Delete {
+        /// The workspace
+        #[arg(value_parser = cluster::name)]
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
+}
+
+pub async fn run(command: Command, target: &Target) -> Result<()> {
+    let cluster = Cluster::connect(target).await?;
+    let workspaces = cluster.workspaces().await?;
+    match command {
+        Command::List { output } => output.print(&output::list(&workspaces), || {
+            if workspaces.is_empty() {
+                note(format!(
+                    "no workspaces in the namespace {}; `glovebox create` makes one",
+                    cluster.namespace
+                ));
+                return String::new();
+            }
+            table(
+                [header(&["NAME", "OWNER", "SIZE", "NODE", "STATE"])]
+                    .into_iter()
+                    .chain(workspaces.iter().map(row)),
+            )
+        }),
+        Command::Delete { name, yes } => {
+            let missing = || {
+                Error::new(format!("there is no workspace {name} in the namespace {}", cluster.namespace))
+                    .hint("`glovebox workspace list` shows those that there are")
+            };
+            delete(
+                &cluster,
+                workspaces.iter().find(|workspace| workspace.name_any() == name).ok_or_else(missing)?,
+                yes,
+            )
+            .await
+        }
+    }
+}
+
+fn row(workspace: &Workspace) -> Vec<String> {
+    let status = workspace.status.clone().unwrap_or_default();
+    let mut state = match (status.in_use_by, status.delete_after) {
+        _ if workspace.is_deleted() => "being deleted".into(),
+        (Some(sandbox), _) => format!("in use by {sandbox}"),
+        (None, Some(date)) => format!("kept until {}", at_and_in(date)),
+        (None, None) => "new".into(),
+    };
+    state.extend(
+        status
+            .conditions
+            .iter()
+            .filter(|condition| condition.type_ == SIZED && condition.status == "False")
+            .map(|short| format!("; {}", short.message)),
+    );
+    vec![
+        workspace.name_any(),
+        workspace.spec.owner.clone(),
+        workspace.spec.size.to_string(),
+        status.node.unwrap_or("-".into()),
+        state,
+    ]
+}
+
+async fn delete(cluster: &Cluster, workspace: &Workspace, yes: bool) -> Result<()> {
+    let name = workspace.name_any();
+    if let Some(user) = rules::user(workspace, cluster.sandboxes().await?.iter()).map(ResourceExt::name_any) {
+        return Err(Error::new(format!("the workspace {name} is in use by {user}"))
+            .hint(format!("`glovebox delete {user}` first")));
+    } else if !yes && !confirmed(workspace)? {
+        return Err(Error::new(format!("the workspace {name} is kept")));
+    }
+    let api = Api::<Workspace>::namespaced(cluster.endpoint.client.clone(), &cluster.namespace);
+    let this_one =
+        DeleteParams::default().preconditions(Preconditions { uid: workspace.uid(), resource_version: None });
+    ask(format!("cannot delete the workspace {name}"), api.delete(&name, &this_one)).await?;
+    let gone = async {
+        while !matches!(api.get_opt(&name).await, Ok(None)) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    };
+    let is_gone = tokio::time::timeout(Duration::from_secs(12), gone).await.is_ok();
+    print_line(format!("the workspace {name} is {}", if is_gone { "deleted" } else { "being deleted" }));
+    Ok(())
+}
+
+fn confirmed(workspace: &Workspace) -> Result<bool> {
+    if !std::io::stdin().is_terminal() {
+        return Err(Error::new("deleting a workspace cannot be undone, and there is no terminal to ask at")
+            .hint("add --yes"));
+    }
+    note(format!(
+        "Delete the workspace {} ({}) and all its files? [y/N]",
+        workspace.name_any(),
+        workspace.spec.size
+    ));
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer).context("cannot read your answer")?;
+    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+}

@@ -1,0 +1,111 @@
+//! What passes between a lease and its node: the check of freed GPUs, and the count of failed starts.
+
+use kube::Api;
+
+use super::{Leader, nodes};
+use crate::api::{GpuNode, HandOver, ObjectKey, Phase, Sandbox, Time, reason};
+use crate::error::Result;
+use crate::node::health::{self, FAILED_STARTS, Verdict};
+use crate::runtime::{Granted, GuestState, Teardown, children};
+
+fn key(granted: &Granted) -> ObjectKey {
+    ObjectKey { namespace: String::new(), name: granted.booking.node.clone() }
+}
+
+/// For the reaper, which leaves the check to the controller.
+pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
+    let node = children::get(&Api::<GpuNode>::all(client.clone()), &granted.booking.node).await?;
+    Ok(match node.as_ref().and_then(GpuNode::report) {
+        Some(_) => {
+            Teardown::Waiting("the guest has gone; waiting for the controller to check its GPUs".into())
+        }
+        None => Teardown::Gone,
+    })
+}
+
+/// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
+pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
+    let (node, asked) = (leader.nodes.get(&key(granted)), granted.status.hand_over);
+    // A quarantined node grants nothing, and is checked again when it is restored.
+    let Some((node, report)) = node
+        .as_ref()
+        .filter(|node| node.spec.quarantine.is_none())
+        .and_then(|node| Some((node, node.report()?)))
+    else {
+        return Ok((Teardown::Gone, asked));
+    };
+    let waiting = |why: &str| Teardown::Waiting(format!("the guest has gone, but {why}"));
+    // A GPUNode that was made anew counts from zero.
+    let Some(asked) = asked.filter(|asked| asked.check <= report.checks_requested) else {
+        let check = report.checks_requested + 1;
+        nodes::set_status(
+            leader,
+            node,
+            crate::api::GpuNodeStatus { checks_requested: check, ..report.clone() },
+        )
+        .await?;
+        return Ok((
+            waiting("the node's agent has not checked the GPUs"),
+            Some(HandOver { check, requested_at: Time::now() }),
+        ));
+    };
+    let teardown = match health::hand_over(report, asked, explained(leader, granted), Time::now()) {
+        Verdict::Clean => Teardown::Gone,
+        Verdict::Wait(why) => waiting(&why),
+        // Stored first, so that the planner never sees the GPUs free on a node that is open.
+        Verdict::Quarantine(why) => nodes::quarantine(leader, node, why).await.map(|_| Teardown::Gone)?,
+    };
+    Ok((teardown, Some(asked)))
+}
+
+/// How many of the node's GPUs others may have open.
+fn explained(leader: &Leader, granted: &Granted) -> u32 {
+    let may_have_a_guest = |other: &Sandbox| {
+        other.key() != granted.lease.key
+            && other.phase().is_some_and(Phase::holds)
+            && other.ready_reason() != reason::GUEST_OFF
+            && other.status.as_ref().is_some_and(|status| status.hand_over.is_none())
+    };
+    let (sandboxes, pools, name) = (leader.sandboxes.all(), leader.pools.all(), &granted.booking.node);
+    let bookings =
+        sandboxes.iter().filter(|other| may_have_a_guest(other)).filter_map(|other| other.booking());
+    let listed = pools.iter().flat_map(|pool| pool.nodes()).filter(|node| node.name == *name);
+    bookings
+        .filter(|booking| booking.node == *name)
+        .map(|booking| booking.gpus)
+        .chain(listed.flat_map(|node| &node.gpus).map(|gpus| gpus.foreign))
+        .sum()
+}
+
+/// Counts a first start that the node has failed, and forgets them all when one succeeds.
+pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestState) -> Result<()> {
+    let Some(node) = leader.nodes.get(&key(granted)).filter(|_| granted.status.booted_at.is_none()) else {
+        return Ok(());
+    };
+    let mut status = node.status.clone().unwrap_or_default();
+    match state {
+        GuestState::NodeFault(_) if !status.failed_starts.contains(&granted.lease.id) => {
+            status.failed_starts.push(granted.lease.id.clone())
+        }
+        GuestState::NodeFault(_) => {}
+        GuestState::Silent | GuestState::Ready
+            if granted.booking.gpus > 0 && !status.failed_starts.is_empty() =>
+        {
+            status.failed_starts.clear()
+        }
+        _ => return Ok(()),
+    }
+    let failures = status.failed_starts.len();
+    let node = nodes::set_status(leader, &node, status).await?;
+    if let GuestState::NodeFault(why) = state
+        && failures >= FAILED_STARTS
+    {
+        nodes::quarantine(
+            leader,
+            &node,
+            format!("{failures} starts in a row have failed there, the last because {why}"),
+        )
+        .await?;
+    }
+    Ok(())
+}

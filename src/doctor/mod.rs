@@ -1,0 +1,44 @@
+//! Checks over a snapshot of a cluster or of this machine. None of them changes anything.
+
+mod devices;
+mod install;
+mod kata;
+mod kubevirt;
+pub mod machine;
+mod operator;
+pub mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use crate::finding::Finding;
+use snapshot::{Snapshot, Unseen};
+
+/// Something wrong, before it is given its check's name.
+struct Problem(Finding);
+
+fn fail(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Problem(Finding::fail("", cause, fix))
+}
+
+fn warn(cause: impl Into<String>, fix: impl Into<String>) -> Problem {
+    Problem(Finding::warn("", cause, fix))
+}
+
+type Checked = Result<Vec<Problem>, Unseen>;
+type Check = (&'static str, fn(&Snapshot) -> Checked);
+
+pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
+    let mut checks = [install::CHECKS, operator::CHECKS, devices::CHECKS].concat();
+    for (mode, more) in [("kubevirt", kubevirt::CHECKS), ("kata", kata::CHECKS)] {
+        checks.extend(more.iter().filter(|_| snapshot.modes().contains(&mode)));
+    }
+    checks.into_iter().flat_map(|(name, check)| findings(name, check(snapshot))).collect()
+}
+
+fn findings(check: &'static str, checked: Checked) -> Vec<Finding> {
+    match checked {
+        Ok(problems) if problems.is_empty() => vec![Finding::pass(check, "")],
+        Ok(problems) => problems.into_iter().map(|Problem(finding)| Finding { check, ..finding }).collect(),
+        Err(Unseen(why)) => vec![Finding::skip(check, why)],
+    }
+}

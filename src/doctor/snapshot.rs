@@ -1,0 +1,187 @@
+//! All that the checks of a cluster look at, read once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::api::{DynamicObject, LogParams};
+use kube::{Api, Client, ResourceExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::api::{Device, ObjectKey, SandboxPool, Time};
+use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
+use crate::node::holders;
+use crate::runtime;
+
+const PATIENCE: Duration = Duration::from_secs(12);
+
+/// Each list's API path and query. Its plural is its name here.
+const LISTS: [&str; 19] = [
+    "/api/v1/nodes?",
+    "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed",
+    "/api/v1/namespaces?",
+    "/api/v1/configmaps?fieldSelector=metadata.name=gpu-operator-trusted-ca",
+    "/apis/apps/v1/daemonsets?",
+    "/apis/batch/v1/cronjobs?fieldSelector=metadata.name=glovebox-reaper",
+    "/apis/coordination.k8s.io/v1/leases?fieldSelector=metadata.name=glovebox-controller",
+    "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings?",
+    "/apis/storage.k8s.io/v1/storageclasses?",
+    "/apis/node.k8s.io/v1/runtimeclasses?",
+    "/apis/resource.k8s.io/v1/resourceclaims?",
+    "/apis/nvidia.com/v1/clusterpolicies?",
+    "/apis/nvidia.com/v1alpha1/gpuclusters?",
+    "/apis/kubevirt.io/v1/kubevirts?",
+    "/apis/cdi.kubevirt.io/v1beta1/cdis?",
+    "/apis/config.openshift.io/v1/proxies?",
+    "/apis/glovebox.dev/v1alpha1/sandboxpools?",
+    "/apis/glovebox.dev/v1alpha1/gpunodes?",
+    "/apis/glovebox.dev/v1alpha1/sandboxes?",
+];
+
+/// Why a check cannot be made.
+#[derive(Clone, Debug)]
+pub struct Unseen(pub String);
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// A kind that is not installed has no entry.
+    pub lists: BTreeMap<String, Result<Vec<Value>, Unseen>>,
+    /// The last words of the init containers of operands that keep failing.
+    pub init_logs: BTreeMap<ObjectKey, String>,
+    pub version: String,
+    pub now: Time,
+}
+
+impl Snapshot {
+    pub async fn take(client: &Client, version: String, now: Time) -> Self {
+        let lists = futures::future::join_all(LISTS.map(|path| list(client, path))).await;
+        let mut snapshot =
+            Self { lists: lists.into_iter().flatten().collect(), version, now, ..Self::default() };
+        for pod in snapshot
+            .typed::<Pod>("pods")
+            .unwrap_or_default()
+            .iter()
+            .filter(|pod| holders::is_operand(pod, "nvidia-vfio-manager"))
+        {
+            let Some((container, _)) = holders::failing_init(pod) else { continue };
+            let (key, params) = (
+                ObjectKey::of(pod),
+                LogParams { container: Some(container.into()), tail_lines: Some(20), ..LogParams::default() },
+            );
+            if let Ok(Ok(log)) = tokio::time::timeout(
+                PATIENCE,
+                Api::<Pod>::namespaced(client.clone(), &key.namespace).logs(&key.name, &params),
+            )
+            .await
+            {
+                snapshot.init_logs.insert(key, log);
+            }
+        }
+        snapshot
+    }
+
+    pub fn serves(&self, plural: &str) -> bool {
+        self.lists.contains_key(plural)
+    }
+
+    pub fn all(&self, plural: &str) -> Result<&[Value], Unseen> {
+        self.lists.get(plural).map_or(Ok(&[]), |list| list.as_deref().map_err(Clone::clone))
+    }
+
+    pub fn typed<K: DeserializeOwned>(&self, plural: &str) -> Result<Vec<K>, Unseen> {
+        Ok(self.all(plural)?.iter().filter_map(|object| K::deserialize(object).ok()).collect())
+    }
+
+    pub fn pools(&self) -> Result<Vec<SandboxPool>, Unseen> {
+        self.typed("sandboxpools")
+    }
+
+    pub fn devices(&self) -> Vec<Device> {
+        self.pools().unwrap_or_default().into_iter().flat_map(|pool| pool.spec.devices).collect()
+    }
+
+    /// The operator's words for the runtimes that the pools use. With no pool, the default's.
+    pub fn modes(&self) -> BTreeSet<&'static str> {
+        let modes: BTreeSet<_> = self
+            .pools()
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|pool| runtime::operator_mode(pool.spec.runtime))
+            .collect();
+        if modes.is_empty() { ["kubevirt"].into() } else { modes }
+    }
+
+    pub fn oldest(&self, plural: &str) -> Result<Option<&Value>, Unseen> {
+        Ok(self.all(plural)?.iter().min_by_key(|object| text(object, "/metadata/creationTimestamp")))
+    }
+
+    pub fn policy(&self) -> Result<Policy, Unseen> {
+        let oldest =
+            self.oldest("clusterpolicies")?.and_then(|policy| DynamicObject::deserialize(policy).ok());
+        oldest.map(Policy::of).ok_or(Unseen("there is no ClusterPolicy".into()))
+    }
+
+    /// Those that have GPUs, or are labelled as if they had.
+    pub fn gpu_nodes(&self) -> Result<Vec<Node>, Unseen> {
+        let mut nodes: Vec<Node> = self.typed("nodes")?;
+        nodes.retain(|node| {
+            ["nvidia.com/gpu.present", WORKLOAD_LABEL].iter().any(|&label| node.labels().contains_key(label))
+        });
+        Ok(nodes)
+    }
+
+    pub fn passthrough_nodes(&self) -> Result<Vec<Node>, Unseen> {
+        self.all("clusterpolicies")?;
+        let (mut nodes, workloads) = (self.gpu_nodes()?, self.policy().ok().map(|policy| policy.workloads));
+        nodes.retain(|node| is_passthrough(workloads.as_ref(), node.labels()));
+        Ok(nodes)
+    }
+
+    pub fn pods_on(&self, node: &Node) -> Result<Vec<Pod>, Unseen> {
+        let here = self.all("pods")?.iter().filter(|pod| text(pod, "/spec/nodeName") == node.name_any());
+        Ok(here.filter_map(|pod| Pod::deserialize(pod).ok()).collect())
+    }
+}
+
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
+    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+/// The minor version of "v1.34.3+rke2r1".
+pub fn minor(version: &str) -> u32 {
+    version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0)
+}
+
+async fn list(client: &Client, path: &str) -> Option<(String, Result<Vec<Value>, Unseen>)> {
+    let plural = path.split('?').next()?.rsplit('/').next()?;
+    let (mut all, mut next) = (Vec::new(), String::new());
+    let unseen = loop {
+        let request =
+            http::Request::get(format!("{path}&limit=500&continue={next}")).body(Vec::new()).ok()?;
+        match tokio::time::timeout(PATIENCE, client.request::<Value>(request)).await {
+            Ok(Ok(mut page)) => {
+                next = text(&page, "/metadata/continue").into();
+                for mut object in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
+                    object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+                    all.push(object);
+                }
+                if next.is_empty() {
+                    return Some((plural.into(), Ok(all)));
+                }
+            }
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => return None,
+            Ok(Err(kube::Error::Api(status))) if status.code == 403 => {
+                break format!("you may not list {plural}");
+            }
+            Ok(Err(error)) => break format!("cannot list {plural}: {error}"),
+            Err(_) => break format!("no answer to a list of {plural}"),
+        }
+    };
+    Some((plural.into(), Err(Unseen(unseen))))
+}

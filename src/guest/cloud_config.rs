@@ -1,0 +1,77 @@
+//! cloud-init's user data. Ours is JSON under the header, so no value can turn into structure.
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use super::keys::KeyPair;
+use super::{Profile, UID, USER, scripts};
+use crate::error::Result;
+
+const SETUP: &str = "/usr/local/sbin/glovebox-setup";
+/// No line of base64 starts with a hyphen, so no part can hold it.
+const BOUNDARY: &str = "glovebox-part";
+
+pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
+    let mut lists = lists(profile)?;
+    let settings = json!({
+        "hostname": profile.hostname,
+        "manage_etc_hosts": "localhost",
+        "ssh_pwauth": false,
+        "ssh_deletekeys": true,
+        "ssh_keys": {"ed25519_private": host_key.private, "ed25519_public": host_key.public},
+    });
+    if profile.user_data.is_empty() {
+        lists
+            .as_object_mut()
+            .zip(settings.as_object())
+            .into_iter()
+            .for_each(|(all, more)| all.extend(more.clone()));
+        return Ok(document(&lists));
+    }
+    // No one rule of merging both joins the lists and lets our settings win, so they are two parts.
+    lists["merge_how"] = json!("dict(no_replace,recurse_list)+list(prepend)+str()");
+    let mut message =
+        format!("Content-Type: multipart/mixed; boundary=\"{BOUNDARY}\"\nMIME-Version: 1.0\n\n");
+    for part in [super::user_data::tidy(&profile.user_data), document(&lists), document(&settings)] {
+        let lines: String =
+            part.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+        // As plain text, cloud-init goes by each part's first line.
+        message += &format!(
+            "--{BOUNDARY}\nContent-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}\n"
+        );
+    }
+    Ok(message + &format!("--{BOUNDARY}--\n"))
+}
+
+fn lists(profile: &Profile) -> Result<Value> {
+    let mut user = json!({
+        "name": USER,
+        "uid": UID,
+        "shell": "/bin/bash",
+        "lock_passwd": true,
+        "sudo": "ALL=(ALL) NOPASSWD:ALL",
+    });
+    // cloud-init's schema refuses an empty list.
+    if !profile.authorized_keys.is_empty() {
+        user["ssh_authorized_keys"] = json!(profile.authorized_keys);
+    }
+    // As a string it is run from a file. An argument could not hold a large bundle of authorities.
+    let mut lists = json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile)?)]});
+    if profile.needs_setup() {
+        lists["write_files"] =
+            json!([{"path": SETUP, "permissions": "0755", "content": scripts::setup(profile)?}]);
+        lists["runcmd"] = json!([[SETUP]]);
+    }
+    Ok(lists)
+}
+
+/// Escapes what JSON allows in a string but YAML 1.1 reads as a line break or refuses.
+fn document(config: &Value) -> String {
+    let escape = |c| match c {
+        '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            format!("\\u{:04x}", u32::from(c))
+        }
+        _ => c.to_string(),
+    };
+    format!("#cloud-config\n{}\n", format!("{config:#}").chars().map(escape).collect::<String>())
+}

@@ -1,0 +1,95 @@
+//! Reading a serial console's log: where each boot begins, and whether the last one has panicked.
+
+use crate::text::printable;
+
+/// What a runtime writes to the log when it starts a hypervisor.
+pub const POWER_ON: &str = "glovebox: power on";
+const FIRMWARE: &str = "BdsDxe: loading ";
+const BANNER: &str = "] Linux version ";
+const PANIC: &str = "Kernel panic - not syncing";
+/// Before the kernel can panic properly, these are its last words.
+const EARLY_DEATHS: [&str; 2] = ["PANIC: early exception", " -- System halted"];
+
+/// The log, cut where each boot begins.
+pub fn boots(log: &[u8]) -> Vec<&[u8]> {
+    let (mut starts, mut offset, mut reached) = (vec![0], 0, 0);
+    for line in log.split_inclusive(|&byte| byte == b'\n') {
+        let text = String::from_utf8_lossy(line);
+        // A boot passes through these in order, and may leave any out.
+        if let Some(stage) =
+            [POWER_ON, FIRMWARE, BANNER].iter().position(|mark| text.contains(mark)).map(|index| index + 1)
+        {
+            // An early console and the real one both print the banner.
+            let is_repeat = stage == 3 && reached == 3;
+            if !log[..offset].trim_ascii().is_empty()
+                && (reached == 0 || stage < reached || stage == reached && stage != 2 && !is_repeat)
+            {
+                starts.push(offset);
+            }
+            reached = stage;
+        } else if reached == 3 && has_left_early_boot(&text) {
+            reached = 4;
+        }
+        offset += line.len();
+    }
+    starts.iter().zip(starts[1..].iter().chain([&log.len()])).map(|(&start, &end)| &log[start..end]).collect()
+}
+
+fn has_left_early_boot(line: &str) -> bool {
+    ["Calibrating delay", PANIC].iter().any(|later| line.contains(later))
+}
+
+/// The kernel's words, if it has panicked in this part of a log.
+pub fn panic_in(log: &[u8]) -> Option<String> {
+    String::from_utf8_lossy(log).lines().find_map(|line| {
+        let start = line.find(PANIC).or(EARLY_DEATHS.iter().find_map(|death| line.find(death)))?;
+        Some(printable(&format!("{:.200}", line[start..].trim_end_matches(" ]---"))).trim().into())
+    })
+}
+
+/// The kernel's words, if the boot that the log ends in has panicked.
+pub fn last_panic(log: &[u8]) -> Option<String> {
+    panic_in(boots(log).last()?)
+}
+
+/// For showing to a person.
+pub fn last_lines(log: &[u8], count: usize) -> String {
+    let text = String::from_utf8_lossy(log);
+    let lines: Vec<_> = text.lines().map(printable).filter(|line| !line.trim().is_empty()).collect();
+    lines[lines.len().saturating_sub(count)..]
+        .iter()
+        .map(|line| format!("  | {}", line.trim_end()))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KERNEL: &str = "[    0.000000] Linux version 6.12\r\n[    0.1] Calibrating delay loop\r\n";
+    const CRASH: &str = "[    9.1] Kernel panic - not syncing: VFS: Unable to mount root fs\r\n";
+
+    #[test]
+    fn a_boot_begins_at_the_first_of_its_marks() {
+        let firmware = "\x1b[2JBdsDxe: loading Boot0001\r\n";
+        let runs = [
+            "the end of a boot whose start is cut off\n".to_owned(),
+            format!("{POWER_ON}\n{firmware}{firmware}[ 0.0] Linux version 6.12\n{KERNEL}"),
+            format!("{firmware}{KERNEL}{CRASH}"),
+            format!("{KERNEL}login:\n"),
+            format!("{POWER_ON}\n"),
+            format!("{POWER_ON}\n"),
+        ];
+        assert_eq!(boots(runs.concat().as_bytes()), runs.iter().map(String::as_bytes).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn only_the_last_boots_panic_counts() {
+        let said = "Kernel panic - not syncing: VFS: Unable to mount root fs";
+        assert_eq!(last_panic(format!("{KERNEL}{CRASH}").as_bytes()).unwrap(), said);
+        assert_eq!(last_panic(format!("{KERNEL}{CRASH}{KERNEL}").as_bytes()), None);
+        assert!(last_panic(b"PANIC: early exception 0x0e IP 10:ffff\n").is_some());
+        assert_eq!(last_panic(b""), None);
+    }
+}

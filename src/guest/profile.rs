@@ -1,0 +1,184 @@
+//! All that a guest is told, with the pool's catalogue looked up.
+
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::tools::{self, Tool};
+use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec, Sandbox, SandboxSpec};
+use crate::error::{Error, Result};
+use crate::host::web::Web;
+use crate::text::listed;
+
+const NVIDIAS_REPOSITORY: &str = "https://developer.download.nvidia.com/compute/cuda/repos";
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Profile {
+    pub(super) hostname: String,
+    pub(super) authorized_keys: Vec<String>,
+    pub(super) owner_keys: String,
+    pub(super) web: Option<GuestWeb>,
+    pub(super) workspace: bool,
+    pub(super) profiling: bool,
+    /// For the guest to put in its boot loader. Empty where the hypervisor passes them.
+    pub kernel_arguments: Vec<String>,
+    pub(super) mounts: Vec<Mount>,
+    pub(super) software: Software,
+    #[serde(skip)]
+    pub(super) user_data: String,
+}
+
+/// No field but `authorities` has a blank, a quote or a `$` in it.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct GuestWeb {
+    proxy: Option<String>,
+    no_proxy: String,
+    authorities: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Mount {
+    name: String,
+    source: String,
+    path: String,
+    options: String,
+}
+
+/// What set-up installs, at a first boot or into an image.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Software {
+    /// Present whenever there is a GPU to keep nouveau from, even if no driver is installed.
+    driver: Option<Module>,
+    /// Empty: none is installed.
+    driver_version: String,
+    flavor: &'static str,
+    /// Whether NVSwitches need a Fabric Manager.
+    fabric: bool,
+    repository: String,
+    only_repository: bool,
+    tools: Vec<Tool>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Module {
+    options: String,
+}
+
+/// Whether these are GPUs of an NVSwitch board without its switches, where CUDA would wait for them for ever.
+pub fn lacks_nvlink(booking: &Booking) -> bool {
+    let name = format!("{} {}", booking.model, booking.resource).to_uppercase();
+    booking.gpus > 0
+        && booking.switches.is_none()
+        && ["SXM", "B200", "B300"].iter().any(|board| name.contains(board))
+}
+
+/// Arguments as the kernel reads them from one line.
+pub fn kernel_command_line(arguments: &[String]) -> String {
+    let word =
+        |argument: &String| if argument.contains(' ') { format!("\"{argument}\"") } else { argument.clone() };
+    arguments.iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+impl Software {
+    pub fn new(driver: Option<&Driver>, tools: &[String], pool: &PoolSpec) -> Result<Self> {
+        let module = |driver: &Driver| {
+            let profiling = driver.profiles().then_some(Driver::PROFILING_OPTION.into());
+            Module {
+                options: profiling
+                    .into_iter()
+                    .chain(driver.module_options.clone())
+                    .collect::<Vec<_>>()
+                    .join(" "),
+            }
+        };
+        let mirror = pool.packages.nvidia_repository.clone();
+        Ok(Self {
+            driver: driver.map(module),
+            driver_version: driver.and_then(Driver::to_install).unwrap_or_default().into(),
+            flavor: if driver.and_then(|driver| driver.flavor) == Some(Flavor::Proprietary) {
+                "proprietary"
+            } else {
+                "open"
+            },
+            fabric: false,
+            only_repository: mirror.is_some(),
+            repository: mirror.unwrap_or(NVIDIAS_REPOSITORY.into()),
+            tools: tools.iter().map(|name| tools::find(name, &pool.catalog.tools)).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.driver_version.is_empty() && self.tools.is_empty()
+    }
+}
+
+impl Profile {
+    pub fn new(sandbox: &Sandbox, booking: &Booking, pool: &PoolSpec, web: &Web) -> Result<Self> {
+        let spec = &sandbox.spec;
+        let mut driver = booking.driver.clone();
+        if let Some(driver) = driver.as_mut().filter(|_| lacks_nvlink(booking)) {
+            // First, so that the owner's own value wins.
+            driver.module_options.insert(0, "NVreg_NvLinkDisable=1".into());
+        }
+        let software = Software::new(driver.as_ref(), &spec.tools, pool)?;
+        let own_kernel = spec.kernel.as_ref().filter(|kernel| !kernel.is_external());
+        Ok(Self {
+            hostname: sandbox.name_any(),
+            authorized_keys: super::authorized_keys(spec),
+            owner_keys: spec.ssh_keys.join("\n"),
+            web: (*web != Web::default()).then(|| GuestWeb::new(web)),
+            workspace: booking.workspace.is_some(),
+            profiling: driver.as_ref().is_none_or(Driver::profiles),
+            kernel_arguments: own_kernel.map(|kernel| kernel.args.clone()).unwrap_or_default(),
+            mounts: Self::mounts(spec, pool)?.into_iter().map(Mount::new).collect(),
+            software: Software { fabric: booking.switches.is_some(), ..software },
+            user_data: spec.user_data.clone(),
+        })
+    }
+
+    /// The catalogue's entries that `spec` names.
+    pub fn mounts<'a>(spec: &SandboxSpec, pool: &'a PoolSpec) -> Result<Vec<&'a CatalogMount>> {
+        let catalog = &pool.catalog.mounts;
+        let find = |name: &String| {
+            catalog.iter().find(|entry| entry.name == *name).ok_or_else(|| {
+                Error::new(format!("there is no mount called {name}")).hint(match catalog.is_empty() {
+                    true => "the pool has none; an administrator adds them to catalog.mounts".into(),
+                    false => format!("there are: {}", listed(catalog.iter().map(|entry| &entry.name))),
+                })
+            })
+        };
+        spec.mounts.iter().map(find).collect()
+    }
+
+    pub(super) fn needs_setup(&self) -> bool {
+        !self.software.is_empty() || !self.mounts.is_empty()
+    }
+}
+
+impl GuestWeb {
+    fn new(web: &Web) -> Self {
+        // What a URL may hold unescaped in a password, and some file that we write would not take.
+        let escape = |c: char| {
+            if "'$&!*(),;\"\\`#".contains(c) { format!("%{:02X}", u32::from(c)) } else { c.to_string() }
+        };
+        let proxy =
+            web.proxy.as_ref().map(|url| url.as_str().trim_end_matches('/').chars().map(escape).collect());
+        let direct =
+            ["localhost", "127.0.0.1", "::1"].into_iter().chain(web.no_proxy.iter().map(String::as_str));
+        Self { proxy, no_proxy: direct.collect::<Vec<_>>().join(","), authorities: web.authorities.clone() }
+    }
+}
+
+impl Mount {
+    fn new(entry: &CatalogMount) -> Self {
+        let server =
+            if entry.server.contains(':') { format!("[{}]", entry.server) } else { entry.server.clone() };
+        let options =
+            entry.options.iter().map(String::as_str).chain([if entry.writable { "rw" } else { "ro" }]);
+        Self {
+            name: entry.name.clone(),
+            source: format!("{server}:{}", entry.path),
+            path: entry.mount_point(),
+            options: options.collect::<Vec<_>>().join(","),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+# shellcheck shell=sh disable=SC2154
+# The steps of set-up. Each runs under `set -e`, with the variables of setup.sh.tera.
+
+export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
+# shellcheck disable=SC1091
+distribution=$(. /etc/os-release && echo "$ID") release=$(. /etc/os-release && echo "${VERSION_ID:-}")
+kernel=$(uname -r)
+[ -z "$baking" ] || for modules in /lib/modules/*; do kernel=${modules##*/}; done
+
+give_up() {
+    echo "$*" | tee "$run/cause"
+    exit 1
+}
+
+apt_get() { apt-get -y -q -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3 -o Dpkg::Options::=--force-confold "$@"; }
+
+refresh() {
+    if ! said=$(apt_get update -o APT::Update::Error-Mode=any 2>&1); then
+        echo "$said"
+        # One source that is down need not stop the rest, so this is only remembered for a later failure.
+        echo "$said" | grep -m 1 '^E:' >"$run/unreachable" || true
+    fi
+    : >"$run/refreshed"
+}
+
+unreachable() { [ ! -s "$run/unreachable" ] || echo "; a package source cannot be read ($(cat "$run/unreachable"))"; }
+
+get() {
+    if ! have apt-get; then
+        dnf install -y "$@"
+        return
+    fi
+    [ -e "$run/refreshed" ] || refresh
+    apt_get install --no-install-recommends "$@" || {
+        [ ! -s "$run/unreachable" ] || give_up "apt cannot install $*$(unreachable)"
+        return 1
+    }
+}
+rm -f "$run/refreshed" "$run/unreachable"
+
+needs_apt() {
+    case $distribution in
+    debian | ubuntu) ;;
+    *) give_up "$1 can be installed only on Ubuntu and Debian; $2" ;;
+    esac
+}
+
+# Only the key is taken from NVIDIA's package, since its list of sources would bypass a mirror.
+add_nvidia_repository() {
+    [ ! -e /etc/apt/sources.list.d/glovebox-nvidia.list ] || return 0
+    url="${repository%/}/$distribution$(echo "$release" | tr -d .)/x86_64"
+    rm -f "$run/keyring.deb"
+    /usr/lib/apt/apt-helper download-file "$url/cuda-keyring_1.1-1_all.deb" "$run/keyring.deb" || return 1
+    dpkg-deb --fsys-tarfile "$run/keyring.deb" | tar -xO ./usr/share/keyrings/cuda-archive-keyring.gpg \
+        >/usr/share/keyrings/glovebox-nvidia.gpg || return 1
+    put /etc/apt/sources.list.d/glovebox-nvidia.list "deb [signed-by=/usr/share/keyrings/glovebox-nvidia.gpg] $url/ /"
+    refresh
+}
+
+needs_nvidia_repository() {
+    needs_apt "$1" "choose such an image"
+    add_nvidia_repository || give_up "$url cannot be read; an administrator can name a mirror in the pool's packages.nvidiaRepository"
+}
+
+offered() { apt-cache madison "$1" | awk -F' *[|] *' '{ sub(/^[0-9]+:/, "", $2); print $2 }'; }
+is_wanted() { case $1 in "$driver" | "$driver".* | "$driver"-*) ;; *) return 1 ;; esac }
+
+# choose PACKAGE...: takes these if the first is offered in the version that was asked for.
+choose() {
+    for version in $(offered "$1"); do
+        seen="$seen ${version%%-*}"
+        if [ -z "$chosen" ] && is_wanted "$version"; then chosen=$*; fi
+    done
+}
+
+install_driver() {
+    needs_apt "the driver" "use --driver none and install your own"
+    branch=${driver%%.*} chosen='' seen='' open='' manager=nvidia-fabricmanager
+    [ "$flavor" != open ] || open=-open
+    if [ "$distribution" = debian ]; then
+        for list in /etc/apt/sources.list /etc/apt/sources.list.d/debian.sources; do
+            [ ! -e "$list" ] || sed -i -E 's/^(deb .*|Components:) main$/& contrib non-free non-free-firmware/' "$list"
+        done
+    fi
+    refresh
+    if [ "$only_repository" = false ] && [ "$distribution" = debian ]; then
+        choose "nvidia$open-kernel-dkms" nvidia-smi libcuda1 firmware-nvidia-gsp
+    elif [ "$only_repository" = false ]; then
+        choose "nvidia-headless-$branch-server$open" "nvidia-utils-$branch-server"
+        choose "nvidia-headless-$branch$open" "nvidia-utils-$branch"
+    fi
+    if [ -n "$chosen" ]; then
+        manager=$manager-$branch
+    elif add_nvidia_repository; then
+        if [ -n "$open" ]; then choose nvidia-open; else choose cuda-drivers; fi
+    else
+        seen="$seen (and $url cannot be read)"
+    fi
+    [ -n "$chosen" ] || give_up "no $flavor driver $driver is on offer for $distribution $release; there is:${seen:- none}$(unreachable)"
+
+    # Holds every part at that version, now and at later upgrades.
+    put /etc/apt/preferences.d/glovebox-nvidia 'Package: *nvidia* libcuda* libnv* libxnvctrl* cuda-drivers*' \
+        "Pin: version /^([0-9]+:)?${driver}[.-]/" 'Pin-Priority: 1001'
+    get "linux-headers-$kernel"
+    [ "$fabric" = false ] || chosen="$chosen $manager"
+    # shellcheck disable=SC2086
+    get $chosen
+    # Ubuntu quietly gives a later branch for one that it has retired.
+    built=$(for module in nvidia nvidia-current nvidia-current-open; do modinfo -k "$kernel" -F version "$module" || true; done | head -n 1)
+    [ -n "$built" ] || give_up "the driver did not build for the kernel $kernel; see /var/lib/dkms"
+    is_wanted "$built" || give_up "$distribution installed the driver $built in place of $driver"
+}
+
+load_driver() {
+    grep -qs 0x10de /sys/bus/pci/devices/*/vendor || return 0
+    # A baked driver was loaded before this sandbox's options were written.
+    systemctl stop nvidia-persistenced || true
+    for module in nvidia_uvm nvidia_drm nvidia_modeset nvidia nouveau; do
+        [ ! -d "/sys/module/$module" ] || rmmod "$module"
+    done
+    modprobe nvidia
+    [ "$fabric" = false ] || systemctl enable --now nvidia-fabricmanager
+}
+
+# The newest CUDA on offer that the driver runs in full, such as 13-0; failing that, the oldest.
+cuda_release() {
+    case ${driver%%.*} in
+    '' | 59? | [6-9]??) newest=9999 ;;
+    58?) newest=1300 ;;
+    57?) newest=1208 ;;
+    56?) newest=1206 ;;
+    55?) newest=1204 ;;
+    *) newest=1202 ;;
+    esac
+    apt-cache pkgnames cuda-toolkit- | grep -Ex 'cuda-toolkit-[0-9]+-[0-9]+' | sort -V |
+        awk -F- -v newest="$newest" 'NR == 1 || $3 * 100 + $4 <= newest { found = $3 "-" $4 } END { print found }'
+}
+
+from_cuda() {
+    needs_nvidia_repository CUDA
+    [ -e "$run/refreshed" ] || refresh
+    cuda=$(cuda_release)
+    [ -n "$cuda" ] || give_up "$repository has no CUDA for $distribution $release$(unreachable)"
+    for package in "$@"; do get "$package-$cuda"; done
+    put /etc/profile.d/glovebox-cuda.sh "PATH=/usr/local/cuda-$(echo "$cuda" | tr - .)/bin:\$PATH"
+}
+
+install_cuda() { from_cuda cuda-toolkit; }
+install_nsight() { from_cuda cuda-nsight-compute cuda-nsight-systems; }
+
+install_docker() {
+    needs_nvidia_repository Docker
+    get docker.io nvidia-container-toolkit
+    have docker || get docker-cli
+    nvidia-ctk runtime configure --runtime=docker
+    [ -n "$baking" ] || systemctl restart docker
+}
+
+install_kernel_dev() {
+    common="make gcc bc bison flex git dwarves bpftrace"
+    # shellcheck disable=SC2086
+    case $distribution in
+    debian) get $common libc6-dev libelf-dev libssl-dev "linux-headers-$kernel" linux-perf ;;
+    ubuntu) get $common libc6-dev libelf-dev libssl-dev "linux-headers-$kernel" "linux-tools-$kernel" ;;
+    *) get $common elfutils-libelf-devel openssl-devel "kernel-devel-$kernel" perf ;;
+    esac
+}
+
+# mount_nfs SOURCE PATH OPTIONS
+mount_nfs() {
+    if have mount.nfs; then :; elif have apt-get; then get nfs-common; else get nfs-utils; fi
+    mkdir -p "$2"
+    grep -qF " $2 nfs " /etc/fstab || echo "$1 $2 nfs $3,_netdev,nofail 0 0" >>/etc/fstab
+    mountpoint -q "$2" || timeout 60 mount "$2" || give_up "$1 does not mount; check that it is exported to the cluster"
+}

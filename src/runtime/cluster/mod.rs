@@ -1,0 +1,171 @@
+//! What KubeVirt and Kata have in common: a cluster's nodes, and the objects around a guest's pod.
+
+pub mod facts;
+pub mod fence;
+pub mod inventory;
+pub mod logs;
+pub mod seed;
+pub mod volume;
+
+use std::sync::OnceLock;
+
+use k8s_openapi::api::core::v1::{Event, Node, Pod, Toleration};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::{Api, Client, ResourceExt};
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::children::{self, NameTaken};
+use super::{Change, GuestState, Lease, Teardown};
+use crate::api::{ObjectKey, SandboxPool};
+use crate::error::{Context, Error, Result};
+use facts::{Facts, Watch};
+
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// On a guest's VM or pod: its [`super::Mirror`].
+pub const GRANT_ANNOTATION: &str = "glovebox.dev/grant";
+/// The purpose of the Role and RoleBinding that let people in.
+pub const ACCESS: &str = "access";
+
+/// Other projects' kinds, which may not be installed.
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Vm,
+    Vmi,
+    DataVolume,
+    KubeVirt,
+    ClusterPolicy,
+}
+
+impl Kind {
+    fn resource(self) -> ApiResource {
+        let (group, version, kind) = match self {
+            Self::Vm => ("kubevirt.io", "v1", "VirtualMachine"),
+            Self::Vmi => ("kubevirt.io", "v1", "VirtualMachineInstance"),
+            Self::DataVolume => ("cdi.kubevirt.io", "v1beta1", "DataVolume"),
+            Self::KubeVirt => ("kubevirt.io", "v1", "KubeVirt"),
+            Self::ClusterPolicy => ("nvidia.com", "v1", "ClusterPolicy"),
+        };
+        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
+    }
+
+    pub fn beside(self, client: &Client, key: &ObjectKey) -> Api<DynamicObject> {
+        Api::namespaced_with(client.clone(), &key.namespace, &self.resource())
+    }
+
+    pub fn everywhere(self, client: &Client) -> Api<DynamicObject> {
+        Api::all_with(client.clone(), &self.resource())
+    }
+}
+
+pub struct Cluster {
+    pub client: Client,
+    pub changes: Option<UnboundedSender<Change>>,
+    /// Watched from first use, so that the one-machine plane is left in peace.
+    watch: OnceLock<Watch>,
+}
+
+impl Cluster {
+    pub fn new(client: Client, changes: Option<UnboundedSender<Change>>) -> Self {
+        Self { client, changes, watch: OnceLock::new() }
+    }
+
+    fn watch(&self) -> Option<&Watch> {
+        let changes = self.changes.as_ref()?;
+        Some(self.watch.get_or_init(|| Watch::start(&self.client, changes)))
+    }
+
+    pub async fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> Result<T> {
+        self.watch().ok_or_else(|| Error::new("only a controller watches the nodes"))?.read(read).await
+    }
+
+    /// Until our watch agrees that a pod has gone, it would count as a stranger's, with no known end.
+    pub fn still_sees_pod_of(&self, lease: &Lease) -> bool {
+        self.watch().is_some_and(|watch| watch.has_pod_of(lease))
+    }
+
+    pub fn pods(&self, key: &ObjectKey) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &key.namespace)
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        children::get(&Api::all(self.client.clone()), name).await
+    }
+
+    /// What selects the node, which need not be its name.
+    pub async fn hostname(&self, node: &str) -> Result<String> {
+        let label = self.node(node).await?.and_then(|node| node.labels().get(HOSTNAME_LABEL).cloned());
+        Ok(label.unwrap_or(node.into()))
+    }
+
+    /// The pod's latest warning Event: the only trace of a volume that will not mount.
+    pub async fn warning_of(&self, key: &ObjectKey, pod: &Pod) -> Result<Option<String>> {
+        let uid = pod.uid().unwrap_or_default();
+        let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let events = Api::<Event>::namespaced(self.client.clone(), &key.namespace).list(&warnings).await;
+        // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
+        let is_news =
+            |event: &Event| !matches!(event.reason.as_deref(), Some("FailedScheduling" | "Unhealthy"));
+        Ok(events
+            .context("cannot list the pod's events")?
+            .into_iter()
+            .rev()
+            .find(is_news)
+            .and_then(|event| event.message))
+    }
+
+    /// Why a guest that has been deleted does not yet count as gone.
+    pub async fn wait_for_departure(
+        &self,
+        node: Option<&str>,
+        still_there: bool,
+    ) -> Result<Option<Teardown>> {
+        if let Some(name) = node
+            && self.node(name).await?.is_some_and(|node| !facts::is_ready(&node))
+        {
+            return Ok(Some(Teardown::Waiting(format!(
+                "node {name} is not Ready, so the guest may still be running there; its GPUs stay held until the node is back or deleted"
+            ))));
+        }
+        Ok(still_there.then(|| Teardown::Waiting("the guest is shutting down".into())))
+    }
+
+    /// Removes what was made around a guest that has gone.
+    pub async fn clear_away(&self, lease: &Lease) -> Result<Teardown> {
+        let name = children::name(&lease.key, ACCESS);
+        tokio::try_join!(children::revoke(&self.client, lease, &name), fence::remove(&self.client, lease))?;
+        // Made first and removed last, so that a sweep finds any lease with something left.
+        seed::remove(&self.client, lease).await.map(|()| Teardown::Gone)
+    }
+}
+
+/// What an error in making a guest that is known not to run means for its start.
+pub fn failed_or_pending(error: &Error) -> GuestState {
+    let is_final = match error.find() {
+        Some(kube::Error::Api(status)) => {
+            matches!(status.code, 400 | 403 | 422) && !status.message.contains("quota")
+        }
+        _ => error.find::<NameTaken>().is_some(),
+    };
+    if is_final { GuestState::Failed(error.explain()) } else { GuestState::Pending(error.explain()) }
+}
+
+/// The kubelet's refusal to hand a pod its devices.
+pub fn is_turned_away(pod: &Pod) -> bool {
+    pod.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some("UnexpectedAdmissionError"))
+}
+
+/// A partition must not evict a guest, so `not-ready` and `unreachable` are tolerated for ever.
+pub fn tolerations(pool: Option<&SandboxPool>) -> Vec<Toleration> {
+    let any = |(key, effect): (&str, &str)| Toleration {
+        key: Some(key.into()),
+        operator: Some("Exists".into()),
+        effect: Some(effect.into()),
+        ..Toleration::default()
+    };
+    let ours = [
+        ("nvidia.com/gpu", "NoSchedule"),
+        ("node.kubernetes.io/not-ready", "NoExecute"),
+        ("node.kubernetes.io/unreachable", "NoExecute"),
+    ];
+    ours.map(any).into_iter().chain(pool.into_iter().flat_map(|pool| pool.spec.tolerations.clone())).collect()
+}

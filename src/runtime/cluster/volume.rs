@@ -1,0 +1,131 @@
+//! A workspace's PersistentVolumeClaim. It has no owner reference, so garbage collection never takes it.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{
+    NodeSelectorRequirement, NodeSelectorTerm, PersistentVolume, PersistentVolumeClaim,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::Cluster;
+use crate::api::{MEBIBYTE, ObjectKey, SandboxPool, Size, Workspace, quantity};
+use crate::error::{Context, Result};
+use crate::runtime::children::{self, NameTaken};
+use crate::runtime::{Granted, Volume};
+
+const LABEL: &str = "glovebox.dev/workspace";
+const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
+
+pub fn claim_name(workspace: &str) -> String {
+    format!("{workspace}.workspace")
+}
+
+fn claims(cluster: &Cluster, namespace: &str) -> Api<PersistentVolumeClaim> {
+    Api::namespaced(cluster.client.clone(), namespace)
+}
+
+fn is_of(claim: &PersistentVolumeClaim, owner: &str) -> bool {
+    claim.annotations().get(OWNER_ANNOTATION).is_some_and(|found| found == owner)
+}
+
+/// Makes the claim of a sandbox's workspace, if it has one and this is its first use.
+pub async fn ensure(
+    cluster: &Cluster,
+    granted: &Granted<'_>,
+    pool: Option<&SandboxPool>,
+    mode: &str,
+) -> Result<()> {
+    let Some(workspace) = &granted.booking.workspace else { return Ok(()) };
+    let (api, name) = (claims(cluster, &granted.lease.key.namespace), claim_name(&workspace.name));
+    let (owner, failed) = (&granted.sandbox.spec.owner, "cannot make the workspace's volume");
+    match children::get(&api, &name).await? {
+        Some(claim) if is_of(&claim, owner) => return Ok(()),
+        Some(_) => return Err(NameTaken(format!("the PersistentVolumeClaim {name}"))).context(failed),
+        None => {}
+    }
+    let claim = json!({
+        "metadata": {"name": name, "labels": {LABEL: workspace.name}, "annotations": {OWNER_ANNOTATION: owner}},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "volumeMode": mode,
+            "resources": {"requests": {"storage": workspace.size}},
+            "storageClassName": pool.map(|pool| &pool.spec.storage.class_name).filter(|class| !class.is_empty()),
+        },
+    });
+    api.create(&PostParams::default(), &serde_json::from_value(claim).context(failed)?)
+        .await
+        .map(drop)
+        .context(failed)
+}
+
+async fn claim_of(cluster: &Cluster, workspace: &Workspace) -> Result<Option<PersistentVolumeClaim>> {
+    let key = ObjectKey::of(workspace);
+    let claim = children::get(&claims(cluster, &key.namespace), &claim_name(&key.name)).await?;
+    Ok(claim.filter(|claim| is_of(claim, &workspace.spec.owner)))
+}
+
+/// `None` until there is a bound volume.
+pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Volume>> {
+    let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(None) };
+    let api = claims(cluster, &claim.namespace().unwrap_or_default());
+    let (name, spec, status) =
+        (claim.name_any(), claim.spec.unwrap_or_default(), claim.status.unwrap_or_default());
+    let Some(volume) = spec.volume_name.filter(|_| status.phase.as_deref() == Some("Bound")) else {
+        return Ok(None);
+    };
+    let size = |amounts: Option<BTreeMap<String, Quantity>>| {
+        Size(amounts.and_then(|amounts| quantity(&amounts.get("storage")?.0, 1)).unwrap_or(0) / MEBIBYTE)
+    };
+    let (asked, has, wanted) =
+        (size(spec.resources.and_then(|all| all.requests)), size(status.capacity), workspace.spec.size);
+    let mut shortfall = (has < wanted).then(|| format!("its volume has {has}, and is being grown"));
+    if has < wanted && asked < wanted {
+        let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": wanted}}}}));
+        if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await.context("cannot grow") {
+            shortfall = Some(format!("its volume has {has}, and {}", error.explain()));
+        }
+    }
+    let volume = children::get(&Api::<PersistentVolume>::all(cluster.client.clone()), &volume).await?;
+    let Some(terms) =
+        volume.and_then(|volume| Some(volume.spec?.node_affinity?.required?.node_selector_terms))
+    else {
+        return Ok(Some(Volume { nodes: Vec::new(), shortfall }));
+    };
+    let mut nodes: Vec<_> = cluster
+        .read(|facts| {
+            let reaching = facts
+                .nodes
+                .iter()
+                .filter(|(name, node)| terms.iter().any(|term| selects(term, name, &node.labels)));
+            reaching.map(|(name, _)| name.clone()).collect()
+        })
+        .await?;
+    // Its node has gone. An empty list would say that any will do.
+    if nodes.is_empty() {
+        nodes = if workspace.nodes().is_empty() { vec!["(none)".into()] } else { workspace.nodes().to_vec() };
+    }
+    Ok(Some(Volume { nodes, shortfall }))
+}
+
+fn selects(term: &NodeSelectorTerm, name: &String, labels: &BTreeMap<String, String>) -> bool {
+    let holds = |rule: &NodeSelectorRequirement, value: Option<&String>| {
+        let listed = value.is_some_and(|value| rule.values.iter().flatten().any(|listed| listed == value));
+        match rule.operator.as_str() {
+            "In" => listed,
+            "NotIn" => !listed,
+            "DoesNotExist" => value.is_none(),
+            _ => value.is_some(),
+        }
+    };
+    term.match_expressions.iter().flatten().all(|rule| holds(rule, labels.get(&rule.key)))
+        && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(name)))
+}
+
+/// Returns whether it has gone.
+pub async fn remove(cluster: &Cluster, workspace: &Workspace) -> Result<bool> {
+    let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(true) };
+    children::delete(&claims(cluster, &claim.namespace().unwrap_or_default()), &claim).await.map(|()| false)
+}

@@ -1,0 +1,81 @@
+//! Getting into a Kata pod. Port-forward does not reach its guest, so each connection runs its own sshd over exec.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::CONTAINER;
+use crate::api::ObjectKey;
+use crate::error::{Context, Error, Result};
+use crate::runtime::cluster::logs;
+use crate::runtime::{Access, Connection, Granted, Reach, Restart, Unsupported, children, guest_is_off};
+
+const SSHD: [&str; 4] = ["/usr/sbin/sshd", "-i", "-f", "/etc/ssh/glovebox.conf"];
+const BUFFER: usize = 256 * 1024;
+
+pub struct KataAccess {
+    client: Client,
+}
+
+impl KataAccess {
+    pub fn new(client: Client) -> Self {
+        Self { client }
+    }
+
+    fn pods(&self, granted: &Granted) -> Api<Pod> {
+        Api::namespaced(self.client.clone(), &granted.lease.key.namespace)
+    }
+
+    async fn pod(&self, granted: &Granted<'_>) -> Result<Option<Pod>> {
+        let pod = children::get(&self.pods(granted), &granted.lease.key.name).await?;
+        Ok(pod.filter(|pod| children::belongs(pod, &granted.lease)))
+    }
+}
+
+#[async_trait]
+impl Access for KataAccess {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+        let (key, failed) = (&granted.lease.key, "cannot start sshd in the pod");
+        let runs =
+            |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
+        self.pod(granted).await?.filter(runs).ok_or_else(|| guest_is_off(key))?;
+        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(false);
+        let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
+        let mut sshd = self.pods(granted).exec(&key.name, SSHD, &params).await.context(failed)?;
+        let (stdout, stdin) = sshd.stdout().zip(sshd.stdin()).ok_or_else(|| Error::new(failed))?;
+        tokio::spawn(sshd.join());
+        Ok(Box::new(tokio::io::join(stdout, stdin)))
+    }
+
+    async fn console(&self, _granted: &Granted<'_>) -> Result<Connection> {
+        Err(Error::new(Unsupported::KataConsole.to_string()))
+    }
+
+    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+        logs::of_guest(&self.client, granted, CONTAINER, reach).await
+    }
+
+    /// Even a hard restart waits for the old pod, since a forced deletion would leave its VM holding the GPUs.
+    async fn restart(&self, granted: &Granted<'_>, _hard: bool) -> Result<Restart> {
+        if let Some(old) = self.pod(granted).await? {
+            children::delete(&self.pods(granted), &old).await?;
+            let gone = async {
+                while self.pod(granted).await?.is_some_and(|pod| pod.uid() == old.uid()) {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                }
+                Ok::<_, Error>(())
+            };
+            let patience = granted.booking.shutdown_grace.duration() + Duration::from_secs(60);
+            tokio::time::timeout(patience, gone).await.context("the old pod does not end")??;
+        }
+        Ok(Restart::Started)
+    }
+
+    fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {
+        vec![format!("kubectl exec -it {name} -n {namespace} -c {CONTAINER} -- sh")]
+    }
+}

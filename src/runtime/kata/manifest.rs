@@ -1,0 +1,184 @@
+//! The pod. Kata obeys annotations, some of which reach the node, so only allowed kernel arguments become one.
+
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::rbac::v1::PolicyRule;
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
+use crate::api::{Booking, Driver, ObjectKey, PoolSpec, SandboxPool, SandboxSpec, Size, Time};
+use crate::error::{Context, Error, Result};
+use crate::runtime::children::{self, rule};
+use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
+use crate::runtime::{Granted, Unsupported, catalog_kernel};
+use crate::text::listed;
+
+const KERNEL_PARAMETERS: &str = "io.katacontainers.config.hypervisor.kernel_params";
+/// Unlike `privileged`, these can never bring the node's devices with them.
+const CAPABILITIES: [&str; 8] =
+    ["SYS_ADMIN", "SYS_PTRACE", "PERFMON", "BPF", "SYSLOG", "NET_ADMIN", "IPC_LOCK", "SYS_NICE"];
+
+pub fn validate(
+    pool: &PoolSpec,
+    spec: &SandboxSpec,
+    booking: &Booking,
+    memory: Size,
+) -> Result<(), Unsupported> {
+    let least = Size(256);
+    let changes_the_driver = |driver: &Driver| {
+        driver.version.is_some() || driver.flavor.is_some() || !driver.module_options.is_empty()
+    };
+    let setup = [
+        ("tools", spec.tools.is_empty()),
+        ("mounts", spec.mounts.is_empty()),
+        ("user data", spec.user_data.is_empty()),
+    ];
+    if booking.image.reference.is_none() {
+        Err(Unsupported::KataDisk)
+    } else if spec.driver.as_ref().is_some_and(changes_the_driver) {
+        Err(Unsupported::KataDriver)
+    } else if let Some((what, _)) = setup.iter().find(|(_, absent)| !absent) {
+        Err(Unsupported::KataSetup(what))
+    } else if memory < least {
+        Err(Unsupported::TooLittleMemory(least))
+    } else {
+        runtime_class(pool, spec).and(kernel_arguments(pool, spec, booking)).map(drop)
+    }
+}
+
+fn runtime_class<'a>(pool: &'a PoolSpec, spec: &SandboxSpec) -> Result<&'a str, Unsupported> {
+    match spec.kernel.as_ref().map(|kernel| (&kernel.name, &kernel.reference)) {
+        Some((_, Some(_))) => Err(Unsupported::KataKernel),
+        Some((Some(name), _)) => {
+            catalog_kernel(pool, name, |entry| entry.runtime_class.as_deref()).map(|(class, _)| class)
+        }
+        _ => Ok(&pool.kata.runtime_class),
+    }
+}
+
+/// The sandbox's own, after the profiling option if the pool allows that.
+pub fn kernel_arguments(
+    pool: &PoolSpec,
+    spec: &SandboxSpec,
+    booking: &Booking,
+) -> Result<Vec<String>, Unsupported> {
+    let allowed = &pool.kata.allowed_kernel_args;
+    // Kata splits on blanks, so each word counts by itself.
+    let key_of = |word: &str| word.split('=').next().unwrap_or(word).to_owned();
+    let own: Vec<_> = spec
+        .kernel
+        .iter()
+        .flat_map(|kernel| &kernel.args)
+        .flat_map(|argument| argument.split_whitespace())
+        .collect();
+    if let Some(key) = own.iter().map(|word| key_of(word)).find(|key| !allowed.contains(key)) {
+        return Err(Unsupported::KataArgument {
+            key,
+            allowed: if allowed.is_empty() { "none".into() } else { listed(allowed) },
+        });
+    }
+    let profiling = booking
+        .driver
+        .as_ref()
+        .filter(|driver| driver.profiles())
+        .map(|_| format!("nvidia.{}", Driver::PROFILING_OPTION));
+    let profiling = profiling.filter(|option| {
+        allowed.contains(&key_of(option)) && own.iter().all(|word| key_of(word) != key_of(option))
+    });
+    Ok(profiling.into_iter().chain(own.into_iter().map(Into::into)).collect())
+}
+
+pub fn metadata(granted: &Granted) -> ObjectMeta {
+    let mut metadata = children::metadata(granted, granted.lease.key.name.clone());
+    metadata.labels.get_or_insert_default().insert(ROLE.0.into(), ROLE.1.into());
+    ObjectMeta {
+        annotations: Some([(GRANT_ANNOTATION.into(), json!(granted.mirror()).to_string())].into()),
+        ..metadata
+    }
+}
+
+pub fn pod(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str, now: Time) -> Result<Pod> {
+    let (booking, key, spec) = (granted.booking, &granted.lease.key, &granted.sandbox.spec);
+    let Some((terms, gate_image)) =
+        pool.and_then(|pool| Some((&pool.spec, pool.spec.kata.gate_image.as_ref()?)))
+    else {
+        return Err(Error::new("its pool has gone, or has no kata.gateImage").hint("ask an administrator"));
+    };
+    let failed = "cannot make the pod";
+    let (class, arguments) = (
+        runtime_class(terms, spec).context(failed)?,
+        kernel_arguments(terms, spec, booking).context(failed)?,
+    );
+    let mut metadata = metadata(granted);
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .extend((!arguments.is_empty()).then(|| (KERNEL_PARAMETERS.into(), arguments.join(" "))));
+
+    let mut limits = json!({"cpu": booking.cpus.to_string(), "memory": booking.memory});
+    let switches = booking.switches.iter().map(|switches| (&switches.resource, switches.count));
+    for (resource, count) in
+        switches.chain([(&booking.resource, booking.gpus)]).filter(|(_, count)| *count > 0)
+    {
+        limits[resource] = json!(count.to_string());
+    }
+    let boot_id = json!({"path": "node-boot-id", "fieldRef": {"fieldPath": format!("metadata.annotations['{NODE_BOOT_ANNOTATION}']")}});
+    let mut volumes = vec![
+        json!({"name": "gate", "downwardAPI": {"items": [boot_id]}}),
+        json!({"name": "seed", "secret": {"secretName": seed::name(key), "defaultMode": 0o400, "items": [{"key": seed::DATA_KEY, "path": "start.sh"}]}}),
+    ];
+    // A block volume, since one of Kata's runtimes copies a directory in and never writes it back.
+    let claim = booking.workspace.as_ref().map(|workspace| volume::claim_name(&workspace.name));
+    volumes.extend(
+        claim.iter().map(|claim| json!({"name": "workspace", "persistentVolumeClaim": {"claimName": claim}})),
+    );
+    let devices = claim.map(|_| json!([{"name": "workspace", "devicePath": "/dev/workspace"}]));
+
+    let pod = json!({"metadata": metadata, "spec": {
+        "runtimeClassName": class,
+        // A container that started again would get past a gate that had judged another boot.
+        "restartPolicy": "Never",
+        "activeDeadlineSeconds": (booking.ceiling.unwrap_or(booking.until) - now).0.max(1),
+        "terminationGracePeriodSeconds": booking.shutdown_grace.0,
+        "automountServiceAccountToken": false,
+        "enableServiceLinks": false,
+        "nodeSelector": {HOSTNAME_LABEL: hostname},
+        "tolerations": tolerations(pool),
+        "initContainers": [{
+            "name": GATE,
+            "image": gate_image,
+            "args": ["gate", "/gate/node-boot-id"],
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "runAsUser": 65534,
+                "runAsNonRoot": true,
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "resources": {"limits": {"cpu": "500m", "memory": "128Mi"}},
+            "volumeMounts": [{"name": "gate", "mountPath": "/gate", "readOnly": true}],
+        }],
+        "containers": [{
+            "name": CONTAINER,
+            "image": booking.image.reference,
+            "command": ["/bin/sh", "/etc/glovebox/start.sh"],
+            "securityContext": {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"add": CAPABILITIES}},
+            "resources": {"limits": limits},
+            "readinessProbe": {"exec": {"command": ["/bin/sh", "-c", "test -e /run/glovebox/ready"]}, "periodSeconds": 3, "timeoutSeconds": 5},
+            "volumeMounts": [{"name": "seed", "mountPath": "/etc/glovebox", "readOnly": true}],
+            "volumeDevices": devices,
+        }],
+        "volumes": volumes,
+    }});
+    serde_json::from_value(pod).context(failed)
+}
+
+/// Whoever may exec is root in the sandbox, key or no key. Deleting the pod is how they restart it.
+pub fn rights(key: &ObjectKey) -> Vec<PolicyRule> {
+    vec![
+        rule("", &["pods", "pods/exec", "pods/log"], &key.name, "get"),
+        rule("", &["pods/exec"], &key.name, "create"),
+        rule("", &["pods"], &key.name, "delete"),
+    ]
+}

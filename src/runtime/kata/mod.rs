@@ -1,0 +1,190 @@
+//! Guests as pods of a Kata RuntimeClass.
+//!
+//! A handler is only a name, and under runc this pod would be root on the node. So its first container
+//! is a [`gate`] of ours, which lets nothing else start until it has seen that its kernel is not the node's.
+//! A pod that has ended stays, with its log. One that has been deleted is made again: that is a restart.
+
+mod access;
+pub mod gate;
+mod inventory;
+mod manifest;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+pub use access::KataAccess;
+pub use manifest::{kernel_arguments, validate};
+
+use super::children::{self, NameTaken, belongs, lease_of};
+use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, fence, logs, seed, volume};
+use super::{Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Volume};
+use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
+use crate::error::{Context, Result};
+use crate::guest::scripts;
+
+const CONTAINER: &str = "sandbox";
+const GATE: &str = "own-kernel";
+const ROLE: (&str, &str) = ("glovebox.dev/runtime", "kata");
+const NODE_BOOT_ANNOTATION: &str = "glovebox.dev/node-boot-id";
+
+pub struct Kata {
+    cluster: Arc<Cluster>,
+}
+
+impl Kata {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster }
+    }
+
+    async fn pod(&self, key: &ObjectKey) -> Result<Option<Pod>> {
+        children::get(&self.cluster.pods(key), &key.name).await
+    }
+
+    async fn own_pod(&self, lease: &Lease) -> Result<Option<Pod>> {
+        Ok(self.pod(&lease.key).await?.filter(|pod| belongs(pod, lease)))
+    }
+
+    /// Keeps the mirror of the grant up to date, and tells a waiting gate what the node's kernel is.
+    async fn annotate(&self, granted: &Granted<'_>, pod: &Pod) -> Result<()> {
+        let mut wanted = manifest::metadata(granted);
+        let annotations = wanted.annotations.get_or_insert_default();
+        // Only once the gate runs. Any sooner, the node could reboot and leave it comparing with an old boot.
+        if state::gate_is_running(pod) && !pod.annotations().contains_key(NODE_BOOT_ANNOTATION) {
+            let node = self
+                .cluster
+                .node(pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default())
+                .await?;
+            let boot_id =
+                node.and_then(|node| Some(node.status?.node_info?.boot_id)).filter(|id| !id.is_empty());
+            annotations.extend(boot_id.map(|id| (NODE_BOOT_ANNOTATION.into(), id)));
+        }
+        let is_current = annotations.iter().all(|(key, value)| pod.annotations().get(key) == Some(value));
+        if !is_current || pod.metadata.owner_references != wanted.owner_references {
+            let patch = json!({"metadata": {"uid": pod.uid(), "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
+            let patched = self
+                .cluster
+                .pods(&granted.lease.key)
+                .patch(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                .await;
+            patched.context("cannot annotate the pod")?;
+        }
+        Ok(())
+    }
+
+    async fn make_and_observe(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Observation> {
+        let (key, client) = (&granted.lease.key, &self.cluster.client);
+        // Its watch is what wakes this sandbox.
+        self.cluster.read(|_| ()).await?;
+        let pod = self.pod(key).await?;
+        if let Some(other) = pod.as_ref().filter(|pod| !belongs(*pod, &granted.lease)) {
+            let Some(earlier) = lease_of(other) else {
+                return Err(NameTaken(format!("the pod {}", key.name))).context("cannot create the pod");
+            };
+            self.destroy(&earlier, None, true).await?;
+            return Ok(GuestState::Pending("an earlier pod of this name is being removed".into()).into());
+        }
+        let host_key = seed::ensure(client, granted, pool, scripts::container).await?;
+        fence::ensure(client, granted, pool, ROLE, json!([])).await?;
+        children::allow(client, granted, &children::name(key, ACCESS), manifest::rights(key)).await?;
+        let pod = match pod {
+            Some(pod) => pod,
+            None => {
+                let hostname = self.cluster.hostname(&granted.booking.node).await?;
+                let pod = match manifest::pod(granted, pool, &hostname, Time::now()) {
+                    Ok(pod) => pod,
+                    Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
+                };
+                volume::ensure(&self.cluster, granted, pool, "Block").await?;
+                self.cluster
+                    .pods(key)
+                    .create(&PostParams::default(), &pod)
+                    .await
+                    .context("the pod was not accepted")?
+            }
+        };
+        self.annotate(granted, &pod).await?;
+        let mut state = state::of(&pod);
+        if state == GuestState::Pending(state::STARTING.into())
+            && let Some(warning) = self.cluster.warning_of(key, &pod).await?
+        {
+            state = GuestState::Pending(format!("the pod cannot start: {warning}"));
+        }
+        Ok(Observation { state, host_key: Some(host_key), pod: Some(pod.name_any()) })
+    }
+}
+
+#[async_trait]
+impl Runtime for Kata {
+    async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
+        self.cluster.read(|facts| inventory::inventory(facts, pool, held)).await
+    }
+
+    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
+        match self.make_and_observe(granted, pool).await {
+            Err(error) if self.own_pod(&granted.lease).await?.is_none() => {
+                Ok(cluster::failed_or_pending(&error).into())
+            }
+            seen => seen,
+        }
+    }
+
+    /// The kubelet kills the pod itself when its grace period, which is the booking's, is up.
+    async fn destroy(&self, lease: &Lease, node: Option<&str>, _kill: bool) -> Result<Teardown> {
+        let pod = self.own_pod(lease).await?;
+        if let Some(pod) = &pod {
+            children::delete(&self.cluster.pods(&lease.key), pod).await?;
+        }
+        match self
+            .cluster
+            .wait_for_departure(node, pod.is_some() || self.cluster.still_sees_pod_of(lease))
+            .await?
+        {
+            Some(waiting) => Ok(waiting),
+            None => self.cluster.clear_away(lease).await,
+        }
+    }
+
+    async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
+        let key = &granted.lease.key;
+        logs::tail(&self.cluster.client, key, &key.name, CONTAINER).await
+    }
+
+    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
+        let named = kube::api::ListParams::default().fields(&format!("metadata.name={}", key.name));
+        // A list, which is allowed in every namespace, where a get is allowed only in the pools'.
+        let pods = self.cluster.pods(key).list(&named).await.context("cannot list the pods")?;
+        let pod = pods.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        Ok(pod.and_then(|pod| serde_json::from_str(pod.annotations().get(GRANT_ANNOTATION)?).ok()))
+    }
+
+    async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {
+        let client = &self.cluster.client;
+        let mut leases = seed::leases(client, RuntimeKind::Kata, namespaces).await?;
+        for namespace in namespaces {
+            let pods = Api::<Pod>::namespaced(client.clone(), namespace);
+            leases.extend(children::leases_in(&pods, &format!("{}={}", ROLE.0, ROLE.1)).await?);
+        }
+        Ok(leases)
+    }
+
+    async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
+        volume::grow(&self.cluster, workspace).await
+    }
+
+    async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
+        volume::remove(&self.cluster, workspace).await
+    }
+}

@@ -1,0 +1,334 @@
+//! Judging a guest from what its report script printed.
+
+use std::process::Stdio;
+
+use serde_json::Value;
+
+use super::visit::{Said, Visit, script_line};
+use crate::api::{Booking, Driver, SandboxPool, SandboxSpec};
+use crate::error::{Error, Result};
+use crate::finding::Finding;
+use crate::guest::scripts::REPORT;
+use crate::guest::{Profile, kernel_command_line, lacks_nvlink};
+use crate::host::terminal::Progress;
+use crate::runtime;
+use crate::text::{count, listed, printable};
+
+const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
+    QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt through a hook sidecar; `--kernel-arg pci=realloc` sometimes does too";
+const NODE_FIX: &str =
+    "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
+/// What the driver logs, the check that it belongs to, and the fix.
+const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
+    ("PCI I/O region assigned to your NVIDIA device is invalid", "bars", MMIO_FIX),
+    ("fallen off the bus", "gpus", NODE_FIX),
+    ("WPR2 already up", "gpus", NODE_FIX),
+    (
+        "is not supported by open",
+        "driver",
+        "this GPU is older than Turing: create the sandbox with --driver-flavor proprietary",
+    ),
+    (
+        "requires use of the NVIDIA open kernel modules",
+        "driver",
+        "create the sandbox with --driver-flavor open",
+    ),
+    (
+        "API mismatch",
+        "driver",
+        "the module and the libraries are of different versions: install the matching ones, or restart",
+    ),
+];
+
+/// With `follow_setup`, it first shows set-up's steps until they end, and never asks for a passphrase.
+pub async fn run(visit: &Visit<'_>, pool: Option<&SandboxPool>, follow_setup: bool) -> Result<Vec<Finding>> {
+    let (options, arguments): (&[_], &[_]) =
+        if follow_setup { (&["BatchMode yes"], &["wait"]) } else { (&[], &[]) };
+    let mut progress = Progress::default();
+    let tell = |key: &str, text: &str| {
+        (key == "step")
+            .then(|| progress.step(format!("{}: {}", visit.name(), printable(text))))
+            .unwrap_or_default()
+    };
+    let said = visit
+        .run(visit.shell.scripted(options).arg(script_line(REPORT, arguments)).stdin(Stdio::null()), tell)
+        .await?;
+    said.get("end").ok_or_else(|| Error::new("the guest's report is cut short"))?;
+    Ok(judge(&said, &visit.granted.sandbox.spec, visit.granted.booking, pool))
+}
+
+fn judge(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+    let mut findings = set_up(said);
+    findings.push(kernel(
+        said,
+        &runtime::kernel_arguments(spec, booking, pool),
+        runtime::installs_drivers(booking.runtime),
+    ));
+    findings.extend(disks(said, spec, booking, pool));
+    if booking.gpus > 0 {
+        findings.extend(gpus(said, booking, pool));
+    }
+    findings.extend(booking.driver.iter().flat_map(|asked| driver(said, asked, booking)));
+    for (words, check, fix) in KNOWN_FAILURES {
+        if let Some(line) = said.all("log").find(|line| line.contains(words)) {
+            findings.retain(|finding| finding.check != check);
+            findings.push(Finding::fail(
+                check,
+                format!("the driver says: {}", line.split_once("] ").map_or(line, |(_, rest)| rest)),
+                fix,
+            ));
+        }
+    }
+    findings
+}
+
+fn set_up(said: &Said) -> Vec<Finding> {
+    let again =
+        "/var/log/glovebox-setup.log in the guest has the details, and `sudo glovebox-setup` tries again";
+    let mut findings: Vec<_> =
+        said.all("failure").map(|cause| Finding::fail("set-up", cause, again)).collect();
+    findings.extend(said.get("setup").map(|state| match state {
+        "running" => Finding::warn("set-up", "it is still running", "check again in a few minutes"),
+        _ => Finding::fail("set-up", "a restart cut it short", again),
+    }));
+    let warnings = said.all("warning").map(|line| line.trim_start_matches("glovebox: "));
+    findings
+        .extend(warnings.map(|cause| Finding::fail("boot", cause, "mend that, then run `glovebox restart`")));
+    if let Ok(result) = serde_json::from_str::<Value>(&said.all("cloud-init").collect::<String>()) {
+        let errors = listed(
+            result["v1"]["errors"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|error| error.as_str().unwrap_or_default()),
+        );
+        match errors.is_empty() {
+            true => findings.push(Finding::pass("cloud-init", "finished")),
+            // Our own set-up is one of its commands, and has been reported.
+            false if said.get("failure").is_some() => {}
+            false => findings.push(Finding::fail(
+                "cloud-init",
+                errors,
+                "/var/log/cloud-init-output.log in the guest says more",
+            )),
+        }
+    }
+    findings
+}
+
+fn kernel(said: &Said, arguments: &[String], is_a_vm: bool) -> Finding {
+    let line = format!(" {} ", said.get("cmdline").unwrap_or_default().replace('"', ""));
+    let missing: Vec<_> =
+        arguments.iter().filter(|argument| !line.contains(&format!(" {argument} "))).cloned().collect();
+    if missing.is_empty() {
+        return Finding::pass(
+            "kernel",
+            format!("{} {}", said.get("release").unwrap_or_default(), kernel_command_line(arguments)),
+        );
+    }
+    Finding::fail(
+        "kernel",
+        format!("it was not given: {}", kernel_command_line(&missing)),
+        match is_a_vm {
+            true => "`glovebox restart` applies them, if the image boots through GRUB",
+            false => {
+                "Kata has dropped them: an administrator must add kernel_params to the RuntimeClass's enable_annotations"
+            }
+        },
+    )
+}
+
+fn disks(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+    let is_mounted = |path: &str, kind: &str| {
+        said.all("mount").any(|line| matches!(line.split(' ').collect::<Vec<_>>()[..], [_, at, found, ..] if at == path && found.starts_with(kind)))
+    };
+    let mut findings = Vec::new();
+    match &booking.workspace {
+        Some(workspace) if is_mounted("/workspace", "ext4") => {
+            findings.push(Finding::pass("workspace", format!("{} is at /workspace", workspace.name)))
+        }
+        Some(_) if said.all("warning").all(|line| !line.contains("workspace")) => {
+            findings.push(Finding::fail(
+                "workspace",
+                "it is not mounted",
+                "`glovebox restart` mounts it, if the kernel has ext4 and can read the seed disk",
+            ));
+        }
+        _ => {}
+    }
+    for mount in pool.and_then(|pool| Profile::mounts(spec, &pool.spec).ok()).unwrap_or_default() {
+        if is_mounted(&mount.mount_point(), "nfs") {
+            findings.push(Finding::pass("mount", format!("{} is at {}", mount.name, mount.mount_point())));
+        } else if said.get("failure").or(said.get("setup")).is_none() {
+            findings.push(Finding::fail(
+                "mount",
+                format!("{} is not mounted", mount.name),
+                "`sudo glovebox-setup` tries again",
+            ));
+        }
+    }
+    findings
+}
+
+fn gpus(said: &Said, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+    let models = pool.into_iter().flat_map(SandboxPool::nodes).flat_map(|node| &node.gpus);
+    let ids: Vec<_> = models
+        .filter(|model| model.resource == booking.resource)
+        .flat_map(|model| &model.pci_ids)
+        .map(String::as_str)
+        .collect();
+    // Address, id, class, driver, and regions with no address.
+    let devices =
+        said.all("device").filter_map(|line| <[&str; 5]>::try_from(line.split(' ').collect::<Vec<_>>()).ok());
+    let found: Vec<_> =
+        devices.filter(|[_, id, class, ..]| class.starts_with("0x03") || ids.contains(id)).collect();
+    let those = |test: &dyn Fn(&[&str; 5]) -> bool| {
+        listed(found.iter().filter(|device| test(device)).map(|device| device[0]))
+    };
+    let (unassigned, on_nouveau) =
+        (those(&|device| device[4] != "0"), those(&|device| device[3] == "nouveau"));
+    let mut findings = vec![match found.len() >= booking.gpus as usize {
+        true => Finding::pass("gpus", format!("{} on the bus", found.len())),
+        false => Finding::fail(
+            "gpus",
+            format!("{} of {} on the bus", found.len(), count(booking.gpus, "GPU")),
+            "ask an administrator to run `glovebox doctor`",
+        ),
+    }];
+    if !unassigned.is_empty() {
+        findings.push(Finding::fail("bars", format!("{unassigned} has a region with no address"), MMIO_FIX));
+    } else if !found.is_empty() {
+        findings.push(Finding::pass("bars", "assigned"));
+    }
+    if !on_nouveau.is_empty() {
+        findings.push(Finding::fail(
+            "nouveau",
+            format!("it has taken {on_nouveau}"),
+            "run `sudo modprobe -r nouveau`",
+        ));
+    }
+    findings
+}
+
+fn driver(said: &Said, asked: &Driver, booking: &Booking) -> Vec<Finding> {
+    let has_nvidia = said.all("device").any(|line| line.contains(" 10de:"));
+    let mut findings = Vec::new();
+    match (asked.to_install(), said.get("driver")) {
+        (Some(wanted), Some(running)) if running != wanted && !running.starts_with(&format!("{wanted}.")) => {
+            findings.push(Finding::fail(
+                "driver",
+                format!("{running} is loaded, and {wanted} was asked for"),
+                "if you did not load it yourself, `sudo glovebox-setup` loads the installed one",
+            ))
+        }
+        (_, Some(running)) => findings.push(Finding::pass("driver", running)),
+        (Some(wanted), None) if has_nvidia && said.get("failure").or(said.get("setup")).is_none() => findings
+            .push(Finding::fail(
+                "driver",
+                format!("{wanted} is not loaded"),
+                "`sudo modprobe nvidia` says why; a kernel of your own needs the driver built for it",
+            )),
+        (None, None) => findings.push(Finding::pass("driver", "none is loaded")),
+        (Some(_), None) => {}
+    }
+    findings.extend(said.get("smi").map(|line| match line.contains("In Progress") {
+        true if booking.switches.is_some() => Finding::fail(
+            "cuda",
+            "the NVLink fabric is not ready",
+            "run `sudo systemctl restart nvidia-fabricmanager`",
+        ),
+        true => Finding::fail(
+            "cuda",
+            "the GPU waits for NVSwitches that it does not have",
+            "create the sandbox with --module-option NVreg_NvLinkDisable=1",
+        ),
+        false => {
+            Finding::fail("cuda", format!("nvidia-smi says: {line}"), "`sudo dmesg | grep NVRM` says more")
+        }
+    }));
+    if lacks_nvlink(booking) {
+        findings.push(Finding::pass("nvlink", "off, since these GPUs came without their board's switches"));
+    }
+    if asked.profiles() {
+        let perf_is_closed =
+            said.get("paranoid").and_then(|level| level.parse::<i32>().ok()).filter(|&level| level > 1);
+        findings.extend(
+            match (
+                said.all("parameter").find_map(|line| line.strip_prefix("RmProfilingAdminOnly: ")),
+                perf_is_closed,
+            ) {
+                (Some("1"), _) => Some(Finding::fail(
+                    "profiling",
+                    "only root may read the GPU's counters",
+                    format!(
+                        "load the module with {}; on Kata, the pool must allow that kernel argument",
+                        Driver::PROFILING_OPTION
+                    ),
+                )),
+                (_, Some(level)) => Some(Finding::warn(
+                    "profiling",
+                    format!("perf_event_paranoid is {level}"),
+                    "run perf with sudo",
+                )),
+                (Some(_), None) => Some(Finding::pass("profiling", "GPU counters and perf are open to you")),
+                (None, None) => None,
+            },
+        );
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Kernel;
+    use crate::finding::{failures, render};
+
+    const HEALTHY: &str = "release: 6.12\ncmdline: ro \"dyndbg=file a +p\"\nparanoid: -1\ndriver: 580.65.06\n\
+        parameter: RmProfilingAdminOnly: 0\ndevice: 0000:01:00.0 10de:2331 0x030200 nvidia 0\ncloud-init: {\"v1\": {\"errors\": []}}\n";
+
+    fn judged(report: &str) -> Vec<Finding> {
+        let booking = Booking {
+            gpus: 1,
+            driver: Some(Driver { version: Some("580".into()), ..Driver::default() }),
+            ..Booking::default()
+        };
+        let kernel = Some(Kernel { args: vec!["dyndbg=file a +p".into()], ..Kernel::default() });
+        judge(&Said::parse(report), &SandboxSpec { kernel, ..SandboxSpec::default() }, &booking, None)
+    }
+
+    #[test]
+    fn a_healthy_guest_passes_every_check() {
+        let checks: Vec<_> = judged(HEALTHY).iter().map(|finding| finding.check).collect();
+        assert_eq!(
+            (checks.join(" "), failures(&judged(HEALTHY))),
+            ("cloud-init kernel gpus bars driver profiling".into(), 0)
+        );
+    }
+
+    #[test]
+    fn each_known_failure_has_its_cause_and_its_fix() {
+        let invalid = "\nlog: [ 5.1] NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\n";
+        for (from, to, expected) in [
+            ("\n", invalid, "64-bit MMIO window is too small"),
+            ("nvidia 0", "- 1", "X-PciMmio64Mb"),
+            ("nvidia 0", "nouveau 0", "modprobe -r nouveau"),
+            ("0x030200", "0x040300", "0 of 1 GPU on the bus"),
+            ("580.65.06", "5801.1", "5801.1 is loaded, and 580 was asked for"),
+            ("driver: ", "other: ", "580 is not loaded"),
+            ("Only: 0", "Only: 1", "only root may read"),
+            ("a +p", "b +p", "it was not given: \"dyndbg=file a +p\""),
+            ("[]", "[\"runcmd failed\"]", "runcmd failed"),
+            ("\n", "\nsmi: State : In Progress\n", "NVreg_NvLinkDisable=1"),
+            ("\n", "\nlog: NVRM: Xid 79, GPU has fallen off the bus\n", "recycle the node"),
+            ("\n", "\nfailure: no open driver 999 is on offer\n", "no open driver 999"),
+        ] {
+            let findings = judged(&HEALTHY.replacen(from, to, 1));
+            assert!(
+                failures(&findings) == 1 && render(&findings).contains(expected),
+                "{}",
+                render(&findings)
+            );
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Booting the user's own kernel once, and falling back if it does not come up.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::transfer::{self, Parcel, Place};
+use super::visit::Visit;
+use crate::api::Span;
+use crate::error::{Context, Error, Result};
+use crate::guest::scripts::{KERNEL, UPLOADS};
+use crate::host::download::fingerprint;
+use crate::host::files;
+use crate::host::terminal::Progress;
+use crate::image::layer::is_kernel;
+use crate::runtime::{self, Experiment};
+use crate::text::printable;
+
+const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
+/// What building a module against a tree takes.
+const HEADERS: [&str; 9] = [
+    "Makefile",
+    "Module.symvers",
+    "include",
+    "scripts",
+    "arch/x86/include",
+    "arch/x86/Makefile",
+    "arch/x86/Makefile_32.cpu",
+    "arch/x86/tools",
+    "tools/objtool/objtool",
+];
+
+pub struct Request {
+    pub places: Vec<Place>,
+    pub arguments: Vec<String>,
+    pub deadline: Span,
+    pub fall_back: bool,
+    pub keep: bool,
+}
+
+pub enum Outcome {
+    Booted {
+        release: String,
+        /// What became of the GPU driver, in words.
+        driver: String,
+    },
+    /// With the console's last lines, and what the guest runs now.
+    NeverCameUp(Error),
+}
+
+/// The guest script's word for what `places` are. It needs no guest, so a mistake is found before any is leased.
+pub fn kind_of(places: &[Place]) -> Result<&'static str> {
+    for place in places {
+        if let Place::Here(path) = place {
+            path.metadata()
+                .context(files::cannot("read", path))
+                .map_err(|error| error.hint("write guest:PATH for a path in the sandbox"))?;
+        }
+    }
+    if let Some(kind) =
+        ["deb", "rpm"].into_iter().find(|kind| places.iter().all(|place| place.has_extension(kind)))
+    {
+        return Ok(kind);
+    }
+    match places {
+        [Place::Guest(_)] => Ok("image"),
+        [Place::Here(tree)] if tree.join(IMAGE_IN_TREE).exists() => Ok("tree"),
+        [Place::Here(tree)] if tree.is_dir() => {
+            Err(Error::new(format!("{} has no {IMAGE_IN_TREE}", tree.display()))
+                .hint("run make there first; with O=, give the build directory"))
+        }
+        [Place::Here(image)] if is_kernel(image) => Ok("image"),
+        [Place::Here(other)] => Err(Error::new(format!("{} is not an x86 kernel image", other.display()))
+            .hint(format!("give {IMAGE_IN_TREE} rather than vmlinux, or the whole tree"))),
+        _ => Err(Error::new("these are not one kernel")
+            .hint("give one tree, one image, or only .deb or only .rpm files")),
+    }
+}
+
+/// Only what booting takes of a tree, which may be tens of gigabytes.
+fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) -> Result<()> {
+    let order = tree.join("modules.order");
+    let order = if order.exists() { files::read_text(&order)? } else { String::new() };
+    for module in order
+        .lines()
+        .filter_map(|line| transfer::inside(Path::new(line)))
+        .map(|path| path.with_extension("ko"))
+    {
+        parcel
+            .add(&tree.join(&module), &name.join(&module))
+            .map_err(|error| error.hint("run `make modules` there first"))?;
+    }
+    let own = [IMAGE_IN_TREE, ".config", "modules.order", "modules.builtin", "modules.builtin.modinfo"];
+    let mut parts: Vec<_> = own.iter().map(|part| (tree.to_owned(), *part)).collect();
+    if with_headers {
+        // A build with O= has the rest under `source`, whose Makefile is the real one.
+        parts.extend(
+            [tree.to_owned(), tree.join("source")]
+                .into_iter()
+                .flat_map(|root| HEADERS.map(|part| (root.clone(), part))),
+        );
+    }
+    parts
+        .iter()
+        .filter(|(root, part)| root.join(part).exists())
+        .try_for_each(|(root, part)| parcel.add(&root.join(part), &name.join(part)))
+}
+
+pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
+    let (name, kind) = (visit.name(), kind_of(&request.places)?);
+    runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot)
+        .context("cannot boot another kernel")?;
+    if visit.granted.sandbox.spec.kernel.as_ref().is_some_and(|kernel| kernel.is_external()) {
+        return Err(Error::new(format!("{name} was created with --kernel, so its boot loader is not used"))
+            .hint("create one without, or change spec.kernel and run `glovebox restart`"));
+    }
+    let id = fingerprint(format!("{} {}", jiff::Timestamp::now(), std::process::id()));
+    install(visit, request, kind, &id).await.context(format!("cannot install the kernel in {name}"))?;
+
+    let (mut progress, mark) = (Progress::new(format!("{name}: rebooting into it")), visit.mark().await);
+    if visit.restart(false).await.is_err() {
+        visit.restart(true).await?;
+    }
+    let panic = async {
+        loop {
+            match visit.panic_since(&mark).await {
+                Some(words) => return words,
+                None => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    };
+    let failure = tokio::select! {
+        () = visit.until_ssh(true) => None,
+        words = panic => Some(format!("the kernel has panicked ({words})")),
+        () = tokio::time::sleep(request.deadline.duration()) => Some(format!("SSH has not answered in {}", request.deadline)),
+    };
+    let console = visit.last_lines().await;
+    if let Some(failure) = &failure {
+        if !request.fall_back {
+            let ways = format!(
+                "it is left as it is: see `glovebox console {name}`; `glovebox restart {name} --hard` boots the previous kernel"
+            );
+            return Ok(Outcome::NeverCameUp(Error::new(format!("{failure}\n{console}")).hint(ways)));
+        }
+        progress.step(format!("{name}: {failure}; resetting into the previous kernel"));
+        visit.revive().await.context(format!("{failure}\n{console}\nand falling back has failed"))?;
+    }
+    visit.until_ready().await;
+
+    let report =
+        visit.as_root(KERNEL, &["report"], |_, _| {}).await.context("cannot ask what it runs now")?;
+    let release = printable(report.get("release").unwrap_or_default());
+    if report.get("id") != Some(&id) {
+        let failure = failure.unwrap_or(
+            "the guest has restarted by itself, or its boot loader could not load the kernel".into(),
+        );
+        let whole = format!(
+            "{name} is back on {release}; `glovebox logs {name} --previous` has the whole of the failed boot"
+        );
+        return Ok(Outcome::NeverCameUp(Error::new(format!("{failure}\n{console}")).hint(whole)));
+    } else if request.keep {
+        visit.as_root(KERNEL, &["keep"], |_, _| {}).await.context("cannot make it the default")?;
+    }
+    let driver = match (report.get("driver"), report.get("gpus")) {
+        (Some(version), _) => format!("with the NVIDIA driver {}", printable(version)),
+        (None, Some(_)) => {
+            "without the NVIDIA driver; `glovebox driver load` takes one that is built for it".into()
+        }
+        (None, None) => "and has no NVIDIA GPU to drive".into(),
+    };
+    Ok(Outcome::Booted { release, driver })
+}
+
+async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> Result<()> {
+    let mut progress = Progress::default();
+    let mut tell = |key: &str, text: &str| match key {
+        "step" => progress.step(format!("{}: {}", visit.name(), printable(text))),
+        "note" => progress.step(format!("note: {}", printable(text))),
+        _ => {}
+    };
+    let guest = visit.as_root(KERNEL, &["prepare"], &mut tell).await?;
+    let (mut parcel, mut paths) = (Parcel::default(), Vec::new());
+    for (index, place) in request.places.iter().enumerate() {
+        let name = PathBuf::from(format!("{index}.{kind}"));
+        match place {
+            Place::Guest(path) => paths.push(path.clone()),
+            Place::Here(path) => {
+                if kind == "tree" {
+                    pack_tree(&mut parcel, path, &name, guest.get("dkms").is_some())?
+                } else {
+                    parcel.add(path, &name)?
+                }
+                paths.push(format!("{UPLOADS}/{}", name.display()));
+            }
+        }
+    }
+    if !parcel.is_empty() {
+        parcel.check_fits(guest.get("free"))?;
+        transfer::send(visit, parcel, UPLOADS, true).await?;
+    }
+    let count = request.arguments.len().to_string();
+    let arguments = ["install", id, kind, &count]
+        .into_iter()
+        .chain(request.arguments.iter().chain(&paths).map(String::as_str));
+    visit.as_root(KERNEL, &arguments.collect::<Vec<_>>(), tell).await.map(drop)
+}
+
+/// Has the guest's boot loader pass these from its next boot on.
+pub async fn set_arguments(visit: &Visit<'_>, arguments: &[String]) -> Result<()> {
+    let arguments: Vec<_> = ["arguments"].into_iter().chain(arguments.iter().map(String::as_str)).collect();
+    visit.as_root(KERNEL, &arguments, |_, _| {}).await.map(drop)
+}

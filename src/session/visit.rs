@@ -1,0 +1,219 @@
+//! Working in a guest: running our scripts there, restarting it, and noticing when it dies.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures::TryStreamExt;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::Command;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::ssh::Shell;
+use crate::api::{READY, Sandbox, Span, reason};
+use crate::error::{Context, Error, Result};
+use crate::guest::console;
+use crate::guest::scripts::quote;
+use crate::runtime::{Access, Granted, Reach, Restart, greets_as_ssh};
+
+/// What `ssh` exits with when it could not do its own part.
+pub const SSH_FAULT: u8 = 255;
+
+pub struct Visit<'a> {
+    pub granted: Granted<'a>,
+    pub access: Box<dyn Access>,
+    pub shell: Shell,
+    pub watched: watch::Receiver<Option<Sandbox>>,
+}
+
+/// What a script printed as lines of "KEY: VALUE".
+#[derive(Debug, Default)]
+pub struct Said(Vec<(String, String)>);
+
+impl Said {
+    pub fn parse(text: &str) -> Self {
+        Self(
+            text.lines()
+                .filter_map(|line| line.split_once(": "))
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> + Clone {
+        self.0.iter().filter(move |(found, _)| found == key).map(|(_, value)| value.as_str())
+    }
+
+    pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a str> {
+        self.all(key).next()
+    }
+}
+
+/// The console's last bytes at some moment, to tell later what is new.
+pub struct Mark(Vec<u8>);
+
+/// A command line for the guest that runs `script` in sh, whatever the user's own shell is.
+pub fn script_line(script: &str, arguments: &[&str]) -> String {
+    ["sh", "-c", script, "glovebox"]
+        .iter()
+        .chain(arguments)
+        .map(|word| quote(word))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+impl Visit<'_> {
+    pub fn name(&self) -> &str {
+        &self.granted.lease.key.name
+    }
+
+    pub async fn as_root(
+        &self,
+        script: &str,
+        arguments: &[&str],
+        each_line: impl FnMut(&str, &str),
+    ) -> Result<Said> {
+        self.run(
+            self.shell
+                .scripted(&[])
+                .arg(format!("sudo -n {}", script_line(script, arguments)))
+                .stdin(Stdio::null()),
+            each_line,
+        )
+        .await
+    }
+
+    /// Runs `ssh` to its end, or until the guest panics.
+    pub async fn run(&self, ssh: &mut Command, mut each_line: impl FnMut(&str, &str)) -> Result<Said> {
+        let mut child =
+            ssh.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot run ssh")?;
+        let (stdout, mut stderr) =
+            child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::new("cannot run ssh"))?;
+        let (mut said, mut complaints) = (Said::default(), Vec::new());
+        let read = async {
+            let mut lines = BufReader::new(stdout).split(b'\n');
+            while let Some(line) = lines.next_segment().await? {
+                let line = Said::parse(&String::from_utf8_lossy(&line));
+                line.0.iter().for_each(|(key, value)| each_line(key, value));
+                said.0.extend(line.0);
+            }
+            Ok(())
+        };
+        let status = tokio::select! {
+            ends = async { tokio::try_join!(read, stderr.read_to_end(&mut complaints), child.wait()) } => ends.context("cannot run ssh")?.2,
+            words = self.until_panic() => return Err(self.panicked(&words).await),
+        };
+        if status.success() {
+            return Ok(said);
+        }
+        // The proxy's own lines have these marks.
+        let complaints = String::from_utf8_lossy(&complaints);
+        let ours = complaints
+            .lines()
+            .find_map(|line| line.strip_prefix("error: "))
+            .filter(|_| status.code() == Some(SSH_FAULT.into()));
+        let lines: Vec<_> = complaints
+            .lines()
+            .filter(|line| !line.trim().is_empty() && !line.starts_with("glovebox: "))
+            .collect();
+        Err(Error::new(ours.map_or(lines[lines.len().saturating_sub(8)..].join("\n"), Into::into)))
+    }
+
+    pub async fn panicked(&self, words: &str) -> Error {
+        Error::new(format!("{} has crashed: {words}\n{}", self.name(), self.last_lines().await)).hint(
+            format!(
+                "`glovebox logs {0}` has all of it, and `glovebox restart {0}` boots it again",
+                self.name()
+            ),
+        )
+    }
+
+    pub async fn last_lines(&self) -> String {
+        console::last_lines(&self.mark().await.0, 20)
+    }
+
+    pub async fn mark(&self) -> Mark {
+        let read = async { self.access.logs(&self.granted, Reach::Tail).await?.try_concat().await };
+        Mark(timeout(Duration::from_secs(10), read).await.ok().and_then(Result::ok).unwrap_or_default())
+    }
+
+    /// Also one that the guest has rebooted from.
+    pub async fn panic_since(&self, Mark(before): &Mark) -> Option<String> {
+        let Mark(now) = self.mark().await;
+        let end = &before[before.len().saturating_sub(4096)..];
+        let start =
+            (!end.is_empty()).then(|| now.windows(end.len()).rposition(|window| window == end)).flatten();
+        console::panic_in(&now[start.map_or(0, |start| start + end.len())..])
+    }
+
+    /// Resolves with the kernel's words if the boot that is running panics.
+    pub async fn until_panic(&self) -> String {
+        loop {
+            sleep(Duration::from_secs(2)).await;
+            // Somebody may merely have printed an old log on the console.
+            if let Some(words) = console::last_panic(&self.mark().await.0)
+                && !self.answers(Duration::from_secs(3)).await
+            {
+                return words;
+            }
+        }
+    }
+
+    async fn answers(&self, patience: Duration) -> bool {
+        let greeted =
+            async { greets_as_ssh(self.access.dial(&self.granted).await.ok()?).await.then_some(()) };
+        timeout(patience, greeted).await.is_ok_and(|greeted| greeted.is_some())
+    }
+
+    /// Until SSH answers, or with `false` until it does not.
+    pub async fn until_ssh(&self, wanted: bool) {
+        for attempt in 0.. {
+            if self.answers(Duration::from_secs((2 + attempt / 10).min(10))).await == wanted {
+                break;
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    /// So that the next command finds a status that agrees that SSH answers.
+    pub async fn until_ready(&self) {
+        let agrees = |latest: &Option<Sandbox>| {
+            latest.as_ref().is_none_or(|latest| latest.is(READY) || latest.is_over())
+        };
+        timeout(Duration::from_secs(30), self.watched.clone().wait_for(agrees)).await.map(drop).ok();
+    }
+
+    pub fn has_panicked(&self) -> bool {
+        self.watched.borrow().as_ref().is_some_and(|latest| latest.ready_reason() == reason::PANICKED)
+    }
+
+    /// Returns once the old boot is over.
+    pub async fn restart(&self, hard: bool) -> Result<Restart> {
+        let restart = self.access.restart(&self.granted, hard).await?;
+        let grace = self.granted.booking.shutdown_grace.max(Span(30)) + Span(10);
+        if matches!(restart, Restart::Asked | Restart::Replaced)
+            && timeout(grace.duration(), self.until_ssh(false)).await.is_err()
+        {
+            return Err(Error::new(format!("{} was asked to reboot, and has not", self.name()))
+                .hint(format!("`glovebox restart {} --hard` does not ask", self.name())));
+        }
+        Ok(restart)
+    }
+
+    /// How long a boot that is known to work may take.
+    pub fn boot_allowance(&self) -> Span {
+        self.granted.booking.start_allowance.max(Span::minutes(2))
+    }
+
+    /// Resets it, and waits until it can be used.
+    pub async fn revive(&self) -> Result<()> {
+        self.restart(true).await?;
+        let silent =
+            format!("SSH has not answered in the {} since {} was reset", self.boot_allowance(), self.name());
+        timeout(self.boot_allowance().duration(), self.until_ssh(true))
+            .await
+            .map_err(|_| Error::new(silent).hint("`glovebox logs` shows its boot"))?;
+        self.until_ready().await;
+        Ok(())
+    }
+}
