@@ -7,12 +7,14 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/glovebox:$(VERSION)
 ARCHIVE ?= $(CARGO_TARGET_DIR)/glovebox-image.tar
 PROFILE ?= release
+LEASES ?= 1000
+SEED ?= 1
 
 CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E )
 SLOW_TEST := cargo test --locked --test e2e -- --ignored
 
-.PHONY: demo test test-lab test-chart test-vfio test-kernel test-driver images lint generate bench image build setup
+.PHONY: demo test test-lab test-chart test-vfio test-kernel test-driver chaos break-promises images lint generate bench image build setup
 .NOTPARALLEL:
 
 demo: build
@@ -28,14 +30,15 @@ images: build
 
 # Slower rigs.
 test-lab: test-chart test-vfio test-kernel
+	$(MAKE) chaos LEASES=100
 	scripts/check-install
 
 # The chart and the Kata runtime on a real kubelet, which takes root. Each has namespaces of its own.
-test-chart: build
+test-chart: images
 	@scripts/setup --for-lab
 	"$(GLOVEBOX)" image build kata
 	$(MAKE) image PROFILE=dev ARCHIVE="$(CARGO_TARGET_DIR)/test-image.tar"
-	for tests in chart:: kata::; do \
+	for tests in chart:: kata:: recovery::; do \
 	TEST_IMAGE="$(CARGO_TARGET_DIR)/test-image.tar" \
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" \
 	$(SLOW_TEST) $$tests || exit; done
@@ -52,6 +55,14 @@ test-driver: images
 	"$(GLOVEBOX)" image build debian --driver 550 --with kernel-dev
 	$(SLOW_TEST) kernel_lab::a_driver
 
+chaos: build
+	@scripts/setup --for-tests
+	CHAOS_LEASES=$(LEASES) CHAOS_SEED=$(SEED) $(SLOW_TEST) --nocapture chaos::
+
+break-promises: build
+	@scripts/setup --for-tests
+	scripts/break-promises
+
 # The controller's container image, as an archive for `docker load`, skopeo or crane.
 image:
 	cargo rustc --locked --profile $(PROFILE) --bin glovebox -- -C target-feature=+crt-static -C strip=symbols
@@ -66,9 +77,10 @@ lint: setup
 generate:
 	GENERATE=1 cargo test --locked --lib cli::reference
 
-bench:
+bench: images
 	cargo build --locked --release
 	scripts/bench-planner "$(CARGO_TARGET_DIR)/release/glovebox" $(wildcard ../shared/traces/*.csv)
+	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 bench::
 
 build: setup
 	@echo "== Building glovebox (3 to 10 minutes the first time)"

@@ -16,6 +16,8 @@ mod image;
 mod lease;
 mod local;
 mod node;
+#[cfg(test)]
+mod parser_tests;
 mod plan;
 mod runtime;
 mod session;

@@ -5,6 +5,9 @@ set -eu
 PATH="$PATH:/usr/sbin:/sbin"
 umask 022
 here=$PWD
+# An earlier build outlives a glovebox that was killed. Its children hold this too.
+exec 9>../build.lock
+flock 9
 rm -rf --one-file-system tmp out
 trap 'rm -rf --one-file-system "$here/tmp"' EXIT
 trap 'exit 1' HUP INT TERM PIPE

@@ -144,6 +144,7 @@ fn time_of_day(word: &str) -> Option<civil::Time> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::parser_tests::text_with;
 
     /// A Friday, two days before Central Europe's clocks go forward.
     fn now() -> Zoned {
@@ -201,5 +202,15 @@ mod tests {
             [Span(30), Span::hours(4), Span::days(1), Span::days(7)].map(after),
             ["12:00:30", "16:00", "Sat 12:00", "2027-04-02 13:00"]
         );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn any_time_that_is_taken_is_to_come(text in text_with(&["tomorrow ", "mon ", "am", "pm", ":", "9", "12", "-", "T", "Z", "2027-", " "])) {
+            let now: Zoned = "2027-03-28T00:30[Europe/Berlin]".parse().unwrap();
+            assert!(parse(&text, &now).ok().is_none_or(|time| time > now.timestamp().into()));
+        }
     }
 }

@@ -1,7 +1,7 @@
 use kube::Api;
 use serde_json::json;
 
-use super::cluster::ask;
+use super::cluster::{advice, ask};
 use super::output::Output;
 use super::target::{PlaneIsDown, Target};
 use crate::api::{SandboxPool, Time, list_readable};
@@ -25,7 +25,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         Ok(endpoint) if !endpoint.is_local => {
             let version =
                 ask(format!("cannot reach {}", endpoint.description), endpoint.client.apiserver_version())
-                    .await?;
+                    .await;
+            let version = version.map_err(|error| match error.next_step().or(advice(&error)) {
+                Some(_) => error,
+                None => error.hint("check that the kubeconfig names a Kubernetes API server"),
+            })?;
             let _progress = Progress::new(format!("checking {}", endpoint.description));
             (
                 endpoint.description,

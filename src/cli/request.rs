@@ -203,6 +203,7 @@ fn image_source(text: &str) -> Result<Image> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::parser_tests::text_with;
 
     #[test]
     fn kernel_arguments_are_split_as_the_kernel_does() {
@@ -224,5 +225,21 @@ mod tests {
                 .iter()
                 .all(|bad| driver_version(bad).is_err())
         );
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn kernel_arguments_read_back_from_their_command_line(text in text_with(&["a", "=", " ", "\"", "$", "b.c"])) {
+            if let Ok(Words(words)) = kernel_words(&text) {
+                assert_eq!(kernel_words(&crate::guest::kernel_command_line(&words)).unwrap().0, words);
+            }
+        }
+
+        #[test]
+        fn a_driver_version_is_safe_in_a_script(text in text_with(&["580", ".", "none", " "])) {
+            assert!(driver_version(&text).unwrap_or_default().chars().all(|c| c.is_ascii_alphanumeric() || c == '.'));
+        }
     }
 }

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::store::Store;
 use super::{Leader, hand_over, record};
-use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time};
+use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
 use crate::lease::life;
 use crate::runtime::{Granted, Lease, Runtimes, Teardown};
 
-/// The last of the console is worth this much delay to a shutdown, and no more.
-const CONSOLE_PATIENCE: Duration = Duration::from_secs(1);
+/// A kubelet that is slower than this with the last of the console is asked again at the next step.
+const CONSOLE_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Takes a sandbox that is overdue by `margin`, deleted or Ending as far towards gone as it can go now.
 pub async fn advance(
@@ -53,14 +53,20 @@ pub async fn advance(
 
 async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) -> Result<Teardown> {
     let runtime = runtimes.get(granted.booking.runtime)?;
+    // Side by side: a pod's log outlasts its shutdown, and one machine reads its file before anything can remove it.
     let read_console = async {
+        let is_first_step = granted.sandbox.ready_reason() != reason::ENDING;
         let wanted = !granted.sandbox.is_deleted()
-            && record::run(&store.client, &granted.lease).await.ok()?.as_deref() != Some(record::LAST);
+            && (is_first_step
+                || record::run(&store.client, &granted.lease).await.ok()?.as_deref() != Some(record::LAST));
         if wanted { runtime.console_tail(granted).await.ok() } else { None }
     };
-    let console = tokio::time::timeout(CONSOLE_PATIENCE, read_console).await.ok().flatten();
     let kill = Time::now() >= life::kill_time(granted.status);
-    let teardown = runtime.destroy(&granted.lease, Some(&granted.booking.node), kill).await;
+    let (console, teardown) = tokio::join!(
+        biased;
+        async { tokio::time::timeout(CONSOLE_PATIENCE, read_console).await.ok().flatten() },
+        runtime.destroy(&granted.lease, Some(&granted.booking.node), kill)
+    );
     if let Some(console) = console.filter(|console| !console.is_empty())
         && let Err(error) = record::save(&store.client, granted, record::LAST, console).await
         && !super::store::is_stale(&error)

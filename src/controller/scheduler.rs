@@ -19,9 +19,11 @@ use crate::lease::pool;
 use crate::lease::schedule::{Write, schedule};
 use crate::runtime::{Inventory, Lease, Mirror};
 
-/// One release can move hundreds of bookings. After this many writes the round starts afresh, so that
-/// a grant that has fallen due goes ahead of the rest.
-const WRITES_PER_ROUND: usize = 40;
+/// One release can move hundreds of bookings. After writing for this long, or for longer if planning was
+/// slow, the round starts afresh, so that a grant that has fallen due goes ahead of the rest.
+const WRITING_TIME: Duration = Duration::from_millis(500);
+/// Of a burst of new sandboxes, the rest wait for the next round.
+const NEWCOMERS_PER_ROUND: usize = 200;
 /// Between rounds, so that a burst of changes is one round and other clients get their turn.
 const PAUSE: Duration = Duration::from_millis(20);
 const IDLE_PERIOD: Duration = Duration::from_secs(10);
@@ -35,6 +37,8 @@ struct Memory {
     /// Sandboxes whose status the server would not take, and since when. The rest must not wait for them.
     sidelined: BTreeMap<ObjectKey, Instant>,
     volumes: workspaces::Looks,
+    /// The versions of the new sandboxes that are known to have no guest to adopt.
+    received: BTreeSet<(ObjectKey, u128)>,
 }
 
 pub async fn run(leader: &Leader) {
@@ -53,8 +57,9 @@ pub async fn run(leader: &Leader) {
 
 /// Returns how long the next round can wait if nothing changes.
 async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
-    let stored = read_pools(leader).await?;
-    let mut sandboxes = receive(leader).await;
+    let (stored, (mut sandboxes, more_to_receive)) =
+        tokio::join!(read_pools(leader), receive(leader, memory));
+    let (stored, planning) = (stored?, Instant::now());
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
     // With no sight of a pool's nodes, its queue stands still.
     sandboxes.retain(|sandbox| {
@@ -75,11 +80,13 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         schedule(&seen, &disks, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
     planned.writes.retain(|write| !memory.sidelined.contains_key(&sandboxes[write.sandbox].key()));
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
-    if planned.writes.len() > WRITES_PER_ROUND {
+    let (deadline, mut writes) =
+        (Instant::now() + WRITING_TIME.max(planning.elapsed() * 3), planned.writes.into_iter());
+    let in_time = std::iter::from_fn(|| (Instant::now() < deadline).then(|| writes.next()).flatten());
+    let stored_all = store_in_order(leader, sandboxes, in_time, memory).await;
+    if more_to_receive || writes.len() > 0 {
         wait = Duration::ZERO;
     }
-    let stored_all =
-        store_in_order(leader, sandboxes, planned.writes.into_iter().take(WRITES_PER_ROUND), memory).await;
 
     let sandboxes = leader.sandboxes.all();
     for pool in &mut pools {
@@ -137,15 +144,20 @@ async fn read_pools(leader: &Leader) -> Result<Vec<SandboxPool>> {
     Ok(pools)
 }
 
-/// The sandboxes to plan over, in order of arrival. One that cannot be received yet sits this round out.
-async fn receive(leader: &Leader) -> Vec<Arc<Sandbox>> {
-    let mut sandboxes = leader.sandboxes.all();
+/// The sandboxes to plan over, in order of arrival, and whether more new ones wait. One that cannot be
+/// received yet sits this round out.
+async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bool) {
+    let (mut newcomers, mut sandboxes): (Vec<_>, Vec<_>) =
+        leader.sandboxes.all().into_iter().partition(|sandbox| sandbox.phase().is_none());
     // Creation times are in whole seconds; within one, a newcomer's version gives the order.
-    sandboxes.sort_by_key(|sandbox| {
-        (sandbox.creation_timestamp(), sandbox.phase().is_none().then(|| version(&**sandbox)))
+    newcomers.sort_by_key(|sandbox| {
+        (sandbox.creation_timestamp(), sandbox.finalizers().is_empty(), version(&**sandbox))
     });
+    newcomers.retain(|sandbox| !sandbox.is_deleted());
+    let (identity, known) =
+        (|sandbox: &Sandbox| (sandbox.key(), version(sandbox)), std::mem::take(&mut memory.received));
     let receive_one = async |sandbox: Arc<Sandbox>| {
-        if sandbox.phase().is_some() {
+        if known.contains(&identity(&sandbox)) {
             return Some(sandbox);
         }
         let complain = |error: &Error| {
@@ -155,19 +167,18 @@ async fn receive(leader: &Leader) -> Vec<Arc<Sandbox>> {
         };
         receive_new(leader, &sandbox).await.inspect_err(complain).ok()
     };
-    futures::stream::iter(sandboxes)
-        .map(receive_one)
-        .buffered(8)
-        .filter_map(std::future::ready)
-        .collect()
-        .await
+    let total = newcomers.len();
+    let received =
+        futures::stream::iter(newcomers).map(receive_one).buffered(8).filter_map(std::future::ready);
+    let received: Vec<_> = received.take(NEWCOMERS_PER_ROUND).collect().await;
+    memory.received = received.iter().map(|sandbox| identity(sandbox)).collect();
+    let more = received.len() == NEWCOMERS_PER_ROUND && total > NEWCOMERS_PER_ROUND;
+    sandboxes.extend(received);
+    (sandboxes, more)
 }
 
 /// Adds the finalizer, and gives a sandbox that was restored without its status its running guest back.
 async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
-    if sandbox.is_deleted() {
-        return Ok(sandbox.clone());
-    }
     let key = sandbox.key();
     let mirrors = futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
     let (sandbox, mirrors) = tokio::try_join!(leader.store.hold(sandbox, true), mirrors)?;

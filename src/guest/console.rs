@@ -4,6 +4,8 @@ use crate::text::printable;
 
 /// What a runtime writes to the log when it starts a hypervisor.
 pub const POWER_ON: &str = "glovebox: power on";
+/// What the boot script writes to it, once the guest has its network.
+pub const SSHD_STARTS: &str = "glovebox: starting sshd";
 const FIRMWARE: &str = "BdsDxe: loading ";
 const BANNER: &str = "] Linux version ";
 const PANIC: &str = "Kernel panic - not syncing";

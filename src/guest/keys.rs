@@ -33,13 +33,13 @@ pub enum KeyError {
     Private,
     #[error("line {0} is not an SSH public key")]
     Unreadable(usize),
-    #[error("line {0} limits its key with options, which a sandbox would not keep")]
-    Options(usize),
+    #[error("line {0} names a certificate authority, which a sandbox cannot take")]
+    Authority(usize),
     #[error("it holds no key")]
     Empty,
 }
 
-/// The keys of a `.pub` or `authorized_keys` file or of PuTTY's export, one OpenSSH line each.
+/// The keys of a `.pub` or `authorized_keys` file or of PuTTY's export, one OpenSSH line each and without options.
 pub fn parse_public_keys(text: &str) -> Result<Vec<String>, KeyError> {
     if text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key-File") {
         return Err(KeyError::Private);
@@ -53,13 +53,22 @@ pub fn parse_public_keys(text: &str) -> Result<Vec<String>, KeyError> {
         } else if !line.is_empty() && !line.starts_with('#') {
             let words: Vec<_> = line.split_whitespace().collect();
             keys.push(match (0..words.len()).find_map(|start| Some((start, from_words(&words[start..])?))) {
-                Some((0, key)) => key,
-                Some(_) => return Err(KeyError::Options(number)),
+                Some((start, _)) if words[..start].concat().contains("cert-authority") => {
+                    return Err(KeyError::Authority(number));
+                }
+                Some((_, key)) => key,
                 None => return Err(KeyError::Unreadable(number)),
             });
         }
     }
     if keys.is_empty() { Err(KeyError::Empty) } else { Ok(keys) }
+}
+
+/// Whether [`parse_public_keys`] leaves options out of some line.
+pub fn has_options(text: &str) -> bool {
+    text.lines().any(|line| {
+        parse_public_keys(line).is_ok() && from_words(&line.split_whitespace().collect::<Vec<_>>()).is_none()
+    })
 }
 
 /// A key without its comment, for telling whether two lines are one key.
@@ -102,6 +111,18 @@ mod tests {
         assert_eq!(parse_public_keys(&file), Ok(vec![format!("{a} me@my laptop"), b]));
         assert_eq!(identity(&format!("{a} me@my laptop")), a);
 
+        let limited = format!("command=\"a b\",no-pty {a}");
+        assert_eq!(
+            (parse_public_keys(&limited), has_options(&limited), has_options(&file)),
+            (Ok(vec![a.clone()]), true, false)
+        );
+
+        let field = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
+        let blob = [field(b"sk-ssh-ed25519@openssh.com"), field(&[9; 32]), field(b"ssh:")].concat();
+        let security_key =
+            format!("sk-ssh-ed25519@openssh.com {} yubikey", base64::prelude::BASE64_STANDARD.encode(blob));
+        assert_eq!(parse_public_keys(&security_key), Ok(vec![security_key.clone()]));
+
         let (first, second) = a.split_once(' ').unwrap().1.split_at(40);
         let putty = format!(
             "---- BEGIN SSH2 PUBLIC KEY ----\nComment: \"long \\\nname\"\n{first}\n{second}\n---- END SSH2 PUBLIC KEY ----\n"
@@ -114,7 +135,10 @@ mod tests {
         let pair = KeyPair::generate().unwrap();
         assert_eq!(parse_public_keys(&pair.private), Err(KeyError::Private));
         assert_eq!(parse_public_keys(&format!("\n{}", &pair.public[..50])), Err(KeyError::Unreadable(2)));
-        assert_eq!(parse_public_keys(&format!("command=\"a b\" {}", pair.public)), Err(KeyError::Options(1)));
+        assert_eq!(
+            parse_public_keys(&format!("cert-authority {}", pair.public)),
+            Err(KeyError::Authority(1))
+        );
         assert_eq!(parse_public_keys("# nothing\n"), Err(KeyError::Empty));
     }
 }

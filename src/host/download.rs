@@ -111,6 +111,7 @@ async fn fetch(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::parser_tests::text_with;
 
     #[test]
     fn sums_are_found_in_each_publishers_format() {
@@ -119,5 +120,15 @@ mod tests {
         assert_eq!(sum_for(&format!("{a}  other.qcow2\n{b}  ours.qcow2\n"), "ours.qcow2"), Some(b));
         assert_eq!(sum_for(&format!("{a} *ours.img\r\n"), "ours.img"), Some(a.clone()));
         assert_eq!(sum_for(&format!("{a}  other.img\n<html>"), "ours.img"), None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn only_the_sum_of_the_file_named_is_taken(others in text_with(&["\n", " ", "*", "other.img", "abcd"])) {
+            let sum = "ab".repeat(32);
+            assert_eq!(sum_for(&format!("{} *x{others}\n{sum}  disk.img\r\n", "cd".repeat(32)), "disk.img"), Some(sum));
+        }
     }
 }

@@ -87,6 +87,7 @@ fn with_line_on_top(config: &[u8], line: &str) -> Option<Vec<u8>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::parser_tests::text_with;
 
     #[test]
     fn the_line_goes_above_every_block_and_all_else_is_kept() {
@@ -101,5 +102,15 @@ mod tests {
             Some(b"Include x\nhost=*\n  User bob\n".into())
         );
         assert_eq!(added(b"HostName y\nInclude x\nHost *\n"), None);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn adding_the_line_keeps_every_byte_and_is_done_once(config in text_with(&["Host *", "\n", "\r\n", "Match ", "=", " "])) {
+            let added = with_line_on_top(config.as_bytes(), "Include ours").unwrap();
+            assert!(added.ends_with(config.as_bytes()) && with_line_on_top(&added, "Include ours").is_none());
+        }
     }
 }

@@ -24,7 +24,8 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
             .replace(&format!(":{}", lab.cluster.port), &format!(":{proxy}")),
     )
     .unwrap();
-    lab.alice.ok("create dev");
+    // The stand-in has no GPU to pass through, and the check notices.
+    lab.alice.run("create dev --driver none").fails(1, "0 of 1 GPU on the bus");
     let identity = "hostname; cat /sys/class/net/eth0/address";
     let before = lab.alice.ssh("dev", identity);
     assert!(before.starts_with("dev\n02:"), "{before}");

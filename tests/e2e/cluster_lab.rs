@@ -39,7 +39,7 @@ fn a_kernel_from_the_catalogue_becomes_kernel_boot_and_an_edit_holds_from_the_ne
     lab.script("dev", |script| script.stop = Some(Stop::PowerOff));
     lab.alice.until_shown("dev", "powered off");
     lab.alice.ok("restart --no-wait");
-    lab.alice.until_shown("dev", "ready");
+    lab.alice.until_shown("dev", "ready on");
     assert!(lab.alice.ok("logs --previous") == first_log && lab.alice.ok("logs") != first_log);
 
     lab.api.patch(

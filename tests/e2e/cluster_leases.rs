@@ -100,7 +100,7 @@ fn a_guest_that_is_silent_off_or_crashed_keeps_its_gpu_until_its_owner_restarts_
     lab.alice.run("ssh a -- true").fails(255, "`glovebox restart a` starts it");
     assert!(lab.alice.ok("logs a").starts_with("the console of"));
 
-    assert!(lab.alice.run("restart a --no-wait").stderr.contains("fresh root disk"));
+    assert!(lab.alice.run("restart a --no-wait").stderr.contains("starts from a fresh one"));
     let again = lab.alice.until_shown("a", "ready on");
     assert_eq!(
         (mac(), &again["hostKey"], &again["expiresAt"]),
@@ -288,6 +288,8 @@ fn leases_outlive_their_controllers() {
             .to_string()
             .contains("no default storage class")
     });
+    let class = json!({"metadata": {"name": "fast"}, "provisioner": "kubernetes.io/no-provisioner"});
+    lab.api.create("/apis/storage.k8s.io/v1/storageclasses", class);
     lab.edit_pool(json!({"storage": {"className": "fast"}}));
     until("CDI is used", || {
         lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true

@@ -50,33 +50,33 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
 
 #[test]
 fn a_gpu_that_is_dead_after_a_lease_quarantines_its_node_and_only_the_waiting_move() {
-    let lab = lab("dead", 2, 2, json!({}));
+    let lab = lab("wedged", 2, 2, json!({}));
     report(&lab, 1, json!({}), "one");
     for arguments in ["stays", "breaks --for 10m", "elsewhere --gpus 2 --for 1h"] {
         lab.alice.ok(&format!("create {arguments}"));
     }
-    assert_eq!(lab.bob.json("create waits --no-wait")["status"]["booking"]["node"], "dead-1");
+    assert_eq!(lab.bob.json("create waits --no-wait")["status"]["booking"]["node"], "wedged-1");
     lab.alice.ok("delete breaks --no-wait");
     until_checked(&lab, "breaks");
     report(&lab, 1, json!({"responds": false}), "one");
-    until("the waiting one is rebooked", || lab.bob.status("waits")["booking"]["node"] == "dead-2");
+    until("the waiting one is rebooked", || lab.bob.status("waits")["booking"]["node"] == "wedged-2");
     assert!(
-        lab.bob.ok("show waits").contains("node dead-1 is unavailable (quarantined)")
+        lab.bob.ok("show waits").contains("node wedged-1 is unavailable (quarantined)")
             && lab.get("virtualmachines/waits").is_none()
     );
     until("it is listed", || lab.admin.ok("node list").contains("0000:01:00.0 (H100) does not answer"));
     assert_eq!(lab.alice.status("stays")["phase"], "Running");
     until("the administrator is told", || {
         !lab.api
-            .list("/api/v1/events?fieldSelector=reason=NodeQuarantined,involvedObject.name=dead-1")
+            .list("/api/v1/events?fieldSelector=reason=NodeQuarantined,involvedObject.name=wedged-1")
             .is_empty()
     });
 
-    assert!(lab.admin.ok("node restore dead-1").starts_with("dead-1: Ready"));
-    assert_eq!(lab.bob.until_phase("waits", "Running")["booking"]["node"], "dead-1");
-    assert!(lab.admin.ok("node quarantine dead-2 --reason 'fan noise'").contains("1 lease"));
+    assert!(lab.admin.ok("node restore wedged-1").starts_with("wedged-1: Ready"));
+    assert_eq!(lab.bob.until_phase("waits", "Running")["booking"]["node"], "wedged-1");
+    assert!(lab.admin.ok("node quarantine wedged-2 --reason 'fan noise'").contains("1 lease"));
     lab.admin.run("node quarantine nowhere").fails(1, "no pool has a node nowhere");
-    lab.alice.run("node quarantine dead-1").fails(1, "forbidden");
+    lab.alice.run("node quarantine wedged-1").fails(1, "forbidden");
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use serde_json::json;
 
 use crate::rig::cli::{GLOVEBOX, User};
-use crate::rig::cluster::lab;
+use crate::rig::cluster::{Cluster, lab};
 use crate::rig::server::{respond, serve_http};
+use crate::rig::until;
 
 #[test]
 fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
@@ -31,6 +32,14 @@ fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
             1,
             "it is a private key, which must stay with you\nhint: give its public half, usually key.pub",
         ),
+        ("create --ssh-key /dev/zero", 1, "is too large"),
+        ("create --user-data key.pub", 1, "start it with the line `#cloud-config`"),
+        ("create --user-data /dev/zero", 1, "is too large"),
+        ("create --driver latest", 2, "a branch such as 580"),
+        ("create --kernel ./linux", 1, "run `glovebox kernel boot ./linux`"),
+        ("create --kernel-arg \"a='b'\"", 2, "no backslash or single quote"),
+        ("kernel boot key.pub", 1, "is not an x86 kernel image"),
+        ("driver load .", 1, "holds no built module"),
         ("create --ssh-key absent.pub", 1, "cannot read absent.pub"),
         ("show", 1, "`glovebox create` makes one"),
         ("extend ghost --by 1h", 1, "there is no sandbox ghost"),
@@ -68,19 +77,85 @@ fn a_cluster_that_is_absent_down_or_without_glovebox_is_said_to_be() {
             std::future::ready(respond(code, json!({"kind": "Status", "code": code}).to_string()))
         })
     };
-    for (port, saying) in [
+    let silent = serve_http(None, |_| std::future::pending());
+    let commands = [
+        "create",
+        "list",
+        "show",
+        "extend --by 1h",
+        "delete",
+        "gpus",
+        "ssh",
+        "console",
+        "logs",
+        "ssh-config",
+        "proxy a",
+        "share a",
+        "restart",
+        "check",
+        "run -- true",
+        "kernel boot guest:a",
+        "driver load guest:a",
+        "workspace list",
+        "workspace delete a",
+        "image list",
+        "doctor",
+        "node list",
+        "node add a",
+        "node recycle a",
+        "controller",
+        "agent --node a",
+        "reap",
+    ];
+    let servers = [
         (answering(404), "glovebox is not installed"),
         (answering(401), "log in"),
+        (answering(403), "ask an administrator"),
         (crate::rig::free_port(), "check your network"),
-    ] {
-        let kubeconfig = json!({
-            "current-context": "c",
-            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
-            "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
-        });
-        fs::write(home.path().join("config"), kubeconfig.to_string()).unwrap();
-        user.run("list --kubeconfig config").fails(1, saying);
+        (silent, "no answer in 12s"),
+    ];
+    for (port, saying) in servers {
+        fs::write(home.path().join("config"), crate::rig::plain_kubeconfig(port)).unwrap();
+        let user = user.clone().with("KUBECONFIG", "config");
+        for (command, running) in commands.map(|command| (command, user.start(command))) {
+            let outcome = running.finish();
+            let is_said =
+                outcome.stderr.contains(saying) || command == "doctor" && saying.starts_with("glovebox");
+            assert!(
+                is_said && outcome.stderr.contains("\nhint: ") && matches!(outcome.code, Some(1 | 255)),
+                "{command}: {outcome:?}"
+            );
+        }
     }
+}
+
+#[test]
+fn any_user_name_works_and_an_unreadable_object_stops_nothing() {
+    let cluster = Cluster::start();
+    let _controller = cluster.controller();
+    let lab = cluster.lab("names", 1, 8, json!({}));
+    // As a later version with a wider schema might have stored it.
+    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sandboxes.glovebox.dev";
+    let mut versions = lab.api.get(crd).unwrap()["spec"]["versions"].take();
+    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["memory"] =
+        json!({"type": "string", "maxLength": 16});
+    lab.api.patch(crd, json!({"spec": {"versions": versions}}));
+    until("it is stored", || lab.submit("unreadable", json!({"owner": "a", "memory": "plenty"})).is_ok());
+
+    for (number, owner) in
+        ["oidc:Alice@Example.com", "https://login.example.com#bob", "DOMAIN\\carol", "山田 太郎"]
+            .into_iter()
+            .enumerate()
+    {
+        let name = format!("box-{number}");
+        lab.submit(&name, json!({"owner": owner, "lease": {"duration": "3s"}})).unwrap();
+        until("its owner is let in", || {
+            lab.get(&format!("rolebindings/{name}.access"))
+                .is_some_and(|binding| binding["subjects"][0]["name"] == owner)
+        });
+    }
+    assert_eq!(lab.admin.until_phase("box-3", "Ended")["reason"], "Expired");
+    assert!(lab.admin.ok("list").contains("山田 太郎") && lab.admin.run("reap").code == Some(0));
 }
 
 #[test]

@@ -161,7 +161,7 @@ fn a_disk_and_a_kernel_go_through_a_real_registry_and_boot() {
         disk.trim(),
         registry.address
     ));
-    assert!(user.ssh("tester", "cat /proc/cmdline").ends_with("mine=1"));
+    assert!(user.ssh("tester", "cat /proc/cmdline").contains(" mine=1"));
     // With no initramfs it has no driver for its disk, and panics before any device could tell of that.
     user.run(&format!("run --kernel {}/bare:1 -- true", registry.address))
         .fails(125, "Unable to mount root fs");

@@ -1,6 +1,8 @@
 //! End-to-end tests, through the binary. They are one program so that they can share planes and guests.
 
 mod access;
+mod bench;
+mod chaos;
 mod chart;
 mod cluster_guest;
 mod cluster_lab;
@@ -14,6 +16,8 @@ mod kernel_lab;
 mod local_guests;
 mod local_lab;
 mod local_plane;
+mod recovery;
 mod rig;
 mod simulate;
+mod stored;
 mod vfio;

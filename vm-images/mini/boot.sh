@@ -21,6 +21,12 @@ eval "$(sed 1d /run/seed/user-data | jq -r -f /etc/seed.jq)"
 umount /run/seed
 : "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}" "${boot:?}" "${setup?}"
 
+# QEMU's user network always hands out these addresses.
+ip link set lo up
+ip link set eth0 up
+ip address add 10.0.2.15/24 dev eth0
+ip route add default via 10.0.2.2
+
 hostname "$host"
 echo "$boot" >/run/boot.sh
 sh /run/boot.sh
@@ -43,11 +49,6 @@ fi
 printf '#!/bin/sh\nexec /usr/bin/busybox login -f %s\n' "$user" >/run/autologin
 chmod +x /run/autologin
 
-# QEMU's user network always hands out these addresses.
-ip link set lo up
-ip link set eth0 up
-ip address add 10.0.2.15/24 dev eth0
-ip route add default via 10.0.2.2
 /usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PerSourcePenalties=no \
     -o PasswordAuthentication=no
 nice resize2fs /dev/vda >/dev/null 2>&1 &

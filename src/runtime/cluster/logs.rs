@@ -45,6 +45,10 @@ async fn open(
         ..LogParams::default()
     };
     let log = Api::<Pod>::namespaced(client.clone(), &key.namespace).log_stream(pod, &params).await;
+    if matches!(&log, Err(kube::Error::Api(status)) if status.code == 404) {
+        return Err(Error::new("its pod has gone, and the log with it")
+            .hint(format!("`glovebox show {}` says whether another is starting", key.name)));
+    }
     let chunks = futures::stream::try_unfold(Box::pin(log.context(FAILED)?), move |mut log| async move {
         let mut chunk = vec![0; 16 * 1024];
         let length = log.read(&mut chunk).await.context(FAILED)?;

@@ -12,13 +12,16 @@ use crate::guest::console;
 use crate::host::process::Process;
 use crate::runtime::{Change, GuestState, greets_as_ssh};
 
-const LOOK_PERIOD: Duration = Duration::from_millis(500);
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
 /// Each probe costs the guest a process, so one that answers is left in peace for this long.
 const READY_PROBE_PERIOD: Duration = Duration::from_secs(10);
-/// QEMU retries a connection made before the guest has a network only after six seconds, so probes give
-/// up sooner at first. A guest that stays silent may just be slow, and is given longer and longer.
-const FIRST_PATIENCE: Duration = Duration::from_millis(1500);
-const FULL_PATIENCE: Duration = Duration::from_secs(10);
+/// While sshd is expected at any moment. A closed port refuses at once, and costs the guest next to nothing.
+const EAGER_PERIOD: Duration = Duration::from_millis(50);
+const EAGER_FOR: Duration = Duration::from_secs(60);
+/// QEMU keeps a connection that was made before the guest had a network, and delivers it when that is
+/// least welcome. So a guest that has not said that sshd is coming is left alone for this long.
+const QUIET_START: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
     state: watch::Receiver<GuestState>,
@@ -36,7 +39,7 @@ impl Monitor {
                 if sender.send_replace(seen.clone()) != seen {
                     changes.as_ref().map(|changes| changes.send(Change::Guest(key.clone())));
                 }
-                tokio::time::sleep(LOOK_PERIOD).await;
+                tokio::time::sleep(if probe.is_eager() { EAGER_PERIOD } else { LOOK_PERIOD }).await;
             }
         });
         Self { state, task }
@@ -61,14 +64,20 @@ impl Drop for Monitor {
 struct Probe {
     process: Option<Process>,
     answered_at: Option<Instant>,
-    failures: u32,
+    first_seen: Option<Instant>,
+    announced_at: Option<Instant>,
+    has_answered: bool,
 }
 
 impl Probe {
+    fn is_eager(&self) -> bool {
+        !self.has_answered && self.announced_at.is_some_and(|time| time.elapsed() < EAGER_FOR)
+    }
+
     async fn look(&mut self, guest: &Guest) -> GuestState {
         let Ok(process) = guest.process() else { return GuestState::Unknown };
         if process != self.process {
-            *self = Self { process, ..Self::default() };
+            *self = Self { process, first_seen: Some(Instant::now()), ..Self::default() };
         }
         if self.process.is_none() {
             return match guest.launch_failure() {
@@ -84,6 +93,14 @@ impl Probe {
                 self.answered_at = None;
                 GuestState::Panicked(last_words().unwrap_or_default())
             }
+            // QEMU pauses a guest rather than fail its write, which is tried again when it goes on.
+            Ok("io-error") => {
+                guest.execute("cont").await.ok();
+                self.answered_at = None;
+                GuestState::Pending(
+                    "this machine's disk is full; the guest goes on when there is room".into(),
+                )
+            }
             Ok(_) if self.ssh_answers(guest).await => GuestState::Ready,
             Ok(_) => last_words().map_or(GuestState::Silent, GuestState::Panicked),
             Err(_) if guest.has_booted() => GuestState::Pending("QEMU does not answer".into()),
@@ -92,20 +109,29 @@ impl Probe {
     }
 
     async fn ssh_answers(&mut self, guest: &Guest) -> bool {
-        let patience = match self.answered_at {
-            Some(time) if time.elapsed() < READY_PROBE_PERIOD => return true,
-            Some(_) => FULL_PATIENCE,
-            None => FULL_PATIENCE.min(FIRST_PATIENCE + Duration::from_millis(100) * self.failures),
-        };
+        if self.answered_at.is_some_and(|time| time.elapsed() < READY_PROBE_PERIOD) {
+            return true;
+        } else if self.announced_at.is_none() && !self.has_answered {
+            let log = guest.console_tail().unwrap_or_default();
+            let this_boot = String::from_utf8_lossy(console::boots(&log).last().copied().unwrap_or_default())
+                .into_owned();
+            self.announced_at = this_boot.contains(console::SSHD_STARTS).then(Instant::now);
+            // A guest that a new controller finds running may have said it long ago.
+            let is_starting = this_boot.contains(console::POWER_ON)
+                && self.first_seen.is_some_and(|time| time.elapsed() < QUIET_START);
+            if self.announced_at.is_none() && is_starting {
+                return false;
+            }
+        }
         let greeted = async {
             match guest.connect_to_ssh().await {
                 Ok(connection) => greets_as_ssh(connection).await,
                 Err(_) => false,
             }
         };
-        let answers = tokio::time::timeout(patience, greeted).await.unwrap_or(false);
+        let answers = tokio::time::timeout(PATIENCE, greeted).await.unwrap_or(false);
         self.answered_at = answers.then(Instant::now);
-        self.failures = if answers { 0 } else { self.failures.saturating_add(1) };
+        self.has_answered |= answers;
         answers
     }
 }

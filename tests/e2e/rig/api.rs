@@ -30,6 +30,10 @@ impl Api {
         }))
     }
 
+    pub fn client(&self) -> kube::Client {
+        self.0.clone()
+    }
+
     /// A PATCH is a merge patch. Writes are validated strictly.
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
         let strictly = if method == "GET" || path.contains('?') { "" } else { "?fieldValidation=Strict" };

@@ -4,7 +4,7 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use base64::prelude::*;
 use serde_json::{Value, json};
@@ -43,13 +43,22 @@ pub struct Cluster {
     pub dir: PathBuf,
     pub port: u16,
     kubelet_port: u16,
+    /// With its arguments.
+    api_server: Mutex<(Option<Janitor>, String)>,
     _janitors: Vec<Janitor>,
 }
 
 impl Cluster {
     pub fn start() -> Self {
-        let cluster =
-            Self::bare(SocketAddr::from(([127, 0, 0, 1], free_port())), "--endpoint-reconciler-type none");
+        Self::start_with("")
+    }
+
+    /// `options` are more for the API server.
+    pub fn start_with(options: &str) -> Self {
+        let cluster = Self::bare(
+            SocketAddr::from(([127, 0, 0, 1], free_port())),
+            &format!("--endpoint-reconciler-type none {options}"),
+        );
         let crds: Vec<Value> =
             serde_saphyr::from_multiple(&cluster.user("admin", "installer").ok("crds")).unwrap();
         crds.into_iter().for_each(|crd| install_crd(&cluster.admin, crd));
@@ -72,17 +81,15 @@ impl Cluster {
                  --listen-peer-urls unix://peer.sock:0 --initial-advertise-peer-urls unix://peer.sock:0
                  --initial-cluster default=unix://peer.sock:0 --enable-grpc-gateway=false --heartbeat-interval 10 --election-timeout 100",
             ),
-            run(
-                "kube-apiserver",
-                &format!(
+        ];
+        let arguments = format!(
                     "--etcd-servers unix://etcd.sock:0 --bind-address {ip} --secure-port {port} --advertise-address {ip}
                      {options} --service-cluster-ip-range 10.96.0.0/24 --tls-cert-file tls.crt
                      --tls-private-key-file tls.key --token-auth-file tokens.csv --authorization-mode RBAC
                      --service-account-issuer https://kubernetes.default.svc --service-account-key-file tls.crt
                      --service-account-signing-key-file tls.key --kubelet-preferred-address-types InternalIP"
-                ),
-            ),
-        ];
+                );
+        let api_server = Mutex::new((Some(run("kube-apiserver", &arguments)), arguments));
         let admin = Api::new(&dir.join("admin"));
         until("the API server is ready", || {
             ["/readyz", "/api/v1/namespaces/default"]
@@ -117,7 +124,20 @@ impl Cluster {
             run("kube-scheduler", "--kubeconfig scheduler --leader-elect=false --secure-port 0"),
             Janitor::removing(&dir),
         ]);
-        Self { admin, kubevirt, dir, port, kubelet_port, _janitors: janitors }
+        Self { admin, kubevirt, dir, port, kubelet_port, api_server, _janitors: janitors }
+    }
+
+    /// Kills it, and waits for the next.
+    pub fn restart_api_server(&self, options: &str) {
+        let (process, arguments) = &mut *self.api_server.lock().unwrap();
+        *process = None;
+        *process =
+            Some(Janitor::running(&self.dir, &program("kube-apiserver"), &format!("{arguments} {options}")));
+        let paths =
+            ["/readyz".into(), format!("{GLOVEBOX}/sandboxpools"), format!("{KUBEVIRT}/virtualmachines")];
+        until("the API server is back", || {
+            paths.iter().all(|path| self.admin.request("GET", path, Value::Null).is_ok())
+        });
     }
 
     pub fn controller(&self) -> Running {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ pub enum Stop {
 pub struct KubeVirt {
     pub api: Api,
     dir: PathBuf,
+    paused: Arc<AtomicBool>,
     scripts: Arc<Mutex<BTreeMap<(String, String), Script>>>,
 }
 
@@ -76,19 +78,24 @@ fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
 
 impl KubeVirt {
     pub fn start(api: Api, dir: PathBuf) -> Self {
-        let this = Self { api, dir, scripts: Arc::default() };
+        let this = Self { api, dir, paused: Arc::default(), scripts: Arc::default() };
         let looping = this.clone();
         std::thread::spawn(move || {
-            loop {
-                match looping.reconcile() {
-                    // A conflict is tried again, and a dead API server means that the test is over.
-                    Ok(()) | Err((404 | 409 | 500.., _)) => std::thread::sleep(Duration::from_millis(150)),
-                    Err((0, _)) => return,
-                    Err(refusal) => panic!("the KubeVirt stand-in was refused: {refusal:?}"),
+            while looping.dir.exists() {
+                // A conflict, or an API server that is restarting, is tried again.
+                if !looping.paused.load(Ordering::Relaxed)
+                    && let Err(refusal @ (400 | 422, _)) = looping.reconcile()
+                {
+                    panic!("the KubeVirt stand-in was refused: {refusal:?}");
                 }
+                std::thread::sleep(Duration::from_millis(150));
             }
         });
         this
+    }
+
+    pub fn pause(&self, paused: bool) {
+        self.paused.store(paused, Ordering::Relaxed);
     }
 
     pub fn script<T>(&self, namespace: &str, name: &str, edit: impl FnOnce(&mut Script) -> T) -> T {

@@ -38,14 +38,18 @@ impl Plane {
 
     pub fn up() -> Self {
         let plane = Self::new();
-        plane.user.ok("local up --offline");
+        plane.start();
+        plane
+    }
+
+    pub fn start(&self) {
+        self.user.ok("local up --offline");
         let spec = json!({
             "lease": {"shutdownGrace": format!("{GRACE}s")},
             "defaults": {"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "512Mi", "disk": "4Gi"},
             "storage": {"workspaceSize": "1Gi"},
         });
-        plane.api().patch(&format!("{GLOVEBOX}/sandboxpools/default"), json!({"spec": spec}));
-        plane
+        self.api().patch(&format!("{GLOVEBOX}/sandboxpools/default"), json!({"spec": spec}));
     }
 
     pub fn api(&self) -> Api {

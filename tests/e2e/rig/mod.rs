@@ -9,6 +9,7 @@ pub mod local;
 pub mod node;
 pub mod operator;
 pub mod registry;
+pub mod relay;
 pub mod server;
 mod virt_api;
 
@@ -50,6 +51,16 @@ pub fn shared(path: &str, unchecked: &str) -> Option<PathBuf> {
 
 pub fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// For a server on loopback that wants no login.
+pub fn plain_kubeconfig(port: u16) -> String {
+    let config = serde_json::json!({
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],
+    });
+    config.to_string()
 }
 
 pub fn now() -> i64 {

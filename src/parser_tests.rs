@@ -1,0 +1,74 @@
+//! Seeded property tests of the parsers that several layers share. A private one has its own beside it.
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::guest::keys::{KeyPair, parse_public_keys};
+use crate::guest::{console, scripts, user_data};
+use crate::session::transfer::inside;
+
+pub fn seeded() -> ProptestConfig {
+    ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() }
+}
+
+/// Any text, but rich in the `pieces` that a parser looks for.
+pub fn text_with(pieces: &'static [&'static str]) -> impl Strategy<Value = String> {
+    let piece = prop_oneof![4 => prop::sample::select(pieces).prop_map(String::from), 1 => "[0-9]{1,20}", 1 => any::<char>().prop_map(String::from)];
+    prop::collection::vec(piece, 0..12).prop_map(|all| all.concat())
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_key_survives_whatever_surrounds_it(options in "(no-pty |from=\"a b\",restrict )?", comment in "[^\r\n]{0,30}", blanks in "[ \t]{1,3}") {
+        static KEY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| KeyPair::generate().unwrap().public);
+        let keys = parse_public_keys(&format!("# mine\r\n{options}{}{blanks}{comment}\r\n", KEY.replace(' ', &blanks))).unwrap();
+        prop_assert!(keys.len() == 1 && keys[0].starts_with(&*KEY) && !keys[0].contains(char::is_control));
+    }
+
+    #[test]
+    fn what_is_no_key_is_never_taken_for_one(text in text_with(&["ssh-ed25519 ", "AAAA", "\n", "---- BEGIN SSH2 PUBLIC KEY ----", ":", "\\", "----"])) {
+        prop_assert!(parse_public_keys(&text).is_err());
+    }
+
+    #[test]
+    fn boots_are_the_whole_log_and_a_panic_is_one_line(log in text_with(&["\n", "] Linux version ", "BdsDxe: loading ", console::POWER_ON, "Kernel panic - not syncing"])) {
+        prop_assert_eq!(console::boots(log.as_bytes()).concat(), log.as_bytes());
+        prop_assert!(console::last_panic(log.as_bytes()).is_none_or(|words| !words.contains(char::is_control)));
+    }
+
+    #[test]
+    fn user_data_is_judged_the_same_however_it_was_saved(body in text_with(&["users", "runcmd", ": ", "\n", "- ", "[", "]", "{", "&a ", "*a", "\""])) {
+        let (clean, verdict) = (format!("#cloud-config\n{}", body.replace('\r', "")), |text: &str| user_data::check(text).map_err(|error| error.to_string()));
+        prop_assert_eq!(verdict(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))), verdict(&clean));
+    }
+
+    #[test]
+    fn a_bundle_reads_back_as_it_was_read(text in text_with(&["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----", "\r\n", "AAAA"])) {
+        let once = crate::host::web::certificates(&text);
+        prop_assert_eq!(crate::host::web::certificates(&once.join("\n")), once);
+    }
+
+    #[test]
+    fn a_trace_never_panics_its_reader_or_the_planner(rows in text_with(&[",", ",", ";", "\n", "1", "8", "-", "\"", " "])) {
+        if let Ok(rows) = crate::simulation::trace::parse(&format!("id,submit,gpus,lease\n{rows}")) {
+            prop_assert!(rows.iter().all(|row| row.submit >= 0 && row.gpus >= 0));
+        }
+    }
+
+    #[test]
+    fn a_pci_id_reads_back(text in text_with(&["10de", "2330", ":", "+", "F"])) {
+        prop_assert!(crate::gpu::model::PciId::parse(&text).is_none_or(|id| id.to_string() == text.to_lowercase()));
+    }
+
+    #[test]
+    fn a_quoted_word_is_one_word(text in text_with(&["'", "\"", "\\", " ", "\n", "$(", "`"])) {
+        prop_assert_eq!(shlex::split(&scripts::quote(&text)), Some(vec![text.replace('\0', "")]));
+    }
+
+    #[test]
+    fn a_path_inside_stays_inside(text in text_with(&["/", ".", "..", "a"])) {
+        prop_assert!(inside(text.as_ref()).is_none_or(|path| path.is_relative() && path.iter().all(|part| part != "..")));
+    }
+}

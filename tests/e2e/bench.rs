@@ -1,0 +1,297 @@
+//! The figures of `docs/performance.md`, each beside its baseline. `make bench` runs them one at a time.
+
+use std::fs;
+use std::sync::mpsc;
+use std::time::{Duration, Instant, SystemTime};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::{Value, json};
+
+use crate::rig::api::GLOVEBOX;
+use crate::rig::cli::{self, Running, User};
+use crate::rig::cluster::{Cluster, Lab};
+use crate::rig::local::Plane;
+use crate::rig::relay::Relay;
+use crate::rig::{RUNTIME, eventually, free_port, now, until};
+
+fn timed(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64()
+}
+
+fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+fn report(what: &str, ours: Vec<f64>, baseline: Vec<f64>, unit: &str) {
+    let (runs, ours, baseline) = (ours.len(), median(ours), median(baseline));
+    println!(
+        "\n== {what}: {ours:.3} {unit} against {baseline:.3} {unit}, {:.2} times (medians of {runs})",
+        ours / baseline
+    );
+}
+
+/// Plain `ssh` to a loopback port, with the key that `create` made.
+fn direct_ssh(plane: &Plane, port: &str, command: &str) -> std::process::Command {
+    let mut ssh = plane.user.command("ssh");
+    let options =
+        "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=quiet";
+    ssh.args(options.split(' '))
+        .args(["-p", port, "-i"])
+        .arg(plane.state().join("ssh/id_ed25519"))
+        .args(["dev@127.0.0.1", command]);
+    ssh
+}
+
+/// Starts QEMU by hand as the product started `bench`, on a fresh overlay, and returns once SSH works.
+fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> (Running, String) {
+    let (user, port) = (&plane.user, free_port().to_string());
+    fs::write(user.home.join("seed.img"), seed).unwrap();
+    fs::write(user.home.join("console.log"), "").unwrap();
+    user.run_line(&format!("qemu-img create -f qcow2 -F qcow2 -b {image} root.qcow2 4G")).ok();
+    let line = shlex::try_join(arguments.iter().map(String::as_str))
+        .unwrap()
+        .replace("127.0.0.1:0-", &format!("127.0.0.1:{port}-"));
+    let qemu = user.start_line(&line);
+    // The best that anyone could do: no connection is tried until the guest's network is up.
+    while !fs::read_to_string(user.home.join("console.log"))
+        .unwrap_or_default()
+        .contains("glovebox: starting sshd")
+    {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    while !direct_ssh(plane, &port, "true").status().unwrap().success() {
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    (qemu, port)
+}
+
+#[test]
+#[ignore = "a benchmark: `make bench`"]
+fn first_ssh_and_throughput_on_one_machine() {
+    let plane = Plane::up();
+    let (user, mut boots, mut rates) = (&plane.user, [vec![], vec![]], [vec![], vec![]]);
+    let image = user.ok("image build mini");
+    let rate = |mut ssh: std::process::Command| {
+        100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
+    };
+    for _ in 0..5 {
+        boots[0].push(timed(|| {
+            user.ok("create bench --no-workspace --no-wait");
+            user.ok("ssh bench -- true");
+        }));
+        let (mut through, download) = (user.command(cli::GLOVEBOX), "head -c 100000000 /dev/zero");
+        through.args(["ssh", "bench", "--", download]);
+        rates[0].push(rate(through));
+        let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("bench"))).unwrap();
+        let (arguments, seed): (Vec<_>, _) = (
+            line.split_terminator('\0').map(Into::into).collect(),
+            fs::read(plane.guest_dir("bench").join("seed.img")).unwrap(),
+        );
+        user.ok("delete bench");
+
+        let mut started = None;
+        boots[1].push(timed(|| started = Some(by_hand(&plane, &arguments, &seed, image.trim()))));
+        rates[1].push(rate(direct_ssh(&plane, &started.as_ref().unwrap().1, download)));
+    }
+    let ([boot, boot_by_hand], [rate, direct_rate]) = (boots, rates);
+    report("create to first SSH", boot, boot_by_hand, "s");
+    report("100 MB through the proxy", rate, direct_rate, "MB/s");
+}
+
+/// Each event of the namespace's VirtualMachines, with when it arrived.
+fn watch_vms(lab: &Lab) -> mpsc::Receiver<(SystemTime, Value)> {
+    let (sender, receiver) = mpsc::channel();
+    let request =
+        http::Request::get(format!("{}?watch=true", lab.path("virtualmachines"))).body(Vec::new()).unwrap();
+    let client = lab.api.client();
+    RUNTIME.spawn(async move {
+        let mut lines = Box::pin(client.request_stream(request).await.unwrap().lines());
+        while let Some(Ok(line)) = lines.next().await {
+            sender
+                .send((SystemTime::now(), serde_json::from_str::<Value>(&line).unwrap()["object"].take()))
+                .ok();
+        }
+    });
+    receiver
+}
+
+/// Seconds from `start` until `count` VMs have been seen to match.
+fn until_seen(
+    events: &mpsc::Receiver<(SystemTime, Value)>,
+    start: SystemTime,
+    count: usize,
+    matches: impl Fn(&Value) -> bool,
+) -> f64 {
+    let mut seen = std::collections::BTreeSet::new();
+    let last = events.iter().find(|(_, vm)| {
+        matches(vm) && seen.insert(vm["metadata"]["name"].to_string()) && seen.len() == count
+    });
+    last.unwrap().0.duration_since(start).unwrap().as_secs_f64()
+}
+
+/// A VM like one of ours, that the controller leaves alone.
+fn copy_of(vm: &Value, name: &str) -> Value {
+    json!({"apiVersion": vm["apiVersion"], "kind": vm["kind"], "metadata": {"name": name}, "spec": vm["spec"]})
+}
+
+fn run_leases(lab: &Lab, names: &[String]) {
+    for name in names {
+        lab.submit(name, json!({"owner": name})).unwrap();
+    }
+    until("all run", || {
+        lab.api.list(&format!("{}?fieldSelector=status.phase=Running", lab.path("sandboxes"))).len()
+            == names.len()
+    });
+    std::thread::sleep(Duration::from_secs(3));
+}
+
+#[test]
+#[ignore = "a benchmark: `make bench`"]
+fn starting_and_ending_on_a_cluster() {
+    let cluster = Cluster::start();
+    let _controller = cluster.controller();
+    let lab = cluster.lab("bench", 8, 8, json!({}));
+    let (events, vms, mut figures) = (watch_vms(&lab), lab.path("virtualmachines"), [vec![], vec![]]);
+    // The stand-in polls, which would load both sides of each comparison.
+    cluster.kubevirt.pause(true);
+    for number in 0..21 {
+        let (name, start) = (format!("ours-{number}"), SystemTime::now());
+        lab.submit(&name, json!({"owner": name})).unwrap();
+        figures[0].push(1e3 * until_seen(&events, start, 1, |vm| vm["metadata"]["name"] == name));
+        std::thread::sleep(Duration::from_millis(1200));
+        let direct = copy_of(&lab.get(&format!("virtualmachines/{name}")).unwrap(), "direct");
+        figures[1].push(1e3 * timed(|| drop(lab.api.create(&vms, direct))));
+        lab.api.delete(&format!("{vms}/direct"));
+        lab.api.delete(&lab.path(&format!("sandboxes/{name}")));
+        std::thread::sleep(Duration::from_millis(1500));
+    }
+    let [ours, direct] = figures;
+    report("Sandbox applied to VirtualMachine stored", ours, direct, "ms");
+
+    for count in [1, 64] {
+        let mut figures = [vec![], vec![]];
+        for round in 0..3 {
+            cluster.kubevirt.pause(false);
+            let names: Vec<_> = (0..count).map(|number| format!("end-{count}-{round}-{number}")).collect();
+            run_leases(&lab, &names);
+            let model = lab.get(&format!("virtualmachines/{}", names[0])).unwrap();
+            names
+                .iter()
+                .for_each(|name| drop(lab.api.create(&vms, copy_of(&model, &format!("direct-{name}")))));
+            let end = jiff::Timestamp::from_second(now() + 9).unwrap();
+            for name in &names {
+                lab.api.patch(
+                    &lab.path(&format!("sandboxes/{name}/status")),
+                    json!({"status": {"expiresAt": end}}),
+                );
+            }
+            std::thread::sleep(Duration::from_secs(2));
+            cluster.kubevirt.pause(true);
+            figures[1].push(
+                1e3 * timed(|| names.iter().for_each(|name| lab.api.delete(&format!("{vms}/direct-{name}")))),
+            );
+            let is_ours = |vm: &Value| {
+                names.iter().any(|name| vm["metadata"]["name"] == *name)
+                    && vm["metadata"]["deletionTimestamp"].is_string()
+            };
+            figures[0].push(1e3 * until_seen(&events, end.into(), count, is_ours));
+            cluster.kubevirt.pause(false);
+            lab.api.delete(&lab.path("sandboxes"));
+            until("they have gone", || {
+                lab.api.list(&lab.path("sandboxes")).is_empty() && lab.api.list(&vms).is_empty()
+            });
+        }
+        let [ours, direct] = figures;
+        report(&format!("expiry to delete sent, {count} at once"), ours, direct, "ms");
+    }
+}
+
+#[test]
+#[ignore = "a benchmark: `make bench`"]
+fn writes_of_a_settled_pool() {
+    let cluster = Cluster::start();
+    let (relay, user) = Relay::start(&cluster, "counted", 0);
+    let _programs = ["controller", "agent --node settled-1"].map(|program| user.start(program));
+    let lab = cluster.lab("settled", 2, 8, json!({}));
+    run_leases(&lab, &(0..16).map(|number| format!("runs-{number}")).collect::<Vec<_>>());
+    (0..8)
+        .for_each(|number| drop(lab.submit(&format!("waits-{number}"), json!({"owner": "waiter"})).unwrap()));
+    std::thread::sleep(Duration::from_secs(5));
+    let settling = std::mem::take(&mut *relay.writes.lock().unwrap());
+    std::thread::sleep(Duration::from_secs(70));
+    let (lock, others): (Vec<_>, Vec<_>) = relay
+        .writes
+        .lock()
+        .unwrap()
+        .drain(..)
+        .partition(|write| write.ends_with("/leases/glovebox-controller"));
+    println!(
+        "\n== a settled pool, for 70 s: {} renewals of the leader lock and {others:?}, after {} writes to settle",
+        lock.len(),
+        settling.len()
+    );
+    assert_eq!(others, [] as [String; 0]);
+}
+
+#[test]
+#[ignore = "a benchmark: `make bench`"]
+fn memory_of_the_controller() {
+    let cluster = Cluster::start();
+    cluster.kubevirt.pause(true);
+    let setting_up = cluster.controller();
+    let lab = cluster.lab("large", 128, 8, json!({}));
+    let in_parallel = |path: String, objects: Vec<Value>| {
+        let create = async |object| lab.api.send("POST", &path, &object).await.map(drop).unwrap();
+        RUNTIME.block_on(futures::stream::iter(objects).for_each_concurrent(8, create));
+    };
+    let pod = |number: u32| {
+        let env: Vec<_> = (0..20)
+            .map(|index| json!({"name": format!("SETTING_{index}"), "value": "x".repeat(40)}))
+            .collect();
+        let container = json!({"name": "c", "image": "c", "env": env, "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}}});
+        json!({"metadata": {"name": format!("other-{number}")}, "spec": {"nodeName": format!("large-{}", number % 128 + 1), "containers": [container]}})
+    };
+    in_parallel(lab.path("pods"), (0..5000).map(pod).collect());
+    let (key, tomorrow) =
+        (lab.alice.make_key("key", "-t ed25519"), jiff::Timestamp::from_second(now() + 86_400).unwrap());
+    let sandbox = |number: u32| {
+        let spec = json!({"owner": format!("user-{}", number / 2), "sshKeys": [key], "lease": {"notBefore": tomorrow}});
+        json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": format!("box-{number}")}, "spec": spec})
+    };
+    let mut controller = setting_up;
+    for batch in [0..1000, 1000..10_000] {
+        let total = batch.end;
+        let booking = timed(|| {
+            in_parallel(lab.path("sandboxes"), batch.map(sandbox).collect());
+            let unbooked = format!("{}?fieldSelector=status.phase!=Queued&limit=1", lab.path("sandboxes"));
+            while !lab.api.list(&unbooked).is_empty() {
+                std::thread::sleep(Duration::from_secs(5));
+            }
+        });
+        let peak = |controller: &Running| {
+            let status = fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok())
+                .unwrap()
+                / 1024.0
+        };
+        let (while_booking, user): (_, &User) = (peak(&controller), &cluster.user("admin", "controllers"));
+        crate::rig::signal(controller.pid(), rustix::process::Signal::TERM);
+        controller.finish();
+        controller = user.start("controller");
+        lab.edit_pool(json!({"lease": {"keepRecord": format!("{total}s")}}));
+        eventually("a new controller has planned", || {
+            lab.api
+                .get(&format!("{GLOVEBOX}/sandboxpools/large"))
+                .filter(|pool| pool["status"]["observedGeneration"] == pool["metadata"]["generation"])
+        });
+        println!(
+            "\n== {total} sandboxes: a peak of {while_booking:.1} MiB while booking them in {booking:.0} s, and of {:.1} MiB after a restart",
+            peak(&controller)
+        );
+    }
+}

@@ -1,0 +1,273 @@
+//! Reads the watch streams of a whole run, in etcd's one order, and looks for broken promises. It has none
+//! of the product's code or types.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde_json::Value;
+
+use crate::rig::cluster::{H100, Lab};
+use crate::rig::{RUNTIME, seconds};
+
+const GPUS_PER_NODE: u64 = 8;
+/// The reaper's period, with an API server's restart on top.
+const LATEST_END: i64 = 60;
+/// What a start may be late by before that is a moved promise.
+const START_SLACK: i64 = 32;
+const KINDS: [&str; 10] = [
+    "sandboxes",
+    "virtualmachines",
+    "pods",
+    "workspaces",
+    "persistentvolumeclaims",
+    "secrets",
+    "roles",
+    "rolebindings",
+    "networkpolicies",
+    "poddisruptionbudgets",
+];
+
+pub struct Change {
+    kind: &'static str,
+    is_removal: bool,
+    object: Value,
+}
+
+pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
+    let replay = async |kind: &'static str| {
+        let request = http::Request::get(format!("{}?watch=true&resourceVersion={origin}", lab.path(kind)))
+            .body(Vec::new())
+            .unwrap();
+        let (mut lines, mut changes) =
+            (Box::pin(lab.api.client().request_stream(request).await.unwrap().lines()), Vec::new());
+        while let Ok(Some(line)) = tokio::time::timeout(Duration::from_secs(8), lines.next()).await {
+            let mut event: Value = serde_json::from_str(&line.unwrap()).unwrap();
+            assert_ne!(event["type"], "ERROR", "{event}");
+            for unused in ["managedFields", "annotations"] {
+                event["object"]["metadata"][unused].take();
+            }
+            event["object"]["data"].take();
+            changes.push(Change {
+                kind,
+                is_removal: event["type"] == "DELETED",
+                object: event["object"].take(),
+            });
+        }
+        changes
+    };
+    let mut all: Vec<_> =
+        RUNTIME.block_on(futures::future::join_all(KINDS.map(replay))).into_iter().flatten().collect();
+    all.sort_by_key(|change| text(&change.object, "/metadata/resourceVersion").parse::<u64>().unwrap());
+    all
+}
+
+fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn time(object: &Value, pointer: &str) -> Option<i64> {
+    object.pointer(pointer).map(seconds)
+}
+
+fn lease_of(child: &Value) -> &str {
+    text(child, "/metadata/labels/glovebox.dev~1lease")
+}
+
+fn holds(sandbox: &Value) -> bool {
+    ["Starting", "Running", "Ending"].contains(&text(sandbox, "/status/phase"))
+}
+
+#[derive(Default)]
+pub struct Verdict {
+    pub violations: Vec<String>,
+    pub summary: String,
+}
+
+#[derive(Default)]
+struct World<'a> {
+    /// By kind and name.
+    objects: BTreeMap<(&'a str, &'a str), &'a Value>,
+    /// By lease id: its end as last promised.
+    ends: BTreeMap<&'a str, i64>,
+    lateness: Vec<i64>,
+    promises_moved: u32,
+    violations: Vec<String>,
+}
+
+impl<'a> World<'a> {
+    fn all(&self, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+        self.objects
+            .range((kind, "")..)
+            .take_while(move |((found, _), _)| *found == kind)
+            .map(|(_, object)| *object)
+    }
+
+    /// A lease has its GPUs while its record says so, and while its VM or pod exists whatever that says.
+    fn check_holders(&mut self) {
+        let mut held = BTreeMap::new();
+        for sandbox in self.all("sandboxes").filter(|sandbox| holds(sandbox)) {
+            held.insert(
+                (text(sandbox, "/status/booking/node"), text(sandbox, "/status/leaseId")),
+                sandbox["status"]["booking"]["gpus"].as_u64().unwrap(),
+            );
+        }
+        let node = |spec: &'a Value| {
+            text(spec, "/nodeSelector/kubernetes.io~1hostname").trim_start_matches("host-of-")
+        };
+        let mut claims = BTreeMap::<_, BTreeSet<_>>::new();
+        for vm in self.all("virtualmachines") {
+            let spec = &vm["spec"]["template"]["spec"];
+            held.insert(
+                (node(spec), lease_of(vm)),
+                spec["domain"]["devices"]["gpus"].as_array().unwrap().len() as u64,
+            );
+            claims
+                .entry(text(spec, "/volumes/2/persistentVolumeClaim/claimName"))
+                .or_default()
+                .insert(lease_of(vm));
+        }
+        for pod in self.all("pods") {
+            held.insert(
+                (node(&pod["spec"]), lease_of(pod)),
+                pod["spec"]["containers"][0]["resources"]["limits"][H100].as_str().unwrap().parse().unwrap(),
+            );
+            claims
+                .entry(text(pod, "/spec/volumes/0/persistentVolumeClaim/claimName"))
+                .or_default()
+                .insert(lease_of(pod));
+        }
+        let mut totals = BTreeMap::<_, u64>::new();
+        held.iter().for_each(|((node, _), gpus)| *totals.entry(*node).or_default() += gpus);
+        let over = totals
+            .iter()
+            .filter(|(_, gpus)| **gpus > GPUS_PER_NODE)
+            .map(|(node, gpus)| format!("over-granted: {gpus} GPUs on {node}"));
+        let shared = claims
+            .iter()
+            .filter(|(claim, users)| !claim.is_empty() && users.len() > 1)
+            .map(|(claim, _)| format!("workspace lost: two guests have {claim}"));
+        self.violations.extend(over.chain(shared));
+    }
+
+    fn check_sandbox(&mut self, old: &Value, new: &'a Value) {
+        let (name, phases) =
+            (text(new, "/metadata/name"), [old, new].map(|sandbox| text(sandbox, "/status/phase")));
+        let (was_due, is_due) = (time(old, "/status/expiresAt"), time(new, "/status/expiresAt"));
+        self.ends.extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
+        let is_deleted = new["metadata"]["deletionTimestamp"].is_string();
+        let ends_early = match phases {
+            ["Running", "Running"] => is_due < was_due,
+            ["Starting" | "Running", "Ending" | "Ended"] if !is_deleted => {
+                time(new, "/status/endedAt") < was_due && old["status"]["bootedAt"].is_string()
+            }
+            _ => false,
+        };
+        if ends_early {
+            self.violations.push(format!("ended early: {name}: {}", new["status"]));
+        }
+        let Some(promised) = time(old, "/status/promisedStart").filter(|_| phases[0] == "Queued") else {
+            return;
+        };
+        let cause = |sandbox: &Value| {
+            sandbox["status"]["conditions"]
+                .as_array()?
+                .iter()
+                .find(|condition| condition["type"] == "PromiseKept")
+                .map(|kept| kept["message"].to_string())
+        };
+        let is_told = cause(new) != cause(old)
+            && cause(new).is_some_and(|words| words.contains("because") || words.contains("is now promised"));
+        let has_moved = match phases[1] {
+            "Queued" => time(new, "/status/promisedStart").is_none_or(|start| start > promised),
+            // Its two-minute allowance is counted from the grant.
+            "Starting" => {
+                is_due.unwrap() - 120 - duration(text(new, "/status/booking/duration"))
+                    > promised + START_SLACK
+            }
+            _ => false,
+        };
+        self.promises_moved += u32::from(has_moved);
+        if has_moved && !is_told {
+            self.violations
+                .push(format!("promise moved without a cause: {name}: from {promised} to {}", new["status"]));
+        }
+    }
+
+    /// `vm` has just been marked for deletion, by somebody other than the test.
+    fn check_end(&mut self, vm: &Value) {
+        let (name, deleted_at) = (text(vm, "/metadata/name"), time(vm, "/metadata/deletionTimestamp"));
+        let sandbox = self
+            .objects
+            .get(&("sandboxes", name))
+            .filter(|sandbox| sandbox["metadata"]["deletionTimestamp"].is_null());
+        if sandbox.is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase"))) {
+            self.violations.push(format!("ended early: the VM of {name} was deleted under its lease"));
+        }
+        let lateness = deleted_at
+            .zip(self.ends.get(lease_of(vm)))
+            .map(|(deleted, end)| deleted - end)
+            .filter(|&late| late >= 0);
+        self.lateness.extend(lateness);
+        if lateness > Some(LATEST_END) {
+            self.violations.push(format!("left running: {name}, for {} s", lateness.unwrap()));
+        }
+    }
+}
+
+fn duration(text: &str) -> i64 {
+    text.strip_suffix('s').unwrap().parse().unwrap()
+}
+
+pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -> Verdict {
+    let mut world = World::default();
+    for Change { kind, is_removal, object } in history {
+        let name = text(object, "/metadata/name");
+        let old = if *is_removal {
+            world.objects.remove(&(kind, name))
+        } else {
+            world.objects.insert((kind, name), object)
+        };
+        let is_deleted = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
+        let goes = (*is_removal || is_deleted(object)) && !old.is_some_and(is_deleted);
+        match *kind {
+            "sandboxes" if !is_removal => world.check_sandbox(old.unwrap_or(&Value::Null), object),
+            "virtualmachines" if goes && !deleted_by_hand.contains(text(object, "/metadata/uid")) => {
+                world.check_end(object)
+            }
+            "workspaces" | "persistentvolumeclaims" if goes => {
+                world.violations.push(format!("workspace lost: {kind}/{name}"))
+            }
+            _ => {}
+        }
+        if KINDS[..3].contains(kind) {
+            world.check_holders();
+        }
+    }
+    for (&(kind, name), object) in &world.objects {
+        if kind == "virtualmachines"
+            && world.ends.get(lease_of(object)).is_some_and(|end| now - end > LATEST_END)
+        {
+            world.violations.push(format!("left running: {name}"));
+        } else if !lease_of(object).is_empty()
+            && !world
+                .objects
+                .contains_key(&("sandboxes", text(object, "/metadata/labels/glovebox.dev~1sandbox")))
+        {
+            world.violations.push(format!("left behind: {kind}/{name}"));
+        }
+    }
+    world.violations.dedup();
+    world.lateness.sort_unstable();
+    let (late, workspaces) = (&world.lateness, world.all("workspaces").count());
+    let summary = format!(
+        "{} leases and {workspaces} workspaces in {} changes; {} promises moved; VMs deleted a median of {} s after expiry and at worst {} s",
+        world.ends.len(),
+        history.len(),
+        world.promises_moved,
+        late.get(late.len() / 2).unwrap_or(&0),
+        late.last().unwrap_or(&0),
+    );
+    assert!(!world.ends.is_empty() && workspaces > 0, "the observer saw nothing: {summary}");
+    Verdict { violations: world.violations, summary }
+}

@@ -1,0 +1,101 @@
+//! What the first release stored must open whole in every later one. Never edit `tests/fixtures/stored`;
+//! add a folder beside it when a format changes.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::api::GLOVEBOX;
+use crate::rig::local::Plane;
+use crate::rig::{guest, signal};
+
+const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored/0.1.0");
+
+/// Whether every field of `stored` is in `found`, which may have gained defaults since.
+fn has_all(found: &Value, stored: &Value) -> bool {
+    match stored {
+        Value::Object(fields) => fields.iter().all(|(name, field)| has_all(&found[name], field)),
+        Value::Array(items) => found.as_array().is_some_and(|all| {
+            all.len() == items.len() && all.iter().zip(items).all(|(found, item)| has_all(found, item))
+        }),
+        other => found == other,
+    }
+}
+
+/// The paths of the machine that they were made on are stored as @IMAGE@ and @STATE@.
+fn lay_out(from: &Path, to: &Path, image: &Path, state: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        if entry.path().is_dir() {
+            lay_out(&entry.path(), &to.join(entry.file_name()), image, state);
+        } else {
+            let text = fs::read_to_string(entry.path()).unwrap();
+            fs::write(
+                to.join(entry.file_name()),
+                text.replace("@IMAGE@", &image.to_string_lossy())
+                    .replace("@STATE@", &state.to_string_lossy()),
+            )
+            .unwrap();
+        }
+    }
+}
+
+#[test]
+fn objects_and_one_machine_state_of_the_first_release_open_whole() {
+    let plane = Plane::new();
+    let (user, state, image) = (&plane.user, plane.state(), guest::mini(&plane.user));
+    lay_out(&Path::new(STORED).join("plane"), &state.join("plane"), &image, &state);
+    user.ok("local up --offline");
+    // Stopped, so that what is read back is what was stored.
+    let stopped = ["supervisor", "controller"].map(|part| plane.pid(part).unwrap());
+    stopped.iter().for_each(|&pid| signal(pid, Signal::STOP));
+    lay_out(&Path::new(STORED).join("state"), &state, &image, &state);
+
+    let (api, objects): (_, Vec<Value>) =
+        (plane.api(), serde_json::from_slice(&fs::read(format!("{STORED}/objects.json")).unwrap()).unwrap());
+    for object in &objects {
+        let (plural, command) = match object["kind"].as_str().unwrap() {
+            "Sandbox" => ("namespaces/sandboxes/sandboxes", "list"),
+            "Workspace" => ("namespaces/sandboxes/workspaces", "workspace list"),
+            "SandboxPool" => ("sandboxpools", "gpus -n elsewhere"),
+            _ => ("gpunodes", "node list"),
+        };
+        api.create(&format!("{GLOVEBOX}/{plural}"), object.clone());
+        api.patch(
+            &format!("{GLOVEBOX}/{plural}/{}/status", object["metadata"]["name"].as_str().unwrap()),
+            json!({"status": object["status"]}),
+        );
+        let listed = user.json(command)["items"].take();
+        assert!(
+            listed.as_array().unwrap().iter().any(|found| has_all(found, object)),
+            "{object:#} is not whole in {listed:#}"
+        );
+    }
+
+    let lease = user.status("kept");
+    let dir = plane.guest_dir("kept");
+    for (disk, size) in [("root.qcow2", "1G"), ("seed.img", "1M")] {
+        let format = if disk.ends_with("img") { "raw" } else { "qcow2" };
+        assert!(
+            user.command("qemu-img")
+                .args(["create", "-q", "-f", format])
+                .arg(dir.join(disk))
+                .arg(size)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    stopped.iter().for_each(|&pid| signal(pid, Signal::CONT));
+    let status = user.until_shown("kept", "the guest is off");
+    assert!(
+        ["hostKey", "expiresAt", "booking"].iter().all(|&field| status[field] == lease[field])
+            && user.ok("logs kept").contains("the last boot")
+    );
+    user.ok("restart kept --no-wait");
+    let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("kept"))).unwrap();
+    assert!(line.contains("sandboxes.kept.img") && line.contains("nokaslr"), "{line}");
+    assert!(fs::read(state.join("workspaces/sandboxes.kept.img")).unwrap().starts_with(b"the user's files"));
+}
