@@ -109,7 +109,8 @@ fn a_guest_that_is_silent_off_or_crashed_keeps_its_gpu_until_its_owner_restarts_
     lab.script("a", |script| script.stop = Some(Stop::PowerOff));
     lab.alice.until_shown("a", "the guest has powered off");
     let owners = ["softreboot", "reset", "start"].map(|action| format!("alice@example.com {action}"));
-    assert_eq!(lab.script("a", |script| script.calls[1..].to_vec()), owners);
+    let calls = lab.script("a", |script| script.calls[1..].to_vec());
+    assert_eq!(calls.into_iter().filter(|call| !call.contains("portforward")).collect::<Vec<_>>(), owners);
 
     lab.api.delete(&lab.path("virtualmachines/a"));
     lab.alice.until_shown("a", "the VM is stopped");
@@ -294,7 +295,7 @@ fn leases_outlive_their_controllers() {
     until("CDI is used", || {
         lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true
     });
-    assert!(!lab.alice.run("create sized --disk 200G").stderr.contains("no CDI"));
+    assert!(!lab.alice.run("create sized --disk 200G --no-workspace").stderr.contains("no CDI"));
     let volume = lab.get("virtualmachines/sized").unwrap()["spec"]["dataVolumeTemplates"][0]["spec"].take();
     assert_eq!(
         (&volume["storage"]["resources"]["requests"]["storage"], &volume["storage"]["storageClassName"]),

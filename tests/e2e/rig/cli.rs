@@ -6,6 +6,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -179,6 +180,12 @@ impl Running {
 
     /// Ends its input, and waits for it.
     pub fn finish(mut self) -> Outcome {
+        drop(self.child.stdin.take());
+        let deadline = Instant::now() + Duration::from_secs(600);
+        while self.child.try_wait().unwrap().is_none() {
+            assert!(Instant::now() < deadline, "it hangs, after saying: {}", self.stderr());
+            std::thread::sleep(Duration::from_millis(5));
+        }
         Outcome { code: self.child.wait().unwrap().code(), stdout: self.stdout(), stderr: self.stderr() }
     }
 
