@@ -11,6 +11,9 @@ use crate::finding::Finding;
 use crate::gpu::sysfs::{PCI_DEVICES, is_vfio};
 use crate::runtime::qemu::{NODE, machine};
 
+/// sudo has a PATH of its own, without Cargo's directory.
+const BIND: &str = r#"sudo "$(command -v glovebox)" local bind"#;
+
 #[derive(Clone, Default)]
 pub struct Machine {
     pub without_kvm: Option<&'static str>,
@@ -66,7 +69,7 @@ impl Machine {
         let unbound = devices.iter().filter(|device| !is_vfio(&device.driver)).map(|device| {
             warn(
                 format!("{} ({}) is not on vfio-pci, so no sandbox gets it", device.address, device.name),
-                format!("sudo glovebox local bind {}", device.address),
+                format!("{BIND} {}", device.address),
             )
         });
         let none = devices.is_empty().then(|| {
@@ -103,7 +106,7 @@ impl Machine {
                     .collect(),
             ),
             ("gpus", unbound.chain(none).collect()),
-            ("iommu-groups", groups(NODE, &self.report, "sudo glovebox local bind ADDRESS")),
+            ("iommu-groups", groups(NODE, &self.report, &format!("{BIND} ADDRESS"))),
             ("gpu-health", gpu_health(NODE, &self.report)),
             (
                 "permissions",

@@ -142,7 +142,11 @@ from_cuda() {
     cuda=$(cuda_release)
     [ -n "$cuda" ] || give_up "$repository has no CUDA for $distribution $release$(unreachable)"
     for package in "$@"; do get "$package-$cuda"; done
-    put /etc/profile.d/glovebox-cuda.sh "PATH=/usr/local/cuda-$(echo "$cuda" | tr - .)/bin:\$PATH"
+    programs=/usr/local/cuda-$(echo "$cuda" | tr - .)/bin
+    put /etc/profile.d/glovebox-cuda.sh "PATH=$programs:\$PATH"
+    # `ssh HOST COMMAND` reads no profile.
+    grep -qs '^PATH=' /etc/environment || echo 'PATH="/usr/local/bin:/usr/bin:/bin"' >>/etc/environment
+    grep -qF "$programs" /etc/environment || sed -i "s|^PATH=\"\\{0,1\\}|&$programs:|" /etc/environment
 }
 
 install_cuda() { from_cuda cuda-toolkit; }
