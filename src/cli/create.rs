@@ -281,7 +281,8 @@ pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Res
             .hint(format!("`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back")));
     }
     let visit = cluster.visit(&running)?;
-    let checked = match check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await {
+    let checking = async { Ok(check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await) };
+    let checked = match story::unless_it_ends(&visit, checking).await? {
         Ok(findings) => {
             note(finding::render(&findings));
             super::check::verdict(&name, &findings)

@@ -202,22 +202,23 @@ async fn execute(
         if args.name.is_some() {
             note(format!("{}: resetting it", visit.name()));
             visit.revive().await?;
-            clear_up(visit, dir).await;
+            collect(visit, args, dir).await?;
         }
         return Ok(PANICKED);
     }
+    collect(visit, args, dir).await.map(|()| status)
+}
+
+/// Fetches the outputs, and leaves nothing in a sandbox that stays.
+async fn collect(visit: &Visit<'_>, args: &Args, dir: &str) -> Result<()> {
     if !args.outputs.is_empty() {
         for missing in transfer::fetch(visit, dir, &args.outputs).await? {
             note(format!("warning: the command left no {}", missing.display()));
         }
     }
     if args.name.is_some() {
-        clear_up(visit, dir).await;
+        let remove = script_line(r#"rm -rf "$1" || sudo -n rm -rf "$1""#, &[dir]);
+        visit.run(visit.shell.scripted(&[]).arg(remove).stdin(Stdio::null()), |_, _| {}).await.ok();
     }
-    Ok(status)
-}
-
-async fn clear_up(visit: &Visit<'_>, dir: &str) {
-    let remove = script_line(r#"rm -rf "$1" || sudo -n rm -rf "$1""#, &[dir]);
-    visit.run(visit.shell.scripted(&[]).arg(remove).stdin(Stdio::null()), |_, _| {}).await.ok();
+    Ok(())
 }

@@ -26,7 +26,7 @@ pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) ->
 /// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
 pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
     let (node, asked) = (leader.nodes.get(&key(granted)), granted.status.hand_over);
-    // A quarantined node grants nothing, and is checked again when it is restored.
+    // A quarantined node grants nothing, and to restore it is to vouch for it.
     let Some((node, report)) = node
         .as_ref()
         .filter(|node| node.spec.quarantine.is_none())
@@ -64,7 +64,10 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
         other.key() != granted.lease.key
             && other.phase().is_some_and(Phase::holds)
             && other.ready_reason() != reason::GUEST_OFF
-            && other.status.as_ref().is_some_and(|status| status.hand_over.is_none())
+            && other
+                .status
+                .as_ref()
+                .is_some_and(|status| status.booted_at.is_some() && status.hand_over.is_none())
     };
     let (sandboxes, pools, name) = (leader.sandboxes.all(), leader.pools.all(), &granted.booking.node);
     let bookings =

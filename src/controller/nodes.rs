@@ -111,9 +111,12 @@ async fn tend(
         compared.insert(node.name_any(), Instant::now());
         work = node_work::convert(leader, &node, mode).await?;
     }
-    if !is_recycling {
+    let is_asked_again =
+        was == Some(NodePhase::Blocked) && status.observed_generation != node.metadata.generation;
+    if !is_recycling || is_asked_again {
         status.recycling_from_boot = None;
-    } else if work.is_none() {
+    }
+    if is_recycling && work.is_none() {
         work = Some(node_work::recycle(leader, &mut node, &mut status).await?);
     }
     let (phase, message) = work.unwrap_or_else(|| at_rest(&node, &status));

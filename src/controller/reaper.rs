@@ -76,12 +76,16 @@ impl Reaper {
         Ok(harvest)
     }
 
-    /// Steps until every guest has gone or has had its time.
+    /// Steps until every guest that was due at first has gone or has had its time. On a busy pool, some
+    /// later one is always ending.
     pub async fn finish(&self) -> Result<Harvest> {
-        let mut finished = Vec::new();
+        let (mut finished, mut due_at_first) = (Vec::new(), None::<Vec<_>>);
         loop {
             let mut harvest = self.step().await?;
+            let due_at_first = due_at_first
+                .get_or_insert_with(|| harvest.sandboxes.iter().map(|sandbox| sandbox.key()).collect());
             let worth_waiting_for = |sandbox: &Arc<Sandbox>| match &sandbox.status {
+                _ if !due_at_first.contains(&sandbox.key()) => false,
                 Some(status) if status.phase == Some(Phase::Ending) => {
                     Time::now() < life::kill_time(status) + PATIENCE
                 }

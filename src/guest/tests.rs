@@ -107,6 +107,7 @@ fn user_data_that_would_undo_ours_is_refused() {
         ("#cloud-config\nruncmd:\n", "runcmd in the user data is not a list"),
         ("#cloud-config\nusers: {name: me}", "users in the user data is not a list"),
         ("#cloud-config\ncloud_init_modules: []", "could lock you out"),
+        ("## template: jinja\n#cloud-config\nmerge_how: {{ a }}", "could lock you out"),
         ("#cloud-config\na: [", "not YAML"),
         ("#cloud-config\n- a", "not a YAML mapping"),
     ] {

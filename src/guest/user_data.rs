@@ -16,13 +16,25 @@ pub fn tidy(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_start().into()
 }
 
+fn allow(key: &str) -> Result<()> {
+    if RESERVED.contains(&key) {
+        return Err(
+            Error::new(format!("the user data sets {key}, which could lock you out")).hint("remove that key")
+        );
+    }
+    Ok(())
+}
+
 /// cloud-init would skip a broken part with only a warning, or let it undo ours.
 pub fn check(text: &str) -> Result<()> {
     let text = tidy(text);
     if text.len() > MOST_BYTES {
         return Err(Error::new("the user data is over 64 KiB").hint("have it fetch the large parts instead"));
-    } else if text.starts_with("#!") || text.starts_with("## template: jinja") {
+    } else if text.starts_with("#!") {
         return Ok(());
+    } else if text.starts_with("## template: jinja") {
+        // It need not be YAML until the guest has filled it in.
+        return text.lines().filter_map(|line| line.split_once(':')).try_for_each(|(key, _)| allow(key));
     } else if text.lines().next().map(str::trim_end) != Some("#cloud-config") {
         return Err(Error::new("cloud-init would ignore this user data")
             .hint("start it with the line `#cloud-config`, or with `#!/bin/sh` for a script"));
@@ -43,10 +55,8 @@ pub fn check(text: &str) -> Result<()> {
         }
     };
     for (key, value) in &fields {
-        if RESERVED.contains(&key.as_str()) {
-            return Err(Error::new(format!("the user data sets {key}, which could lock you out"))
-                .hint("remove that key"));
-        } else if JOINED.contains(&key.as_str()) && !value.is_array() {
+        allow(key)?;
+        if JOINED.contains(&key.as_str()) && !value.is_array() {
             return Err(Error::new(format!(
                 "{key} in the user data is not a list, and would replace glovebox's own"
             ))

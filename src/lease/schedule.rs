@@ -46,6 +46,7 @@ pub fn schedule(
         members: BTreeMap::new(),
         writes: Vec::new(),
         last_writes: BTreeMap::new(),
+        unchecked: sandboxes.iter().filter_map(|sandbox| node_awaiting_check(sandbox)).collect(),
     };
     let (promises, mut newcomers) = round.load();
     round.repair(promises);
@@ -78,6 +79,13 @@ struct Round<'a> {
     writes: Vec<Write>,
     /// For each sandbox, where its latest write is in `writes`.
     last_writes: BTreeMap<usize, usize>,
+    /// Nodes with freed GPUs that are not checked yet. A new guest might be given those very ones.
+    unchecked: BTreeSet<&'a str>,
+}
+
+fn node_awaiting_check(sandbox: &Sandbox) -> Option<&str> {
+    let status = sandbox.status.as_ref().filter(|status| status.phase == Some(Phase::Ending))?;
+    status.hand_over.and(status.booking.as_ref()).map(|booking| booking.node.as_str())
 }
 
 /// A sandbox that is in the plan.
@@ -268,7 +276,10 @@ impl<'a> Round<'a> {
 
     /// The grant: stored, with an end, before anything is made.
     fn start_if_due(&mut self, id: Id) {
-        let Some(member) = self.members.get_mut(&id).filter(|_| self.plan.start(id)) else { return };
+        let is_safe =
+            |booking: &Booking| booking.gpus == 0 || !self.unchecked.contains(booking.node.as_str());
+        let member = self.members.get_mut(&id).filter(|member| is_safe(&member.booking));
+        let Some(member) = member.filter(|_| self.plan.start(id)) else { return };
         let booking = &mut member.booking;
         booking.until = Time(self.plan.stretch(id, (self.now + booking.length()).0));
         let longest = member.pool.map_or(booking.duration, |pool| pool.spec.lease.max.max(booking.duration));

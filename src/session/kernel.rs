@@ -177,7 +177,12 @@ async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> 
         "note" => progress.step(format!("note: {}", printable(text))),
         _ => {}
     };
-    let guest = visit.as_root(KERNEL, &["prepare"], &mut tell).await?;
+    let in_guest = request.places.iter().filter_map(|place| match place {
+        Place::Guest(path) => Some(path.as_str()),
+        Place::Here(_) => None,
+    });
+    let prepare: Vec<_> = ["prepare"].into_iter().chain(in_guest).collect();
+    let guest = visit.as_root(KERNEL, &prepare, &mut tell).await?;
     let (mut parcel, mut paths) = (Parcel::default(), Vec::new());
     for (index, place) in request.places.iter().enumerate() {
         let name = PathBuf::from(format!("{index}.{kind}"));

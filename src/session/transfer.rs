@@ -146,7 +146,8 @@ pub fn inside(path: &Path) -> Option<PathBuf> {
 pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let failed = format!("cannot copy from {}", visit.name());
     let names: Vec<_> = paths.iter().map(|path| format!("./{}", path.display())).collect();
-    let script = r#"cd "$1" && shift || exit; for path; do shift; [ ! -e "$path" ] || set -- "$@" "$path"; done; [ $# = 0 ] || tar -cf - "$@""#;
+    // tar's status is 1 if a file changed as it was read.
+    let script = r#"cd "$1" && shift || exit; for path; do shift; [ ! -e "$path" ] || set -- "$@" "$path"; done; [ $# = 0 ] || tar -cf - "$@" || [ $? = 1 ]"#;
     let arguments: Vec<_> = [from].into_iter().chain(names.iter().map(String::as_str)).collect();
     // As root, since a test that ran under sudo leaves root's files.
     let line = format!("$(sudo -n true 2>/dev/null && echo sudo -n) {}", script_line(script, &arguments));

@@ -140,9 +140,12 @@ impl Visit<'_> {
     /// Also one that the guest has rebooted from.
     pub async fn panic_since(&self, Mark(before): &Mark) -> Option<String> {
         let Mark(now) = self.mark().await;
+        if before.is_empty() {
+            // The log could not be read then, and the panics of earlier boots may be old.
+            return console::last_panic(&now);
+        }
         let end = &before[before.len().saturating_sub(4096)..];
-        let start =
-            (!end.is_empty()).then(|| now.windows(end.len()).rposition(|window| window == end)).flatten();
+        let start = now.windows(end.len()).rposition(|window| window == end);
         console::panic_in(&now[start.map_or(0, |start| start + end.len())..])
     }
 

@@ -30,8 +30,7 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
     let lab = lab("forced", 1, 2, json!({}));
     report(&lab, 1, json!({"inUse": true}), "one");
     lab.script("a", |script| script.lingers = true);
-    lab.alice.ok("create a --gpus 2 --for 2s");
-    lab.bob.ok("create b --no-wait");
+    lab.alice.ok("create a --for 2s");
     let pod = lab.alice.until_phase("a", "Ending")["pod"].take();
     lab.api
         .request(
@@ -43,6 +42,8 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
     until_checked(&lab, "a");
     report(&lab, 1, json!({"inUse": true}), "one");
     until("it says why", || lab.alice.ok("show a").contains("still has 1 GPU open"));
+    // One GPU is free by count, but the kubelet might pick the other.
+    lab.bob.ok("create b --no-wait");
     throughout(3, "b has no VM", || lab.get("virtualmachines/b").is_none());
     report(&lab, 1, json!({}), "one");
     lab.bob.until_phase("b", "Running");

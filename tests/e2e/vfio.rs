@@ -62,8 +62,8 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
         // One group of two functions, as a GPU and its audio are.
         devices: format!(
             "-drive if=none,id=tools,format=raw,file={home}/tools.img -device virtio-blk-pci,drive=tools
-             -device pcie-root-port,id=slot,chassis=1 -device edu,bus=slot,addr=0.0,multifunction=on
-             -drive if=none,id=nvme,format=raw,file={home}/nvme.img -device nvme,drive=nvme,serial=1,bus=slot,addr=0.1"
+             -device pcie-root-port,id=card,chassis=1 -device edu,bus=card,addr=0.0,multifunction=on
+             -drive if=none,id=nvme,format=raw,file={home}/nvme.img -device nvme,drive=nvme,serial=1,bus=card,addr=0.1"
         ),
         argument: "intel_iommu=on".into(),
     };

@@ -65,15 +65,17 @@ write_menu() {
     mv "/boot/$grub/custom.new" "/boot/$grub/custom.cfg"
 }
 
-# Keeps only the uploads that are running or the default.
+# Keeps only the uploads that are running, the default, or named in its arguments.
 prune() {
     rm -rf "$uploads" "$dir/once"
     for upload in /boot/glovebox/*; do
+        case $* in *"$upload"*) continue ;; esac
         case ${upload##*/} in "$(running_id)" | "$(field kept 1)") ;; *) rm -rf "$upload" ;; esac
     done
     for record in "$dir"/owned/*; do
         release=${record##*/}
         case $release in '*' | "$(uname -r)" | "$(field kept 2)") continue ;; esac
+        case $* in *"$release"*) continue ;; esac
         step "removing the earlier upload $release"
         if [ -s "$record" ] && have dpkg; then
             xargs dpkg --purge <"$record" >&2 || true
@@ -91,7 +93,10 @@ claim() {
     if [ -d "/lib/modules/$release/kernel" ] && [ ! -e "$dir/owned/$release" ]; then
         fail "the guest already has a kernel $release of its own; boot that as guest:/boot/vmlinuz-$release, or build yours with a LOCALVERSION"
     fi
-    [ "$release" != "$(field kept 2)" ] || cp "$dir/original" "$dir/kept"
+    if [ "$release" = "$(field kept 2)" ]; then
+        echo "note: this replaces the modules of the kept $release, so the default is $(field original 2) again unless you gave --keep"
+        cp "$dir/original" "$dir/kept"
+    fi
     touch "$dir/owned/$release"
 }
 
@@ -186,9 +191,9 @@ make_initramfs() {
 command=$1
 shift
 case $command in
-prepare)
+prepare) # PATH...
     begin
-    prune
+    prune "$@"
     write_menu
     mkdir -p "$uploads"
     echo "free: $(df -Pk "$uploads" | awk 'NR == 2 { print $4 }')"

@@ -119,7 +119,8 @@ impl Cluster {
             run(
                 "kube-controller-manager",
                 "--kubeconfig manager --leader-elect=false --secure-port 0 --use-service-account-credentials --root-ca-file ca.crt
-                 --service-account-private-key-file tls.key --flex-volume-plugin-dir flex --node-monitor-grace-period 10h",
+                 --service-account-private-key-file tls.key --flex-volume-plugin-dir flex --node-monitor-grace-period 10h
+                 --kube-api-qps 500 --kube-api-burst 500",
             ),
             run("kube-scheduler", "--kubeconfig scheduler --leader-elect=false --secure-port 0"),
             Janitor::removing(&dir),
