@@ -5,7 +5,7 @@ use super::story;
 use super::target::Target;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{MODULES, UPLOADS};
-use crate::host::terminal::{Progress, print_line};
+use crate::host::terminal::print_line;
 use crate::runtime::{self, Experiment};
 use crate::session::transfer::{self, Parcel, Place};
 use crate::session::visit::Visit;
@@ -79,16 +79,9 @@ async fn load(visit: &Visit<'_>, parcel: Parcel, paths: &[String]) -> Result<()>
         )?;
         transfer::send(visit, parcel, UPLOADS, true).await?;
     }
-    let mut progress = Progress::default();
-    let tell = |key: &str, text: &str| match key {
-        "step" => progress.step(format!("{name}: {}", printable(text))),
-        "note" => progress.step(format!("note: {}", printable(text))),
-        "log" => progress.step(format!("  | {}", printable(text))),
-        _ => {}
-    };
+    let tell = visit.narrator();
     let arguments: Vec<_> = ["load"].into_iter().chain(paths.iter().map(String::as_str)).collect();
     let said = visit.as_root(MODULES, &arguments, tell).await.context(failed)?;
-    drop(progress);
     said.all("loaded").for_each(|module| print_line(format!("{name}: loaded {}", printable(module.trim()))));
     Ok(())
 }

@@ -37,7 +37,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             (cluster.access(&granted), if args.follow { Reach::Follow } else { Reach::All });
         let chunks = ask(format!("cannot read the console of {name}"), access.logs(&granted, reach)).await?;
         if !args.previous {
-            return chunks.try_for_each(async |chunk| Ok(chunk).map(print)).await;
+            return chunks.map_ok(print).try_collect().await;
         }
         chunks.try_concat().await?
     };

@@ -10,9 +10,8 @@ use crate::error::{Error, Result};
 use crate::finding::Finding;
 use crate::guest::scripts::REPORT;
 use crate::guest::{Profile, kernel_command_line, lacks_nvlink};
-use crate::host::terminal::Progress;
 use crate::runtime;
-use crate::text::{count, listed, printable};
+use crate::text::{count, listed};
 
 const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
     QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt through a hook sidecar; `--kernel-arg pci=realloc` sometimes does too";
@@ -44,12 +43,7 @@ const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
 pub async fn run(visit: &Visit<'_>, pool: Option<&SandboxPool>, follow_setup: bool) -> Result<Vec<Finding>> {
     let (options, arguments): (&[_], &[_]) =
         if follow_setup { (&["BatchMode yes"], &["wait"]) } else { (&[], &[]) };
-    let mut progress = Progress::default();
-    let tell = |key: &str, text: &str| {
-        (key == "step")
-            .then(|| progress.step(format!("{}: {}", visit.name(), printable(text))))
-            .unwrap_or_default()
-    };
+    let tell = visit.narrator();
     let said = visit
         .run(visit.shell.scripted(options).arg(script_line(REPORT, arguments)).stdin(Stdio::null()), tell)
         .await?;

@@ -171,12 +171,7 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
 }
 
 async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> Result<()> {
-    let mut progress = Progress::default();
-    let mut tell = |key: &str, text: &str| match key {
-        "step" => progress.step(format!("{}: {}", visit.name(), printable(text))),
-        "note" => progress.step(format!("note: {}", printable(text))),
-        _ => {}
-    };
+    let mut tell = visit.narrator();
     let in_guest = request.places.iter().filter_map(|place| match place {
         Place::Guest(path) => Some(path.as_str()),
         Place::Here(_) => None,

@@ -14,7 +14,9 @@ use crate::api::{READY, Sandbox, Span, reason};
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
 use crate::guest::scripts::quote;
+use crate::host::terminal::Progress;
 use crate::runtime::{Access, Granted, Reach, Restart, greets_as_ssh};
+use crate::text::printable;
 
 /// What `ssh` exits with when it could not do its own part.
 pub const SSH_FAULT: u8 = 255;
@@ -65,6 +67,17 @@ pub fn script_line(script: &str, arguments: &[&str]) -> String {
 impl Visit<'_> {
     pub fn name(&self) -> &str {
         &self.granted.lease.key.name
+    }
+
+    /// Shows a script's steps, notes and quotations, until it is dropped.
+    pub fn narrator(&self) -> impl FnMut(&str, &str) {
+        let mut progress = Progress::default();
+        move |key, text| match key {
+            "step" => progress.step(format!("{}: {}", self.name(), printable(text))),
+            "note" => progress.step(format!("note: {}", printable(text))),
+            "quote" => progress.step(format!("  | {}", printable(text))),
+            _ => {}
+        }
     }
 
     pub async fn as_root(

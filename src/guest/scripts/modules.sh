@@ -16,7 +16,7 @@ mark="glovebox: loading modules ($$)"
 echo "<7>$mark" >/dev/kmsg
 
 fail() {
-    dmesg | sed "1,/$mark/d" | tail -n 30 | sed 's/^/log: /'
+    dmesg | sed "1,/$mark/d" | tail -n 30 | sed 's/^/quote: /'
     echo "$*" >&2
     exit 1
 }
