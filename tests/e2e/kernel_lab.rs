@@ -72,6 +72,9 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
         format!("{second}\n/boot/vmlinuz-{first}\n1")
     );
     user.ok("check");
+
+    let hurried = format!("kernel boot guest:/boot/vmlinuz-{first} --boot-timeout 1s --no-fallback");
+    assert!(user.run(&hurried).fails(1, "SSH has not answered in 1s").stderr.contains("left as it is"));
 }
 
 #[test]

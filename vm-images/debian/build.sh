@@ -25,7 +25,7 @@ step "configuring the guest"
 ln -s ../run/systemd/resolve/stub-resolv.conf root/etc/resolv.conf
 put /etc/fstab <<'EOF'
 LABEL=root / ext4 defaults 0 0
-LABEL=ESP /boot/efi vfat umask=0077,noauto,x-systemd.automount 0 0
+LABEL=ESP /boot/efi vfat umask=0077,noauto,nofail,x-systemd.automount 0 0
 EOF
 put /etc/systemd/network/50-dhcp.network <<'EOF'
 [Match]

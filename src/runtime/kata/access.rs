@@ -14,7 +14,8 @@ use crate::error::{Context, Error, Result};
 use crate::runtime::cluster::logs;
 use crate::runtime::{Access, Connection, Granted, Reach, Restart, Unsupported, children, guest_is_off};
 
-const SSHD: [&str; 4] = ["/usr/sbin/sshd", "-i", "-f", "/etc/ssh/glovebox.conf"];
+/// Without `-e`, OpenSSH 10 dies in the key exchange when its input and output are two pipes.
+const SSHD: [&str; 5] = ["/usr/sbin/sshd", "-i", "-e", "-f", "/etc/ssh/glovebox.conf"];
 const BUFFER: usize = 256 * 1024;
 
 pub struct KataAccess {

@@ -120,7 +120,7 @@ impl Kata {
         if state == GuestState::Pending(state::STARTING.into())
             && let Some(warning) = self.cluster.warning_of(key, &pod).await?
         {
-            state = GuestState::Pending(format!("the pod cannot start: {warning}"));
+            state = GuestState::Pending(format!("the pod has not started: {warning}"));
         }
         Ok(Observation { state, host_key: Some(host_key), pod: Some(pod.name_any()) })
     }
