@@ -27,7 +27,7 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     let events = || plane.api().list("/api/v1/namespaces/sandboxes/events?fieldSelector=reason=Panicked");
     assert!(events().len() <= 1);
 
-    let booted = user.ok(r#"kernel boot lab/kernel.deb --kernel-arg 'once="a b"'"#);
+    let booted = user.ok(r#"kernel boot lab/kernel.deb --boot-timeout 15m --kernel-arg 'once="a b"'"#);
     assert!(booted.starts_with(&format!("tester: runs {second} until its next boot")), "{booted}");
     let seen = user.ssh("tester", "uname -r; cat /proc/cmdline; ls /boot/glovebox /var/lib/glovebox");
     assert!(
@@ -61,7 +61,7 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     until("the panic has an Event", || !events().is_empty());
     assert_eq!(user.ssh("tester", "uname -r; cat /note"), format!("{first}\nkept"));
 
-    let kept = user.run("kernel boot lab/tree --keep");
+    let kept = user.run("kernel boot lab/tree --keep --boot-timeout 15m");
     assert!(
         kept.stderr.contains(&format!("removing the earlier upload {second}"))
             && kept.ok().contains("from now on")
