@@ -5,6 +5,9 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 
+/// Several kinds are listed at once at the start, and their parsed pages set the peak of memory.
+const PAGE: u32 = 50;
+
 pub enum Update<V> {
     /// All that there is: at the start, and after the watch has lost its place.
     All(Vec<V>),
@@ -22,7 +25,7 @@ pub async fn follow<K, V>(
     K: Resource + Clone + std::fmt::Debug + DeserializeOwned + Send + 'static,
 {
     let watched = api.resource_url().to_owned();
-    let mut events = watcher(api, config.page_size(200)).default_backoff().boxed();
+    let mut events = watcher(api, config.page_size(PAGE)).default_backoff().boxed();
     let mut listed = Vec::new();
     while let Some(event) = events.next().await {
         match event {
