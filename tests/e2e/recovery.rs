@@ -27,7 +27,10 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
         until("it is back", || user.run("local status").code == Some(0) && user.run("list").code == Some(0));
     }
     assert_eq!(user.ssh("kept", "cat /proc/sys/kernel/random/boot_id"), boot);
-    user.ok("extend kept --by 1h");
+    // The controller's watches may still be backing off, in which case the request stands.
+    let asked = user.run("extend kept --by 1h");
+    assert!(asked.code == Some(0) || asked.stderr.contains("the request stands"), "{asked:?}");
+    until("it is granted", || user.status("kept")["booking"]["duration"] == "5h");
 
     user.run_line("qemu-img create -f qcow2 disk 1G").ok();
     let (disk, stalls) = (fs::read(user.home.join("disk")).unwrap(), Arc::new(AtomicBool::new(true)));
