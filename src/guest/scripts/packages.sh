@@ -73,6 +73,14 @@ choose() {
     done
 }
 
+explain_failed_build() {
+    error=$(grep -hs ' error: ' /var/lib/dkms/nvidia*/*/build/make.log | head -n 1)
+    [ -n "$error" ] || return 1
+    # Left half installed, it would fail every later step too.
+    apt_get purge '?installed ?name(^nvidia.*dkms)' || true
+    give_up "the driver $driver does not compile for the kernel $kernel (${error#* error: }); choose a newer driver"
+}
+
 install_driver() {
     needs_apt "the driver" "use --driver none and install your own"
     branch=${driver%%.*} chosen='' seen='' open='' manager=nvidia-fabricmanager
@@ -104,7 +112,7 @@ install_driver() {
     get "linux-headers-$kernel"
     [ "$fabric" = false ] || chosen="$chosen $manager"
     # shellcheck disable=SC2086
-    get $chosen
+    get $chosen || explain_failed_build
     # Ubuntu quietly gives a later branch for one that it has retired.
     built=$(for module in nvidia nvidia-current nvidia-current-open; do modinfo -k "$kernel" -F version "$module" || true; done | head -n 1)
     [ -n "$built" ] || give_up "the driver did not build for the kernel $kernel; see /var/lib/dkms"
