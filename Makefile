@@ -31,6 +31,7 @@ images: build
 # Slower rigs. Each keeps about one core busy, so they run two at a time.
 test-lab: test-chart lab-kernel
 	CHAOS_LEASES=100 $(SLOW_TEST) --test-threads 2 chaos:: kernel_lab::a_kernel vfio::
+	$(AS_ROOT)scripts/check-interrupted-build "$(GLOVEBOX)"
 	scripts/check-install
 
 # The chart and the Kata runtime on a real kubelet, which takes root. Each has namespaces of its own.

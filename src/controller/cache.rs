@@ -34,6 +34,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
         lock(&self.objects).get(key).cloned()
     }
 
+    /// For a kind that has no namespace.
+    pub fn named(&self, name: &str) -> Option<Arc<K>> {
+        self.get(&ObjectKey { namespace: String::new(), name: name.into() })
+    }
+
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<K>> {
         let mut all: Vec<_> = lock(&self.objects).values().cloned().collect();

@@ -3,14 +3,10 @@
 use kube::Api;
 
 use super::{Leader, nodes};
-use crate::api::{GpuNode, HandOver, ObjectKey, Phase, Sandbox, Time, reason};
+use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, reason};
 use crate::error::Result;
 use crate::node::health::{self, FAILED_STARTS, Verdict};
 use crate::runtime::{Granted, GuestState, Teardown, children};
-
-fn key(granted: &Granted) -> ObjectKey {
-    ObjectKey { namespace: String::new(), name: granted.booking.node.clone() }
-}
 
 /// For the reaper, which leaves the check to the controller.
 pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
@@ -25,7 +21,7 @@ pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) ->
 
 /// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
 pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
-    let (node, asked) = (leader.nodes.get(&key(granted)), granted.status.hand_over);
+    let (node, asked) = (leader.nodes.named(&granted.booking.node), granted.status.hand_over);
     // A quarantined node grants nothing, and to restore it is to vouch for it.
     let Some((node, report)) = node
         .as_ref()
@@ -38,12 +34,7 @@ pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, 
     // A GPUNode that was made anew counts from zero.
     let Some(asked) = asked.filter(|asked| asked.check <= report.checks_requested) else {
         let check = report.checks_requested + 1;
-        nodes::set_status(
-            leader,
-            node,
-            crate::api::GpuNodeStatus { checks_requested: check, ..report.clone() },
-        )
-        .await?;
+        nodes::set_status(leader, node, GpuNodeStatus { checks_requested: check, ..report.clone() }).await?;
         return Ok((
             waiting("the node's agent has not checked the GPUs"),
             Some(HandOver { check, requested_at: Time::now() }),
@@ -82,7 +73,8 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
 
 /// Counts a first start that the node has failed, and forgets them all when one succeeds.
 pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestState) -> Result<()> {
-    let Some(node) = leader.nodes.get(&key(granted)).filter(|_| granted.status.booted_at.is_none()) else {
+    let Some(node) = leader.nodes.named(&granted.booking.node).filter(|_| granted.status.booted_at.is_none())
+    else {
         return Ok(());
     };
     let mut status = node.status.clone().unwrap_or_default();

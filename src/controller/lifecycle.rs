@@ -112,7 +112,7 @@ async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result
 
 async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     let granted = Granted::of(sandbox)?;
-    let pool = leader.pools.get(&ObjectKey { namespace: String::new(), name: granted.booking.pool.clone() });
+    let pool = leader.pools.named(&granted.booking.pool);
     let ensure = leader.runtimes.get(granted.booking.runtime)?.ensure(&granted, pool.as_deref());
     let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::remaining);
     let Ok(seen) = tokio::time::timeout(until_expiry.min(RESYNC_PERIOD), ensure).await else {

@@ -217,9 +217,7 @@ async fn take_inventory(
         };
         match inventory {
             Ok(mut inventory) => {
-                let record =
-                    |name: &str| leader.nodes.get(&ObjectKey { namespace: String::new(), name: name.into() });
-                pool::heed_gpu_nodes(&mut inventory, record);
+                pool::heed_gpu_nodes(&mut inventory, |name| leader.nodes.named(name));
                 pool::take_inventory(pool, inventory, &mut served, Time::now());
             }
             Err(error) => {

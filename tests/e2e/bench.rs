@@ -104,15 +104,19 @@ fn first_ssh_and_throughput_on_one_machine() {
 /// Each event of the namespace's VirtualMachines, with when it arrived.
 fn watch_vms(lab: &Lab) -> mpsc::Receiver<(SystemTime, Value)> {
     let (sender, receiver) = mpsc::channel();
-    let request =
-        http::Request::get(format!("{}?watch=true", lab.path("virtualmachines"))).body(Vec::new()).unwrap();
-    let client = lab.api.client();
+    let (client, path, mut version) = (lab.api.client(), lab.path("virtualmachines"), String::new());
     RUNTIME.spawn(async move {
-        let mut lines = Box::pin(client.request_stream(request).await.unwrap().lines());
-        while let Some(Ok(line)) = lines.next().await {
-            sender
-                .send((SystemTime::now(), serde_json::from_str::<Value>(&line).unwrap()["object"].take()))
-                .ok();
+        // The server ends a watch that falls behind in a burst.
+        loop {
+            let request = http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
+            let Ok(stream) = client.request_stream(request.body(Vec::new()).unwrap()).await else { return };
+            let mut lines = Box::pin(stream.lines());
+            while let Some(Ok(line)) = lines.next().await {
+                let (arrived, vm) =
+                    (SystemTime::now(), serde_json::from_str::<Value>(&line).unwrap()["object"].take());
+                version = vm["metadata"]["resourceVersion"].as_str().unwrap().into();
+                sender.send((arrived, vm)).ok();
+            }
         }
     });
     receiver

@@ -27,7 +27,7 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
         until("it is back", || user.run("local status").code == Some(0) && user.run("list").code == Some(0));
     }
     assert_eq!(user.ssh("kept", "cat /proc/sys/kernel/random/boot_id"), boot);
-    // The controller's watches may still be backing off, in which case the request stands.
+    // It may take the controller a moment to win its lock back, in which case the request stands.
     let asked = user.run("extend kept --by 1h");
     assert!(asked.code == Some(0) || asked.stderr.contains("the request stands"), "{asked:?}");
     until("it is granted", || user.status("kept")["booking"]["duration"] == "5h");
