@@ -5,6 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::guest::keys::{KeyPair, parse_public_keys};
 use crate::guest::{console, scripts, user_data};
+use crate::host::files::decode;
 use crate::session::transfer::inside;
 
 pub fn seeded() -> ProptestConfig {
@@ -45,15 +46,29 @@ proptest! {
     }
 
     #[test]
+    fn text_reads_the_same_however_windows_saved_it(text in "([a-zé€ ]{1,8}\n){0,4}") {
+        let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        let western = [b"\xe9 ", &*encoding_rs::WINDOWS_1252.encode(&text).0].concat();
+        for saved in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            prop_assert_eq!(&decode(&saved), &text);
+        }
+        prop_assert_eq!(decode(&western), format!("é {text}"));
+    }
+
+    #[test]
     fn a_bundle_reads_back_as_it_was_read(text in text_with(&["-----BEGIN CERTIFICATE-----", "-----END CERTIFICATE-----", "\r\n", "AAAA"])) {
         let once = crate::host::web::certificates(&text);
         prop_assert_eq!(crate::host::web::certificates(&once.join("\n")), once);
     }
 
     #[test]
-    fn a_trace_never_panics_its_reader_or_the_planner(rows in text_with(&[",", ",", ";", "\n", "1", "8", "-", "\"", " "])) {
+    fn a_trace_never_panics_its_reader_or_the_planner(rows in text_with(&[",", ";", "\n", "a,0,8,60\n", "b,9,4,", "c,", ",1,1\n", "-", "\"", " "])) {
         if let Ok(rows) = crate::simulation::trace::parse(&format!("id,submit,gpus,lease\n{rows}")) {
-            prop_assert!(rows.iter().all(|row| row.submit >= 0 && row.gpus >= 0));
+            let pool = crate::simulation::Pool { nodes: 2, gpus_per_node: 8, ..Default::default() };
+            for (row, outcome) in rows.iter().zip(crate::simulation::replay(&rows, pool).outcomes) {
+                prop_assert_eq!(outcome.start.is_some_and(|start| start >= row.submit), row.gpus <= 8);
+            }
         }
     }
 
@@ -71,4 +86,12 @@ proptest! {
     fn a_path_inside_stays_inside(text in text_with(&["/", ".", "..", "a"])) {
         prop_assert!(inside(text.as_ref()).is_none_or(|path| path.is_relative() && path.iter().all(|part| part != "..")));
     }
+}
+
+#[test]
+fn user_data_may_hold_a_gzipped_file() {
+    user_data::check(
+        "#cloud-config\nwrite_files:\n- {path: /a, encoding: gzip, content: !!binary H4sIAAAA}\n",
+    )
+    .unwrap();
 }

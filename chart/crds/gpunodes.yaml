@@ -258,6 +258,12 @@ spec:
                 - null
                 nullable: true
                 type: string
+              recycleJob:
+                description: >-
+                  The recycle Job that may exist, as `NAMESPACE/NAME`. The node takes no new
+                  sandbox until it has gone.
+                nullable: true
+                type: string
               recyclingFromBoot:
                 description: "While it is recycled: the boot that must end."
                 nullable: true

@@ -117,6 +117,19 @@
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
+# What `glovebox doctor` looks at besides.
+- {apiGroups: [""], resources: [namespaces], verbs: [list]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-operator-trusted-ca], verbs: [list]}
+- {apiGroups: [batch], resources: [cronjobs], resourceNames: [glovebox-reaper], verbs: [list]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [glovebox-controller], verbs: [list]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicybindings], verbs: [list]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
+- {apiGroups: [nvidia.com], resources: [gpuclusters], verbs: [list]}
+- {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list]}
+- {apiGroups: [cdi.kubevirt.io], resources: [cdis], verbs: [list]}
+- {apiGroups: [config.openshift.io], resources: [proxies], verbs: [list]}
 {{- end }}
 
 {{- define "glovebox.rules.administrator.namespace" }}

@@ -78,7 +78,7 @@ fn look(old: &GpuNodeStatus, named: &[Device]) -> GpuNodeStatus {
     GpuNodeStatus {
         devices: devices(Path::new(PCI_DEVICES), named, &known),
         boot_id: read("/proc/sys/kernel/random/boot_id").trim().into(),
-        acs_override: read("/proc/cmdline").contains("pcie_acs_override"),
+        acs_override: crate::gpu::sysfs::has_acs_override(),
         checks_done: old.checks_requested,
         ..old.clone()
     }

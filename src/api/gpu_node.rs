@@ -98,6 +98,9 @@ pub struct GpuNodeStatus {
     /// While it is recycled: the boot that must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recycling_from_boot: Option<String>,
+    /// The recycle Job that may exist, as `NAMESPACE/NAME`. The node takes no new sandbox until it has gone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recycle_job: Option<String>,
     /// Healthy: present once there is a report.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -165,13 +168,13 @@ pub struct Baseline {
 }
 
 impl GpuNode {
-    /// Why it takes no new sandbox, if its spec says so.
+    /// Why it takes no new sandbox, if that is so.
     pub fn closed(&self) -> Option<&'static str> {
         match &self.spec {
             GpuNodeSpec { mode: Some(NodeMode::Container), .. } => Some("leaving the pool"),
             GpuNodeSpec { recycle_requested_at: Some(_), .. } => Some("being recycled"),
             GpuNodeSpec { quarantine: Some(_), .. } => Some(QUARANTINED),
-            _ => None,
+            _ => self.status.as_ref()?.recycle_job.as_ref().map(|_| "being recycled"),
         }
     }
 

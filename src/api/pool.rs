@@ -336,6 +336,10 @@ impl SandboxPool {
         self.spec.namespaces.first().map_or("default", String::as_str)
     }
 
+    pub fn condition(&self, kind: &str) -> Option<&super::Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
     pub fn nodes(&self) -> &[super::PoolNode] {
         self.status.as_ref().map_or(&[], |status| &status.nodes)
     }

@@ -14,6 +14,8 @@ pub const PROMISE_KEPT: &str = "PromiseKept";
 
 /// Reasons, of a status or of its `Ready` condition, that code acts on.
 pub mod reason {
+    pub const NOT_BEFORE: &str = "NotBefore";
+    pub const HAND_OVER: &str = "HandOver";
     pub const EXPIRED: &str = "Expired";
     pub const DELETED: &str = "Deleted";
     pub const REFUSED: &str = "Refused";

@@ -323,6 +323,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
         #[test]
         fn what_is_printed_reads_back(number in 0..99_999_999_i64) {
             prop_assert_eq!(Span(number).to_string().parse(), Ok(Span(number)));

@@ -59,13 +59,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
     let mut forecast = Forecast::new(pool, namespace, sandboxes, now.timestamp().into());
     let models = count_models(pool.nodes(), &forecast.timeline);
-    let said = |kind| {
-        pool.status.iter().flat_map(|status| &status.conditions).find(|condition| condition.type_ == kind)
-    };
-    let summary = said(READY).map_or("no status; is `glovebox controller` running?", |ready| &ready.message);
+    let summary =
+        pool.condition(READY).map_or("no status; is `glovebox controller` running?", |ready| &ready.message);
     let mut parts = vec![wrap(&format!("Pool {}: {summary}", pool.name_any()))];
     parts.extend(
-        said(NODES_EXCLUSIVE)
+        pool.condition(NODES_EXCLUSIVE)
             .filter(|overlap| overlap.status == "False")
             .map(|overlap| wrap(&overlap.message)),
     );
@@ -175,7 +173,7 @@ fn draw_cell(node: &PoolNode, entries: &[&TimelineEntry], from: Time, length: Sp
     let rises = entries.iter().map(|entry| entry.from).filter(|time| (from..from + length).contains(time));
     match rises.chain([from]).map(booked_at).max().unwrap_or(0) {
         0 => '.',
-        booked if booked >= node.gpus.iter().map(|gpus| gpus.total).sum() => '#',
+        booked if booked >= node.total_gpus() => '#',
         booked => char::from_digit(booked, 10).unwrap_or('+'),
     }
 }

@@ -89,9 +89,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
     if plane.is_offline() {
         note("note: guests are offline; `glovebox local up --online` undoes that");
     }
-    let ready =
-        pool.status.iter().flat_map(|status| &status.conditions).find(|condition| condition.type_ == READY);
-    ready
+    pool.condition(READY)
         .iter()
         .flat_map(|ready| ready.message.split("; ").skip(1))
         .for_each(|fault| note(format!("warning: {fault}")));

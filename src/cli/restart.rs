@@ -36,6 +36,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if !hard && sandbox.is(READY) {
         pass_on_kernel_arguments(&visit).await;
     }
+    let mark = visit.mark().await;
     let restart = if args.no_wait {
         visit.access.restart(&visit.granted, hard).await?
     } else {
@@ -51,6 +52,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let (mut watched, allowance) = (visit.watched.clone(), visit.boot_allowance());
     tokio::select! {
         () = visit.until_ssh(true) => {}
+        words = visit.until_panic_since(&mark) => return Err(visit.panicked(&words).await),
         failure = tell_of_delays(&mut watched, &mut progress) => return Err(failure),
         () = sleep(allowance.duration()) => {
             return Err(Error::new(format!("SSH has not answered in the {allowance} since {name} was restarted"))

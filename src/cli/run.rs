@@ -1,5 +1,5 @@
 use std::path::PathBuf;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use kube::ResourceExt;
 
@@ -8,15 +8,14 @@ use super::create::{self, Draft, NeverBooted};
 use super::request::{self, KernelArguments, Shape};
 use super::target::Target;
 use super::{delete, report, story};
-use crate::api::{Phase, READY, Sandbox, Span};
-use crate::error::{Context, Error, Result};
-use crate::guest::scripts::quote;
-use crate::host::download::fingerprint;
+use crate::api::{Kernel, Phase, READY, Sandbox, SandboxSpec, Span};
+use crate::error::{Error, Result};
 use crate::host::process;
 use crate::host::terminal::note;
+use crate::session::job::{End, Job};
 use crate::session::kernel::{self, Outcome};
 use crate::session::transfer::{self, Parcel, Place};
-use crate::session::visit::{SSH_FAULT, Visit, script_line};
+use crate::session::visit::Visit;
 
 const PANICKED: u8 = 1;
 /// `git bisect run` skips the commit.
@@ -75,7 +74,9 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
     let mut parcel = Parcel::default();
     for path in &args.copies {
-        let name = transfer::inside(path).or_else(|| Some(path.canonicalize().ok()?.file_name()?.into()));
+        let name = transfer::inside(path)
+            .or(path.file_name().map(Into::into))
+            .or_else(|| Some(path.canonicalize().ok()?.file_name()?.into()));
         parcel.add(path, &name.unwrap_or_default())?;
     }
     let at_creation = request::kernel(
@@ -90,15 +91,12 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         keep: false,
     });
 
-    let (cluster, id) = (
-        Cluster::connect(target).await?,
-        fingerprint(format!("{} {}", jiff::Timestamp::now(), std::process::id())),
-    );
-    let own_name = format!("run-{id:.8}");
+    let (cluster, own_name) = (Cluster::connect(target).await?, format!("run-{:.8}", process::unique_id()));
+    let job = Job::new(&own_name);
     let work = async {
         let sandbox = match &args.name {
             Some(name) => reuse(&cluster, name).await?,
-            None => match lease(&cluster, &own_name, &args.shape, at_creation.clone()).await {
+            None => match lease(&cluster, &own_name, &args, at_creation.clone()).await {
                 Err(error) if at_creation.is_some() && error.find::<NeverBooted>().is_some() => {
                     return Ok(failed(NEVER_BOOTED, &Error::new(error.explain())));
                 }
@@ -106,27 +104,39 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             },
         };
         let visit = cluster.visit(&sandbox)?;
-        story::unless_it_ends(
-            &visit,
-            execute(&visit, &args, boot.as_ref(), parcel, &format!("/var/tmp/glovebox-run-{id:.8}")),
-        )
-        .await
+        story::unless_it_ends(&visit, execute(&visit, &args, boot.as_ref(), parcel, &job)).await
     };
     let outcome = tokio::select! {
         biased;
-        () = process::termination() => Ok(INTERRUPTED),
-        outcome = work => outcome,
+        () = process::termination() => None,
+        outcome = work => Some(outcome),
     };
-    if args.name.is_none() {
-        let destroy = async {
-            let Some(sandbox) = cluster.get(&own_name).await? else { return Ok(()) };
-            delete::delete(&cluster, &sandbox, false).await
-        };
-        if let Err(error) = destroy.await {
-            report(&error.hint(format!("run `glovebox delete {own_name}`, or its lease runs to its end")));
-        }
+    match &args.name {
+        None => destroy(&cluster, &own_name).await,
+        Some(name) if outcome.is_none() => interrupt(&cluster, name, &job).await,
+        Some(_) => {}
     }
-    outcome.map(ExitCode::from)
+    outcome.unwrap_or(Ok(INTERRUPTED)).map(ExitCode::from)
+}
+
+async fn destroy(cluster: &Cluster, name: &str) {
+    let destroy = async {
+        let Some(sandbox) = cluster.get(name).await? else { return Ok(()) };
+        delete::delete(cluster, &sandbox, false).await
+    };
+    if let Err(error) = destroy.await {
+        report(&error.hint(format!("run `glovebox delete {name}`, or its lease runs to its end")));
+    }
+}
+
+async fn interrupt(cluster: &Cluster, name: &str, job: &Job) {
+    let stop = async {
+        let sandbox = cluster.find(Some(name)).await?;
+        job.clear_away(&cluster.visit(&sandbox)?).await
+    };
+    if let Err(error) = cluster::ask(format!("the command may still run in {name}"), stop).await {
+        note(format!("warning: {}", error.explain()));
+    }
 }
 
 fn failed(status: u8, error: &Error) -> u8 {
@@ -134,15 +144,25 @@ fn failed(status: u8, error: &Error) -> u8 {
     status
 }
 
-async fn lease(
-    cluster: &Cluster,
-    name: &str,
-    shape: &Shape,
-    kernel: Option<crate::api::Kernel>,
-) -> Result<Sandbox> {
-    let spec = crate::api::SandboxSpec { owner: cluster.user().await?, kernel, ..shape.spec()? };
-    let sandbox = Draft::new(cluster, name, spec, shape).await?.submit(cluster, shape).await?;
-    let (sandbox, checked) = create::set_up(cluster, sandbox).await?;
+async fn lease(cluster: &Cluster, name: &str, args: &Args, kernel: Option<Kernel>) -> Result<Sandbox> {
+    let is_under_test = kernel.as_ref().is_some_and(Kernel::is_external);
+    let spec = SandboxSpec { owner: cluster.user().await?, kernel, ..args.shape.spec()? };
+    let sandbox = Draft::new(cluster, name, spec, &args.shape).await?.submit(cluster, &args.shape).await?;
+    let mut watched = cluster.watch(&sandbox);
+    let stays_silent = async {
+        let has_booted = |latest: &Option<Sandbox>| {
+            latest.iter().flat_map(|latest| &latest.status).any(|status| status.booted_at.is_some())
+        };
+        watched.wait_for(has_booted).await.map(drop).ok();
+        tokio::time::sleep(args.boot_timeout.duration()).await;
+        watched.borrow().as_ref().is_some_and(|latest| latest.phase() == Some(Phase::Starting))
+    };
+    let (sandbox, checked) = tokio::select! {
+        set_up = create::set_up(cluster, sandbox) => set_up?,
+        true = stays_silent, if is_under_test => {
+            return Err(Error::caused(format!("SSH has not answered in {}", args.boot_timeout), NeverBooted));
+        }
+    };
     checked.map(|()| sandbox)
 }
 
@@ -166,7 +186,7 @@ async fn execute(
     args: &Args,
     boot: Option<&kernel::Request>,
     parcel: Parcel,
-    dir: &str,
+    job: &Job,
 ) -> Result<u8> {
     if let Some(request) = boot {
         match kernel::boot(visit, request).await? {
@@ -179,46 +199,24 @@ async fn execute(
             }
             Outcome::NeverCameUp(error) => return Ok(failed(NEVER_BOOTED, &error)),
         }
+    } else {
+        visit.until_set_up().await?;
     }
-    if !parcel.is_empty() {
-        transfer::send(visit, parcel, dir, false).await?;
-    }
-    let command = match &args.command[..] {
-        [line] => line.clone(),
-        words => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
-    };
-    // A login shell, for the PATH that tools have set up.
-    let script = r#"mkdir -p "$1" && cd "$1" || exit 255; shell=sh; ! command -v bash >/dev/null || shell=bash; "$shell" -lc "$2""#;
-    let (mark, mut ssh) = (visit.mark().await, visit.shell.scripted(&[]));
-    let status = tokio::select! {
-        status = ssh.arg(script_line(script, &[dir, &command])).status() => Some(status.context("cannot run ssh")?),
-        _ = visit.until_panic() => None,
-    };
-    let status = status.and_then(|status| u8::try_from(status.code()?).ok()).unwrap_or(SSH_FAULT);
-    if status == SSH_FAULT
-        && let Some(words) = visit.panic_since(&mark).await
-    {
-        report(&Error::new(visit.panicked(&words).await.explain()));
-        if args.name.is_some() {
+    let status = match job.run(visit, parcel, &args.command).await? {
+        End::Status(status) => status,
+        End::Panic(words) => {
+            report(&Error::new(visit.panicked(&words).await.explain()));
+            if args.name.is_none() {
+                return Ok(PANICKED);
+            }
             note(format!("{}: resetting it", visit.name()));
             visit.revive().await?;
-            collect(visit, args, dir).await?;
+            PANICKED
         }
-        return Ok(PANICKED);
-    }
-    collect(visit, args, dir).await.map(|()| status)
-}
-
-/// Fetches the outputs, and leaves nothing in a sandbox that stays.
-async fn collect(visit: &Visit<'_>, args: &Args, dir: &str) -> Result<()> {
-    if !args.outputs.is_empty() {
-        for missing in transfer::fetch(visit, dir, &args.outputs).await? {
-            note(format!("warning: the command left no {}", missing.display()));
-        }
-    }
+    };
+    job.fetch(visit, &args.outputs).await?;
     if args.name.is_some() {
-        let remove = script_line(r#"rm -rf "$1" || sudo -n rm -rf "$1""#, &[dir]);
-        visit.run(visit.shell.scripted(&[]).arg(remove).stdin(Stdio::null()), |_, _| {}).await.ok();
+        job.clear_away(visit).await.ok();
     }
-    Ok(())
+    Ok(status)
 }

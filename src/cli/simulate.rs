@@ -1,4 +1,3 @@
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -7,8 +6,8 @@ use super::output::{Output, header, table};
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
-use crate::simulation::trace::{self, Row};
-use crate::simulation::{self, Effort, Outcome, Replay};
+use crate::simulation::summary::{Summary, Waits, summarise};
+use crate::simulation::{self, Outcome, trace};
 use crate::text::count;
 
 /// Replay a trace of requests through the planner, with no cluster
@@ -44,38 +43,6 @@ struct Report<'a> {
     summary: &'a Summary,
 }
 
-/// Times are in seconds.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Summary {
-    requests: usize,
-    refused: usize,
-    promises_broken: usize,
-    most_waiting: usize,
-    /// The share of all GPU time, from the first request to the last end, that sandboxes held.
-    utilisation: f64,
-    wait: Waits,
-    wait_by_gpus: BTreeMap<i64, Waits>,
-    booking: Timing,
-    rebooking: Timing,
-}
-
-#[derive(Serialize)]
-struct Waits {
-    requests: usize,
-    mean: f64,
-    median: i64,
-    p95: i64,
-    max: i64,
-}
-
-#[derive(Serialize)]
-struct Timing {
-    runs: u32,
-    total: f64,
-    max: f64,
-}
-
 pub fn run(args: Args) -> Result<()> {
     let rows = trace::parse(&files::read_text(&args.trace)?).context(cannot("read", &args.trace));
     let rows = rows.map_err(|error| {
@@ -98,60 +65,6 @@ pub fn run(args: Args) -> Result<()> {
     let replay = simulation::replay(&rows, pool);
     let summary = summarise(&rows, &replay, f64::from(args.nodes * args.gpus_per_node));
     args.output.print(&Report { requests: &replay.outcomes, summary: &summary }, || text(&args, &summary))
-}
-
-fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
-    let served: Vec<_> = rows
-        .iter()
-        .zip(&replay.outcomes)
-        .filter_map(|(row, outcome)| Some((row, outcome.start?, outcome.end?)))
-        .collect();
-    let mut waits = BTreeMap::<_, Vec<_>>::new();
-    for (row, start, _) in &served {
-        waits.entry(row.gpus).or_default().push(start - row.submit);
-    }
-    let held: f64 = served.iter().map(|(row, start, end)| row.gpus as f64 * (end - start) as f64).sum();
-    let span = served.iter().map(|(.., end)| *end).max().unwrap_or(0)
-        - served.iter().map(|(row, ..)| row.submit).min().unwrap_or(0);
-    let timing = |effort: Effort| Timing {
-        runs: effort.runs,
-        total: effort.total.as_secs_f64(),
-        max: effort.slowest.as_secs_f64(),
-    };
-    Summary {
-        requests: rows.len(),
-        refused: replay.outcomes.iter().filter(|outcome| outcome.promised.is_none()).count(),
-        promises_broken: replay
-            .outcomes
-            .iter()
-            .filter(|outcome| {
-                outcome.promised.is_some_and(|promised| outcome.start.is_none_or(|start| start > promised))
-            })
-            .count(),
-        most_waiting: replay.most_waiting,
-        utilisation: if span > 0 { held / (gpus * span as f64) } else { 0.0 },
-        wait: Waits::of(waits.values().flatten().copied().collect()),
-        wait_by_gpus: waits.into_iter().map(|(gpus, waits)| (gpus, Waits::of(waits))).collect(),
-        booking: timing(replay.booking),
-        rebooking: timing(replay.rebooking),
-    }
-}
-
-impl Waits {
-    fn of(mut waits: Vec<i64>) -> Self {
-        waits.sort_unstable();
-        let percentile = |percent: usize| {
-            waits.get((waits.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0)
-        };
-        let mean = waits.iter().fold(0.0, |sum, &wait| sum + wait as f64) / waits.len().max(1) as f64;
-        Self {
-            requests: waits.len(),
-            mean,
-            median: percentile(50),
-            p95: percentile(95),
-            max: percentile(100),
-        }
-    }
 }
 
 fn text(args: &Args, summary: &Summary) -> String {

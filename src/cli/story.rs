@@ -35,8 +35,12 @@ pub fn headline(sandbox: &Sandbox) -> String {
     match status.phase {
         None => "waiting for the controller".into(),
         Some(Phase::Queued) => match status.promised_start {
-            Some(start) if status.reason == "NotBefore" => format!("{message}; starts at {}", at(start)),
-            Some(start) if status.reason != "HandOver" => format!("{message}; starts by {}", at(start)),
+            Some(start) if status.reason == reason::NOT_BEFORE => {
+                format!("{message}; starts at {}", at(start))
+            }
+            Some(start) if status.reason != reason::HAND_OVER => {
+                format!("{message}; starts by {}", at(start))
+            }
             _ => message,
         },
         Some(Phase::Starting) if message.is_empty() => format!("starting on {node}"),
@@ -152,5 +156,18 @@ pub async fn unless_it_ends<T>(visit: &Visit<'_>, work: impl Future<Output = Res
         biased;
         error = ends => Err(error),
         outcome = work => outcome,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_user_name_gives_a_sandbox_name() {
+        let users = ["Alice.Ng@Example.com", "oidc:bob", "https://login.example.com#carol", "CORP\\Dan"];
+        assert_eq!(users.map(short_user_name), ["alice-ng", "bob", "carol", "dan"]);
+        let [one, other] = ["山田", "Ольга"].map(short_user_name);
+        assert!(one != other && super::super::cluster::name(&one).is_ok());
     }
 }

@@ -6,7 +6,7 @@ use super::{Leader, nodes};
 use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, reason};
 use crate::error::Result;
 use crate::node::health::{self, FAILED_STARTS, Verdict};
-use crate::runtime::{Granted, GuestState, Teardown, children};
+use crate::runtime::{self, Granted, GuestState, Teardown, children};
 
 /// For the reaper, which leaves the check to the controller.
 pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
@@ -58,7 +58,7 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
             && other
                 .status
                 .as_ref()
-                .is_some_and(|status| status.booted_at.is_some() && status.hand_over.is_none())
+                .is_some_and(|status| runtime::has_opened_gpus(status) && status.hand_over.is_none())
     };
     let (sandboxes, pools, name) = (leader.sandboxes.all(), leader.pools.all(), &granted.booking.node);
     let bookings =

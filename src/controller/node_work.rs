@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{Node, Pod};
-use kube::api::{EvictParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
@@ -131,6 +131,26 @@ async fn evict(leader: &Leader, snapshot: &Snapshot, keys: &[ObjectKey]) -> Resu
     Ok(held_up)
 }
 
+/// The Job of a request that was withdrawn or made anew could still reboot the node. `None` once it has gone.
+pub async fn stop_earlier_job(
+    leader: &Leader,
+    node: &GpuNode,
+    status: &mut GpuNodeStatus,
+) -> Result<Option<Standing>> {
+    let stored = status.recycle_job.as_deref().and_then(|job| job.split_once('/'));
+    let Some((namespace, name)) = stored.filter(|(_, name)| *name != recycle::job_name(node)) else {
+        return Ok(None);
+    };
+    let jobs = Api::<Job>::namespaced(leader.store.client.clone(), namespace);
+    // In the foreground, so that it outlasts its pods.
+    let deleted = children::unless_404(jobs.delete(name, &DeleteParams::foreground()).await);
+    if deleted.context("cannot stop the earlier Job")?.is_some() {
+        return Ok(Some((NodePhase::Recycling, format!("stopping the Job {namespace}/{name}"))));
+    }
+    status.recycle_job = None;
+    Ok(None)
+}
+
 /// When the node is back, this withdraws the request and any quarantine.
 pub async fn recycle(
     leader: &Leader,
@@ -167,15 +187,16 @@ pub async fn recycle(
         )
         .await?;
         status.failed_starts.clear();
-        status.recycling_from_boot = None;
+        (status.recycling_from_boot, status.recycle_job) = (None, None);
         return Ok((NodePhase::Ready, String::new()));
     }
     let Some((settings, jobs)) = settings.zip(jobs) else {
         return Ok((NodePhase::Blocked, "it is in no pool that has a recycle.cronJob".into()));
     };
     // Stored before the Job exists, so that no reboot can go unnoticed.
-    if status.recycling_from_boot.is_none() {
-        status.recycling_from_boot = Some(boot.into());
+    if status.recycling_from_boot.is_none() || status.recycle_job.is_none() {
+        status.recycling_from_boot.get_or_insert(boot.into());
+        status.recycle_job = Some(format!("{}/{name}", settings.namespace));
         return Ok((NodePhase::Recycling, "starting the Job".into()));
     }
     let start = async {

@@ -106,8 +106,8 @@ async fn tend(
     let is_settled = matches!(was, Some(NodePhase::Ready | NodePhase::Quarantined | NodePhase::Container))
         && status.observed_generation == node.metadata.generation
         && compared.get(&node.name_any()).is_some_and(|last| last.elapsed() < SETTLED_PERIOD);
-    let mut work = None;
-    if let Some(mode) = node.spec.mode.filter(|_| !is_settled) {
+    let mut work = node_work::stop_earlier_job(leader, &node, &mut status).await?;
+    if let Some(mode) = node.spec.mode.filter(|_| !is_settled && work.is_none()) {
         compared.insert(node.name_any(), Instant::now());
         work = node_work::convert(leader, &node, mode).await?;
     }

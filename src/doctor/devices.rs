@@ -167,9 +167,9 @@ fn nvlink(snapshot: &Snapshot) -> Checked {
     let nodes = crate::text::listed(
         snapshot.passthrough_nodes()?.iter().filter(|node| lacks_switches(node)).map(ResourceExt::name_any),
     );
-    let bind = serde_json::json!({"vfioManager": {"env": [{"name": "BIND_NVSWITCHES", "value": "true"}]}});
-    let fix =
-        format!("while no lease runs, since this restarts vfio-manager:\n{}", snapshot.policy()?.fix(&bind));
+    let policy = snapshot.policy()?;
+    let bind = serde_json::json!({"vfioManager": policy.with_variables("vfioManager", &[("BIND_NVSWITCHES", "true")])});
+    let fix = format!("while no lease runs, since this restarts vfio-manager:\n{}", policy.fix(&bind));
     Ok((!nodes.is_empty())
         .then(|| warn(format!("no NVSwitch is offered on {nodes}, so even a whole node has no NVLink"), fix))
         .into_iter()

@@ -31,12 +31,7 @@ fn pools(snapshot: &Snapshot) -> Checked {
     }
     let pools = snapshot.pools()?;
     let trouble = |pool: &SandboxPool| {
-        let ready = pool
-            .status
-            .as_ref()?
-            .conditions
-            .iter()
-            .find(|condition| condition.type_ == READY && condition.status != "True")?;
+        let ready = pool.condition(READY).filter(|ready| ready.status != "True")?;
         Some(fail(
             format!("pool {} can take no sandbox: {}", pool.name_any(), ready.message),
             "see the findings below, or run `glovebox node add NODE`",

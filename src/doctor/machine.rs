@@ -43,8 +43,7 @@ impl Machine {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock)
             .current
             .filter(|_| !rustix::process::geteuid().is_root());
-        let acs_override =
-            std::fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains("pcie_acs_override"));
+        let acs_override = crate::gpu::sysfs::has_acs_override();
         Self {
             without_kvm: machine::without_kvm(),
             missing: needs

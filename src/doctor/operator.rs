@@ -9,7 +9,7 @@ use super::snapshot::{Snapshot, items, text};
 use super::{Check, Checked, fail, warn};
 use crate::api::ObjectKey;
 use crate::gpu::operator::{DEPLOY_LABEL, PASSTHROUGH, WORKLOAD_LABEL, WORKLOADS};
-use crate::node::holders::{self, DRA_DRIVER, DRA_PLUGIN};
+use crate::node::holders::{self, DRA_PLUGIN};
 use crate::runtime::cluster::facts::NodeFacts;
 use crate::runtime::cluster::inventory::repelling;
 use crate::text::listed;
@@ -41,14 +41,6 @@ fn variable<'a>(spec: &'a Value, part: &str, name: &str) -> &'a str {
         .map_or("", |variable| text(variable, "/value"))
 }
 
-/// A patch replaces the whole list, so what is there already goes in it too.
-fn with_variables(spec: &Value, part: &str, wanted: &[(&str, &str)]) -> Value {
-    let kept = items(spec, &format!("/{part}/env"))
-        .iter()
-        .filter(|variable| wanted.iter().all(|(name, _)| variable["name"] != *name));
-    json!({"env": kept.cloned().chain(wanted.iter().map(|(name, value)| json!({"name": name, "value": value}))).collect::<Value>()})
-}
-
 fn operator(snapshot: &Snapshot) -> Checked {
     let has_dra_mode = !snapshot.all("gpuclusters")?.is_empty();
     snapshot.all("clusterpolicies")?;
@@ -71,13 +63,8 @@ fn operator(snapshot: &Snapshot) -> Checked {
 
 fn mode(snapshot: &Snapshot) -> Checked {
     let policy = snapshot.policy()?;
-    let judge = |mode: &str| {
-        Some(fail(
-            policy.workloads.fault(mode)?,
-            policy.fix(&json!({"sandboxWorkloads": {"enabled": true, "mode": mode}})),
-        ))
-    };
-    Ok(snapshot.modes().into_iter().filter_map(judge).collect())
+    let faults = snapshot.modes().into_iter().filter_map(|mode| policy.lacks_for_mode(mode));
+    Ok(faults.map(|(fault, fix)| fail(fault, fix)).collect())
 }
 
 fn labels(snapshot: &Snapshot) -> Checked {
@@ -112,6 +99,7 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
         "virt-handler",
         "kata-deploy",
         "glovebox-agent",
+        "csi",
     ];
     let mut problems = Vec::new();
     for set in sets.iter().filter(|set| needed.iter().any(|name| set.name_any().contains(name))) {
@@ -142,7 +130,9 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
             _ if name == "virt-handler" => super::kubevirt::placement_fix(snapshot, &all)?,
             _ => format!("set the tolerations in the Helm values of {} to {all}", ObjectKey::of(set)),
         };
-        problems.push(fail(
+        // Guests' disks may well come from another storage driver.
+        let problem = if name.contains("csi") { warn } else { fail };
+        problems.push(problem(
             format!("{name} does not tolerate the taint {key} of {node}, and will not start there again"),
             fix,
         ));
@@ -151,12 +141,9 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
 }
 
 fn way_back(snapshot: &Snapshot) -> Checked {
-    let policy = snapshot.policy()?;
-    let off = listed(["driver", "devicePlugin"].into_iter().filter(|part| !policy.has(part)));
-    let fix = policy.fix(&json!({"driver": {"enabled": true}, "devicePlugin": {"enabled": true}}));
-    Ok((!off.is_empty())
-        .then(|| warn(format!("no node can go back to containers, since these are off: {off}"), fix))
-        .into_iter()
+    let lacks = snapshot.policy()?.lacks_for_containers().into_iter();
+    Ok(lacks
+        .map(|(off, fix)| warn(format!("no node can go back to containers, with {off} turned off"), fix))
         .collect())
 }
 
@@ -182,9 +169,7 @@ fn host_driver(snapshot: &Snapshot) -> Checked {
             .is_some_and(|said| said.contains("driver is pre-installed on host"))
         {
             problems.push(fail(format!("a driver installed on {name} keeps its GPUs from vfio-pci"), fix));
-        } else if label(&node, &format!("{DEPLOY_LABEL}driver")) == "pre-installed"
-            || !policy.has("driver") && serves_containers
-        {
+        } else if policy.finds_host_driver(node.labels(), serves_containers) {
             problems.push(warn(
                 format!("{name} has a driver installed on the host, and so cannot join a pool"),
                 fix,
@@ -214,15 +199,19 @@ fn conversion(snapshot: &Snapshot) -> Checked {
 }
 
 fn dra_plugin(snapshot: &Snapshot) -> Checked {
-    let is_of_a_gpu = |claim: &&Value| {
-        items(claim, "/status/allocation/devices/results").iter().any(|result| result["driver"] == DRA_DRIVER)
-    };
     let key = |claim| ObjectKey {
         namespace: text(claim, "/metadata/namespace").into(),
         name: text(claim, "/metadata/name").into(),
     };
-    let (claims, mut problems): (Vec<_>, _) =
-        (snapshot.all("resourceclaims")?.iter().filter(is_of_a_gpu).map(key).collect(), Vec::new());
+    let (claims, mut problems): (Vec<_>, _) = (
+        snapshot
+            .all("resourceclaims")?
+            .iter()
+            .filter(|claim| holders::is_gpu_claim(claim))
+            .map(key)
+            .collect(),
+        Vec::new(),
+    );
     for node in snapshot.gpu_nodes()? {
         let (name, pods) = (node.name_any(), snapshot.pods_on(&node)?);
         let stuck = listed(
@@ -263,7 +252,7 @@ fn container_isolation(snapshot: &Snapshot) -> Checked {
     let is_open = policy.has("devicePlugin")
         && policy.spec["cdi"]["enabled"] != true
         && !(has("toolkit", &toolkit) && has("devicePlugin", &plugin));
-    let fix = policy.fix(&json!({"toolkit": with_variables(&policy.spec, "toolkit", &toolkit), "devicePlugin": with_variables(&policy.spec, "devicePlugin", &plugin)}));
+    let fix = policy.fix(&json!({"toolkit": policy.with_variables("toolkit", &toolkit), "devicePlugin": policy.with_variables("devicePlugin", &plugin)}));
     Ok(is_open
         .then(|| warn("on container nodes, a pod can take GPUs that it has not asked for", fix))
         .into_iter()
@@ -279,11 +268,8 @@ fn rke2_socket(snapshot: &Snapshot) -> Checked {
     let lacks = policy.has("toolkit")
         && policy.spec["cdi"]["nriPluginEnabled"] != true
         && variable(&policy.spec, "toolkit", "CONTAINERD_SOCKET").is_empty();
-    let socket = with_variables(
-        &policy.spec,
-        "toolkit",
-        &[("CONTAINERD_SOCKET", "/run/k3s/containerd/containerd.sock")],
-    );
+    let socket =
+        policy.with_variables("toolkit", &[("CONTAINERD_SOCKET", "/run/k3s/containerd/containerd.sock")]);
     let fix = format!(
         "add {} to the valuesContent of the operator's HelmChart in kube-system",
         json!({"toolkit": socket})
@@ -324,7 +310,7 @@ fn driver_proxy(snapshot: &Snapshot) -> Checked {
             ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].map(|name| (name, "PROXY-URL"));
         problems.push(warn(
             "the pool has a proxy but the driver's pod has none, so a node may fail to go back to containers",
-            policy.fix(&json!({"driver": with_variables(&json!({}), "driver", &wanted)})),
+            policy.fix(&json!({"driver": policy.with_variables("driver", &wanted)})),
         ));
     } else if pools.iter().any(|pool| !pool.spec.proxy.ca_bundle.config_map.is_empty())
         && text(&policy.spec, "/driver/certConfig/name").is_empty()

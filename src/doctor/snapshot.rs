@@ -17,8 +17,8 @@ use crate::runtime;
 
 const PATIENCE: Duration = Duration::from_secs(12);
 
-/// Each list's API path and query. Its plural is its name here.
-const LISTS: [&str; 19] = [
+/// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
+const LISTS: [&str; 21] = [
     "/api/v1/nodes?",
     "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed",
     "/api/v1/namespaces?",
@@ -29,6 +29,8 @@ const LISTS: [&str; 19] = [
     "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings?",
     "/apis/storage.k8s.io/v1/storageclasses?",
     "/apis/node.k8s.io/v1/runtimeclasses?",
+    "/apis/resource.k8s.io/v1beta1/resourceclaims?",
+    "/apis/resource.k8s.io/v1beta2/resourceclaims?",
     "/apis/resource.k8s.io/v1/resourceclaims?",
     "/apis/nvidia.com/v1/clusterpolicies?",
     "/apis/nvidia.com/v1alpha1/gpuclusters?",
@@ -104,13 +106,7 @@ impl Snapshot {
 
     /// The operator's words for the runtimes that the pools use. With no pool, the default's.
     pub fn modes(&self) -> BTreeSet<&'static str> {
-        let modes: BTreeSet<_> = self
-            .pools()
-            .unwrap_or_default()
-            .iter()
-            .filter_map(|pool| runtime::operator_mode(pool.spec.runtime))
-            .collect();
-        if modes.is_empty() { ["kubevirt"].into() } else { modes }
+        runtime::operator_modes(&self.pools().unwrap_or_default())
     }
 
     pub fn oldest(&self, plural: &str) -> Result<Option<&Value>, Unseen> {

@@ -44,6 +44,34 @@ impl Policy {
         self.spec[part]["enabled"] != false
     }
 
+    /// The parts that containers need and that are off, and how to turn them on.
+    pub fn lacks_for_containers(&self) -> Option<(String, String)> {
+        let off: Vec<_> = ["driver", "devicePlugin"].into_iter().filter(|part| !self.has(part)).collect();
+        let fix = self.fix(&json!({"driver": {"enabled": true}, "devicePlugin": {"enabled": true}}));
+        (!off.is_empty()).then(|| (off.join(" and "), fix))
+    }
+
+    /// Why no node at all can serve `mode`, and how to mend that.
+    pub fn lacks_for_mode(&self, mode: &str) -> Option<(String, String)> {
+        Some((
+            self.workloads.fault(mode)?,
+            self.fix(&json!({"sandboxWorkloads": {"enabled": true, "mode": mode}})),
+        ))
+    }
+
+    pub fn finds_host_driver(&self, labels: &BTreeMap<String, String>, serves_containers: bool) -> bool {
+        labels.get(&format!("{DEPLOY_LABEL}driver")).is_some_and(|driver| driver == "pre-installed")
+            || !self.has("driver") && serves_containers
+    }
+
+    /// For a patch, which replaces the whole list, so what is there already goes in it too.
+    pub fn with_variables(&self, part: &str, wanted: &[(&str, &str)]) -> Value {
+        let old = self.spec[part]["env"].as_array().into_iter().flatten();
+        let kept = old.filter(|variable| wanted.iter().all(|(name, _)| variable["name"] != *name)).cloned();
+        let new = wanted.iter().map(|(name, value)| json!({"name": name, "value": value}));
+        json!({"env": kept.chain(new).collect::<Value>()})
+    }
+
     pub fn is_cozystacks(&self) -> bool {
         self.namespace == "cozy-gpu-operator"
     }

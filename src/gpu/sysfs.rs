@@ -151,6 +151,11 @@ fn read_function(dir: PathBuf) -> Option<Function> {
     })
 }
 
+/// Whether the kernel was told to make IOMMU groups look safer than they are.
+pub fn has_acs_override() -> bool {
+    std::fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains("pcie_acs_override"))
+}
+
 #[cfg(test)]
 pub mod tests {
     use std::os::unix::fs::symlink;

@@ -29,7 +29,7 @@ pub fn boots(log: &[u8]) -> Vec<&[u8]> {
                 starts.push(offset);
             }
             reached = stage;
-        } else if reached == 3 && has_left_early_boot(&text) {
+        } else if reached > 0 && has_left_early_boot(&text) {
             reached = 4;
         }
         offset += line.len();
@@ -37,8 +37,9 @@ pub fn boots(log: &[u8]) -> Vec<&[u8]> {
     starts.iter().zip(starts[1..].iter().chain([&log.len()])).map(|(&start, &end)| &log[start..end]).collect()
 }
 
+/// A `quiet` kernel prints neither its banner nor the first of these.
 fn has_left_early_boot(line: &str) -> bool {
-    ["Calibrating delay", PANIC].iter().any(|later| line.contains(later))
+    ["Calibrating delay", PANIC, SSHD_STARTS].iter().any(|later| line.contains(later))
 }
 
 /// The kernel's words, if it has panicked in this part of a log.
@@ -80,6 +81,8 @@ mod tests {
             format!("{POWER_ON}\n{firmware}{firmware}[ 0.0] Linux version 6.12\n{KERNEL}"),
             format!("{firmware}{KERNEL}{CRASH}"),
             format!("{KERNEL}login:\n"),
+            format!("{firmware}{SSHD_STARTS}\n"),
+            format!("{firmware}{CRASH}"),
             format!("{POWER_ON}\n"),
             format!("{POWER_ON}\n"),
         ];

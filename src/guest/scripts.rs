@@ -71,6 +71,7 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
             ("user", USER),
             ("uid", &UID.to_string()),
             ("sshd_starts", super::console::SSHD_STARTS),
+            ("workspace_serial", super::WORKSPACE_SERIAL),
             ("shared_mark", SHARED_MARK),
             ("kernel_script", KERNEL),
             ("packages_script", include_str!("scripts/packages.sh")),

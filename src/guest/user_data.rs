@@ -39,7 +39,9 @@ pub fn check(text: &str) -> Result<()> {
         return Err(Error::new("cloud-init would ignore this user data")
             .hint("start it with the line `#cloud-config`, or with `#!/bin/sh` for a script"));
     }
-    let fields = match serde_saphyr::from_str(&text) {
+    // cloud-init takes a gzipped file as `!!binary`.
+    let options = serde_saphyr::options! { ignore_binary_tag_for_string: true };
+    let fields = match serde_saphyr::from_str_with_options(&text, options) {
         Ok(Value::Object(fields)) => fields,
         Ok(Value::Null) => return Ok(()),
         Ok(_) => {

@@ -79,7 +79,7 @@ pub fn last_lines(path: &Path, count: usize) -> String {
     lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
-/// A text file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
+/// A text file, read with [`decode`].
 pub fn read_text(path: &Path) -> Result<String> {
     read_text_up_to(path, 256 << 20)
 }
@@ -94,15 +94,13 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
         return Err(Error::new(format!("{} is too large, at over {} KiB", path.display(), limit / 1024))
             .hint("check that it is the file you mean"));
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(decode(&bytes))
+}
+
+/// Text as editors save it: as its byte-order mark says, else UTF-8, else Windows' Western code page.
+pub fn decode(bytes: &[u8]) -> String {
+    let unmarked = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
+    unmarked.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Held until it is dropped, or its process dies.

@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::task::Poll;
 use std::time::Duration;
 
 pub use rustix::process::Signal;
@@ -155,16 +156,24 @@ impl Process {
     }
 }
 
-/// Resolves on SIGTERM or SIGINT.
+/// Another at each call, in this process or any other.
+pub fn unique_id() -> String {
+    super::download::fingerprint(format!("{} {}", jiff::Timestamp::now(), std::process::id()))
+}
+
+/// Resolves on SIGTERM or SIGINT, or when the terminal closes.
 pub async fn termination() {
     use tokio::signal::unix::{SignalKind, signal};
-    match (signal(SignalKind::terminate()), signal(SignalKind::interrupt())) {
-        (Ok(mut terminate), Ok(mut interrupt)) => tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        },
-        _ => std::future::pending().await,
-    }
+    // `nohup` takes the terminal away, and a handler would undo the rest of what it does.
+    let has_terminal = std::io::stdout().is_terminal() || std::io::stderr().is_terminal();
+    let kinds = [SignalKind::terminate(), SignalKind::interrupt()]
+        .into_iter()
+        .chain(has_terminal.then(SignalKind::hangup));
+    let mut signals: Vec<_> = kinds.flat_map(signal).collect();
+    let mut has_come = |context: &mut std::task::Context| {
+        signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready())
+    };
+    std::future::poll_fn(|context| if has_come(context) { Poll::Ready(()) } else { Poll::Pending }).await
 }
 
 #[cfg(all(test, target_os = "linux"))]

@@ -274,10 +274,7 @@ fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<()> {
 fn check_model(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<()> {
     let (models, name) = (models(pool), pool.name_any());
     if pool.nodes().is_empty() || gpus > 0 && models.is_empty() {
-        let conditions = pool.status.iter().flat_map(|status| &status.conditions);
-        let said =
-            conditions.filter(|condition| condition.type_ == READY).map(|ready| &*ready.message).next();
-        return Err(match said {
+        return Err(match pool.condition(READY).map(|ready| &ready.message) {
             None => Error::new(format!("pool {name} has no status"))
                 .hint("check that `glovebox controller` is running"),
             Some(said) if pool.nodes().is_empty() => {

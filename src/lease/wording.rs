@@ -1,6 +1,6 @@
 //! Why a sandbox waits, and why its promise moved, in plain words.
 
-use crate::api::{Booking, SandboxPool};
+use crate::api::{Booking, SandboxPool, reason};
 use crate::plan::{Request, Wait};
 use crate::text::count;
 
@@ -33,10 +33,12 @@ pub fn waiting(wait: Wait, booking: &Booking, pool: &SandboxPool, tied: bool) ->
                 "no start can be promised: the workspace {workspace} is tied to a node that cannot take it now"
             ),
         ),
-        Wait::NotBefore => ("NotBefore", "booked ahead".into()),
+        Wait::NotBefore => (reason::NOT_BEFORE, "booked ahead".into()),
         Wait::Gpus => ("WaitingForGPUs", format!("waiting for {gpus}{there}")),
         Wait::CpusOrMemory => ("WaitingForMemory", format!("waiting for CPUs and memory{there}")),
-        Wait::HandOver => ("HandOver", format!("waiting for the last guest to leave {}", booking.node)),
+        Wait::HandOver => {
+            (reason::HAND_OVER, format!("waiting for the last guest to leave {}", booking.node))
+        }
         Wait::UserLimit => (
             "UserLimit",
             format!(

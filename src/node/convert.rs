@@ -114,30 +114,18 @@ pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
     };
     let label = |key: &str| labels.get(&format!("{DEPLOY_LABEL}{key}")).map(String::as_str);
     if to == NodeMode::Container {
-        let off: Vec<_> = ["driver", "devicePlugin"].into_iter().filter(|part| !policy.has(part)).collect();
-        return (!off.is_empty()).then(|| {
-            Error::new(format!(
-                "the GPU Operator has {} turned off, so containers would get no GPUs on {name}",
-                off.join(" and ")
-            ))
-            .hint(
-                policy.fix(
-                    &serde_json::json!({"driver": {"enabled": true}, "devicePlugin": {"enabled": true}}),
-                ),
-            )
-        });
+        let (off, fix) = policy.lacks_for_containers()?;
+        let cause =
+            format!("the GPU Operator has {off} turned off, so containers would get no GPUs on {name}");
+        return Some(Error::new(cause).hint(fix));
     }
-    let modes: Vec<_> =
-        snapshot.pools.iter().filter_map(|pool| runtime::operator_mode(pool.spec.runtime)).collect();
-    let faults: Option<Vec<_>> = modes.iter().map(|mode| policy.workloads.fault(mode)).collect();
-    let has_host_driver = label("driver") == Some("pre-installed")
-        || !policy.has("driver") && snapshot.offers(holders::is_container_gpu);
-    if let Some(fault) = faults.and_then(|faults| faults.into_iter().next()) {
-        let fix = policy.fix(&serde_json::json!({"sandboxWorkloads": {"enabled": true, "mode": modes[0]}}));
+    let faults: Option<Vec<_>> =
+        runtime::operator_modes(&snapshot.pools).iter().map(|mode| policy.lacks_for_mode(mode)).collect();
+    if let Some((fault, fix)) = faults.and_then(|faults| faults.into_iter().next()) {
         Some(Error::new(fault).hint(format!(
             "{fix}\nthat holds for the whole cluster, and turns the operator's driver upgrades off"
         )))
-    } else if has_host_driver {
+    } else if policy.finds_host_driver(labels, snapshot.offers(holders::is_container_gpu)) {
         Some(
             Error::new(format!(
                 "{name} has an NVIDIA driver installed on the host, which the operator cannot unload"

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use crate::api::{Device, ObjectKey};
 use crate::gpu::model::{Resource, classify, is_switch};
 
-pub const DRA_DRIVER: &str = "gpu.nvidia.com";
+const DRA_DRIVER: &str = "gpu.nvidia.com";
 pub const DRA_VALIDATOR: &str = "nvidia-dra-validator";
 pub const DRA_PLUGIN: &str = "nvidia-dra-driver-kubelet-plugin";
 
@@ -30,6 +30,12 @@ pub fn is_container_gpu(resource: &str) -> bool {
 
 pub fn is_passthrough_gpu(resource: &str, devices: &[Device]) -> bool {
     classify(resource, devices) != Resource::Other
+}
+
+/// Whether NVIDIA's DRA driver has allocated this ResourceClaim.
+pub fn is_gpu_claim(claim: &serde_json::Value) -> bool {
+    let results = claim["status"]["allocation"]["devices"]["results"].as_array();
+    results.into_iter().flatten().any(|result| result["driver"] == DRA_DRIVER)
 }
 
 /// The ResourceClaims that it has, by name or made from a template.

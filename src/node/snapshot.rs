@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::holders::{DRA_DRIVER, claims};
+use super::holders::{claims, is_gpu_claim};
 use crate::api::{ObjectKey, SandboxPool};
 use crate::error::{Context, Result};
 use crate::gpu::operator::Policy;
@@ -49,9 +49,7 @@ pub async fn gpu_claims(client: &Client, pods: &[Pod]) -> Result<BTreeSet<Object
                 ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, "ResourceClaim"));
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &kind);
             if let Some(claim) = children::get(&api, &key.name).await? {
-                let mut results =
-                    claim.data["status"]["allocation"]["devices"]["results"].as_array().into_iter().flatten();
-                found.extend(results.any(|result| result["driver"] == DRA_DRIVER).then_some(key));
+                found.extend(is_gpu_claim(&claim.data).then_some(key));
                 break;
             }
         }

@@ -103,6 +103,11 @@ fn what_cannot_work_is_refused_with_the_steps_that_make_it_possible() {
             refusal(&snapshot(namespace, policy, labels, serving.clone()), to).unwrap().explain_with_hint();
         assert!(said.contains(saying), "{said}");
     }
+    let with_no_pool = Snapshot {
+        pools: Vec::new(),
+        ..snapshot("gpu-operator", none.clone(), none.clone(), serving.clone())
+    };
+    assert!(refusal(&with_no_pool, NodeMode::Passthrough).is_some());
     assert!(refusal(&snapshot("gpu-operator", on, none, serving), NodeMode::Passthrough).is_none());
 }
 

@@ -38,9 +38,16 @@ pub fn metadata(granted: &Granted, name: String) -> ObjectMeta {
     }
 }
 
-pub fn lease_of(object: &impl ResourceExt) -> Option<Lease> {
-    let key = ObjectKey { namespace: object.namespace()?, name: object.labels().get(SANDBOX_LABEL)?.clone() };
-    Some(Lease { key, id: object.labels().get(LEASE_LABEL)?.clone() })
+pub fn lease_of(object: &impl Resource) -> Option<Lease> {
+    lease_in(object.meta())
+}
+
+fn lease_in(ObjectMeta { namespace, labels, .. }: &ObjectMeta) -> Option<Lease> {
+    let label = |name| labels.as_ref()?.get(name).cloned();
+    Some(Lease {
+        key: ObjectKey { namespace: namespace.clone()?, name: label(SANDBOX_LABEL)? },
+        id: label(LEASE_LABEL)?,
+    })
 }
 
 pub fn belongs(object: &impl ResourceExt, lease: &Lease) -> bool {
@@ -54,6 +61,11 @@ pub fn selecting(lease: &Lease) -> ListParams {
 /// Also `None` where the kind itself is not installed.
 pub async fn get<K: Child>(api: &Api<K>, name: &str) -> Result<Option<K>> {
     unless_404(api.get(name).await).context(format!("cannot read {}", describe(api, name)))
+}
+
+/// The object that has its sandbox's name, if it is this lease's.
+pub async fn namesake<K: Child>(api: &Api<K>, lease: &Lease) -> Result<Option<K>> {
+    Ok(get(api, &lease.key.name).await?.filter(|object| belongs(object, lease)))
 }
 
 pub fn unless_404<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
@@ -73,13 +85,7 @@ pub async fn leases_in<K: Child>(api: &Api<K>, selector: &str) -> Result<BTreeSe
         }
         list => list.context(format!("cannot list {}", api.resource_url()))?,
     };
-    let lease = |object: kube::core::PartialObjectMeta<K>| {
-        let ObjectMeta { namespace, labels, .. } = object.metadata;
-        let mut labels = labels?;
-        let key = ObjectKey { namespace: namespace?, name: labels.remove(SANDBOX_LABEL)? };
-        Some(Lease { key, id: labels.remove(LEASE_LABEL)? })
-    };
-    Ok(list.into_iter().flatten().filter_map(lease).collect())
+    Ok(list.into_iter().flatten().filter_map(|object| lease_in(&object.metadata)).collect())
 }
 
 /// Creates `wanted`, unless this lease's own is there and `good`. An earlier lease's is replaced.

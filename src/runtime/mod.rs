@@ -320,6 +320,12 @@ pub fn has_ceiling(kind: RuntimeKind) -> bool {
     kind == RuntimeKind::Kata
 }
 
+/// Kata's VM starts with its pod, and so has its GPUs while the image is still being pulled.
+pub fn has_opened_gpus(status: &SandboxStatus) -> bool {
+    let is_kata = status.booking.as_ref().is_some_and(|booking| booking.runtime == RuntimeKind::Kata);
+    status.booted_at.is_some() || is_kata && status.pod.is_some()
+}
+
 pub fn takes_whole_nodes(pool: &PoolSpec) -> bool {
     pool.runtime == RuntimeKind::Kata && pool.kata.whole_nodes
 }
@@ -331,6 +337,12 @@ pub fn operator_mode(kind: RuntimeKind) -> Option<&'static str> {
         RuntimeKind::Kata => Some("kata"),
         RuntimeKind::Qemu => None,
     }
+}
+
+/// Those of these pools. With none, the default runtime's.
+pub fn operator_modes(pools: &[SandboxPool]) -> BTreeSet<&'static str> {
+    let modes: BTreeSet<_> = pools.iter().filter_map(|pool| operator_mode(pool.spec.runtime)).collect();
+    if modes.is_empty() { operator_mode(PoolSpec::default().runtime).into_iter().collect() } else { modes }
 }
 
 /// What a guest keeps of its root disk, for one that is not sized and persistent.

@@ -6,6 +6,7 @@ use kube::{Api, Client};
 use super::children;
 use crate::api::SandboxPool;
 use crate::error::{Error, Result};
+use crate::host::files;
 use crate::host::web::{Web, certificates};
 
 pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> {
@@ -18,7 +19,11 @@ pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> 
     let (name, key) = (&settings.ca_bundle.config_map, &settings.ca_bundle.key);
     if !name.is_empty() {
         let map = children::get(&Api::<ConfigMap>::namespaced(client.clone(), namespace), name).await?;
-        web.authorities = certificates(&map.and_then(|map| map.data?.remove(key)).unwrap_or_default());
+        let (text, binary) = map.map(|map| (map.data, map.binary_data)).unwrap_or_default();
+        // kubectl stores a file that is not UTF-8 as binary.
+        let binary = binary.and_then(|all| Some(files::decode(&all.get(key)?.0)));
+        web.authorities =
+            certificates(&text.and_then(|mut all| all.remove(key)).or(binary).unwrap_or_default());
         if web.authorities.is_empty() {
             return Err(Error::new(format!(
                 "the ConfigMap {namespace}/{name} has no PEM certificate under the key {key}"

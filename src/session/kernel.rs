@@ -1,16 +1,14 @@
 //! Booting the user's own kernel once, and falling back if it does not come up.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use super::transfer::{self, Parcel, Place};
 use super::visit::Visit;
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{KERNEL, UPLOADS};
-use crate::host::download::fingerprint;
-use crate::host::files;
 use crate::host::terminal::Progress;
+use crate::host::{files, process};
 use crate::image::layer::is_kernel;
 use crate::runtime::{self, Experiment};
 use crate::text::printable;
@@ -113,24 +111,17 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         return Err(Error::new(format!("{name} was created with --kernel, so its boot loader is not used"))
             .hint("create one without, or change spec.kernel and run `glovebox restart`"));
     }
-    let id = fingerprint(format!("{} {}", jiff::Timestamp::now(), std::process::id()));
+    visit.until_set_up().await?;
+    let id = process::unique_id();
     install(visit, request, kind, &id).await.context(format!("cannot install the kernel in {name}"))?;
 
     let (mut progress, mark) = (Progress::new(format!("{name}: rebooting into it")), visit.mark().await);
     if visit.restart(false).await.is_err() {
         visit.restart(true).await?;
     }
-    let panic = async {
-        loop {
-            match visit.panic_since(&mark).await {
-                Some(words) => return words,
-                None => tokio::time::sleep(Duration::from_secs(1)).await,
-            }
-        }
-    };
     let failure = tokio::select! {
         () = visit.until_ssh(true) => None,
-        words = panic => Some(format!("the kernel has panicked ({words})")),
+        words = visit.until_panic_since(&mark) => Some(format!("the kernel has panicked ({words})")),
         () = tokio::time::sleep(request.deadline.duration()) => Some(format!("SSH has not answered in {}", request.deadline)),
     };
     let console = visit.last_lines().await;

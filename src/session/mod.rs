@@ -3,7 +3,9 @@
 pub mod check;
 pub mod console;
 pub mod identities;
+pub mod job;
 pub mod kernel;
+pub mod modules;
 pub mod ssh;
 pub mod ssh_config;
 pub mod transfer;

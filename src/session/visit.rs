@@ -13,7 +13,7 @@ use super::ssh::Shell;
 use crate::api::{READY, Sandbox, Span, reason};
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
-use crate::guest::scripts::quote;
+use crate::guest::scripts::{REPORT, quote};
 use crate::host::terminal::Progress;
 use crate::runtime::{Access, Granted, Reach, Restart, greets_as_ssh};
 use crate::text::printable;
@@ -96,6 +96,14 @@ impl Visit<'_> {
         .await
     }
 
+    /// SSH answers long before a driver or tools are installed.
+    pub async fn until_set_up(&self) -> Result<()> {
+        let mut ssh = self.shell.scripted(&[]);
+        let settled =
+            self.run(ssh.arg(script_line(REPORT, &["settle"])).stdin(Stdio::null()), self.narrator());
+        settled.await.map(drop).context(format!("cannot enter {}", self.name()))
+    }
+
     /// Runs `ssh` to its end, or until the guest panics.
     pub async fn run(&self, ssh: &mut Command, mut each_line: impl FnMut(&str, &str)) -> Result<Said> {
         let mut child =
@@ -160,6 +168,15 @@ impl Visit<'_> {
         let end = &before[before.len().saturating_sub(4096)..];
         let start = now.windows(end.len()).rposition(|window| window == end);
         console::panic_in(&now[start.map_or(0, |start| start + end.len())..])
+    }
+
+    pub async fn until_panic_since(&self, mark: &Mark) -> String {
+        loop {
+            match self.panic_since(mark).await {
+                Some(words) => return words,
+                None => sleep(Duration::from_secs(1)).await,
+            }
+        }
     }
 
     /// Resolves with the kernel's words if the boot that is running panics.

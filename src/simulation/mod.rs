@@ -1,5 +1,6 @@
 //! Replaying a trace of requests through the planner, with no cluster.
 
+pub mod summary;
 pub mod trace;
 
 use std::cmp::Reverse;

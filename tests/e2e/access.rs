@@ -252,6 +252,12 @@ table! {
 }
 
 #[test]
+fn an_administrator_may_read_all_that_doctor_looks_at() {
+    let said = INSTALLED.0.user("dana", "doctor").run("doctor").stdout;
+    assert!(said.contains("admission-policies") && !said.contains("you may not"), "{said}");
+}
+
+#[test]
 fn only_passthrough_gpus_are_guarded_and_kubevirt_is_no_way_around() {
     let (bob, kubevirt) = (api_of("bob"), api_of("kubevirt"));
     for (resource, allowed) in [

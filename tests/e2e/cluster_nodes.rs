@@ -133,6 +133,22 @@ fn recycling_waits_for_leases_runs_the_job_once_and_wants_a_new_boot_and_a_good_
     report(&lab, 1, json!({}), "two");
     assert_eq!(recycling.finish().ok(), "recycle-1: Ready\n");
     lab.bob.until_phase("b", "Running");
+
+    // One that is called off must not reboot the node under the next lease.
+    lab.bob.ok("delete b --no-wait");
+    until_checked(&lab, "b");
+    report(&lab, 1, json!({}), "two");
+    lab.admin.ok("node recycle recycle-1 --no-wait");
+    let is_live = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_null();
+    let pod = eventually("a Job has a pod", || lab.api.list(&lab.path("pods")).into_iter().find(is_live));
+    let mut restoring = lab.admin.start("node restore recycle-1");
+    restoring.until_printed("stopping the Job");
+    lab.alice.ok("create c --no-wait");
+    throughout(2, "c waits while the Job's pod is there", || lab.alice.status("c")["phase"] == "Queued");
+    let pod = lab.path(&format!("pods/{}", pod["metadata"]["name"].as_str().unwrap()));
+    lab.api.request("DELETE", &pod, json!({"gracePeriodSeconds": 0})).unwrap();
+    assert!(restoring.finish().ok().starts_with("recycle-1: Ready") && jobs().is_empty());
+    lab.alice.until_phase("c", "Running");
 }
 
 #[test]

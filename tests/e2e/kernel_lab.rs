@@ -6,7 +6,7 @@ use crate::rig::local::Plane;
 use crate::rig::{cache, until};
 
 #[test]
-#[ignore = "boots Debian seven times: `make test-kernel`"]
+#[ignore = "boots Debian eight times: `make test-kernel`"]
 fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     let (plane, lab) = (Plane::up(), cache().join("test-programs/lab"));
     let user = &plane.user;
@@ -72,6 +72,12 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
         format!("{second}\n/boot/vmlinuz-{first}\n1")
     );
     user.ok("check");
+
+    // One step of a bisection.
+    let step = format!(
+        "run --in tester --kernel guest:/boot/vmlinuz-{first} --boot-timeout 15m -- 'uname -r; exit 3'"
+    );
+    assert_eq!(user.run(&step).fails(3, &format!("runs {first}")).stdout.trim(), first);
 
     let hurried = format!("kernel boot guest:/boot/vmlinuz-{first} --boot-timeout 1s --no-fallback");
     assert!(user.run(&hurried).fails(1, "SSH has not answered in 1s").stderr.contains("left as it is"));

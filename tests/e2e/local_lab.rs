@@ -90,6 +90,9 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
     waiting.until_printed("booting");
     signal(waiting.pid(), Signal::INT);
     assert_eq!(waiting.finish().code, Some(130));
+    let mut terminal = user.start_line(&format!("script -qec '{GLOVEBOX} run -- sleep 600' /dev/null"));
+    terminal.until_printed("booting");
+    drop(terminal);
     until("nothing is left", || {
         !user.ok("list").contains("run-") && !user.ok("workspace list").contains("run-")
     });
@@ -122,7 +125,11 @@ fn git_bisect_finds_the_commit_that_panics_with_one_lease() {
         found.split("is the first bad commit").nth(1).is_some_and(|commit| commit.contains("change-3")),
         "{found}"
     );
-    assert_eq!(user.ssh("bisect", "ls /var/tmp"), "");
+    let mut interrupted = user.start("run --in bisect -- 'echo begun; sleep 777'");
+    interrupted.until_printed("begun");
+    signal(interrupted.pid(), Signal::INT);
+    assert_eq!(interrupted.finish().code, Some(130));
+    assert_eq!(user.ssh("bisect", "ls /var/tmp; grep -ls '77[7]' /proc/[0-9]*/cmdline; true"), "");
 
     fs::write(user.home.join("junk.ko"), "junk").unwrap();
     user.run("driver load junk.ko --in bisect").fails(1, "junk.ko is not a kernel module");
@@ -165,4 +172,15 @@ fn a_disk_and_a_kernel_go_through_a_real_registry_and_boot() {
     // With no initramfs it has no driver for its disk, and panics before any device could tell of that.
     user.run(&format!("run --kernel {}/bare:1 -- true", registry.address))
         .fails(125, "Unable to mount root fs");
+    user.run(&format!(
+        "run --kernel {}/bare:1 --kernel-arg rootwait --boot-timeout 2s -- true",
+        registry.address
+    ))
+    .fails(125, "SSH has not answered in 2s");
+    let hardware = || fs::read_to_string(plane.guest_dir("tester").join("hardware.json")).unwrap();
+    let before = hardware();
+    let bare = serde_json::json!({"spec": {"kernel": {"reference": format!("{}/bare:1", registry.address)}}});
+    plane.api().patch(&format!("{}/namespaces/sandboxes/sandboxes/tester", crate::rig::api::GLOVEBOX), bare);
+    until("it has the new kernel", || hardware() != before);
+    user.run("restart tester --hard").fails(1, "Unable to mount root fs");
 }

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
 # Prints what `glovebox check` judges, as lines of "KEY: VALUE". With `wait`, it first follows set-up to its end.
+# With `settle`, it only waits for a first set-up that is under way.
 PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 state=/var/lib/glovebox shown=0
 
@@ -14,7 +15,8 @@ is_setting_up() {
 # tag KEY FILE
 tag() { [ ! -r "$2" ] || while IFS= read -r line || [ -n "$line" ]; do printf '%s: %s\n' "$1" "$line"; done <"$2"; }
 
-while [ "${1:-}" = wait ] && is_setting_up; do
+[ "${1:-}" != settle ] || [ ! -e "$state/setup-done" ] || exit 0
+while [ -n "${1:-}" ] && is_setting_up; do
     count=0
     [ ! -e "$state/setup-steps" ] || while IFS= read -r line; do
         count=$((count + 1))
@@ -22,6 +24,7 @@ while [ "${1:-}" = wait ] && is_setting_up; do
     done <"$state/setup-steps"
     sleep 1
 done
+[ "${1:-}" != settle ] || exit 0
 
 if is_setting_up; then
     echo "setup: running"

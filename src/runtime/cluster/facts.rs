@@ -219,10 +219,9 @@ async fn read_settings(client: &Client) -> Result<Settings> {
         .list_metadata(&ListParams::default())
         .await
         .context("cannot list the storage classes")?;
-    let marks =
-        ["storageclass.kubernetes.io/is-default-class", "storageclass.kubevirt.io/is-default-virt-class"];
+    // Not KubeVirt's own default, which a workspace's plain claim would not get.
     let is_default = |annotations: &BTreeMap<String, String>| {
-        marks.iter().any(|&mark| annotations.get(mark).is_some_and(|value| value == "true"))
+        annotations.get("storageclass.kubernetes.io/is-default-class").is_some_and(|value| value == "true")
     };
     Ok(Settings {
         storage_classes: classes

@@ -32,8 +32,7 @@ impl KataAccess {
     }
 
     async fn pod(&self, granted: &Granted<'_>) -> Result<Option<Pod>> {
-        let pod = children::get(&self.pods(granted), &granted.lease.key.name).await?;
-        Ok(pod.filter(|pod| children::belongs(pod, &granted.lease)))
+        children::namesake(&self.pods(granted), &granted.lease).await
     }
 }
 

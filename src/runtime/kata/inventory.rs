@@ -32,6 +32,9 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
     for node in &mut inventory.nodes {
         let lacks = |class| lacking_label(class, &facts.nodes[&node.name]);
         node.unavailable = unusable.clone().or(node.unavailable.take()).or(usual.and_then(lacks));
+        // NVIDIA's guest powers itself off with any other mix.
+        let gpus = node.total_gpus();
+        node.switches.take_if(|switches| (gpus, switches.count) != (8, 4));
         let missing = kernels.iter().filter(|(_, class)| class.is_none_or(|class| lacks(class).is_some()));
         node.missing_kernels = missing.map(|(name, _)| name.to_string()).collect();
     }

@@ -50,7 +50,7 @@ impl Kata {
     }
 
     async fn own_pod(&self, lease: &Lease) -> Result<Option<Pod>> {
-        Ok(self.pod(&lease.key).await?.filter(|pod| belongs(pod, lease)))
+        children::namesake(&self.cluster.pods(&lease.key), lease).await
     }
 
     /// Keeps the mirror of the grant up to date, and tells a waiting gate what the node's kernel is.

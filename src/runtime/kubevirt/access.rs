@@ -25,9 +25,7 @@ impl KubeVirtAccess {
     }
 
     async fn instance(&self, granted: &Granted<'_>) -> Result<Option<DynamicObject>> {
-        let key = &granted.lease.key;
-        let vmi = children::get(&Kind::Vmi.beside(&self.client, key), &key.name).await?;
-        Ok(vmi.filter(|vmi| children::belongs(vmi, &granted.lease)))
+        children::namesake(&Kind::Vmi.beside(&self.client, &granted.lease.key), &granted.lease).await
     }
 
     async fn running(&self, granted: &Granted<'_>) -> Result<DynamicObject> {

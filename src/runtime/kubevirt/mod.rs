@@ -105,8 +105,7 @@ impl KubeVirt {
     }
 
     async fn instance(&self, lease: &Lease) -> Result<Option<DynamicObject>> {
-        let vmi = children::get(&Kind::Vmi.beside(&self.client, &lease.key), &lease.key.name).await?;
-        Ok(vmi.filter(|vmi| belongs(vmi, lease)))
+        children::namesake(&Kind::Vmi.beside(&self.client, &lease.key), lease).await
     }
 
     /// Oldest first.
@@ -254,9 +253,7 @@ impl KubeVirt {
     async fn stop_hypervisor(&self, lease: &Lease) -> Result<bool> {
         for kind in [Kind::Vm, Kind::Vmi] {
             let api = kind.beside(&self.client, &lease.key);
-            if let Some(object) =
-                children::get(&api, &lease.key.name).await?.filter(|object| belongs(object, lease))
-            {
+            if let Some(object) = children::namesake(&api, lease).await? {
                 children::delete(&api, &object).await?;
                 return Ok(true);
             }
