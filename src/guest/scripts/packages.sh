@@ -73,6 +73,14 @@ choose() {
     done
 }
 
+# Recent kernels, stable ones too, want to be told which BARs to leave alone, and older drivers do not say.
+mend_failed_build() {
+    grep -qs 'error: too few arguments.*pci_resize_resource' /var/lib/dkms/nvidia*/*/build/make.log || return 1
+    echo "giving the driver's call of pci_resize_resource the fourth argument that this kernel takes"
+    sed -i -E 's/(pci_resize_resource\([^,]*,[^,]*,[^,]*)\);/\1, 0);/' /usr/src/nvidia*/nvidia/nv-pci.c
+    get "$@"
+}
+
 explain_failed_build() {
     error=$(grep -hs ' error: ' /var/lib/dkms/nvidia*/*/build/make.log | head -n 1)
     [ -n "$error" ] || return 1
@@ -112,7 +120,7 @@ install_driver() {
     get "linux-headers-$kernel"
     [ "$fabric" = false ] || chosen="$chosen $manager"
     # shellcheck disable=SC2086
-    get $chosen || explain_failed_build
+    get $chosen || mend_failed_build $chosen || explain_failed_build
     # Ubuntu quietly gives a later branch for one that it has retired.
     built=$(for module in nvidia nvidia-current nvidia-current-open; do modinfo -k "$kernel" -F version "$module" || true; done | head -n 1)
     [ -n "$built" ] || give_up "the driver did not build for the kernel $kernel; see /var/lib/dkms"
