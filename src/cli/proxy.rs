@@ -1,4 +1,7 @@
-use tokio::io::{AsyncWriteExt, BufReader};
+use std::os::fd::AsFd;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
 
 use super::cluster::{self, Cluster, ask};
 use super::story;
@@ -8,6 +11,7 @@ use crate::api::reason::PANICKED;
 use crate::error::{Error, Result};
 use crate::host::desktop;
 use crate::host::terminal::interject;
+use crate::runtime::Connection;
 use crate::session::ssh;
 
 const BUFFER: usize = 256 * 1024;
@@ -42,20 +46,40 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     }
     let connection = ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
 
+    tokio::select! {
+        // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
+        _ = tokio::spawn(relay(connection)) => Ok(()),
+        never = story::keep_warning(cluster.watch(&sandbox), warn) => never,
+    }
+}
+
+async fn relay(connection: Connection) {
     let (from_guest, mut to_guest) = tokio::io::split(connection);
     let up = async {
-        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, tokio::io::stdin()), &mut to_guest)
-            .await
-            .ok();
+        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, input()), &mut to_guest).await.ok();
         to_guest.shutdown().await.ok();
         // What the guest has already sent may still be on its way.
         tokio::time::sleep(std::time::Duration::from_secs(2)).await;
     };
-    let (mut from_guest, mut stdout) = (BufReader::with_capacity(BUFFER, from_guest), tokio::io::stdout());
+    let (mut from_guest, mut output) = (BufReader::with_capacity(BUFFER, from_guest), output());
     tokio::select! {
-        () = up => Ok(()),
-        _ = tokio::io::copy_buf(&mut from_guest, &mut stdout) => Ok(()),
-        never = story::keep_warning(cluster.watch(&sandbox), warn) => never,
+        () = up => {}
+        _ = tokio::io::copy_buf(&mut from_guest, &mut output) => {}
+    }
+}
+
+/// `ssh` gives us pipes. Anything else takes tokio's own streams, which hand each call to another thread.
+fn input() -> Box<dyn AsyncRead + Unpin + Send> {
+    match std::io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_) => Box::new(tokio::io::stdin()),
+    }
+}
+
+fn output() -> Box<dyn AsyncWrite + Unpin + Send> {
+    match std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd) {
+        Ok(pipe) => Box::new(pipe),
+        Err(_) => Box::new(tokio::io::stdout()),
     }
 }
 

@@ -33,15 +33,12 @@ fn report(what: &str, ours: Vec<f64>, baseline: Vec<f64>, unit: &str) {
     );
 }
 
-/// Plain `ssh` to a loopback port, with the key that `create` made.
+/// Plain `ssh` to a loopback port, with the key that `create` sent.
 fn direct_ssh(plane: &Plane, port: &str, command: &str) -> std::process::Command {
     let mut ssh = plane.user.command("ssh");
     let options =
         "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=quiet";
-    ssh.args(options.split(' '))
-        .args(["-p", port, "-i"])
-        .arg(plane.state().join("ssh/id_ed25519"))
-        .args(["dev@127.0.0.1", command]);
+    ssh.args(options.split(' ')).args(["-p", port, "-i", ".ssh/id_ed25519", "dev@127.0.0.1", command]);
     ssh
 }
 
@@ -56,14 +53,15 @@ fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> (Ru
         .replace("127.0.0.1:0-", &format!("127.0.0.1:{port}-"));
     let qemu = user.start_line(&line);
     // The best that anyone could do: no connection is tried until the guest's network is up.
-    while !fs::read_to_string(user.home.join("console.log"))
-        .unwrap_or_default()
-        .contains("glovebox: starting sshd")
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !(fs::read(user.home.join("console.log"))
+        .unwrap()
+        .utf8_chunks()
+        .any(|text| text.valid().contains("glovebox: starting sshd"))
+        && direct_ssh(plane, &port, "true").status().unwrap().success())
     {
+        assert!(Instant::now() < deadline, "SSH never answered: {}", qemu.stderr());
         std::thread::sleep(Duration::from_millis(20));
-    }
-    while !direct_ssh(plane, &port, "true").status().unwrap().success() {
-        std::thread::sleep(Duration::from_millis(50));
     }
     (qemu, port)
 }
@@ -74,10 +72,11 @@ fn first_ssh_and_throughput_on_one_machine() {
     let plane = Plane::up();
     let (user, mut boots, mut rates) = (&plane.user, [vec![], vec![]], [vec![], vec![]]);
     let image = user.ok("image build mini");
+    user.make_key(".ssh/id_ed25519", "-t ed25519");
     let rate = |mut ssh: std::process::Command| {
         100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
     };
-    for _ in 0..5 {
+    for _ in 0..9 {
         boots[0].push(timed(|| {
             user.ok("create bench --no-workspace --no-wait");
             user.ok("ssh bench -- true");
