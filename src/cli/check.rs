@@ -26,7 +26,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let visit = cluster.visit(&sandbox)?;
     let findings = check::run(&visit, terms::pool_of(&sandbox, &cluster.pools), false)
         .await
-        .context(format!("cannot check {}", visit.name()))?;
+        .context("cannot look inside")?;
     args.output.print(&json!({"findings": findings}), || finding::render(&findings))?;
     verdict(visit.name(), &findings)
 }

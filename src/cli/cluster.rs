@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::target::{Endpoint, Target};
 use crate::api::watch::{Update, follow};
-use crate::api::{Sandbox, SandboxPool, Workspace, list_readable};
+use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable};
 use crate::error::{Context, Error, Result};
 use crate::host::process;
 use crate::runtime::children::unless_404;
@@ -26,14 +26,14 @@ const PATIENCE: Duration = Duration::from_secs(12);
 
 #[derive(clap::Args)]
 pub struct Which {
-    /// The sandbox [default: your only one]
+    /// The sandbox [default: your only one, or the only one that has started]
     #[arg(value_parser = sandbox_name)]
     pub name: Option<String>,
 }
 
 #[derive(clap::Args)]
 pub struct In {
-    /// The sandbox [default: your only one]
+    /// The sandbox [default: your only one, or the only one that has started]
     #[arg(long = "in", value_name = "NAME", value_parser = sandbox_name)]
     pub name: Option<String>,
 }
@@ -167,8 +167,17 @@ impl Cluster {
         ask(format!("cannot read the sandbox {name}"), self.api().get_opt(name)).await
     }
 
-    /// The sandbox of this name; else the user's only live one; else the last of theirs that ended.
+    /// As [`Self::find_exactly`], but a booking does not hide the one sandbox that has started.
     pub async fn find(&self, name: Option<&str>) -> Result<Sandbox> {
+        self.find_preferring(name, |sandbox| sandbox.phase().is_some_and(Phase::holds)).await
+    }
+
+    /// The sandbox of this name; else the user's only live one; else the last of theirs that ended.
+    pub async fn find_exactly(&self, name: Option<&str>) -> Result<Sandbox> {
+        self.find_preferring(name, |_| true).await
+    }
+
+    async fn find_preferring(&self, name: Option<&str>, preferred: fn(&Sandbox) -> bool) -> Result<Sandbox> {
         if let Some(name) = name {
             return self.get(name).await?.ok_or_else(|| {
                 Error::new(format!("there is no sandbox {name} in the namespace {}", self.namespace))
@@ -178,7 +187,9 @@ impl Cluster {
         let (user, all) = tokio::try_join!(self.user(), self.sandboxes())?;
         let (ended, mut live): (Vec<_>, Vec<_>) =
             all.into_iter().filter(|sandbox| sandbox.spec.owner == user).partition(Sandbox::is_over);
-        if live.len() > 1 {
+        if live.iter().filter(|sandbox| preferred(sandbox)).count() == 1 {
+            live.retain(preferred);
+        } else if live.len() > 1 {
             return Err(Error::new("you have several sandboxes")
                 .hint(format!("name one: {}", listed(live.iter().map(Sandbox::name_any)))));
         }

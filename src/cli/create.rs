@@ -17,6 +17,7 @@ use crate::host::terminal::note;
 use crate::image::{self, Recipe};
 use crate::lease::forecast::Forecast;
 use crate::lease::{describe_gpus, terms};
+use crate::local::Plane;
 use crate::runtime::qemu::{self, machine};
 use crate::runtime::{self, web::web_of};
 use crate::session::{check, identities};
@@ -74,7 +75,12 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     spec.lease.not_before = args.at;
     let cluster = Cluster::connect(target).await?;
     spec.owner = cluster.user().await?;
-    let name = args.name.clone().unwrap_or_else(|| story::short_user_name(&spec.owner));
+    let mut name = args.name.clone().unwrap_or_else(|| story::short_user_name(&spec.owner));
+    // To ask when another could start, nobody should have to think of a name for it.
+    if args.dry_run && args.name.is_none() && cluster.get(&name).await?.is_some_and(|taken| !taken.is_over())
+    {
+        name += "-next";
+    }
     let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
     spec.workspace = workspace(&args, &name, pool);
 
@@ -149,6 +155,13 @@ impl Draft {
         if lacks_nvlink(&booking) {
             note(
                 "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe",
+            );
+        }
+        let installs = !sandbox.spec.tools.is_empty()
+            || booking.driver.iter().any(|driver| driver.to_install().is_some());
+        if installs && cluster.endpoint.is_local && Plane::new(&cluster.endpoint.dirs).is_offline() {
+            note(
+                "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that",
             );
         }
         if !sandbox.spec.user_data.is_empty() {

@@ -1,7 +1,7 @@
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 
-use super::cluster::{Cluster, Which, ask};
+use super::cluster::{Cluster, ask, sandbox_name};
 use super::target::Target;
 use crate::api::{Phase, READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
@@ -14,8 +14,9 @@ const PATIENCE: Span = Span(45);
 /// Give a sandbox back, destroying its guest and its root disk but not its workspace; or withdraw a request; or remove a record
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    which: Which,
+    /// The sandbox [default: your only one]
+    #[arg(value_parser = sandbox_name)]
+    name: Option<String>,
     /// Return without waiting for the guest to go
     #[arg(long)]
     no_wait: bool,
@@ -23,7 +24,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let sandbox = cluster.find_exactly(args.name.as_deref()).await?;
     delete(&cluster, &sandbox, !args.no_wait).await?;
     print_line(format!("{}: {}", sandbox.name_any(), if args.no_wait { "being deleted" } else { "deleted" }));
     Ok(())

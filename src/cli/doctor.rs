@@ -7,7 +7,7 @@ use super::target::{PlaneIsDown, Target};
 use crate::api::{SandboxPool, Time, list_readable};
 use crate::doctor::{self, machine::Machine, snapshot::Snapshot};
 use crate::error::Result;
-use crate::finding;
+use crate::finding::{self, Finding};
 use crate::host::terminal::Progress;
 
 /// Check the cluster, or this machine, for what keeps GPUs from being passed through
@@ -42,7 +42,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             (endpoint.description, Machine::look(&pools).examine())
         }
         Err(error) if error.find::<PlaneIsDown>().is_some() => {
-            ("this machine".into(), Machine::look(&[]).examine())
+            let down = Finding::warn("plane", "it is not running", "glovebox local up");
+            ("this machine".into(), [down].into_iter().chain(Machine::look(&[]).examine()).collect())
         }
         Err(error) => return Err(error),
     };

@@ -72,6 +72,11 @@ fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned)
         parts.push(draw_nodes(pool, &forecast.timeline, now));
     } else if !pool.nodes().is_empty() {
         parts.push("No GPUs are ready for passthrough, so sandboxes come without.".into());
+        let closed = pool
+            .nodes()
+            .iter()
+            .filter_map(|node| Some(format!("{}: {}", node.name, node.unavailable.as_ref()?)));
+        parts.extend(Some(wrap(&listed(closed))).filter(|closed| !closed.is_empty()));
     }
     parts.join("\n\n")
 }

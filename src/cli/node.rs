@@ -77,7 +77,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             check_known(&cluster, &name).await?;
             set(&cluster, &name, json!({"quarantine": {"reason": reason}})).await?;
             let running =
-                leases(&cluster, &name).map(|leases| format!("; {leases} run on")).unwrap_or_default();
+                leases(&cluster, &name).map(|leases| format!("; it keeps {leases}")).unwrap_or_default();
             print_line(format!("{name}: quarantined{running}"));
             Ok(())
         }
@@ -110,7 +110,7 @@ async fn check_known(cluster: &Cluster, name: &str) -> Result<()> {
         .hint("`glovebox node list` shows those that there are"))
 }
 
-/// "2 leases (until 18:00)", if it has any.
+/// "2 leases, until 18:00", if it has any.
 fn leases(cluster: &Cluster, name: &str) -> Option<String> {
     let entries = cluster.pools.iter().flat_map(|pool| &pool.status).flat_map(|status| &status.timeline);
     let ends: Vec<_> =
@@ -202,17 +202,17 @@ fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
 
 async fn change_mode(cluster: &Cluster, work: &Work, to: NodeMode, abandon_workspaces: bool) -> Result<()> {
     let name = &work.name;
+    if cluster.endpoint.is_local {
+        return Err(Error::new("one machine has no nodes to convert")
+            .hint("`glovebox local bind` and `local unbind` move its GPUs"));
+    }
     let snapshot = ask(
         format!("cannot look at {name}"),
         snapshot::read(&cluster.endpoint.client, name, cluster.pools.clone()),
     )
     .await?;
     let snapshot = snapshot.ok_or_else(|| {
-        Error::new(format!("there is no Node {name}")).hint(if cluster.endpoint.is_local {
-            "on one machine, use `glovebox local bind`"
-        } else {
-            "`kubectl get nodes` lists them"
-        })
+        Error::new(format!("there is no Node {name}")).hint("`kubectl get nodes` lists them")
     })?;
     convert::refusal(&snapshot, to).map_or(Ok(()), Err)?;
     let mut wait = None;

@@ -14,7 +14,7 @@ use super::notify::Notifier;
 use crate::api::{FINALIZER, ObjectKey, Sandbox, SandboxStatus, Time};
 use crate::error::{Context, Error, Result};
 use crate::lease::notice;
-use crate::runtime::children::{Child, unless_404};
+use crate::runtime::children::Child;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -76,10 +76,17 @@ impl Store {
         }
     }
 
+    /// `None` condemns a guest, so it takes a 404 that names the sandbox, and not one from a proxy or about the kind.
     pub async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Sandbox>>> {
-        let sandbox = unless_404(self.api(key).get(&key.name).await)
-            .context(format!("cannot read the sandbox {key}"))?;
-        Ok(sandbox.map(|sandbox| self.learn(sandbox)))
+        match self.api(key).get(&key.name).await {
+            Err(kube::Error::Api(status))
+                if status.code == 404
+                    && status.details.as_ref().is_some_and(|details| details.name == key.name) =>
+            {
+                Ok(None)
+            }
+            read => Ok(Some(self.learn(read.context(format!("cannot read the sandbox {key}"))?))),
+        }
     }
 
     /// Stores `status` unless it is unchanged, and tells the owner what follows from it.

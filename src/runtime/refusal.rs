@@ -14,6 +14,8 @@ pub enum Unsupported {
     TooLittleMemory(Size),
     #[error("the mini image has no cloud-init to read user data; use `--image debian`")]
     UserDataOnMini,
+    #[error("the mini image's kernel cannot take a GPU driver; use `--image debian`")]
+    DriverOnMini,
     #[error("the pool has no kernel called {name} for this runtime; it has: {known}")]
     UnknownKernel { name: String, known: String },
     #[error("Kata runs container images, not disks; give an OCI reference")]

@@ -87,6 +87,16 @@ fn a_queue_on_64_gpus_keeps_its_promises() {
 }
 
 #[test]
+fn a_booking_hides_no_running_sandbox_but_delete_wants_a_name() {
+    let lab = lab("nameless", 1, 8, json!({}));
+    lab.alice.ok("create");
+    assert!(lab.alice.ok("create --gpus 8 --dry-run").starts_with("alice-next: would start by"));
+    lab.alice.ok("create later --at 'tomorrow 9am'");
+    assert!(lab.alice.ok("extend --by 1h").starts_with("alice: ends at"));
+    lab.alice.run("delete").fails(1, "name one: alice, later");
+}
+
+#[test]
 fn gpus_that_are_missing_or_in_other_pods_are_not_booked() {
     let lab = lab("short", 2, 8, json!({}));
     lab.api.patch(

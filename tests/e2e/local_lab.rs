@@ -99,6 +99,7 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
     for (arguments, saying) in [
         ("--copy absent", "cannot read absent"),
         ("--kernel ./test", "run make there first"),
+        ("--driver 580", "cannot take a GPU driver"),
         ("--in ghost", "no sandbox ghost"),
     ] {
         user.run(&format!("run {arguments} -- true")).fails(255, saying);

@@ -59,6 +59,7 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     user.ok("local down");
     assert!(!is_running(qemu));
     user.run("local status").fails(1, "the plane is not running");
+    assert!(user.run("doctor").stdout.contains("glovebox local up"));
 }
 
 /// The TCP addresses that a process listens on, as /proc prints them.

@@ -56,11 +56,13 @@ pub fn built_in_images() -> Vec<Image> {
 }
 
 pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), Unsupported> {
-    let least = Size(256);
+    let (least, is_mini) = (Size(256), Recipe::of(image).is_some_and(|recipe| recipe.name == "mini"));
     if memory < least {
         Err(Unsupported::TooLittleMemory(least))
-    } else if !spec.user_data.is_empty() && Recipe::of(image).is_some_and(|recipe| recipe.name == "mini") {
+    } else if !spec.user_data.is_empty() && is_mini {
         Err(Unsupported::UserDataOnMini)
+    } else if spec.driver.iter().any(|driver| driver.to_install().is_some()) && is_mini {
+        Err(Unsupported::DriverOnMini)
     } else {
         Ok(())
     }

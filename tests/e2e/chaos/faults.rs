@@ -225,6 +225,10 @@ impl Saboteur {
             .collect();
         for sandbox in &backup {
             let path = lab.path(&format!("sandboxes/{}", name(sandbox)));
+            // A backup tool restores no owner references. Left to the garbage collector, orphaning can miss a VM
+            // after the API server's restart, or lose a race with its user's own delete.
+            let vm = lab.path(&format!("virtualmachines/{}", name(sandbox)));
+            lab.api.request("PATCH", &vm, json!({"metadata": {"ownerReferences": null}})).ok();
             lab.api.patch(&path, json!({"metadata": {"finalizers": null}}));
             lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).ok();
             until("it has gone", || lab.api.get(&path).is_none());

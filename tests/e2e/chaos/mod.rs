@@ -149,15 +149,17 @@ fn the_promises_hold_through_faults() {
     let (injected, by_hand) = (saboteur.injected() + reaper_relay.injected.load(Relaxed), saboteur.stop());
     // Without its cache, it replays every change from etcd.
     cluster.restart_api_server("--watch-cache=false");
-    let verdict = observer::judge(&observer::history(&lab, origin.as_str().unwrap()), &by_hand, now());
+    let history = observer::history(&lab, origin.as_str().unwrap());
+    let verdict = observer::judge(&history, &by_hand, now());
     println!("seed {seed}, {} s: {}", now() - started, verdict.summary);
     println!(
         "faults: {tally:?}, and {injected} conflicts, 429s, lost replies and dropped or delayed watches"
     );
     assert!(
         verdict.violations.is_empty(),
-        "{}",
-        verdict.violations.iter().take(30).cloned().collect::<Vec<_>>().join("\n")
+        "{}\n{}",
+        verdict.violations.iter().take(30).cloned().collect::<Vec<_>>().join("\n"),
+        observer::stories(&history, &verdict.violations)
     );
     assert!(!stood_still, "the queue stood still: {:#}", json!(sandboxes(&lab)));
 }

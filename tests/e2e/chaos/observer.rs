@@ -78,6 +78,20 @@ fn holds(sandbox: &Value) -> bool {
     ["Starting", "Running", "Ending"].contains(&text(sandbox, "/status/phase"))
 }
 
+/// What became of the sandboxes that `violations` name, and of their VMs, for whoever looks for the cause.
+pub fn stories(history: &[Change], violations: &[String]) -> String {
+    let named: BTreeSet<_> =
+        violations.iter().take(3).flat_map(|said| said.split([' ', ':', ',', '/', '.'])).collect();
+    let tell = |Change { kind, is_removal, object }: &Change| {
+        let fields = ["name", "uid", "ownerReferences/0/uid", "deletionTimestamp"]
+            .map(|field| text(object, &format!("/metadata/{field}")));
+        let (phase, gone) = (text(object, "/status/phase"), if *is_removal { "gone" } else { "" });
+        (KINDS[..2].contains(kind) && named.contains(fields[0]))
+            .then(|| format!("{kind} {fields:?} {phase} {gone}\n"))
+    };
+    history.iter().filter_map(tell).collect()
+}
+
 #[derive(Default)]
 pub struct Verdict {
     pub violations: Vec<String>,
