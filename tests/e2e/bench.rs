@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cli::{self, Running, User};
 use crate::rig::cluster::{Cluster, Lab};
-use crate::rig::local::Plane;
+use crate::rig::local::{Plane, listeners};
 use crate::rig::relay::Relay;
 use crate::rig::{RUNTIME, eventually, free_port, now, until};
 
@@ -43,7 +43,7 @@ fn direct_ssh(plane: &Plane, port: &str, command: &str) -> std::process::Command
 }
 
 /// Starts QEMU by hand as the product started `bench`, on a fresh overlay, and returns once SSH works.
-fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> (Running, String) {
+fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> Running {
     let (user, port) = (&plane.user, free_port().to_string());
     fs::write(user.home.join("seed.img"), seed).unwrap();
     fs::write(user.home.join("console.log"), "").unwrap();
@@ -63,7 +63,7 @@ fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> (Ru
         assert!(Instant::now() < deadline, "SSH never answered: {}", qemu.stderr());
         std::thread::sleep(Duration::from_millis(20));
     }
-    (qemu, port)
+    qemu
 }
 
 #[test]
@@ -73,27 +73,33 @@ fn first_ssh_and_throughput_on_one_machine() {
     let (user, mut boots, mut rates) = (&plane.user, [vec![], vec![]], [vec![], vec![]]);
     let image = user.ok("image build mini");
     user.make_key(".ssh/id_ed25519", "-t ed25519");
-    let rate = |mut ssh: std::process::Command| {
-        100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
-    };
-    for _ in 0..9 {
+    for _ in 0..7 {
         boots[0].push(timed(|| {
             user.ok("create bench --no-workspace --no-wait");
             user.ok("ssh bench -- true");
         }));
-        let (mut through, download) = (user.command(cli::GLOVEBOX), "head -c 100000000 /dev/zero");
-        through.args(["ssh", "bench", "--", download]);
-        rates[0].push(rate(through));
         let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("bench"))).unwrap();
         let (arguments, seed): (Vec<_>, _) = (
             line.split_terminator('\0').map(Into::into).collect(),
             fs::read(plane.guest_dir("bench").join("seed.img")).unwrap(),
         );
         user.ok("delete bench");
+        let mut _qemu = None;
+        boots[1].push(timed(|| _qemu = Some(by_hand(&plane, &arguments, &seed, image.trim()))));
+    }
 
-        let mut started = None;
-        boots[1].push(timed(|| started = Some(by_hand(&plane, &arguments, &seed, image.trim()))));
-        rates[1].push(rate(direct_ssh(&plane, &started.as_ref().unwrap().1, download)));
+    // One guest serves both in turn, since emulated guests differ in speed from boot to boot.
+    user.ok("create bench --no-workspace");
+    let address = listeners(plane.qemu_pid("bench")).remove(0);
+    let port = u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap().to_string();
+    let rate = |mut ssh: std::process::Command| {
+        100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
+    };
+    for _ in 0..5 {
+        let (mut through, download) = (user.command(cli::GLOVEBOX), "head -c 100000000 /dev/zero");
+        through.args(["ssh", "bench", "--", download]);
+        rates[0].push(rate(through));
+        rates[1].push(rate(direct_ssh(&plane, &port, download)));
     }
     let ([boot, boot_by_hand], [rate, direct_rate]) = (boots, rates);
     report("create to first SSH", boot, boot_by_hand, "s");

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::rig::api::Api;
 use crate::rig::cli::User;
-use crate::rig::local::{GRACE, Plane, SHARED, is_running};
+use crate::rig::local::{GRACE, Plane, SHARED, is_running, listeners};
 use crate::rig::server::{respond, serve_http};
 use crate::rig::{now, program, seconds, signal, until};
 
@@ -60,19 +60,6 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     assert!(!is_running(qemu));
     user.run("local status").fails(1, "the plane is not running");
     assert!(user.run("doctor").stdout.contains("glovebox local up"));
-}
-
-/// The TCP addresses that a process listens on, as /proc prints them.
-fn listeners(pid: i64) -> Vec<String> {
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
-    let sockets: Vec<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-    let table = ["tcp", "tcp6"]
-        .map(|kind| fs::read_to_string(format!("/proc/net/{kind}")).unwrap_or_default())
-        .concat();
-    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
-    rows.filter(|row| row[3] == "0A" && sockets.contains(&format!("socket:[{}]", row[9]).into()))
-        .map(|row| row[1].into())
-        .collect()
 }
 
 #[test]

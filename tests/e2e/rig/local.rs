@@ -80,3 +80,16 @@ impl Plane {
 pub fn is_running(pid: i64) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
+
+/// The TCP addresses that a process listens on, as /proc prints them.
+pub fn listeners(pid: i64) -> Vec<String> {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flatten();
+    let sockets: Vec<_> = descriptors.filter_map(|entry| std::fs::read_link(entry.path()).ok()).collect();
+    let table = ["tcp", "tcp6"]
+        .map(|kind| std::fs::read_to_string(format!("/proc/net/{kind}")).unwrap_or_default())
+        .concat();
+    let rows = table.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    rows.filter(|row| row[3] == "0A" && sockets.contains(&format!("socket:[{}]", row[9]).into()))
+        .map(|row| row[1].into())
+        .collect()
+}
