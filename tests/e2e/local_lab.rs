@@ -45,7 +45,7 @@ fn a_workspace_outlives_a_hard_kill_grows_and_is_never_formatted_twice() {
 
     // An editor shows no stderr, so the warning goes to the desktop.
     write_script(&user, "bin/notify-send", "echo \"$@\" >>\"$HOME/desktop\"");
-    user.ok("create again --workspace work --workspace-size 2Gi --for 16s");
+    user.ok("create again --workspace work --workspace-size 2Gi --for 30s");
     let editor = user.clone().with("PATH", format!("{}/bin:/usr/bin", user.home.display()));
     let session = editor.start("ssh again -- 'cat /workspace/data note; grep -c shared-by .ssh/authorized_keys; echo last words >last; df -BG --output=size .; sleep 99'");
     assert_eq!(

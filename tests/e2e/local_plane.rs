@@ -27,7 +27,8 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     assert_eq!(user.ssh("kept", "cat /proc/sys/kernel/random/boot_id"), boot);
 
     // A frozen controller is not replaced, so this end is the reaper's work.
-    let expiry = seconds(&user.json("create brief --for 8s")["status"]["expiresAt"]);
+    user.ok("create brief --for 8s --no-wait");
+    let expiry = seconds(&user.until_phase("brief", "Running")["expiresAt"]);
     let brief = plane.qemu_pid("brief");
     signal(plane.pid("controller").unwrap(), Signal::STOP);
     until("its QEMU is gone", || !is_running(brief));
