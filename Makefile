@@ -14,7 +14,7 @@ CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E )
 SLOW_TEST := cargo test --locked --test e2e -- --ignored
 
-.PHONY: demo test test-lab test-chart test-vfio test-kernel lab-kernel test-driver chaos break-promises images lint generate bench image build setup
+.PHONY: demo test test-lab test-chart test-vfio test-kernel test-driver chaos break-promises images lint generate bench image build setup
 .NOTPARALLEL:
 
 demo: build
@@ -29,8 +29,8 @@ images: build
 	"$(GLOVEBOX)" image build debian
 
 # Slower rigs. Each keeps about one core busy, so they run two at a time.
-test-lab: test-chart lab-kernel
-	CHAOS_LEASES=100 $(SLOW_TEST) --test-threads 2 chaos:: kernel_lab::a_kernel vfio::
+test-lab: test-chart
+	CHAOS_LEASES=100 $(SLOW_TEST) --test-threads 2 chaos:: vfio::
 	$(AS_ROOT)scripts/check-interrupted-build "$(GLOVEBOX)"
 	scripts/check-install
 
@@ -47,13 +47,11 @@ test-chart: images
 test-vfio: images
 	$(SLOW_TEST) vfio::
 
-test-kernel: images lab-kernel
+# This and test-driver are not in test-lab, for their length: without KVM, each can take over half an hour.
+test-kernel: images
+	$(AS_ROOT)scripts/prepare-lab "$(CACHE)/test-programs/lab"
 	$(SLOW_TEST) kernel_lab::a_kernel
 
-lab-kernel: setup
-	$(AS_ROOT)scripts/prepare-lab "$(CACHE)/test-programs/lab"
-
-# Not in test-lab, for its length: it compiles NVIDIA's modules from Debian's packages.
 test-driver: images
 	"$(GLOVEBOX)" image build debian --driver 550 --with kernel-dev
 	$(SLOW_TEST) kernel_lab::a_driver
