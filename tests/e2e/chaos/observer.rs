@@ -41,8 +41,20 @@ pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
             .unwrap();
         let (mut lines, mut changes) =
             (Box::pin(lab.api.client().request_stream(request).await.unwrap().lines()), Vec::new());
-        while let Ok(Some(line)) = tokio::time::timeout(Duration::from_secs(8), lines.next()).await {
-            let mut event: Value = serde_json::from_str(&line.unwrap()).unwrap();
+        let mut silences = 0;
+        loop {
+            // etcd can be silent for long in the middle of a large history.
+            let Ok(line) = tokio::time::timeout(Duration::from_secs(8), lines.next()).await else {
+                let present = lab.api.send("GET", &lab.path(kind), &Value::Null).await.unwrap();
+                if leads_to(&changes, &present, origin) {
+                    break;
+                }
+                silences += 1;
+                assert!(silences < 40, "the history of {kind} stops after {} changes", changes.len());
+                continue;
+            };
+            let mut event: Value =
+                serde_json::from_str(&line.expect("the replay was cut off").unwrap()).unwrap();
             assert_ne!(event["type"], "ERROR", "{event}");
             for unused in ["managedFields", "annotations"] {
                 event["object"]["metadata"][unused].take();
@@ -58,8 +70,22 @@ pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
     };
     let mut all: Vec<_> =
         RUNTIME.block_on(futures::future::join_all(KINDS.map(replay))).into_iter().flatten().collect();
-    all.sort_by_key(|change| text(&change.object, "/metadata/resourceVersion").parse::<u64>().unwrap());
+    all.sort_by_key(|change| version(&change.object));
     all
+}
+
+fn version(object: &Value) -> u64 {
+    text(object, "/metadata/resourceVersion").parse().unwrap()
+}
+
+/// Whether `changes` of one kind end in the objects of the list `present`.
+fn leads_to(changes: &[Change], present: &Value, origin: &str) -> bool {
+    let last: BTreeMap<_, _> =
+        changes.iter().map(|change| (text(&change.object, "/metadata/name"), change)).collect();
+    let replayed: BTreeSet<_> =
+        last.values().filter(|change| !change.is_removal).map(|change| version(&change.object)).collect();
+    let listed = present["items"].as_array().unwrap().iter().map(version);
+    !changes.is_empty() && replayed == listed.filter(|&version| version > origin.parse().unwrap()).collect()
 }
 
 fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
