@@ -89,3 +89,7 @@ build: setup
 
 setup:
 	@scripts/setup
+	@# Cargo goes by file times, and would take another checkout's build for this one's.
+	@mkdir -p "$(CARGO_TARGET_DIR)"
+	@[ "$$(cat "$(CARGO_TARGET_DIR)/checkout" 2>/dev/null)" = "$(CURDIR)" ] \
+	|| { rm -rf "$(CARGO_TARGET_DIR)"/*/.fingerprint/gpu-glovebox-*; echo "$(CURDIR)" >"$(CARGO_TARGET_DIR)/checkout"; }
