@@ -39,6 +39,8 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
         let (disk, sent) =
             (disk.clone(), if stalling.load(Ordering::Relaxed) { disk.len() / 2 } else { disk.len() });
         async move {
+            // A client hangs up on an answer that comes before its question has gone out.
+            client.readable().await.ok();
             client
                 .write_all(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", disk.len()).as_bytes())
                 .await
