@@ -12,6 +12,7 @@ use crate::api::{
     Booking, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, Verdict,
     Workspace, set_condition,
 };
+use crate::host::download::fingerprint;
 use crate::plan::{Id, Move, Obstacle, Plan, Promise, Request, Slot, Wait};
 use crate::runtime;
 
@@ -86,6 +87,11 @@ struct Round<'a> {
 fn node_awaiting_check(sandbox: &Sandbox) -> Option<&str> {
     let status = sandbox.status.as_ref().filter(|status| status.phase == Some(Phase::Ending))?;
     status.hand_over.and(status.booking.as_ref()).map(|booking| booking.node.as_str())
+}
+
+/// One that lost its status is granted anew, while the sweep may still be destroying what had the old id.
+fn lease_id(sandbox: &Sandbox) -> String {
+    fingerprint([sandbox.uid(), sandbox.resource_version()].map(Option::unwrap_or_default).join(" "))
 }
 
 /// A sandbox that is in the plan.
@@ -290,7 +296,7 @@ impl<'a> Round<'a> {
             phase: Some(Phase::Starting),
             reason: String::new(),
             message: String::new(),
-            lease_id: self.sandboxes[sandbox].uid(),
+            lease_id: Some(lease_id(self.sandboxes[sandbox])),
             expires_at: Some(booking.until - booking.shutdown_grace),
             booking: Some(booking),
             ..self.status(sandbox)

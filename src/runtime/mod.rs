@@ -33,7 +33,7 @@ pub use refusal::{Experiment, Unsupported};
 /// How much of the console outlives a lease.
 pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
 
-/// Names all that is made for one grant. A later sandbox of the same name has another id.
+/// Names all that is made for one grant. No other grant has its id, not even one to the same sandbox.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lease {
     pub key: ObjectKey,

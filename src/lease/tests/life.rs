@@ -26,6 +26,18 @@ fn the_clock_starts_when_ssh_first_answers() {
 }
 
 #[test]
+fn a_second_grant_to_one_sandbox_is_another_lease() {
+    let mut world = one_gpu();
+    world.run(ask("a", 1, "1h"));
+    let first = world.status("a").lease_id;
+    world.sandboxes[0].status = None;
+    world.sandboxes[0].metadata.resource_version = Some("2".into());
+    world.settle();
+    assert_eq!(world.status("a").phase, Some(Phase::Starting));
+    assert_ne!(world.status("a").lease_id, first);
+}
+
+#[test]
 fn a_guest_that_never_answers_still_gets_its_time() {
     let mut world = one_gpu();
     world.submit(ask("a", 1, "2h"));
