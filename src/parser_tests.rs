@@ -3,10 +3,11 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::gpu::model;
 use crate::guest::keys::{KeyPair, parse_public_keys};
 use crate::guest::{console, scripts, user_data};
 use crate::host::files::decode;
-use crate::session::transfer::inside;
+use crate::session::transfer::{Place, inside};
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() }
@@ -74,7 +75,30 @@ proptest! {
 
     #[test]
     fn a_pci_id_reads_back(text in text_with(&["10de", "2330", ":", "+", "F"])) {
-        prop_assert!(crate::gpu::model::PciId::parse(&text).is_none_or(|id| id.to_string() == text.to_lowercase()));
+        prop_assert!(model::PciId::parse(&text).is_none_or(|id| id.to_string() == text.to_lowercase()));
+    }
+
+    #[test]
+    fn a_resource_that_is_a_gpu_is_found_by_its_own_name(name in text_with(&["GH100", "H100", "_", "-", "2330", "pgpu", "NVSWITCH"])) {
+        let resource = format!("nvidia.com/{name}");
+        if let model::Resource::Gpu(gpus) = model::classify(&resource, &[]) {
+            prop_assert_eq!(model::matching(&resource, &[&gpus]), [&gpus]);
+        }
+    }
+
+    #[test]
+    fn a_model_is_matched_whatever_its_case(wanted in "(h100|a10|sxm|80gb|pcie|[-_ :]|[a-z0-9]){0,5}") {
+        let models = ["GH100_H100_SXM5_80GB", "GH100_H100_PCIE", "GA102GL_A10"].map(|name| match model::classify(&format!("nvidia.com/{name}"), &[]) {
+            model::Resource::Gpu(gpus) => gpus,
+            other => panic!("{other:?}"),
+        });
+        prop_assert_eq!(model::matching(&wanted, &models.each_ref()), model::matching(&wanted.to_uppercase(), &models.each_ref()));
+    }
+
+    #[test]
+    fn a_path_in_a_guest_is_never_an_option(path in text_with(&["-", "/", "~/", "guest:", "."])) {
+        let place = format!("guest:{path}").parse();
+        prop_assert!(matches!(place, Ok(Place::Guest(path)) if path.starts_with('/') || path.starts_with("./")));
     }
 
     #[test]

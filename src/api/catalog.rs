@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sandbox::exactly_one;
-use super::{DNS_LABEL, DNS_NAME, KERNEL_ARGUMENT, OCI_REFERENCE};
+use super::{DNS_LABEL, DNS_NAME, IMAGE_URL, KERNEL_ARGUMENT, OCI_REFERENCE};
 
 const ABSOLUTE_PATH: &str = "^/[-A-Za-z0-9_.+@/]*$";
 
@@ -37,7 +37,7 @@ pub struct CatalogImage {
     pub reference: Option<String>,
     /// A qcow2 or raw cloud image.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 2048), regex(pattern = r"^(https?|file)://[^\x00-\x20\x7f]+$"))]
+    #[schemars(length(max = 2048), regex(pattern = IMAGE_URL))]
     pub url: Option<String>,
 }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod condition;
 mod gpu_node;
 mod guest;
+pub mod patience;
 mod pool;
 mod pool_status;
 mod sandbox;
@@ -12,10 +13,16 @@ mod units;
 pub mod watch;
 mod workspace;
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::core::DeserializeGuard;
+use kube::core::error_boundary::InvalidObject;
 use kube::{CustomResourceExt, ResourceExt};
+
+use crate::host::terminal::note;
+use crate::text::printable;
 
 pub use catalog::*;
 pub use condition::*;
@@ -39,6 +46,7 @@ const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
 const USER_NAME: &str = r"^[^\x00-\x1f\x7f]+$";
+const IMAGE_URL: &str = r"^(https?|file)://[^\x00-\x20\x7f]+$";
 const OCI_REFERENCE: &str = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$";
 /// Printable ASCII but for quotes and the backslash, which boot loaders and the kernel each read their own way.
 const KERNEL_ARGUMENT: &str = r"^[A-Za-z0-9_][ !#-&(-\[\]-~]*$";
@@ -56,17 +64,36 @@ pub async fn apply_crds(client: &kube::Client) -> kube::Result<()> {
     Ok(())
 }
 
-/// The objects that parse. One that does not is logged, and never hides the rest.
+/// The objects that parse. One that does not is reported, and never hides the rest.
 pub async fn list_readable<K>(api: &kube::Api<DeserializeGuard<K>>) -> kube::Result<Vec<K>>
 where
     K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
-    Ok(api.list(&ListParams::default()).await?.into_iter().filter_map(readable).collect())
+    Ok(list_sorting_out(api).await?.0)
+}
+
+/// As [`list_readable`], with the keys of the others.
+pub async fn list_sorting_out<K>(
+    api: &kube::Api<DeserializeGuard<K>>,
+) -> kube::Result<(Vec<K>, BTreeSet<ObjectKey>)>
+where
+    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+{
+    let all = api.list(&ListParams::default()).await?.items;
+    let unreadable = all.iter().filter(|object| object.0.is_err()).map(ObjectKey::of).collect();
+    Ok((all.into_iter().filter_map(readable).collect(), unreadable))
 }
 
 pub fn readable<K>(object: DeserializeGuard<K>) -> Option<K> {
-    let skip = |invalid: kube::core::error_boundary::InvalidObject| {
-        tracing::warn!(name = invalid.metadata.name, error = invalid.error, "skipping an unreadable object");
+    let skip = |InvalidObject { metadata, error }| {
+        let name = metadata.name.unwrap_or_default();
+        if tracing::dispatcher::has_been_set() {
+            tracing::warn!(name, error, "skipping an unreadable object");
+        } else {
+            note(printable(&format!(
+                "warning: leaving out {name}, which may need a newer glovebox: {error}"
+            )));
+        }
     };
     object.0.map_err(skip).ok()
 }

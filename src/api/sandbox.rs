@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, Kernel, OCI_REFERENCE, Phase, SandboxStatus, Size, Span,
-    Time, USER_NAME, WorkspaceRequest,
+    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, Phase, SandboxStatus,
+    Size, Span, Time, USER_NAME, WorkspaceRequest,
 };
 
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
@@ -149,7 +149,7 @@ pub struct Image {
     pub reference: Option<String>,
     /// A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 2048), regex(pattern = r"^(https?|file)://[^\x00-\x20\x7f]+$"))]
+    #[schemars(length(max = 2048), regex(pattern = IMAGE_URL))]
     pub url: Option<String>,
 }
 

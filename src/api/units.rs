@@ -114,6 +114,14 @@ impl FromStr for Span {
         if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
             return Err(UnitError::BareSpan(text.into()));
         }
+        // humantime panics on a sum at the very end of its range, which this keeps out of reach.
+        if text.len() > 64
+            || text
+                .split(|c: char| c.is_alphabetic() || c == '.')
+                .any(|number| number.matches(char::is_numeric).count() > 10)
+        {
+            return Err(UnitError::Span(text.into()));
+        }
         // In lower case, since `90M` would be months.
         humantime::parse_duration(&text.to_lowercase())
             .ok()
@@ -296,7 +304,9 @@ mod tests {
             assert_eq!(text.parse(), Ok(Span(seconds)), "{text}");
         }
         assert_eq!("4".parse::<Span>(), Err(UnitError::BareSpan("4".into())));
-        for text in ["", "-1h", "2d junk", "inf", "99999999999999999999h"] {
+        for text in
+            ["", "-1h", "2d junk", "inf", "99999999999999999999h", "18446744073709551615s1000000000ns"]
+        {
             assert_eq!(text.parse::<Span>(), Err(UnitError::Span(text.into())));
         }
     }
@@ -332,7 +342,7 @@ mod tests {
         }
 
         #[test]
-        fn no_text_gives_a_negative_amount(text in "[-0-9.eEGiMmhds é]{0,45}") {
+        fn no_text_gives_a_negative_amount(text in "[-0-9.eEGiMmhdsny é]{0,45}") {
             prop_assert!(text.parse::<Span>().map_or(true, |span| span.0 >= 0));
             prop_assert!(text.parse::<Size>().map_or(true, |size| size.0 >= 0));
             prop_assert!(quantity(&text, 1000).is_none_or(|amount| amount >= 0));

@@ -20,7 +20,8 @@ pub async fn run(Args { address }: Args, dirs: &Dirs, to_vfio: bool) -> Result<(
     let members = group(Path::new(PCI_DEVICES), &address)?;
     let moving: Vec<_> = members.iter().filter(|function| function.on_vfio() != to_vfio).collect();
     // A guest that is off has let go of its devices, and still holds them.
-    let leased: Vec<_> = Guest::all(dirs).iter().flat_map(Guest::pci_functions).collect();
+    let guests = dirs.of_sudos_caller().await.iter().chain([dirs]).flat_map(Guest::all).collect::<Vec<_>>();
+    let leased: Vec<_> = guests.iter().flat_map(Guest::pci_functions).collect();
     let held = moving.iter().find(|function| !to_vfio && leased.contains(&function.address));
     if let Some(why) = moving
         .iter()

@@ -211,6 +211,13 @@ mod tests {
         fn any_time_that_is_taken_is_to_come(text in text_with(&["tomorrow ", "mon ", "am", "pm", ":", "9", "12", "-", "T", "Z", "2027-", " "])) {
             let now: Zoned = "2027-03-28T00:30[Europe/Berlin]".parse().unwrap();
             assert!(parse(&text, &now).ok().is_none_or(|time| time > now.timestamp().into()));
+            assert!(parse_end(&text, &now).ok().is_none_or(|end| Ok(end) == parse(&text, &now)));
+        }
+
+        #[test]
+        fn words_around_a_time_stay(before in "[^Z]{0,9}", after in "[,.;]?( [^Z]{0,9})?") {
+            let told = localize(&format!("{before} 2020-01-04T09:00:00Z{after}"));
+            assert!(told.starts_with(&before) && told.ends_with(&after) && !told.contains('Z'), "{told}");
         }
     }
 }

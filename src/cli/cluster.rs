@@ -1,7 +1,6 @@
 //! What an engineer's commands ask of the API server: pools, one namespace's Sandboxes, and who they are.
 
 use std::ffi::OsString;
-use std::time::Duration;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::api::PostParams;
@@ -10,9 +9,10 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 
 use super::target::{Endpoint, Target};
+use crate::api::patience::ask;
 use crate::api::watch::{Update, follow};
 use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::process;
 use crate::runtime::children::unless_404;
 use crate::runtime::{self, Access, Granted};
@@ -22,7 +22,6 @@ use crate::session::visit::Visit;
 use crate::text::listed;
 
 const LOG_IN: &str = "log in to the cluster again; `kubectl auth whoami` shows whether that worked";
-const PATIENCE: Duration = Duration::from_secs(12);
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -55,18 +54,6 @@ pub fn sandbox_name(text: &str) -> Result<String, String> {
     name(text.strip_suffix(HOST_SUFFIX).unwrap_or(text))
 }
 
-/// Fails a request that a server accepts and never answers.
-pub async fn ask<T, E>(attempt: impl Into<String>, request: impl Future<Output = Result<T, E>>) -> Result<T>
-where
-    E: std::error::Error + Send + Sync + 'static,
-{
-    match tokio::time::timeout(PATIENCE, request).await {
-        Ok(answer) => answer.context(attempt),
-        Err(_) => Err(Error::new(format!("{}: no answer in {}s", attempt.into(), PATIENCE.as_secs()))
-            .hint("check your network and VPN, and that the cluster is well")),
-    }
-}
-
 /// The next step after an error from the API server that has none of its own.
 pub fn advice(error: &Error) -> Option<&'static str> {
     if error.find::<kube::client::AuthError>().is_some() {
@@ -78,6 +65,7 @@ pub fn advice(error: &Error) -> Option<&'static str> {
             403 => Some(
                 "a sandbox's owner can let you in with `glovebox share`; for anything else, ask an administrator",
             ),
+            422 => Some("change what sets that field; docs/api.md has each field's form and limits"),
             429 | 500.. => Some("try again in a moment"),
             _ => None,
         },

@@ -1,8 +1,9 @@
 use kube::ResourceExt;
 
-use super::cluster::{Cluster, Which, ask};
+use super::cluster::{Cluster, Which};
 use super::story;
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::error::{Error, Result};
 use crate::host::terminal::{interject, note};
 use crate::session::console::{Parting, attach};

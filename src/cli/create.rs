@@ -1,11 +1,12 @@
 use kube::ResourceExt;
 use kube::api::PostParams;
 
-use super::cluster::{self, Cluster, ask};
+use super::cluster::{self, Cluster};
 use super::output::Output;
 use super::request::{self, KernelArguments, Shape};
 use super::target::Target;
 use super::{clock, delete, story};
+use crate::api::patience::ask;
 use crate::api::{
     Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Span, Time,
     WorkspaceRequest,
@@ -144,6 +145,7 @@ impl Draft {
         let now = Time::now();
         let terms = terms::resolve(&sandbox.spec, &cluster.namespace, &cluster.pools, &workspaces, now)?;
         sandbox.spec.gpus.get_or_insert(GpuRequest { count: terms.booking.gpus, model: None });
+        check_schema(cluster, &sandbox).await?;
         let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
         let booking = forecast.booking.clone().unwrap_or(terms.booking);
         note(format!(
@@ -188,6 +190,18 @@ impl Draft {
         )
         .await
     }
+}
+
+/// So that a request past a limit is refused before an image is fetched or an ended record deleted.
+async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
+    let trial = PostParams { dry_run: true, ..PostParams::default() };
+    let try_it = async {
+        match cluster.api().create(&trial, sandbox).await {
+            Err(kube::Error::Api(status)) if status.code != 422 => Ok(()),
+            tried => tried.map(drop),
+        }
+    };
+    ask(format!("cannot create {}", sandbox.name_any()), try_it).await
 }
 
 /// A name can be used again once the caller's own lease of it has ended.

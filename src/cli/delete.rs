@@ -1,8 +1,9 @@
 use kube::ResourceExt;
 use kube::api::{DeleteParams, Preconditions};
 
-use super::cluster::{Cluster, ask, sandbox_name};
+use super::cluster::{Cluster, sandbox_name};
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::api::{Phase, READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, print_line};

@@ -1,9 +1,10 @@
 use kube::Api;
 use serde_json::json;
 
-use super::cluster::{advice, ask};
+use super::cluster::advice;
 use super::output::Output;
 use super::target::{PlaneIsDown, Target};
+use crate::api::patience::ask;
 use crate::api::{SandboxPool, Time, list_readable};
 use crate::doctor::{self, machine::Machine, snapshot::Snapshot};
 use crate::error::Result;

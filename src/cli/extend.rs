@@ -4,10 +4,11 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::cluster::{Cluster, Which, ask};
+use super::cluster::{Cluster, Which};
 use super::output::Output;
 use super::target::Target;
 use super::{clock, story};
+use crate::api::patience::ask;
 use crate::api::{Booking, LEASE_GRANTED, Phase, Sandbox, Span, Time};
 use crate::error::{Error, Result};
 use crate::lease::terms;

@@ -23,6 +23,8 @@ impl Logging {
         let filter =
             EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
         let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+        // It would report a failed write on the same stream, and panic.
+        let logs = logs.log_internal_errors(false);
         match self.log_format {
             Format::Text => logs.with_ansi(stderr().is_terminal()).init(),
             Format::Json => logs.json().flatten_event(true).init(),

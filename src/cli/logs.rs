@@ -1,14 +1,15 @@
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
-use super::cluster::{Cluster, Which, ask};
+use super::cluster::{Cluster, Which};
 use super::story;
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::api::{Sandbox, reason};
 use crate::controller::record;
 use crate::error::{Error, Result};
 use crate::guest::console;
-use crate::host::terminal::print;
+use crate::host::terminal::{print, print_if_read};
 use crate::runtime::{Lease, Reach};
 
 /// Print a sandbox's console output or, after the lease, the last of it
@@ -37,7 +38,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             (cluster.access(&granted), if args.follow { Reach::Follow } else { Reach::All });
         let chunks = ask(format!("cannot read the console of {name}"), access.logs(&granted, reach)).await?;
         if !args.previous {
-            return chunks.map_ok(print).try_collect().await;
+            return chunks.try_all(|chunk| std::future::ready(print_if_read(chunk))).await.map(drop);
         }
         chunks.try_concat().await?
     };

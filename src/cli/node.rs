@@ -5,9 +5,10 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::clock::{at_and_in, localize};
-use super::cluster::{Cluster, ask};
+use super::cluster::Cluster;
 use super::output::{self, Output, header, table};
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::api::{GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace, list_readable};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, note, print_line};

@@ -3,10 +3,11 @@ use std::os::fd::AsFd;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
-use super::cluster::{self, Cluster, ask};
+use super::cluster::{self, Cluster};
 use super::story;
 use super::target::Target;
 use crate::api::READY;
+use crate::api::patience::ask;
 use crate::api::reason::PANICKED;
 use crate::error::{Error, Result};
 use crate::host::desktop;

@@ -71,12 +71,19 @@ fn describe_fields(page: &mut String, path: &str, schema: &Value) {
         }
         let default =
             field.get("default").filter(|default| !default.is_object()).map(|default| format!("`{default}`"));
+        let most = |schema: &Value, key, unit| Some(format!("{}{unit}", schema[key].as_f64()?));
+        let limits = [
+            most(field, "maxItems", " items"),
+            most(inner, "maxLength", " characters"),
+            most(inner, "maximum", ""),
+        ];
         let meaning =
             field["description"].as_str().unwrap_or_else(|| panic!("{path}{name} has no doc comment"));
         writeln!(
             page,
-            "| `{path}{name}{brackets}` | {kind} | {} | {} |",
+            "| `{path}{name}{brackets}` | {kind} | {} | {} | {} |",
             default.unwrap_or_default(),
+            crate::text::listed(limits.into_iter().flatten()),
             cell(meaning)
         )
         .unwrap();
@@ -110,7 +117,7 @@ fn the_crds_and_their_reference_are_current() {
         let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap()["openAPIV3Schema"].take();
         let (kind, about, scope) =
             (crd.spec.names.kind, schema["description"].as_str().unwrap(), crd.spec.scope);
-        writeln!(page, "\n## {kind}\n\n{about} Scope: {scope}.\n\n| Field | Type | Default | Meaning |\n|---|---|---|---|").unwrap();
+        writeln!(page, "\n## {kind}\n\n{about} Scope: {scope}.\n\n| Field | Type | Default | At most | Meaning |\n|---|---|---|---|---|").unwrap();
         for part in ["spec", "status"] {
             describe_fields(&mut page, &format!("{part}."), &schema["properties"][part]);
         }

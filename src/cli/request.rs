@@ -238,6 +238,13 @@ mod tests {
         }
 
         #[test]
+        fn an_image_has_one_source(text in text_with(&["://", "https", "oci", "/", ":", "a", ".img"])) {
+            if let Ok(Image { name, reference, url }) = image_source(&text) {
+                assert_eq!([name, reference, url].iter().flatten().count(), 1);
+            }
+        }
+
+        #[test]
         fn a_driver_version_is_safe_in_a_script(text in text_with(&["580", ".", "none", " "])) {
             assert!(driver_version(&text).unwrap_or_default().chars().all(|c| c.is_ascii_alphanumeric() || c == '.'));
         }

@@ -36,18 +36,15 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if !hard && sandbox.is(READY) {
         pass_on_kernel_arguments(&visit).await;
     }
-    let mark = visit.mark().await;
-    let restart = if args.no_wait {
-        visit.access.restart(&visit.granted, hard).await?
+    let (mark, restart) = if args.no_wait {
+        (None, visit.access.restart(&visit.granted, hard).await?)
     } else {
-        visit.restart(hard).await?
+        (Some(visit.mark().await), visit.restart(hard).await?)
     };
     if matches!(restart, Restart::Started | Restart::Replaced) && !visit.granted.booking.persistent_root {
         note("note: its root disk is not persistent, so it starts from a fresh one");
     }
-    if args.no_wait {
-        return Ok(());
-    }
+    let Some(mark) = mark else { return Ok(()) };
 
     let (mut watched, allowance) = (visit.watched.clone(), visit.boot_allowance());
     tokio::select! {

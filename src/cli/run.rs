@@ -8,6 +8,7 @@ use super::create::{self, Draft, NeverBooted};
 use super::request::{self, KernelArguments, Shape};
 use super::target::Target;
 use super::{delete, report, story};
+use crate::api::patience::ask;
 use crate::api::{Kernel, Phase, READY, Sandbox, SandboxSpec, Span};
 use crate::error::{Error, Result};
 use crate::host::process;
@@ -134,7 +135,7 @@ async fn interrupt(cluster: &Cluster, name: &str, job: &Job) {
         let sandbox = cluster.find(Some(name)).await?;
         job.clear_away(&cluster.visit(&sandbox)?).await
     };
-    if let Err(error) = cluster::ask(format!("the command may still run in {name}"), stop).await {
+    if let Err(error) = ask(format!("the command may still run in {name}"), stop).await {
         note(format!("warning: {}", error.explain()));
     }
 }

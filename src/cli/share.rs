@@ -4,9 +4,10 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::cluster::{Cluster, In, ask};
+use super::cluster::{Cluster, In};
 use super::story;
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::api::{Collaborator, Phase, Sandbox};
 use crate::error::{Error, Result};
 use crate::guest::{self, keys};

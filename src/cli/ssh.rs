@@ -5,9 +5,11 @@ use kube::ResourceExt;
 use super::cluster::{Cluster, Which};
 use super::story;
 use super::target::Target;
-use crate::api::Phase;
-use crate::error::{Context, Result};
+use crate::api::patience::ask;
+use crate::api::{Phase, reason};
+use crate::error::Result;
 use crate::host::process;
+use crate::session::ssh::Session;
 use crate::session::visit::SSH_FAULT;
 
 /// Open a shell in a sandbox, or run a command there
@@ -29,17 +31,18 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     if sandbox.phase() == Some(Phase::Starting) {
         sandbox = story::wait_until_running(cluster.watch(&sandbox), &name).await?;
     }
-    story::enterable(&sandbox)?;
+    let granted = story::enterable(&sandbox)?;
+    // If the proxy were the one to find it off, ssh would add a puzzling complaint of its own.
+    if sandbox.ready_reason() == reason::GUEST_OFF {
+        ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
+    }
 
-    let mut ssh =
-        cluster.shell(&sandbox)?.command(&[]).args(args.command).spawn().context("cannot run ssh")?;
+    let mut ssh = Session::start(cluster.shell(&sandbox)?.command(&[]).args(args.command))?;
     let status = tokio::select! {
-        status = ssh.wait() => status.context("cannot run ssh")?,
+        status = ssh.wait() => status?,
         () = process::termination() => {
-            // Not a kill, so that it restores the terminal.
-            let pid = ssh.id().and_then(|pid| rustix::process::Pid::from_raw(pid.cast_signed()));
-            pid.map(|pid| rustix::process::kill_process(pid, process::Signal::TERM));
-            ssh.wait().await.context("cannot run ssh")?
+            ssh.ask_to_end();
+            ssh.wait().await?
         }
     };
     // A command that the shutdown cut short has not failed of itself, and must not look as if it had.

@@ -170,4 +170,13 @@ mod tests {
         let [one, other] = ["山田", "Ольга"].map(short_user_name);
         assert!(one != other && super::super::cluster::name(&one).is_ok());
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn a_short_name_is_always_one_that_can_be_created(user in crate::parser_tests::text_with(&["@", ":", "#", "-", "A", "山"])) {
+            assert!(super::super::cluster::name(&short_user_name(&user)).is_ok());
+        }
+    }
 }

@@ -5,9 +5,10 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 
 use super::clock::at_and_in;
-use super::cluster::{self, Cluster, ask};
+use super::cluster::{self, Cluster};
 use super::output::{self, Output, header, table};
 use super::target::Target;
+use crate::api::patience::ask;
 use crate::api::{SIZED, Workspace};
 use crate::error::{Context, Error, Result};
 use crate::host::terminal::{note, print_line};

@@ -16,16 +16,33 @@ use crate::sync::lock;
 
 pub struct Cache<K> {
     objects: Mutex<BTreeMap<ObjectKey, Arc<K>>>,
+    /// Such as those that a later version has stored.
+    unreadable: Mutex<BTreeSet<ObjectKey>>,
+    keeps_last_readable: bool,
     loaded: SetOnce<()>,
 }
 
 impl<K> Default for Cache<K> {
     fn default() -> Self {
-        Self { objects: Mutex::default(), loaded: SetOnce::new() }
+        Self {
+            objects: Mutex::default(),
+            unreadable: Mutex::default(),
+            keeps_last_readable: false,
+            loaded: SetOnce::new(),
+        }
     }
 }
 
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
+    /// Where an object that becomes unreadable stays as it last was, and does not drop out.
+    pub fn keeping_last_readable() -> Self {
+        Self { keeps_last_readable: true, ..Self::default() }
+    }
+
+    pub fn unreadable(&self) -> BTreeSet<ObjectKey> {
+        lock(&self.unreadable).clone()
+    }
+
     pub async fn loaded(&self) {
         self.loaded.wait().await;
     }
@@ -73,22 +90,31 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     fn apply(&self, update: Update<(ObjectKey, Option<K>)>) -> BTreeSet<ObjectKey> {
-        let mut objects = lock(&self.objects);
+        let (mut objects, mut unreadable) = (lock(&self.objects), lock(&self.unreadable));
         let (mut keys, puts) = match update {
-            Update::All(all) => (objects.keys().cloned().collect(), all),
+            Update::All(all) => (objects.keys().chain(&*unreadable).cloned().collect(), all),
             Update::Put(one) => (BTreeSet::new(), vec![one]),
             Update::Remove((key, _)) => ([key].into(), Vec::new()),
         };
         let present: BTreeSet<_> = puts.iter().map(|(key, _)| key).collect();
         for gone in keys.iter().filter(|key| !present.contains(key)) {
             objects.remove(gone);
+            unreadable.remove(gone);
         }
         for (key, object) in puts {
-            // One that has become unreadable keeps its last readable self, and so its GPUs.
-            if let Some(object) =
-                object.filter(|new| objects.get(&key).is_none_or(|known| version(new) >= version(&**known)))
-            {
-                objects.insert(key.clone(), Arc::new(object));
+            match object {
+                Some(new) => {
+                    unreadable.remove(&key);
+                    if objects.get(&key).is_none_or(|known| version(&new) >= version(&**known)) {
+                        objects.insert(key.clone(), Arc::new(new));
+                    }
+                }
+                None => {
+                    unreadable.insert(key.clone());
+                    if !self.keeps_last_readable {
+                        objects.remove(&key);
+                    }
+                }
             }
             keys.insert(key);
         }

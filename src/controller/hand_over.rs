@@ -1,16 +1,21 @@
 //! What passes between a lease and its node: the check of freed GPUs, and the count of failed starts.
 
 use kube::Api;
+use kube::core::DeserializeGuard;
 
 use super::{Leader, nodes};
-use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, reason};
-use crate::error::Result;
+use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, readable, reason};
+use crate::error::{Context, Result};
 use crate::node::health::{self, FAILED_STARTS, Verdict};
-use crate::runtime::{self, Granted, GuestState, Teardown, children};
+use crate::runtime::children::unless_404;
+use crate::runtime::{self, Granted, GuestState, Teardown};
 
 /// For the reaper, which leaves the check to the controller.
 pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
-    let node = children::get(&Api::<GpuNode>::all(client.clone()), &granted.booking.node).await?;
+    let nodes = Api::<DeserializeGuard<GpuNode>>::all(client.clone());
+    let node = unless_404(nodes.get(&granted.booking.node).await)
+        .context("cannot read its GPUNode")?
+        .and_then(readable);
     Ok(match node.as_ref().and_then(GpuNode::report) {
         Some(_) => {
             Teardown::Waiting("the guest has gone; waiting for the controller to check its GPUs".into())

@@ -85,7 +85,8 @@ pub async fn run(
 async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Metrics>) {
     let (changes, mut changed) = mpsc::unbounded_channel();
     let (notifier, deliveries) = Notifier::new(&client, metrics.clone());
-    let (sandboxes, is_local) = (Arc::new(Cache::default()), local.is_some());
+    // A sandbox that becomes unreadable must not lose its GPUs.
+    let (sandboxes, is_local) = (Arc::new(Cache::keeping_last_readable()), local.is_some());
     let leader = Arc::new(Leader {
         store: Store::for_leader(client.clone(), notifier, fence, sandboxes.clone()),
         runtimes: Runtimes::new(&client, local, Some(changes.clone())),

@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep};
 use super::cache::version;
 use super::store::{is_definite, is_stale};
 use super::{Leader, workspaces};
-use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_readable};
+use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_sorting_out};
 use crate::error::{Context, Error, Result};
-use crate::lease::pool;
 use crate::lease::schedule::{Write, schedule};
+use crate::lease::{pool, terms};
 use crate::runtime::{Inventory, Lease, Mirror};
 
 /// One release can move hundreds of bookings. After writing for this long, or for longer if planning was
@@ -59,7 +59,8 @@ pub async fn run(leader: &Leader) {
 async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let (stored, (mut sandboxes, more_to_receive)) =
         tokio::join!(read_pools(leader), receive(leader, memory));
-    let (stored, planning) = (stored?, Instant::now());
+    let ((stored, unreadable), planning) = (stored?, Instant::now());
+    sandboxes.retain(|sandbox| !may_wait_on(&unreadable, sandbox, &stored));
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
     // With no sight of a pool's nodes, its queue stands still.
     sandboxes.retain(|sandbox| {
@@ -133,15 +134,26 @@ async fn provide_workspaces(
     known
 }
 
-/// Oldest first. Read afresh for a newcomer, whose pool may have been applied in the same breath.
-async fn read_pools(leader: &Leader) -> Result<Vec<SandboxPool>> {
+/// Oldest first, and the unreadable ones. Read afresh for a newcomer, whose pool may have been applied in
+/// the same breath.
+async fn read_pools(leader: &Leader) -> Result<(Vec<SandboxPool>, BTreeSet<ObjectKey>)> {
     if leader.sandboxes.all().iter().all(|sandbox| sandbox.phase().is_some()) {
-        return Ok(leader.pools.all().iter().map(|pool| SandboxPool::clone(pool)).collect());
+        let pools = leader.pools.all().iter().map(|pool| SandboxPool::clone(pool)).collect();
+        return Ok((pools, leader.pools.unreadable()));
     }
-    let mut pools =
-        list_readable(&Api::all(leader.store.client.clone())).await.context("cannot list the pools")?;
+    let (mut pools, unreadable) =
+        list_sorting_out(&Api::all(leader.store.client.clone())).await.context("cannot list the pools")?;
     pools.sort_by_key(|pool: &SandboxPool| pool.creation_timestamp());
-    Ok(pools)
+    Ok((pools, unreadable))
+}
+
+/// A pool that cannot be read is not a deleted one, so its queue stands still and nobody is refused.
+fn may_wait_on(unreadable: &BTreeSet<ObjectKey>, sandbox: &Sandbox, pools: &[SandboxPool]) -> bool {
+    match sandbox.booking() {
+        _ if unreadable.is_empty() || sandbox.phase() > Some(Phase::Queued) => false,
+        Some(booking) => unreadable.iter().any(|pool| pool.name == booking.pool),
+        None => terms::choose_pool(&sandbox.spec, &sandbox.key().namespace, pools).is_err(),
+    }
 }
 
 /// The sandboxes to plan over, in order of arrival, and whether more new ones wait. One that cannot be
@@ -217,7 +229,11 @@ async fn take_inventory(
         };
         match inventory {
             Ok(mut inventory) => {
-                pool::heed_gpu_nodes(&mut inventory, |name| leader.nodes.named(name));
+                pool::heed_gpu_nodes(
+                    &mut inventory,
+                    |name| leader.nodes.named(name),
+                    &leader.nodes.unreadable(),
+                );
                 pool::take_inventory(pool, inventory, &mut served, Time::now());
             }
             Err(error) => {

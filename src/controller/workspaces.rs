@@ -12,7 +12,8 @@ use super::Leader;
 use super::notify::Subject;
 use super::store::is_stale;
 use crate::api::{
-    FINALIZER, ObjectKey, Phase, SIZED, Sandbox, SandboxPool, Time, Workspace, WorkspaceSpec, list_readable,
+    FINALIZER, ObjectKey, Phase, SIZED, Sandbox, SandboxPool, Time, Workspace, WorkspaceSpec,
+    list_sorting_out,
 };
 use crate::error::{Context, Result};
 use crate::lease::notice::{Kind, Notice};
@@ -172,9 +173,11 @@ async fn tend(
     Ok((workspace, if is_settling { VOLUME_PERIOD } else { date }))
 }
 
-/// The API server's own word, since a cache that lags would cost somebody their files.
+/// The API server's own word, since a cache that lags would cost somebody their files. A sandbox that cannot
+/// be read might name it.
 async fn is_named_now(leader: &Leader, workspace: &Workspace) -> Result<bool> {
     let api = Api::namespaced(leader.store.client.clone(), &workspace.namespace().unwrap_or_default());
-    let sandboxes: Vec<Sandbox> = list_readable(&api).await.context("cannot list the sandboxes")?;
-    Ok(rules::user(workspace, sandboxes.iter()).is_some())
+    let (sandboxes, unreadable) =
+        list_sorting_out::<Sandbox>(&api).await.context("cannot list the sandboxes")?;
+    Ok(!unreadable.is_empty() || rules::user(workspace, sandboxes.iter()).is_some())
 }

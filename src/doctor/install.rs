@@ -1,19 +1,22 @@
 //! glovebox's own install, and its storage.
 
 use kube::ResourceExt;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::snapshot::{Snapshot, text};
 use super::{Check, Checked, fail, warn};
-use crate::api::{GpuNode, Phase, READY, Sandbox, SandboxPool, Span, Time};
-use crate::text::listed;
+use crate::api::{GpuNode, Phase, READY, Sandbox, SandboxPool, Span, Time, Workspace};
+use crate::text::{listed, printable};
 
 pub const CHECKS: &[Check] = &[
     ("pools", pools),
+    ("objects", objects),
     ("controller", controller),
     ("reaper", reaper),
     ("admission-policies", policies),
     ("agents", agents),
+    ("quarantine", quarantine),
     ("storage-class", storage),
 ];
 const INSTALL: &str = "helm upgrade --install glovebox ./chart -n glovebox --create-namespace --reuse-values";
@@ -42,6 +45,32 @@ fn pools(snapshot: &Snapshot) -> Checked {
     } else {
         pools.iter().filter_map(trouble).collect()
     })
+}
+
+fn objects(snapshot: &Snapshot) -> Checked {
+    fn unreadable<K: DeserializeOwned>(snapshot: &Snapshot, plural: &str) -> Checked {
+        let judge = |object: &Value| {
+            let (name, error) = (text(object, "/metadata/name"), K::deserialize(object).err()?);
+            let scope = match text(object, "/metadata/namespace") {
+                "" => String::new(),
+                namespace => format!(" -n {namespace}"),
+            };
+            Some(fail(
+                printable(&format!(
+                    "{plural}/{name} cannot be read, so this version leaves it alone: {error}"
+                )),
+                format!(
+                    "kubectl edit {plural}.glovebox.dev {name}{scope}  # or go back to the version that stored it"
+                ),
+            ))
+        };
+        Ok(snapshot.all(plural)?.iter().filter_map(judge).collect())
+    }
+    let mut problems = unreadable::<SandboxPool>(snapshot, "sandboxpools")?;
+    problems.extend(unreadable::<Sandbox>(snapshot, "sandboxes")?);
+    problems.extend(unreadable::<Workspace>(snapshot, "workspaces")?);
+    problems.extend(unreadable::<GpuNode>(snapshot, "gpunodes")?);
+    Ok(problems)
 }
 
 fn controller(snapshot: &Snapshot) -> Checked {
@@ -142,6 +171,17 @@ fn agents(snapshot: &Snapshot) -> Checked {
             )
         }))
         .collect())
+}
+
+fn quarantine(snapshot: &Snapshot) -> Checked {
+    let judge = |node: &GpuNode| {
+        let (name, reason) = (node.name_any(), &node.spec.quarantine.as_ref()?.reason);
+        Some(warn(
+            format!("{name} is quarantined, and takes no new sandbox: {}", printable(reason)),
+            format!("glovebox node restore {name}  # once that is mended; or `glovebox node recycle {name}`"),
+        ))
+    };
+    Ok(snapshot.typed("gpunodes")?.iter().filter_map(judge).collect())
 }
 
 fn storage(snapshot: &Snapshot) -> Checked {

@@ -2,10 +2,9 @@
 
 use kube::ResourceExt;
 
+use super::pod_security::namespaces_above;
 use super::snapshot::{Snapshot, items, minor, text};
 use super::{Check, Checked, fail, warn};
-use crate::api::SandboxPool;
-use crate::runtime::operator_mode;
 
 pub const CHECKS: &[Check] = &[
     ("runtime-class", runtime_classes),
@@ -17,29 +16,9 @@ pub const CHECKS: &[Check] = &[
     }),
 ];
 
-fn pools(snapshot: &Snapshot, mode: &str) -> Result<Vec<SandboxPool>, super::Unseen> {
-    Ok(snapshot.pools()?.into_iter().filter(|pool| operator_mode(pool.spec.runtime) == Some(mode)).collect())
-}
-
-/// The namespaces of the pools of `mode` whose Pod Security level is one of `too_strict`.
-pub fn namespaces_above(snapshot: &Snapshot, mode: &str, too_strict: &[&str], wanted: &str) -> Checked {
-    let served: Vec<_> = pools(snapshot, mode)?.into_iter().flat_map(|pool| pool.spec.namespaces).collect();
-    let judge = |namespace| {
-        let (name, level) = (
-            text(namespace, "/metadata/name"),
-            text(namespace, "/metadata/labels/pod-security.kubernetes.io~1enforce"),
-        );
-        let fix =
-            format!("kubectl label namespace {name} --overwrite pod-security.kubernetes.io/enforce={wanted}");
-        (served.iter().any(|served| served == name) && too_strict.contains(&level))
-            .then(|| fail(format!("the namespace {name} is {level}, which refuses guests' pods"), fix))
-    };
-    Ok(snapshot.all("namespaces")?.iter().filter_map(judge).collect())
-}
-
 fn runtime_classes(snapshot: &Snapshot) -> Checked {
     let (nodes, mut problems) = (snapshot.passthrough_nodes()?, Vec::new());
-    for pool in pools(snapshot, "kata")? {
+    for pool in snapshot.pools_in("kata")? {
         let kernels = pool.spec.catalog.kernels.iter().filter_map(|kernel| kernel.runtime_class.as_ref());
         for name in [&pool.spec.kata.runtime_class].into_iter().chain(kernels) {
             let Some(class) =
@@ -85,7 +64,7 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
 }
 
 fn gate(snapshot: &Snapshot) -> Checked {
-    let lacking = pools(snapshot, "kata")?.into_iter().filter(|pool| pool.spec.kata.gate_image.is_none());
+    let lacking = snapshot.pools_in("kata")?.into_iter().filter(|pool| pool.spec.kata.gate_image.is_none());
     let fix = |name| {
         format!(
             r#"kubectl patch sandboxpool {name} --type merge -p '{{"spec": {{"kata": {{"gateImage": "GLOVEBOX-IMAGE"}}}}}}'"#

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
+use super::pod_security::namespaces_above;
 use super::snapshot::{Snapshot, Unseen, items, minor, text};
 use super::{Check, Checked, fail, warn};
 use crate::gpu::model::{Resource, classify, is_switch};
@@ -202,12 +203,7 @@ fn pod_security(snapshot: &Snapshot) -> Checked {
     let has_a_profile = resource(snapshot)?
         .pointer("/spec/configuration/seccompConfiguration/virtualMachineInstanceProfile")
         .is_some();
-    super::kata::namespaces_above(
-        snapshot,
-        "kubevirt",
-        if has_a_profile { &[] } else { &["restricted"] },
-        "baseline",
-    )
+    namespaces_above(snapshot, "kubevirt", if has_a_profile { &[] } else { &["restricted"] }, "baseline")
 }
 
 fn cdi(snapshot: &Snapshot) -> Checked {

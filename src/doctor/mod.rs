@@ -6,6 +6,7 @@ mod kata;
 mod kubevirt;
 pub mod machine;
 mod operator;
+mod pod_security;
 pub mod snapshot;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,6 @@
 //! All that the checks of a cluster look at, read once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{DynamicObject, LogParams};
@@ -10,15 +9,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::api::patience::PATIENCE;
 use crate::api::{Device, ObjectKey, SandboxPool, Time};
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
 use crate::node::holders;
 use crate::runtime;
 
-const PATIENCE: Duration = Duration::from_secs(12);
-
 /// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
-const LISTS: [&str; 21] = [
+const LISTS: [&str; 22] = [
     "/api/v1/nodes?",
     "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed",
     "/api/v1/namespaces?",
@@ -40,6 +38,7 @@ const LISTS: [&str; 21] = [
     "/apis/glovebox.dev/v1alpha1/sandboxpools?",
     "/apis/glovebox.dev/v1alpha1/gpunodes?",
     "/apis/glovebox.dev/v1alpha1/sandboxes?",
+    "/apis/glovebox.dev/v1alpha1/workspaces?",
 ];
 
 /// Why a check cannot be made.
@@ -98,6 +97,13 @@ impl Snapshot {
 
     pub fn pools(&self) -> Result<Vec<SandboxPool>, Unseen> {
         self.typed("sandboxpools")
+    }
+
+    /// Those whose runtime needs the operator in this mode.
+    pub fn pools_in(&self, mode: &str) -> Result<Vec<SandboxPool>, Unseen> {
+        let mut pools = self.pools()?;
+        pools.retain(|pool| runtime::operator_mode(pool.spec.runtime) == Some(mode));
+        Ok(pools)
     }
 
     pub fn devices(&self) -> Vec<Device> {

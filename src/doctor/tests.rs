@@ -100,6 +100,7 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
         ("pools", json!({"gpunodes": null}), "CRDs of gpunodes"),
         ("pools", json!({"sandboxpools": []}), "no SandboxPool"),
         ("pools", json!({"sandboxpools 0 status conditions 0 status": "False"}), "can take no sandbox"),
+        ("objects", json!({"gpunodes 0 spec mode": "Later"}), "kubectl edit gpunodes.glovebox.dev n1"),
         ("controller", json!({"leases 0 spec renewTime": EARLIER}), "no controller holds"),
         ("reaper", json!({"cronjobs": []}), "there is no reaper"),
         ("reaper", json!({"cronjobs 0 status lastSuccessfulTime": EARLIER}), "has not succeeded for 1h"),
@@ -112,6 +113,7 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
         ),
         ("agents", json!({"gpunodes": []}), "not checked between leases"),
         ("agents", json!({"gpunodes 0 status reportedAt": EARLIER}), "gone silent on n1"),
+        ("quarantine", json!({"gpunodes 0 spec quarantine reason": "smoke"}), "new sandbox: smoke"),
         ("storage-class", json!({"storageclasses": []}), "has no workspaces"),
         ("storage-class", json!({"sandboxpools 0 spec storage className": "typo"}), "does not exist"),
         ("storage-class", json!({"storageclasses 0 volumeBindingMode": "Immediate"}), "binds at once"),
@@ -359,6 +361,20 @@ fn the_policies_of_these_tests_and_of_our_fixes_pass_nvidias_schema() {
             );
         }
     }
+}
+
+#[test]
+fn a_fix_keeps_the_variables_that_are_set_and_another_storage_driver_is_only_a_warning() {
+    let edits = json!({
+        "clusterpolicies 0 spec cdi enabled": false,
+        "clusterpolicies 0 spec toolkit env": [{"name": "THEIR_OWN", "value": "1"}],
+        "daemonsets 1 metadata name": "ceph-csi-node",
+        "daemonsets 1 spec template spec tolerations": [],
+    });
+    let findings = examine(&snapshot(&edited(healthy("KubeVirt"), &edits)));
+    let of = |check| findings.iter().find(|finding| finding.check == check).unwrap();
+    assert!(of("container-isolation").fix.contains("THEIR_OWN"), "{}", render(&findings));
+    assert_eq!(of("tolerations").outcome, Outcome::Warn);
 }
 
 #[test]

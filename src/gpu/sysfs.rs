@@ -133,7 +133,7 @@ pub fn region_bytes(pci_devices: &Path, address: &str) -> u64 {
         let (start, end) = (numbers.next()??, numbers.next()??);
         end.checked_sub(start)
     };
-    regions.lines().filter_map(size).sum()
+    regions.lines().filter_map(size).fold(0, u64::saturating_add)
 }
 
 fn read_function(dir: PathBuf) -> Option<Function> {

@@ -52,6 +52,8 @@ pub fn check(text: &str) -> Result<()> {
         Err(error) => {
             let cause = error.to_string();
             let cause = cause.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            // What follows is advice to a programmer.
+            let cause = cause.split(", set DuplicateKeyPolicy").next().unwrap_or(cause);
             return Err(Error::new(format!("the user data is not YAML: {cause}"))
                 .hint("`cloud-init schema -c FILE` checks it"));
         }

@@ -23,6 +23,15 @@ impl Dirs {
         })
     }
 
+    /// Under sudo, with the state where the calling user has it by default.
+    pub async fn of_sudos_caller(&self) -> Option<Self> {
+        let mut getent = tokio::process::Command::new("getent");
+        let entry =
+            super::process::output(getent.arg("passwd").arg(std::env::var_os("SUDO_UID")?)).await.ok()?;
+        let home = PathBuf::from(entry.split(':').nth(5)?);
+        Some(Self { state: home.join(".local/state/glovebox"), ..self.clone() })
+    }
+
     /// The variables that lead another glovebox process here, whatever else its environment says.
     pub fn env(&self) -> [(&'static str, &PathBuf); 2] {
         [("GLOVEBOX_HOME", &self.state), ("GLOVEBOX_CACHE", &self.cache)]

@@ -17,12 +17,17 @@ pub fn interject(line: &str) {
     stderr.write_all(format!("{before}glovebox: {line}{after}").as_bytes()).ok();
 }
 
-/// Bytes on stdout. A closed pipe ends the program quietly.
+/// Bytes on stdout. A closed pipe is no failure, and hides none that comes after it.
 pub fn print(bytes: impl AsRef<[u8]>) {
+    print_if_read(bytes);
+}
+
+/// Returns false once nobody reads.
+pub fn print_if_read(bytes: impl AsRef<[u8]>) -> bool {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
-        Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        Ok(()) => true,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
         Err(error) => {
             note(format!("error: cannot write the output: {error}"));
             std::process::exit(1)

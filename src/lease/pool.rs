@@ -1,12 +1,12 @@
 //! A pool's status, from what its runtime found and who holds what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kube::ResourceExt;
 
 use crate::api::{
-    GpuNode, ModelCount, NODES_EXCLUSIVE, PoolNode, PoolStatus, READY, Sandbox, SandboxPool, Time,
+    GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY, Sandbox, SandboxPool, Time,
     TimelineEntry, Verdict, set_condition,
 };
 use crate::runtime::Inventory;
@@ -64,11 +64,16 @@ pub fn take_inventory(
     status.nodes = nodes;
 }
 
-/// Closes the nodes whose GPUNode says so.
-pub fn heed_gpu_nodes(inventory: &mut Inventory, record: impl Fn(&str) -> Option<Arc<GpuNode>>) {
+/// Closes the nodes whose GPUNode says so, or might.
+pub fn heed_gpu_nodes(
+    inventory: &mut Inventory,
+    record: impl Fn(&str) -> Option<Arc<GpuNode>>,
+    unreadable: &BTreeSet<ObjectKey>,
+) {
     for node in &mut inventory.nodes {
-        node.unavailable =
-            record(&node.name).and_then(|record| record.closed()).map(Into::into).or(node.unavailable.take());
+        let unknown = unreadable.iter().any(|key| key.name == node.name).then_some("unreadable GPUNode");
+        let closed = record(&node.name).and_then(|record| record.closed()).or(unknown);
+        node.unavailable = closed.map(Into::into).or(node.unavailable.take());
     }
 }
 
@@ -94,7 +99,7 @@ fn remember_missing_gpus(node: &mut PoolNode, before: Option<&PoolNode>) {
 
 /// Fills in the counts and the timeline.
 pub fn take_bookings<'a>(status: &mut PoolStatus, sandboxes: impl Iterator<Item = &'a Sandbox>, now: Time) {
-    let names: std::collections::BTreeSet<_> = status.nodes.iter().map(|node| &node.name).collect();
+    let names: BTreeSet<_> = status.nodes.iter().map(|node| &node.name).collect();
     let entries = sandboxes.filter_map(|sandbox| super::occupancy(sandbox, now));
     let mut timeline: Vec<_> = entries.filter(|entry| names.contains(&entry.node)).collect();
     status.models = count_models(&status.nodes, &timeline);

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client};
 
 use super::holders::{claims, is_gpu_claim};
 use crate::api::{ObjectKey, SandboxPool};
 use crate::error::{Context, Result};
 use crate::gpu::operator::Policy;
-use crate::runtime::children::{self, unless_404};
+use crate::runtime::children;
 use crate::runtime::cluster::Kind;
 
 #[derive(Clone, Debug, Default)]
@@ -26,18 +26,13 @@ pub struct Snapshot {
 /// `None` if there is no such Node.
 pub async fn read(client: &Client, name: &str, pools: Vec<SandboxPool>) -> Result<Option<Snapshot>> {
     let Some(node) = children::get(&Api::<Node>::all(client.clone()), name).await? else { return Ok(None) };
-    let policies = unless_404(Kind::ClusterPolicy.everywhere(client).list(&ListParams::default()).await);
-    let oldest = policies
-        .context("cannot list the ClusterPolicies")?
-        .into_iter()
-        .flatten()
-        .min_by_key(ResourceExt::creation_timestamp);
+    let policy = Kind::ClusterPolicy.active(client).await?.map(Policy::of);
     let unfinished = ListParams::default()
         .fields(&format!("spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"));
     let pods =
         Api::<Pod>::all(client.clone()).list(&unfinished).await.context("cannot list the node's pods")?.items;
     let gpu_claims = gpu_claims(client, &pods).await?;
-    Ok(Some(Snapshot { node, policy: oldest.map(Policy::of), pods, gpu_claims, pools }))
+    Ok(Some(Snapshot { node, policy, pods, gpu_claims, pools }))
 }
 
 /// The claims of these pods that NVIDIA's DRA driver has allocated.

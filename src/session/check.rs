@@ -325,4 +325,16 @@ mod tests {
             );
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::parser_tests::seeded())]
+
+        #[test]
+        fn whatever_a_guest_reports_is_judged_in_text_that_a_terminal_can_take(report in crate::parser_tests::text_with(&[
+            "\ndevice: ", "\ndriver: ", "\ncmdline: ", "\nparanoid: ", "\nparameter: ", "\ncloud-init: ", "10de:2331 ", "0x030200 ", " ", "\"", "\x1b",
+        ])) {
+            let rendered = render(&judged(&report));
+            assert!(rendered.contains("gpus") && !rendered.contains('\x1b'), "{rendered:?}");
+        }
+    }
 }

@@ -61,8 +61,9 @@ pub async fn generate(dirs: &Dirs) -> Result<Vec<String>> {
 pub async fn remember(dirs: &Dirs, key_files: &[PathBuf]) -> Result<()> {
     let _lock = super::ssh::lock(dirs).await?;
     let mut all = remembered(dirs);
-    all.extend(key_files.iter().filter_map(|file| std::path::absolute(file).ok()));
-    all.retain(|file| private_half(file).is_some());
+    // Earlier ones stay even if they are missing now, as on a drive that is not mounted.
+    let own = key_files.iter().filter(|file| private_half(file).is_some());
+    all.extend(own.filter_map(|file| std::path::absolute(file).ok()));
     all.sort();
     all.dedup();
     files::write_json(&dirs.ssh().join(REMEMBERED), &all)?;

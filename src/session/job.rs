@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use super::ssh::Session;
 use super::transfer::{self, Parcel};
 use super::visit::{SSH_FAULT, Visit, script_line};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::guest::scripts::quote;
 use crate::host::terminal::note;
 
@@ -43,9 +44,11 @@ impl Job {
             [line] => line.clone(),
             words => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
         };
-        let (mark, mut ssh) = (visit.mark().await, visit.shell.scripted(&[]));
+        let mark = visit.mark().await;
+        let mut ssh =
+            Session::start(visit.shell.scripted(&[]).arg(script_line(RUN, &[&self.dir, &command])))?;
         let status = tokio::select! {
-            status = ssh.arg(script_line(RUN, &[&self.dir, &command])).status() => Some(status.context("cannot run ssh")?),
+            status = ssh.wait() => Some(status?),
             _ = visit.until_panic() => None,
         };
         Ok(match status.and_then(|status| u8::try_from(status.code()?).ok()).unwrap_or(SSH_FAULT) {

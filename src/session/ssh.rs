@@ -2,8 +2,10 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
-use tokio::process::Command;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
 
 use crate::error::{Context, Error, Result};
 use crate::guest::USER;
@@ -96,10 +98,32 @@ impl Shell {
 
     /// As [`Self::command`], without what the user's configuration adds to their own sessions.
     pub fn scripted(&self, first: &[&str]) -> Command {
-        let mut ssh = self
-            .command(&[first, &["RequestTTY no", "RemoteCommand none", "ClearAllForwardings yes"]].concat());
-        ssh.kill_on_drop(true);
-        ssh
+        self.command(&[first, &["RequestTTY no", "RemoteCommand none", "ClearAllForwardings yes"]].concat())
+    }
+}
+
+/// A running `ssh`, which ends when this is dropped.
+pub struct Session(pub Child);
+
+impl Session {
+    pub fn start(ssh: &mut Command) -> Result<Self> {
+        ssh.spawn().map(Self).context("cannot run ssh")
+    }
+
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        self.0.wait().await.context("cannot run ssh")
+    }
+
+    /// Not a kill, so that it restores the terminal, as after asking for a passphrase.
+    pub fn ask_to_end(&self) {
+        let pid = self.0.id().and_then(|pid| Pid::from_raw(pid.cast_signed()));
+        pid.map(|pid| kill_process(pid, Signal::TERM));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.ask_to_end();
     }
 }
 

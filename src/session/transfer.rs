@@ -4,6 +4,7 @@ use std::io::{self, Seek};
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 
+use super::ssh::Session;
 use super::visit::{Visit, script_line};
 use crate::error::{Context, Error, Result};
 use crate::host::files::cannot;
@@ -154,7 +155,7 @@ pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<V
     let mut spool = tempfile::tempfile_in(".").context(&failed)?;
     let mut ssh = visit.shell.scripted(&[]);
     ssh.arg(script_line(&line, &[])).stdin(Stdio::null()).stdout(spool.try_clone().context(&failed)?);
-    if !ssh.status().await.context("cannot run ssh")?.success() {
+    if !Session::start(&mut ssh)?.wait().await?.success() {
         return Err(Error::new(failed));
     }
     let mut missing = paths.to_vec();

@@ -9,7 +9,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::ssh::Shell;
+use super::ssh::{Session, Shell};
 use crate::api::{READY, Sandbox, Span, reason};
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
@@ -106,8 +106,8 @@ impl Visit<'_> {
 
     /// Runs `ssh` to its end, or until the guest panics.
     pub async fn run(&self, ssh: &mut Command, mut each_line: impl FnMut(&str, &str)) -> Result<Said> {
-        let mut child =
-            ssh.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().context("cannot run ssh")?;
+        let mut session = Session::start(ssh.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let child = &mut session.0;
         let (stdout, mut stderr) =
             child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::new("cannot run ssh"))?;
         let (mut said, mut complaints) = (Said::default(), Vec::new());

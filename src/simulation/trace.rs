@@ -25,13 +25,15 @@ pub enum TraceError {
     #[error("the column {0} is named twice")]
     Repeated(&'static str),
     #[error(
-        "line {line}: {column} is {value:?}, not a whole number from {least} up, written without separators"
+        "line {line}: {column} is {value:?}, not a whole number of up to 11 digits and at least {least}, written without separators"
     )]
     Number { line: u64, column: &'static str, value: String, least: i64 },
     #[error("line {0} has more cells than the header has columns")]
     TooManyCells(u64),
     #[error("line {0} looks like a spreadsheet's total; remove it, or give it another id")]
     Total(u64),
+    #[error("line {0} opens a quote that it does not close, which would hide the rows after it")]
+    OpenQuote(u64),
     #[error("it has no requests")]
     Empty,
 }
@@ -55,8 +57,15 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
             }
             let has_data =
                 |record: &StringRecord| !is_header(record) && record.iter().any(|cell| !cell.is_empty());
-            let rows: Vec<_> =
-                records.filter(has_data).map(|record| row(&header, &record)).collect::<Result<_, _>>()?;
+            let read = |record: StringRecord| {
+                let line = line_of(&record, text);
+                if hides_a_row(&record, delimiter.into()) {
+                    Err(TraceError::OpenQuote(line))
+                } else {
+                    row(&header, &record, line)
+                }
+            };
+            let rows: Vec<_> = records.filter(has_data).map(read).collect::<Result<_, _>>()?;
             return if rows.is_empty() { Err(TraceError::Empty) } else { Ok(rows) };
         }
     }
@@ -71,8 +80,20 @@ fn columns(header: &StringRecord, name: &str) -> impl Iterator<Item = usize> {
     header.iter().enumerate().filter(move |(_, cell)| cell.eq_ignore_ascii_case(name)).map(|(index, _)| index)
 }
 
-fn row(header: &StringRecord, record: &StringRecord) -> Result<Row, TraceError> {
-    let line = record.position().map_or(0, csv::Position::line);
+/// The reader counts a record from the blank lines before it.
+fn line_of(record: &StringRecord, text: &str) -> u64 {
+    let blanks = |from| text.as_bytes().iter().skip(from).take_while(|&&byte| byte == b'\n').count() as u64;
+    record.position().map_or(0, |position| position.line() + blanks(position.byte() as usize))
+}
+
+/// A note may have several lines, but none with as many numbers as a request.
+fn hides_a_row(record: &StringRecord, delimiter: char) -> bool {
+    let is_a_row =
+        |line: &str| line.split(delimiter).filter_map(|cell| whole_number(cell.trim())).count() >= 3;
+    record.iter().any(|cell| cell.lines().skip(1).any(is_a_row))
+}
+
+fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, TraceError> {
     if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
         return Err(TraceError::TooManyCells(line));
     }
@@ -122,6 +143,7 @@ mod tests {
         assert!(error("a,0,1").starts_with("line 2: lease is \"\""));
         assert!(error("a,0,1,3,600").starts_with("line 2 has more cells"));
         assert!(error("Total,0,1,60").starts_with("line 2 looks like"));
+        assert!(error("a,0,1,60\n\n\nb,0,1,\"60\nc,0,1,60").starts_with("line 5 opens a quote"));
         assert_eq!(error(""), "it has no requests");
         assert_eq!(parse("a,0,1,60"), Err(TraceError::NoHeader));
     }

@@ -187,14 +187,8 @@ fn apply<V: Clone + PartialEq>(map: &mut Option<BTreeMap<String, V>>, update: Up
 }
 
 async fn read_settings(client: &Client) -> Result<Settings> {
-    // The oldest is the active one, for both operators.
-    let oldest = async |kind: Kind| {
-        let list = unless_404(kind.everywhere(client).list(&ListParams::default()).await);
-        let list = list.context(format!("cannot list {}", kind.resource().plural))?;
-        Ok::<_, Error>(list.map(|list| list.into_iter().min_by_key(ResourceExt::creation_timestamp)))
-    };
     let (policy, kubevirt) =
-        (oldest(Kind::ClusterPolicy).await?.flatten(), oldest(Kind::KubeVirt).await?.flatten());
+        (Kind::ClusterPolicy.active(client).await?, Kind::KubeVirt.active(client).await?);
     let serves = async |kind: Kind| {
         let resource = kind.resource();
         let served = unless_404(client.list_api_group_resources(&resource.api_version).await);

@@ -55,6 +55,13 @@ impl Kind {
     pub fn everywhere(self, client: &Client) -> Api<DynamicObject> {
         Api::all_with(client.clone(), &self.resource())
     }
+
+    /// The one that its operator heeds, which is the oldest.
+    pub async fn active(self, client: &Client) -> Result<Option<DynamicObject>> {
+        let list = children::unless_404(self.everywhere(client).list(&ListParams::default()).await);
+        let list = list.context(format!("cannot list {}", self.resource().plural))?;
+        Ok(list.into_iter().flatten().min_by_key(ResourceExt::creation_timestamp))
+    }
 }
 
 pub struct Cluster {

@@ -10,6 +10,7 @@ use kube::{Api, Client, ResourceExt};
 
 use super::CONTAINER;
 use crate::api::ObjectKey;
+use crate::api::patience::ask;
 use crate::error::{Context, Error, Result};
 use crate::runtime::cluster::logs;
 use crate::runtime::{Access, Connection, Granted, Reach, Restart, Unsupported, children, guest_is_off};
@@ -61,8 +62,9 @@ impl Access for KataAccess {
 
     /// Even a hard restart waits for the old pod, since a forced deletion would leave its VM holding the GPUs.
     async fn restart(&self, granted: &Granted<'_>, _hard: bool) -> Result<Restart> {
-        if let Some(old) = self.pod(granted).await? {
-            children::delete(&self.pods(granted), &old).await?;
+        let failed = format!("cannot restart {}", granted.lease.key.name);
+        if let Some(old) = ask(&failed, self.pod(granted)).await? {
+            ask(failed, children::delete(&self.pods(granted), &old)).await?;
             let gone = async {
                 while self.pod(granted).await?.is_some_and(|pod| pod.uid() == old.uid()) {
                     tokio::time::sleep(Duration::from_millis(500)).await;

@@ -16,6 +16,14 @@ fn pool() -> SandboxPool {
     )
 }
 
+fn operator() -> SandboxWorkloads {
+    SandboxWorkloads {
+        enabled: true,
+        default_workload: Some("vm-passthrough".into()),
+        mode: Some("kata".into()),
+    }
+}
+
 #[test]
 fn the_gate_opens_only_for_two_boot_ids_that_differ() {
     let (one, other) = ("0b1c2d3e-0000-4000-8000-00000000000a", "0b1c2d3e-0000-4000-8000-00000000000b");
@@ -34,11 +42,6 @@ fn overhead_and_selectors_are_those_of_the_live_classes() {
     let class = |memory: &str, key: &str| {
         from_value(json!({"handler": "h", "overhead": {"podFixed": {"cpu": "1.0", "memory": memory}}, "scheduling": {"nodeSelector": {key: "true"}}})).unwrap()
     };
-    let operator = SandboxWorkloads {
-        enabled: true,
-        default_workload: Some("vm-passthrough".into()),
-        mode: Some("kata".into()),
-    };
     let runtime_classes =
         [("kata-qemu-nvidia-gpu".into(), class("10240Mi", "kata")), ("kata-rt".into(), class("11Gi", "rt"))]
             .into();
@@ -49,7 +52,7 @@ fn overhead_and_selectors_are_those_of_the_live_classes() {
     let facts = Facts {
         nodes: &nodes.map(|(name, node)| (name.into(), node)).into(),
         pods: &[].into(),
-        settings: &Settings { operator: Some(operator), runtime_classes, ..Settings::default() },
+        settings: &Settings { operator: Some(operator()), runtime_classes, ..Settings::default() },
     };
     let inventory = inventory::inventory(&facts, &pool(), &[].into());
     let told: Vec<_> = inventory
@@ -59,6 +62,31 @@ fn overhead_and_selectors_are_those_of_the_live_classes() {
         .collect();
     assert_eq!(told, [("NVIDIA GPU", None, 1), ("A800-SXM4-80GB", Some("lacks kata=true"), 0)]);
     assert_eq!((inventory.overhead.milli_cpus, inventory.overhead.memory), (1000, Size::gibibytes(11)));
+}
+
+#[test]
+fn switches_go_only_with_the_board_that_nvidias_guest_knows() {
+    let switches = |gpus: &str, switches: &str| {
+        let amounts = json!({"nvidia.com/pgpu": gpus, "nvidia.com/nvswitch": switches});
+        let node = json!({"status": {"capacity": amounts, "allocatable": amounts}});
+        let facts = Facts {
+            nodes: &[("a".into(), NodeFacts::of(from_value(node).unwrap()))].into(),
+            pods: &[].into(),
+            settings: &Settings { operator: Some(operator()), ..Settings::default() },
+        };
+        inventory::inventory(&facts, &pool(), &[].into()).nodes[0].switches.as_ref().map(|found| found.count)
+    };
+    assert_eq!([switches("8", "4"), switches("8", "6"), switches("4", "4")], [Some(4), None, None]);
+}
+
+#[test]
+fn a_pod_has_its_gpus_open_before_its_container_runs() {
+    let has_opened = |runtime, pod: Value| {
+        let status = json!({"booking": {"runtime": runtime}, "pod": pod});
+        crate::runtime::has_opened_gpus(&from_value(status).unwrap())
+    };
+    assert!(has_opened("Kata", json!("box")));
+    assert!(!has_opened("Kata", Value::Null) && !has_opened("KubeVirt", json!("launcher")));
 }
 
 #[test]

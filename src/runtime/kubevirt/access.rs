@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::{CONSOLE_CONTAINER, manifest, socket};
 use crate::api::ObjectKey;
-use crate::error::{Context, Error, Result};
+use crate::api::patience::ask;
+use crate::error::{Error, Result};
 use crate::guest::{SSH_PORT, USER};
 use crate::runtime::cluster::{Kind, logs};
 use crate::runtime::{Access, Connection, Granted, Reach, Restart, children, guest_is_off};
@@ -80,16 +81,15 @@ impl Access for KubeVirtAccess {
     /// A running guest reboots inside its pod, which keeps a containerDisk root and the very same GPUs.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
         let key = &granted.lease.key;
-        let vmi = self.instance(granted).await?;
+        let (failed, vms) = (format!("cannot restart {}", key.name), Kind::Vm.beside(&self.client, key));
+        let read = futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
+        let (vmi, vm) = ask(&failed, read).await?;
         let status = vmi.as_ref().map(|vmi| &vmi.data["status"]);
         let paused = status
             .and_then(|status| status["conditions"].as_array())
             .is_some_and(|all| all.iter().any(|one| one["type"] == "Paused"));
         // Only a new pod reads another kernel.
-        let vm = children::get(&Kind::Vm.beside(&self.client, key), &key.name)
-            .await?
-            .map(|vm| vm.data)
-            .unwrap_or_default();
+        let vm = vm.map(|vm| vm.data).unwrap_or_default();
         let kernel = |spec: &Value| spec["domain"]["firmware"]["kernelBoot"].clone();
         let new_kernel = vmi.as_ref().is_some_and(|vmi| {
             !manifest::same_kernel(&kernel(&vmi.data["spec"]), &kernel(&vm["spec"]["template"]["spec"]))
@@ -111,10 +111,7 @@ impl Access for KubeVirtAccess {
                     .hint("`glovebox show` says why; --hard replaces it, which loses a root disk that is not persistent"));
             }
         };
-        put(&self.client, key, resource, action, body)
-            .await
-            .map(|()| restart)
-            .context(format!("cannot restart {}", key.name))
+        ask(failed, put(&self.client, key, resource, action, body)).await.map(|()| restart)
     }
 
     fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {

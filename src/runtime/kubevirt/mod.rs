@@ -165,8 +165,8 @@ impl KubeVirt {
 
     async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
-        let (vmi, mut pods) =
-            tokio::try_join!(self.instance(&granted.lease), self.launchers(&granted.lease))?;
+        // In this order, so that an instance that has failed is never judged by an older state of its pod.
+        let (vmi, mut pods) = (self.instance(&granted.lease).await?, self.launchers(&granted.lease).await?);
         let mut objects = Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None };
         if objects.hypervisor_ran() {
             return Ok(objects);
