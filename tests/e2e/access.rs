@@ -288,8 +288,7 @@ fn only_passthrough_gpus_are_guarded_and_kubevirt_is_no_way_around() {
 #[test]
 fn rights_to_an_old_sandbox_never_open_a_new_one_of_the_same_name() {
     let lab = &*LAB;
-    lab.alice.ok("create reused --for 3s");
-    lab.alice.ok("share carol@example.com --in reused");
+    lab.create_and_before_its_clock("reused", "--for 3s", "share carol@example.com --in reused");
     lab.alice.until_phase("reused", "Ended");
     let carol = INSTALLED.0.user("carol", "reuse");
     carol.ok("logs reused");

@@ -110,7 +110,7 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     assert_eq!(pods("controller").len(), 2);
     lab.until_pool_says("8/8");
     let kept = lab.alice.json("create kept");
-    lab.bob.ok("create brief --for 5s");
+    lab.bob.ok("create brief --for 15s");
     lab.bob.ok("extend brief --by 3s");
     lab.bob.until_phase("brief", "Ended");
     assert!(lab.bob.ok("logs brief").starts_with("the console of"));

@@ -16,7 +16,8 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
             lab.alice.make_key("rsa", "-t rsa -b 4096") + &lab.alice.run_line("rm rsa rsa.pub").ok() + "\n"
         })
         .collect();
-    std::fs::write(lab.alice.home.join("four.pub"), keys.replace('\n', "\r\n")).unwrap();
+    std::fs::write(lab.alice.home.join("four.pub"), format!("\u{feff}{}", keys.replace('\n', "\r\n")))
+        .unwrap();
     let created = lab.alice.run("create --gpus 2 --model h100 --memory 64Gi --for 12s --ssh-key four.pub");
     assert!(
         created.stderr.contains(&format!("on rig (https://127.0.0.1:{}), namespace life", lab.cluster.port)),
@@ -69,11 +70,13 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
 fn the_next_vm_is_made_only_after_the_last_pod_has_gone() {
     let lab = lab("linger", 1, 1, json!({}));
     lab.script("a", |script| script.lingers = true);
-    lab.alice.ok("create a --for 3s");
+    lab.alice.ok("create a --for 3s --no-wait");
     lab.bob.ok("create b --no-wait");
     lab.alice.until_phase("a", "Ending");
     throughout(40, "b has no VM", || lab.get("virtualmachines/b").is_none());
-    assert!(lab.bob.ok("show b").contains("an earlier guest is slow to leave node linger-1"));
+    until("b is told why", || {
+        lab.bob.ok("show b").contains("an earlier guest is slow to leave node linger-1")
+    });
     lab.script("a", |script| script.lingers = false);
     lab.bob.until_shown("b", "ready on");
 }
@@ -142,7 +145,7 @@ fn somebody_elses_vm_of_the_same_name_is_left_alone() {
 
 #[test]
 fn a_lease_starts_and_ends_when_the_cli_is_killed_right_after_it_submits() {
-    let lab = lab("killed", 1, 1, json!({"lease": {"startAllowance": "8s", "keepRecord": "4s"}}));
+    let lab = lab("killed", 1, 1, json!({"lease": {"startAllowance": "16s", "keepRecord": "12s"}}));
     lab.script("a", |script| script.ssh_silent = true);
     let create = lab.alice.start("create a --for 3s");
     until("it is submitted", || lab.get("sandboxes/a").is_some());
@@ -150,7 +153,7 @@ fn a_lease_starts_and_ends_when_the_cli_is_killed_right_after_it_submits() {
     let ended = lab.alice.until_phase("a", "Ended");
     assert_eq!(
         (&ended["reason"], seconds(&ended["startedAt"]) - seconds(&ended["booking"]["from"])),
-        (&json!("Expired"), 8)
+        (&json!("Expired"), 16)
     );
     until("the record goes", || lab.get("sandboxes/a").is_none());
     assert!(lab.children().is_empty());
@@ -236,7 +239,7 @@ fn leases_outlive_their_controllers() {
     // With no controller at all, the reaper ends what is overdue and sweeps up, and touches nothing else.
     lab.alice.ok("delete orphan");
     lab.alice.ok("create orphan --gpus 0");
-    let short = lab.alice.json("create short --for 4s");
+    let short = lab.alice.json("create short --for 12s");
     drop(first);
     signal(second.pid(), Signal::TERM);
     second.finish().ok();

@@ -30,7 +30,7 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
     let lab = lab("forced", 1, 2, json!({}));
     report(&lab, 1, json!({"inUse": true}), "one");
     lab.script("a", |script| script.lingers = true);
-    lab.alice.ok("create a --for 2s");
+    lab.alice.ok("create a --for 2s --no-wait");
     let pod = lab.alice.until_phase("a", "Ending")["pod"].take();
     lab.api
         .request(

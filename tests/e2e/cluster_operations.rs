@@ -165,8 +165,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
     let _standby = start(standby_port);
     let lab = cluster.lab("lab", 1, 8, json!({}));
     lab.submit("odd", json!({"owner": "a\"b\\c", "gpus": {"count": 2}})).unwrap();
-    lab.alice.ok("create brief --for 3s");
-    lab.alice.ok("extend brief --by 1s");
+    lab.create_and_before_its_clock("brief", "--for 3s", "extend brief --by 1s");
     lab.bob.ok("create big --gpus 8 --no-wait");
     lab.alice.until_phase("brief", "Ended");
     lab.api.patch(&lab.node_path(1), json!({"spec": {"unschedulable": true}}));
@@ -177,7 +176,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
         r#"glovebox_gpus{pool="lab",model="H100 SXM5 80GB",state="unavailable"} 6"#,
         r#"glovebox_sandboxes{pool="lab",phase="Queued"} 1"#,
         r#"glovebox_queued_gpus{pool="lab"} 8"#,
-        r#"glovebox_gpu_hours_total{pool="lab",owner="a\"b\\c"} 0.00"#,
+        r#"glovebox_gpu_hours_total{pool="lab",owner="a\"b\\c"} 0.0"#,
         r#"glovebox_ended_total{reason="Expired"} 1"#,
         "glovebox_wait_seconds_count 2",
         "glovebox_time_to_ready_seconds_count 2",

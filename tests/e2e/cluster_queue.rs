@@ -155,9 +155,12 @@ fn notices_reach_a_webhook_through_the_pools_proxy_and_authority() {
     ] {
         lab.api.create(&lab.path("secrets"), json!({"metadata": {"name": name}, "stringData": {"url": url}}));
     }
+    // As PowerShell's `>` writes it, and kubectl then stores it.
+    let bundle = format!("\u{feff}{}", certificates.authority.replace('\n', "\r\n"));
+    let bundle = k8s_openapi::ByteString(bundle.encode_utf16().flat_map(u16::to_le_bytes).collect());
     lab.api.create(
         &lab.path("configmaps"),
-        json!({"metadata": {"name": "trust"}, "data": {"ca-bundle.crt": certificates.authority}}),
+        json!({"metadata": {"name": "trust"}, "binaryData": {"ca-bundle.crt": bundle}}),
     );
 
     lab.alice.ok("create a --for 8s");

@@ -3,11 +3,12 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::rig::api::GLOVEBOX as API;
 use crate::rig::cli::{GLOVEBOX, User};
-use crate::rig::cluster::{Cluster, lab};
-use crate::rig::server::{respond, serve_http};
+use crate::rig::cluster::{Cluster, Lab, lab};
+use crate::rig::server::{Request, respond, serve_http};
 use crate::rig::until;
 
 #[test]
@@ -36,6 +37,8 @@ fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
         ("create --user-data key.pub", 1, "start it with the line `#cloud-config`"),
         ("create --user-data /dev/zero", 1, "is too large"),
         ("create --driver latest", 2, "a branch such as 580"),
+        ("create --module-option 'a b' --dry-run", 1, "spec.driver.moduleOptions[0]"),
+        ("create --for 18446744073709551615s1000000000ns", 2, "is not a length of time"),
         ("create --kernel ./linux", 1, "run `glovebox kernel boot ./linux`"),
         ("create --kernel-arg \"a='b'\"", 2, "no backslash or single quote"),
         ("kernel boot key.pub", 1, "is not an x86 kernel image"),
@@ -106,6 +109,7 @@ fn a_cluster_that_is_absent_down_or_without_glovebox_is_said_to_be() {
         "node remove a",
         "node quarantine a",
         "node restore a",
+        "crds --apply",
         "controller",
         "agent --node a",
         "reap",
@@ -122,8 +126,9 @@ fn a_cluster_that_is_absent_down_or_without_glovebox_is_said_to_be() {
         let user = user.clone().with("KUBECONFIG", "config");
         for (command, running) in commands.map(|command| (command, user.start(command))) {
             let outcome = running.finish();
-            let is_said =
-                outcome.stderr.contains(saying) || command == "doctor" && saying.starts_with("glovebox");
+            // These two are for a cluster that lacks glovebox.
+            let expects_none = ["doctor", "crds --apply"].contains(&command);
+            let is_said = outcome.stderr.contains(saying) || expects_none && saying.starts_with("glovebox");
             assert!(
                 is_said && outcome.stderr.contains("\nhint: ") && matches!(outcome.code, Some(1 | 255)),
                 "{command}: {outcome:?}"
@@ -133,16 +138,36 @@ fn a_cluster_that_is_absent_down_or_without_glovebox_is_said_to_be() {
 }
 
 #[test]
-fn any_user_name_works_and_an_unreadable_object_stops_nothing() {
+fn a_way_into_a_guest_that_never_answers_is_given_up() {
+    let host_key = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJ";
+    let port = serve_http(None, move |request: Request| async move {
+        let (resource, name) = request.uri().path().rsplit_once('/').unwrap();
+        let status = json!({"phase": "Running", "leaseId": "1", "pod": "a", "hostKey": host_key, "booking": {"runtime": if name == "pod" { "Kata" } else { "KubeVirt" }}});
+        let body = match name {
+            "sandboxpools" => json!({"metadata": {}, "items": []}),
+            _ if resource.ends_with("/sandboxes") => {
+                json!({"metadata": {"name": name, "namespace": "default"}, "spec": {"owner": "a"}, "status": status})
+            }
+            _ => std::future::pending().await,
+        };
+        respond(200, body.to_string())
+    });
+    let home = tempfile::tempdir().unwrap();
+    fs::write(home.path().join("config"), crate::rig::plain_kubeconfig(port)).unwrap();
+    let user = User::new(home.path()).with("KUBECONFIG", "config");
+    let commands = ["restart vm", "restart pod", "console vm", "logs vm", "proxy vm", "proxy pod"];
+    for (command, running) in commands.map(|command| (command, user.start(command))) {
+        let outcome = running.finish();
+        assert!(outcome.stderr.contains("no answer in 12s\nhint: "), "{command}: {outcome:?}");
+    }
+}
+
+#[test]
+fn any_user_name_works_and_no_unreadable_object_or_unread_output_stops_anything() {
     let cluster = Cluster::start();
     let _controller = cluster.controller();
     let lab = cluster.lab("names", 1, 8, json!({}));
-    // As a later version with a wider schema might have stored it.
-    let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sandboxes.glovebox.dev";
-    let mut versions = lab.api.get(crd).unwrap()["spec"]["versions"].take();
-    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["memory"] =
-        json!({"type": "string", "maxLength": 16});
-    lab.api.patch(crd, json!({"spec": {"versions": versions}}));
+    widen(&lab, "sandboxes", "memory");
     until("it is stored", || lab.submit("unreadable", json!({"owner": "a", "memory": "plenty"})).is_ok());
 
     for (number, owner) in
@@ -159,6 +184,43 @@ fn any_user_name_works_and_an_unreadable_object_stops_nothing() {
     }
     assert_eq!(lab.admin.until_phase("box-3", "Ended")["reason"], "Expired");
     assert!(lab.admin.ok("list").contains("山田 太郎") && lab.admin.run("reap").code == Some(0));
+    assert!(lab.admin.run("list").stderr.contains("warning: leaving out unreadable"));
+
+    // A node that might be quarantined takes nothing new, and the queue of a pool stands still unharmed.
+    let (node, pool) = (format!("{API}/gpunodes/names-1"), format!("{API}/sandboxpools/names"));
+    let other = cluster.lab("other", 1, 8, json!({}));
+    let store = |path: &str, spec: Value| {
+        until("it is stored", || lab.api.request("PATCH", path, json!({"spec": spec})).is_ok())
+    };
+    widen(&lab, "gpunodes", "mode");
+    store(&node, json!({"mode": "Later"}));
+    lab.until_pool_says("unreadable GPUNode");
+    store(&node, json!({"mode": null}));
+    let booked = lab.alice.json("create booked --at 'tomorrow 9am'")["status"]["promisedStart"].take();
+    widen(&lab, "sandboxpools", "runtime");
+    store(&pool, json!({"runtime": "Later"}));
+    lab.submit("new", json!({"owner": "a"})).unwrap();
+    other.alice.ok("create");
+    other.until_pool_says("7/8");
+    let status = |name: &str| lab.get(&format!("sandboxes/{name}")).unwrap()["status"].take();
+    assert!(status("new").is_null() && status("booked")["promisedStart"] == booked && booked.is_string());
+    assert!(lab.admin.run("doctor").stdout.contains("sandboxpools/names cannot be read"));
+    store(&pool, json!({"runtime": "KubeVirt"}));
+    lab.admin.until_phase("new", "Running");
+
+    // Output that nobody takes changes no exit status.
+    let unread = lab.admin.run_line(&format!("bash -o pipefail -c '{GLOVEBOX} doctor | true'"));
+    assert!(unread.code == Some(1) && !unread.stderr.contains("pipe"), "{unread:?}");
+    lab.admin.run_line(&format!("sh -c '{GLOVEBOX} reap 2>/dev/full'")).ok();
+}
+
+/// Lets any text into a field of the spec, as a later version with a wider schema might.
+fn widen(lab: &Lab, plural: &str, field: &str) {
+    let crd = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.glovebox.dev");
+    let mut versions = lab.api.get(&crd).unwrap()["spec"]["versions"].take();
+    versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"][field] =
+        json!({"type": "string", "maxLength": 16});
+    lab.api.patch(&crd, json!({"spec": {"versions": versions}}));
 }
 
 #[test]

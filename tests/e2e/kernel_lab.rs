@@ -6,7 +6,7 @@ use crate::rig::local::Plane;
 use crate::rig::{cache, until};
 
 #[test]
-#[ignore = "boots Debian eight times: `make test-kernel`"]
+#[ignore = "boots Debian nine times: `make test-kernel`"]
 fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     let (plane, lab) = (Plane::up(), cache().join("test-programs/lab"));
     let user = &plane.user;

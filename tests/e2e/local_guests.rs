@@ -56,6 +56,9 @@ fn only_its_owner_gets_in_and_it_gets_nowhere() {
     listener.set_nonblocking(true).unwrap();
     user.ssh("dev", &format!("! nc -w 2 10.0.2.2 {} </dev/null", listener.local_addr().unwrap().port()));
     assert!(listener.accept().is_err(), "an offline guest reached the host");
+    let booked = user.run("create tooled --with kernel-dev --at 'tomorrow 9am' --no-wait --no-workspace");
+    assert!(booked.stderr.contains("warning: guests are offline"), "{booked:?}");
+    user.ok("delete tooled");
 
     // Plain ssh and a wrong key, under a config that would lead elsewhere.
     let config = user.home.join(".ssh/config");
@@ -70,6 +73,20 @@ fn only_its_owner_gets_in_and_it_gets_nowhere() {
     user.make_key("wrong", "-t ed25519");
     user.run_line("ssh -F .ssh/config -i wrong dev.glovebox true").fails(255, "Permission denied (publickey");
     fs::rename(user.home.join("hidden"), user.home.join("dev-key")).unwrap();
+
+    // The terminal is as it was after a signal, on the console and at a prompt for a passphrase.
+    user.run_line("ssh-keygen -q -p -N secret -f dev-key").ok();
+    for (command, prompt) in [("console dev", "on the console"), ("run --in dev -- true", "passphrase")] {
+        let start = format!("sh -c \"echo \\$\\$ >pid; exec {} {command}\"", cli::GLOVEBOX);
+        let script = format!("stty -g >before; {start}; sleep 2; stty -g >after");
+        let mut terminal = user.start_line(&format!("script -qec '{script}' /dev/null"));
+        terminal.until_printed(prompt);
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        signal(fs::read_to_string(user.home.join("pid")).unwrap().trim().parse().unwrap(), Signal::TERM);
+        terminal.finish_by_itself().ok();
+        assert_eq!(fs::read(user.home.join("before")).unwrap(), fs::read(user.home.join("after")).unwrap());
+    }
+    user.run_line("ssh-keygen -q -p -P secret -N '' -f dev-key").ok();
 
     // The console serves with sshd dead, takes one client, and gives the terminal back.
     user.ssh("dev", "sudo kill $(cat /run/sshd.pid)");
@@ -118,7 +135,8 @@ fn a_guest_that_panics_or_powers_off_keeps_its_lease_disk_and_identity() {
     user.run("ssh lab -- sudo poweroff");
     assert!(follower.finish().ok().contains("Power down"));
     user.until_shown("lab", "the guest is off");
-    user.run("ssh lab -- true").fails(255, "`glovebox restart lab` starts it");
+    let refused = user.run("ssh lab -- true").fails(255, "`glovebox restart lab` starts it");
+    assert_eq!(refused.stderr.lines().count(), 2, "{refused:?}");
     user.ok("restart lab");
     assert_eq!(user.ssh("lab", identity), before);
     assert_eq!(
@@ -160,9 +178,10 @@ fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() 
     user.ok("local down");
     user.ok("local up");
     let pool = format!("{GLOVEBOX}/sandboxpools/default");
-    plane.api().patch(&pool, json!({"spec": {"lease": {"startAllowance": "6s", "shutdownGrace": "1s"}}}));
+    plane.api().patch(&pool, json!({"spec": {"lease": {"startAllowance": "15s", "shutdownGrace": "1s"}}}));
     user.run_line("qemu-img create -f qcow2 'blank, too.qcow2' 1G").ok();
-    user.run("create file --image 'blank, too.qcow2'").fails(1, "but not ready: booting");
+    let silent = user.run("create file --image 'blank, too.qcow2'").fails(1, "but not ready: ");
+    assert!(silent.stderr.contains("SSH does not answer"), "{silent:?}");
     until("the firmware speaks", || user.ok("logs file").contains("BdsDxe"));
     user.ok("delete file");
 

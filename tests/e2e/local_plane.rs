@@ -32,7 +32,12 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     let brief = plane.qemu_pid("brief");
     signal(plane.pid("controller").unwrap(), Signal::STOP);
     until("its QEMU is gone", || !is_running(brief));
-    assert!((expiry..=expiry + GRACE + 5).contains(&now()), "gone {} s after the end", now() - expiry);
+    let reapers_margin_and_period = 3;
+    assert!(
+        (expiry..=expiry + reapers_margin_and_period + GRACE + 5).contains(&now()),
+        "gone {} s after the end",
+        now() - expiry
+    );
     assert_eq!(user.until_phase("brief", "Ended")["reason"], "Expired");
 
     // As after a power cut, with the guest's process id now a stranger's.

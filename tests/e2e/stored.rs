@@ -53,9 +53,11 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
     stopped.iter().for_each(|&pid| signal(pid, Signal::STOP));
     lay_out(&Path::new(STORED).join("state"), &state, &image, &state);
 
-    let (api, objects): (_, Vec<Value>) =
-        (plane.api(), serde_json::from_slice(&fs::read(format!("{STORED}/objects.json")).unwrap()).unwrap());
-    for object in &objects {
+    let api = plane.api();
+    let read =
+        |file| serde_json::from_slice::<Vec<Value>>(&fs::read(format!("{STORED}/{file}")).unwrap()).unwrap();
+    let with_gpus = read("objects-with-gpus.json");
+    for object in read("objects.json").iter().chain(&with_gpus) {
         let (plural, command) = match object["kind"].as_str().unwrap() {
             "Sandbox" => ("namespaces/sandboxes/sandboxes", "list"),
             "Workspace" => ("namespaces/sandboxes/workspaces", "workspace list"),
@@ -63,15 +65,17 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
             _ => ("gpunodes", "node list"),
         };
         api.create(&format!("{GLOVEBOX}/{plural}"), object.clone());
-        api.patch(
-            &format!("{GLOVEBOX}/{plural}/{}/status", object["metadata"]["name"].as_str().unwrap()),
-            json!({"status": object["status"]}),
-        );
+        let path = format!("{GLOVEBOX}/{plural}/{}", object["metadata"]["name"].as_str().unwrap());
+        api.patch(&format!("{path}/status"), json!({"status": object["status"]}));
         let listed = user.json(command)["items"].take();
         assert!(
             listed.as_array().unwrap().iter().any(|found| has_all(found, object)),
             "{object:#} is not whole in {listed:#}"
         );
+        // They are a cluster's, and nothing for this machine's controller to act on.
+        if with_gpus.contains(object) {
+            api.delete(&path);
+        }
     }
 
     let lease = user.status("kept");

@@ -123,7 +123,12 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     tools.ok("delete first");
     does_dma("second");
     assert_eq!(node()["status"]["checksDone"], 1);
+    let (state, off) = (".local/state/glovebox/guests", "~dev/.local/state/glovebox/guests/off");
+    inside(&format!("mkdir -p {off}; cp ~root/{state}/*/hardware.json {off}")).ok();
     tools.ok("delete second");
+    // As if the user who calls sudo had a lease whose guest is off.
+    inside(&format!("glovebox local unbind {edu}")).fails(1, "is held by a lease");
+    inside(&format!("rm -r {off}")).ok();
 
     inside(&format!("echo 1 >/sys/bus/pci/devices/{edu}/remove")).ok();
     until("the node is quarantined", || {

@@ -60,6 +60,16 @@ struct Controller {
     process: Running,
 }
 
+impl Controller {
+    /// One whose very first request is refused exits, for the kubelet to start again. No other may.
+    fn keep_up(&mut self) {
+        if self.process.has_exited() {
+            assert!(!self.process.stderr().contains("starting"), "it crashed: {}", self.process.stderr());
+            self.process = self.user.start("controller");
+        }
+    }
+}
+
 pub struct Saboteur {
     controllers: [Controller; 2],
     dice: Dice,
@@ -100,6 +110,7 @@ impl Saboteur {
         self.controllers.iter().for_each(|controller| controller.relay.is_faulty.store(true, Relaxed));
         while !over.load(Relaxed) {
             pause(if done.load(Relaxed) { 10 } else { 3 });
+            self.controllers.iter_mut().for_each(Controller::keep_up);
             if left.is_empty() {
                 left = ALL.to_vec();
             }

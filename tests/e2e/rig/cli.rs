@@ -156,6 +156,10 @@ impl Running {
         self.child.id().into()
     }
 
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     pub fn type_in(&mut self, keys: &str) {
         self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
     }
@@ -171,7 +175,7 @@ impl Running {
     #[track_caller]
     pub fn until_printed(&mut self, text: &str) {
         until(&format!("{text:?} is printed"), || {
-            let exited = self.child.try_wait().unwrap().is_some();
+            let exited = self.has_exited();
             let printed = self.stdout() + &self.stderr();
             assert!(printed.contains(text) || !exited, "exited without printing {text:?}: {printed}");
             printed.contains(text)
@@ -182,7 +186,7 @@ impl Running {
     pub fn finish(mut self) -> Outcome {
         drop(self.child.stdin.take());
         let deadline = Instant::now() + Duration::from_secs(1200);
-        while self.child.try_wait().unwrap().is_none() {
+        while !self.has_exited() {
             assert!(Instant::now() < deadline, "it hangs, after saying: {}", self.stderr());
             std::thread::sleep(Duration::from_millis(5));
         }

@@ -166,6 +166,7 @@ impl Cluster {
             alice: user("alice"),
             bob: user("bob"),
             admin: user("admin"),
+            _lodger: None,
         }
     }
 
@@ -214,7 +215,21 @@ impl Cluster {
 }
 
 pub fn lab(name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'static> {
-    SHARED.0.lab(name, nodes, gpus, pool)
+    Lab { _lodger: Some(Lodger(name.into())), ..SHARED.0.lab(name, nodes, gpus, pool) }
+}
+
+/// Clears a lab out of the shared cluster, where the stand-in would list its VMs at every later test's cost.
+struct Lodger(String);
+
+impl Drop for Lodger {
+    fn drop(&mut self) {
+        let (cluster, name) = (&SHARED.0, &self.0);
+        cluster.kubevirt.forget_scripts(name);
+        let all = |plural| format!("namespaces/{name}/{plural}");
+        for path in [all("sandboxes"), all("workspaces"), format!("sandboxpools/{name}")] {
+            cluster.admin.request("DELETE", &format!("{GLOVEBOX}/{path}"), Value::Null).ok();
+        }
+    }
 }
 
 pub struct Lab<'a> {
@@ -224,6 +239,7 @@ pub struct Lab<'a> {
     pub alice: User,
     pub bob: User,
     pub admin: User,
+    _lodger: Option<Lodger>,
 }
 
 impl Lab<'_> {
@@ -274,6 +290,15 @@ impl Lab<'_> {
             &(self.node_path(number) + "/status"),
             json!({"status": {"conditions": [{"type": "Ready", "status": ready}]}}),
         );
+    }
+
+    /// Has Alice create a sandbox, and run `meanwhile` before its clock starts, however short its lease.
+    pub fn create_and_before_its_clock(&self, name: &str, options: &str, meanwhile: &str) {
+        self.script(name, |script| script.ssh_silent = true);
+        self.alice.ok(&format!("create {name} {options} --no-wait"));
+        self.alice.until_shown(name, "SSH does not answer yet");
+        self.alice.ok(meanwhile);
+        self.script(name, |script| script.ssh_silent = false);
     }
 
     pub fn edit_pool(&self, spec: Value) {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use base64::prelude::*;
@@ -100,6 +100,10 @@ impl KubeVirt {
 
     pub fn script<T>(&self, namespace: &str, name: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
         edit(self.scripts.lock().unwrap().entry((namespace.into(), name.into())).or_default())
+    }
+
+    pub fn forget_scripts(&self, namespace: &str) {
+        self.scripts.lock().unwrap_or_else(PoisonError::into_inner).retain(|key, _| key.0 != namespace);
     }
 
     fn script_of<T>(&self, object: &Value, edit: impl FnOnce(&mut Script) -> T) -> T {
