@@ -54,7 +54,7 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
         format!("create cut --no-wait --no-workspace --image http://127.0.0.1:{port}/disk"),
     );
     let mut interrupted = own_cache.start(&create);
-    interrupted.until_printed("25%");
+    interrupted.until_printed("50%");
     drop(interrupted);
     stalls.store(false, Ordering::Relaxed);
     own_cache.ok(&format!("{create} --at 'tomorrow 9am'"));

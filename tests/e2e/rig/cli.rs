@@ -185,7 +185,7 @@ impl Running {
     /// Ends its input, and waits for it.
     pub fn finish(mut self) -> Outcome {
         drop(self.child.stdin.take());
-        let deadline = Instant::now() + Duration::from_secs(1200);
+        let deadline = Instant::now() + Duration::from_secs(1800);
         while !self.has_exited() {
             assert!(Instant::now() < deadline, "it hangs, after saying: {}", self.stderr());
             std::thread::sleep(Duration::from_millis(5));

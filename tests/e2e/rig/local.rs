@@ -45,7 +45,8 @@ impl Plane {
     pub fn start(&self) {
         self.user.ok("local up --offline");
         let spec = json!({
-            "lease": {"shutdownGrace": format!("{GRACE}s")},
+            // An emulated Debian on a busy machine has taken twelve minutes to start.
+            "lease": {"shutdownGrace": format!("{GRACE}s"), "startAllowance": "30m"},
             "defaults": {"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "512Mi", "disk": "4Gi"},
             "storage": {"workspaceSize": "1Gi"},
         });
