@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Signal;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::rig::local::Plane;
 use crate::rig::{server, signal, until};
@@ -40,7 +40,7 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
             (disk.clone(), if stalling.load(Ordering::Relaxed) { disk.len() / 2 } else { disk.len() });
         async move {
             // A client hangs up on an answer that comes before its question has gone out.
-            client.readable().await.ok();
+            client.read_u8().await.ok();
             client
                 .write_all(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", disk.len()).as_bytes())
                 .await
