@@ -234,7 +234,7 @@ impl Saboteur {
             })
             .take(5)
             .collect();
-        for sandbox in &backup {
+        for (index, sandbox) in backup.iter().enumerate() {
             let path = lab.path(&format!("sandboxes/{}", name(sandbox)));
             // A backup tool restores no owner references. Left to the garbage collector, orphaning can miss a VM
             // after the API server's restart, or lose a race with its user's own delete.
@@ -243,7 +243,10 @@ impl Saboteur {
             lab.api.patch(&path, json!({"metadata": {"finalizers": null}}));
             lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).ok();
             until("it has gone", || lab.api.get(&path).is_none());
-            lab.submit(name(sandbox), sandbox["spec"].clone()).unwrap();
+            // The first is newer than the backup, so its guest is left with no Sandbox.
+            if index > 0 {
+                lab.submit(name(sandbox), sandbox["spec"].clone()).unwrap();
+            }
         }
         lab.api.delete(LOCK);
         for controller in &mut self.controllers {

@@ -100,19 +100,28 @@ fn lease_of(child: &Value) -> &str {
     text(child, "/metadata/labels/glovebox.dev~1lease")
 }
 
+/// The name of the Sandbox that `object` is, or belongs to.
+fn sandbox_of(object: &Value) -> &str {
+    object["metadata"]["labels"]["glovebox.dev/sandbox"].as_str().unwrap_or(text(object, "/metadata/name"))
+}
+
+fn is_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
+}
+
 fn holds(sandbox: &Value) -> bool {
     ["Starting", "Running", "Ending"].contains(&text(sandbox, "/status/phase"))
 }
 
-/// What became of the sandboxes that `violations` name, and of their VMs, for whoever looks for the cause.
+/// What became of the sandboxes that `violations` name, their VMs and pods, for whoever looks for the cause.
 pub fn stories(history: &[Change], violations: &[String]) -> String {
     let named: BTreeSet<_> =
         violations.iter().take(3).flat_map(|said| said.split([' ', ':', ',', '/', '.'])).collect();
     let tell = |Change { kind, is_removal, object }: &Change| {
-        let fields = ["name", "uid", "ownerReferences/0/uid", "deletionTimestamp"]
+        let fields = ["resourceVersion", "name", "uid", "ownerReferences/0/uid", "deletionTimestamp"]
             .map(|field| text(object, &format!("/metadata/{field}")));
         let (phase, gone) = (text(object, "/status/phase"), if *is_removal { "gone" } else { "" });
-        (KINDS[..2].contains(kind) && named.contains(fields[0]))
+        (KINDS[..3].contains(kind) && named.contains(sandbox_of(object)))
             .then(|| format!("{kind} {fields:?} {phase} {gone}\n"))
     };
     history.iter().filter_map(tell).collect()
@@ -144,23 +153,26 @@ impl<'a> World<'a> {
     }
 
     /// A lease has its GPUs while its record says so, and while its VM or pod exists whatever that says.
+    /// But a deleted VM can start no hypervisor, so with no Sandbox to wait for it, only its pod counts.
     fn check_holders(&mut self) {
         let mut held = BTreeMap::new();
         for sandbox in self.all("sandboxes").filter(|sandbox| holds(sandbox)) {
             held.insert(
                 (text(sandbox, "/status/booking/node"), text(sandbox, "/status/leaseId")),
-                sandbox["status"]["booking"]["gpus"].as_u64().unwrap(),
+                (sandbox["status"]["booking"]["gpus"].as_u64().unwrap(), "record", sandbox),
             );
         }
         let node = |spec: &'a Value| {
             text(spec, "/nodeSelector/kubernetes.io~1hostname").trim_start_matches("host-of-")
         };
         let mut claims = BTreeMap::<_, BTreeSet<_>>::new();
-        for vm in self.all("virtualmachines") {
+        let has_sandbox = |vm: &'a Value| self.objects.contains_key(&("sandboxes", sandbox_of(vm)));
+        for vm in self.all("virtualmachines").filter(|vm| !is_deleted(vm) || has_sandbox(vm)) {
             let spec = &vm["spec"]["template"]["spec"];
+            let gpus = spec["domain"]["devices"]["gpus"].as_array().unwrap().len() as u64;
             held.insert(
                 (node(spec), lease_of(vm)),
-                spec["domain"]["devices"]["gpus"].as_array().unwrap().len() as u64,
+                (gpus, if is_deleted(vm) { "deleted VM" } else { "VM" }, vm),
             );
             claims
                 .entry(text(spec, "/volumes/2/persistentVolumeClaim/claimName"))
@@ -168,21 +180,22 @@ impl<'a> World<'a> {
                 .insert(lease_of(vm));
         }
         for pod in self.all("pods") {
-            held.insert(
-                (node(&pod["spec"]), lease_of(pod)),
-                pod["spec"]["containers"][0]["resources"]["limits"][H100].as_str().unwrap().parse().unwrap(),
-            );
+            let gpus = pod["spec"]["containers"][0]["resources"]["limits"][H100].as_str().unwrap();
+            held.insert((node(&pod["spec"]), lease_of(pod)), (gpus.parse().unwrap(), "pod", pod));
             claims
                 .entry(text(pod, "/spec/volumes/0/persistentVolumeClaim/claimName"))
                 .or_default()
                 .insert(lease_of(pod));
         }
         let mut totals = BTreeMap::<_, u64>::new();
-        held.iter().for_each(|((node, _), gpus)| *totals.entry(*node).or_default() += gpus);
-        let over = totals
-            .iter()
-            .filter(|(_, gpus)| **gpus > GPUS_PER_NODE)
-            .map(|(node, gpus)| format!("over-granted: {gpus} GPUs on {node}"));
+        held.iter().for_each(|((node, _), (gpus, ..))| *totals.entry(*node).or_default() += gpus);
+        let over = totals.iter().filter(|(_, gpus)| **gpus > GPUS_PER_NODE).map(|(node, gpus)| {
+            let holders = held.iter().filter(|((on, _), _)| on == node);
+            let holders: Vec<_> = holders
+                .map(|(_, (gpus, what, object))| format!("{gpus} for the {what} of {}", sandbox_of(object)))
+                .collect();
+            format!("over-granted: {gpus} GPUs on {node}: {}", holders.join(", "))
+        });
         let shared = claims
             .iter()
             .filter(|(claim, users)| !claim.is_empty() && users.len() > 1)
@@ -195,10 +208,9 @@ impl<'a> World<'a> {
             (text(new, "/metadata/name"), [old, new].map(|sandbox| text(sandbox, "/status/phase")));
         let (was_due, is_due) = (time(old, "/status/expiresAt"), time(new, "/status/expiresAt"));
         self.ends.extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
-        let is_deleted = new["metadata"]["deletionTimestamp"].is_string();
         let ends_early = match phases {
             ["Running", "Running"] => is_due < was_due,
-            ["Starting" | "Running", "Ending" | "Ended"] if !is_deleted => {
+            ["Starting" | "Running", "Ending" | "Ended"] if !is_deleted(new) => {
                 time(new, "/status/endedAt") < was_due && old["status"]["bootedAt"].is_string()
             }
             _ => false,
@@ -237,10 +249,7 @@ impl<'a> World<'a> {
     /// `vm` has just been marked for deletion, by somebody other than the test.
     fn check_end(&mut self, vm: &Value) {
         let (name, deleted_at) = (text(vm, "/metadata/name"), time(vm, "/metadata/deletionTimestamp"));
-        let sandbox = self
-            .objects
-            .get(&("sandboxes", name))
-            .filter(|sandbox| sandbox["metadata"]["deletionTimestamp"].is_null());
+        let sandbox = self.objects.get(&("sandboxes", name)).filter(|sandbox| !is_deleted(sandbox));
         if sandbox.is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase"))) {
             self.violations.push(format!("ended early: the VM of {name} was deleted under its lease"));
         }
@@ -268,7 +277,6 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
         } else {
             world.objects.insert((kind, name), object)
         };
-        let is_deleted = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
         let goes = (*is_removal || is_deleted(object)) && !old.is_some_and(is_deleted);
         match *kind {
             "sandboxes" if !is_removal => world.check_sandbox(old.unwrap_or(&Value::Null), object),
@@ -290,9 +298,7 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
         {
             world.violations.push(format!("left running: {name}"));
         } else if !lease_of(object).is_empty()
-            && !world
-                .objects
-                .contains_key(&("sandboxes", text(object, "/metadata/labels/glovebox.dev~1sandbox")))
+            && !world.objects.contains_key(&("sandboxes", sandbox_of(object)))
         {
             world.violations.push(format!("left behind: {kind}/{name}"));
         }
