@@ -50,7 +50,7 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
         let wait = match leader.sandboxes.get(&key) {
             None => RESYNC_PERIOD,
             // Boxed, so that a sleeping task stays small.
-            Some(sandbox) => match Box::pin(step(&leader, sandbox)).await {
+            Some(sandbox) => match leader.store.while_leading(Box::pin(step(&leader, sandbox))).await {
                 Ok(wait) => {
                     backoff = fresh.build();
                     wait
@@ -71,7 +71,6 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
 
 /// Returns how long the next step can wait if nothing changes.
 async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
-    leader.store.check_leading()?;
     let sandbox = ending::advance(&leader.store, &leader.runtimes, Some(leader), sandbox, Span(0)).await?;
     let Some(status) = &sandbox.status else { return Ok(RESYNC_PERIOD) };
     match status.phase {

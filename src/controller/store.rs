@@ -58,6 +58,16 @@ impl Store {
         }
     }
 
+    /// Abandons `work` at whichever await it has reached when the lock may have lapsed, as after a freeze.
+    pub async fn while_leading<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        std::future::poll_fn(|context| {
+            self.check_leading()?;
+            work.as_mut().poll(context)
+        })
+        .await
+    }
+
     async fn send(
         &self,
         key: &ObjectKey,

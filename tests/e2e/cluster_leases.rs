@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cluster::{Cluster, H100, install_crd, lab, schemaless_crd};
 use crate::rig::kubevirt::{NOT_PERMITTED, Stop};
+use crate::rig::relay::Relay;
 use crate::rig::{eventually, now, seconds, signal, throughout, until};
 
 #[test]
@@ -212,6 +213,38 @@ fn everything_works_with_plain_kubectl() {
     lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).unwrap();
     until("it goes", || lab.api.get(&path).is_none());
     assert!(lab.children().is_empty());
+}
+
+#[test]
+fn a_vm_that_is_stored_after_the_reaper_ended_its_lease_is_never_started() {
+    let cluster = Cluster::start();
+    let (relay, user) = Relay::start(&cluster, "slow", 0);
+    let (closed, _controller) = (relay.vm_gate.blocking_lock(), user.start("controller"));
+    let lab = cluster.lab("lab", 1, 1, json!({}));
+    let writes_from_the_vm_on = || -> Vec<String> {
+        let writes = relay.writes.lock().unwrap();
+        writes.iter().skip_while(|write| !write.ends_with("/virtualmachines")).cloned().collect()
+    };
+    lab.alice.ok("create late --no-wait");
+    until("its VM is on its way", || !writes_from_the_vm_on().is_empty());
+
+    // Somebody's finalizer keeps the record, or the garbage collector might get to the VM first.
+    let path = lab.path("sandboxes/late");
+    let ours = lab.api.get(&path).unwrap()["metadata"]["finalizers"][0].take();
+    lab.api.patch(&path, json!({"metadata": {"finalizers": [ours, "example.com/keep"]}}));
+    lab.api.delete(&path);
+    lab.admin.ok("reap");
+    assert_eq!(lab.api.get(&path).unwrap()["status"]["phase"], "Ended");
+
+    relay.writes.lock().unwrap().retain(|write| write.ends_with("/virtualmachines"));
+    drop(closed);
+    until("the controller has finished that step", || {
+        writes_from_the_vm_on().iter().any(|write| write.ends_with("/sandboxes/late/status"))
+    });
+    let writes = writes_from_the_vm_on();
+    assert!(!writes.iter().any(|write| write.ends_with("/start") || write.contains("/roles")), "{writes:?}");
+    lab.admin.ok("reap");
+    assert_eq!(lab.children(), [] as [&str; 0]);
 }
 
 /// One story, since it needs a cluster whose controllers it may kill.

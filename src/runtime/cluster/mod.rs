@@ -16,7 +16,7 @@ use tokio::sync::mpsc::UnboundedSender;
 
 use super::children::{self, NameTaken};
 use super::{Change, GuestState, Lease, Teardown};
-use crate::api::{ObjectKey, SandboxPool};
+use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool};
 use crate::error::{Context, Error, Result};
 use facts::{Facts, Watch};
 
@@ -83,6 +83,17 @@ impl Cluster {
 
     pub async fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> Result<T> {
         self.watch().ok_or_else(|| Error::new("only a controller watches the nodes"))?.read(read).await
+    }
+
+    /// Fails if the reaper or a later leader has ended the lease since we last heard of it. Whoever ends it
+    /// after this has passed will find all that was made before.
+    pub async fn confirm(&self, lease: &Lease) -> Result<()> {
+        let sandboxes = Api::<Sandbox>::namespaced(self.client.clone(), &lease.key.namespace);
+        let stands = children::get(&sandboxes, &lease.key.name).await?.is_some_and(|stored| {
+            matches!(stored.phase(), Some(Phase::Starting | Phase::Running))
+                && Lease::of(&stored).as_ref() == Some(lease)
+        });
+        if stands { Ok(()) } else { Err(Error::new("its lease has ended meanwhile")) }
     }
 
     /// Until our watch agrees that a pod has gone, it would count as a stranger's, with no known end.

@@ -93,6 +93,7 @@ impl Kata {
             let Some(earlier) = lease_of(other) else {
                 return Err(NameTaken(format!("the pod {}", key.name))).context("cannot create the pod");
             };
+            self.cluster.confirm(&granted.lease).await?;
             self.destroy(&earlier, None, true).await?;
             return Ok(GuestState::Pending("an earlier pod of this name is being removed".into()).into());
         }
@@ -108,6 +109,7 @@ impl Kata {
                     Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
                 };
                 volume::ensure(&self.cluster, granted, pool, "Block").await?;
+                self.cluster.confirm(&granted.lease).await?;
                 self.cluster
                     .pods(key)
                     .create(&PostParams::default(), &pod)

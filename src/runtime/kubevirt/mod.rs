@@ -193,6 +193,7 @@ impl KubeVirt {
                 return Err(NameTaken(format!("the VirtualMachine {}", key.name)))
                     .context("cannot create the VM");
             };
+            self.cluster.confirm(&granted.lease).await?;
             self.destroy(&earlier, None, true).await?;
             return Ok(GuestState::Pending("an earlier VM of this name is being removed".into()).into());
         }
@@ -217,6 +218,11 @@ impl KubeVirt {
         self.update_vm(granted, pool, &vm).await?;
 
         let objects = self.read_objects(granted, vm).await?;
+        let is_first_start = objects.was_never_asked_to_start() && granted.awaits_first_boot();
+        // A VM that was stored too late takes no GPU as long as nobody starts it, and the sweep removes it.
+        if is_first_start {
+            self.cluster.confirm(&granted.lease).await?;
+        }
         let pod = objects.pod.as_ref().map(ResourceExt::name_any);
         children::allow(
             &self.client,
@@ -227,7 +233,7 @@ impl KubeVirt {
         .await?;
 
         let mut state = objects.state(granted.booking);
-        if objects.was_never_asked_to_start() && granted.awaits_first_boot() {
+        if is_first_start {
             match access::put(&self.client, key, "virtualmachines", "start", json!({})).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
                 other => other.context("cannot start the VirtualMachine")?,

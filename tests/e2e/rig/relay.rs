@@ -46,6 +46,8 @@ pub struct Relay {
     pub writes: Mutex<Vec<String>>,
     /// Called once, when a grant has been stored and before its writer hears of that.
     pub after_grant: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    /// New VMs wait on their way to the server while this is locked.
+    pub vm_gate: tokio::sync::Mutex<()>,
     dice: Dice,
     api: Api,
 }
@@ -58,6 +60,7 @@ impl Relay {
             injected: 0.into(),
             writes: Mutex::default(),
             after_grant: Mutex::default(),
+            vm_gate: tokio::sync::Mutex::default(),
             dice: Dice::new(seed),
             api: cluster.admin.clone(),
         });
@@ -97,6 +100,9 @@ impl Relay {
             return Ok(refusal(409, "Conflict"));
         } else if is_write {
             self.writes.lock().unwrap().push(format!("{} {}", head.method, head.uri.path()));
+        }
+        if is_write && head.uri.path().ends_with("/virtualmachines") {
+            drop(self.vm_gate.lock().await);
         }
         let text = String::from_utf8_lossy(&body);
         let is_grant = head.uri.path().contains("/sandboxes/")
