@@ -90,7 +90,8 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
     waiting.until_printed("booting");
     signal(waiting.pid(), Signal::INT);
     assert_eq!(waiting.finish().code, Some(130));
-    let mut terminal = user.start_line(&format!("script -qec '{GLOVEBOX} run -- sleep 600' /dev/null"));
+    // Under `nohup`, a shell in between would keep the hang-up to itself.
+    let mut terminal = user.start_line(&format!("script -qec 'exec {GLOVEBOX} run -- sleep 600' /dev/null"));
     terminal.until_printed("booting");
     drop(terminal);
     until("nothing is left", || {

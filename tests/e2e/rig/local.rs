@@ -78,8 +78,10 @@ impl Plane {
     }
 }
 
+/// A zombie's sockets stay open until its last thread has gone.
 pub fn is_running(pid: i64) -> bool {
-    std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    std::fs::read_to_string(format!("/proc/{pid}/status"))
+        .is_ok_and(|status| !status.contains("State:\tZ") || !status.contains("Threads:\t1\n"))
 }
 
 /// The TCP addresses that a process listens on, as /proc prints them.
