@@ -197,5 +197,6 @@ fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() 
         plane.api().create(&format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes"), sandbox);
     }
     user.until_shown("page", "is not a qcow2 or raw disk image");
+    user.run("logs page").fails(1, "has not been started yet");
     user.until_shown("disk", "SSH does not answer");
 }

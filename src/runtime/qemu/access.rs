@@ -57,7 +57,11 @@ impl Access for QemuAccess {
         if reach == Reach::Tail {
             return Ok(futures::stream::iter([guest.console_tail()]).boxed());
         }
-        let path = guest.console_log();
+        let (path, name) = (guest.console_log(), &granted.lease.key.name);
+        if matches!(path.try_exists(), Ok(false)) {
+            return Err(Error::new("its guest has not been started yet")
+                .hint(format!("`glovebox show {name}` says how far it is")));
+        }
         let log = tokio::fs::File::open(&path).await.context(cannot("read", &path))?;
         let chunks = futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
             loop {
