@@ -109,10 +109,13 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     assert_eq!(inside(&format!("glovebox local bind {edu}")).ok().matches("is on vfio-pci").count(), 2);
     until("it is offered", || tools.ok("gpus").contains("1/1"));
 
+    let (state, off) = (".local/state/glovebox/guests", "~dev/.local/state/glovebox/guests/off");
+    // It waits inside, since each login takes seconds of the one emulated CPU that the guest needs.
     let does_dma = |name: &str| {
-        until("the guest does DMA", || {
-            inside(&format!("glovebox logs {name}")).stdout.contains("there and back by DMA")
-        })
+        let wait = format!("until grep -qs ^done ~root/{state}/*/console.log; do sleep 3; done");
+        let logs =
+            inside(&format!("timeout 600 sh -c '{wait}' || glovebox show {name}; glovebox logs {name}"));
+        assert!(logs.stdout.contains("there and back by DMA"), "{logs:#?}");
     };
     tools.ok("create first --no-wait --no-workspace");
     does_dma("first");
@@ -123,7 +126,6 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     tools.ok("delete first");
     does_dma("second");
     assert_eq!(node()["status"]["checksDone"], 1);
-    let (state, off) = (".local/state/glovebox/guests", "~dev/.local/state/glovebox/guests/off");
     inside(&format!("mkdir -p {off}; cp ~root/{state}/*/hardware.json {off}")).ok();
     tools.ok("delete second");
     // As if the user who calls sudo had a lease whose guest is off.
