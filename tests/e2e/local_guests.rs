@@ -191,12 +191,18 @@ fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() 
         let body = if request.uri() == "/disk" { disk.clone() } else { b"<html>".into() };
         std::future::ready(crate::rig::server::respond(200, body))
     });
-    for name in ["disk", "page"] {
+    let apply = |name: &str, port: u16| {
         let spec = json!({"owner": "tester", "image": {"url": format!("http://127.0.0.1:{port}/{name}")}});
         let sandbox = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": name}, "spec": spec});
         plane.api().create(&format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes"), sandbox);
-    }
+    };
+    apply("disk", port);
+    apply("page", port);
     user.until_shown("page", "is not a qcow2 or raw disk image");
-    user.run("logs page").fails(1, "has not been started yet");
     user.until_shown("disk", "SSH does not answer");
+
+    plane.api().patch(&pool, json!({"spec": {"lease": {"startAllowance": "30m"}}}));
+    apply("stalled", crate::rig::server::serve_http(None, |_| std::future::pending()));
+    user.until_shown("stalled", "fetching the image");
+    user.run("logs stalled").fails(1, "has not been started yet");
 }
