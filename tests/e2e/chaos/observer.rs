@@ -314,6 +314,7 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
         late.get(late.len() / 2).unwrap_or(&0),
         late.last().unwrap_or(&0),
     );
-    assert!(!world.ends.is_empty() && workspaces > 0, "the observer saw nothing: {summary}");
+    let saw_both = !world.ends.is_empty() && workspaces > 0;
+    assert!(saw_both || !world.violations.is_empty(), "the observer saw nothing: {summary}");
     Verdict { violations: world.violations, summary }
 }
