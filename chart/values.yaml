@@ -1,5 +1,5 @@
 image:
-  # Where you pushed the image that `make image` builds. Required.
+  # A release's chart names that release's image. In a checkout, set it to where you pushed that of `make image`.
   repository: ""
   # Empty: the chart's appVersion.
   tag: ""

@@ -38,6 +38,21 @@ impl Finding {
     pub fn fail(check: &'static str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { outcome: Outcome::Fail, ..Self::warn(check, cause, fix) }
     }
+
+    /// One line with `title` in place of the check's name, and the fix beneath it.
+    pub fn render_as(&self, title: &str) -> String {
+        let mark = match self.outcome {
+            Outcome::Pass => "ok",
+            Outcome::Skip => "skip",
+            Outcome::Warn => "WARN",
+            Outcome::Fail => "FAIL",
+        };
+        let head = format!("{mark:4}  {title}  {}", printable(&self.message)).trim_end().to_owned();
+        let fix = (0..).zip(self.fix.lines()).map(|(index, line)| {
+            format!("\n      {:4} {}", if index == 0 { "fix:" } else { "" }, printable(line))
+        });
+        head + &fix.collect::<String>()
+    }
 }
 
 pub fn failures(findings: &[Finding]) -> usize {
@@ -46,20 +61,6 @@ pub fn failures(findings: &[Finding]) -> usize {
 
 pub fn render(findings: &[Finding]) -> String {
     let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
-    let lines = |finding: &Finding| {
-        let mark = match finding.outcome {
-            Outcome::Pass => "ok",
-            Outcome::Skip => "skip",
-            Outcome::Warn => "WARN",
-            Outcome::Fail => "FAIL",
-        };
-        let head = format!("{mark:4}  {:width$}  {}", finding.check, printable(&finding.message))
-            .trim_end()
-            .to_owned();
-        let fix = (0..).zip(finding.fix.lines()).map(|(index, line)| {
-            format!("\n      {:4} {}", if index == 0 { "fix:" } else { "" }, printable(line))
-        });
-        head + &fix.collect::<String>()
-    };
+    let lines = |finding: &Finding| finding.render_as(&format!("{:width$}", finding.check));
     findings.iter().map(lines).collect::<Vec<_>>().join("\n")
 }

@@ -15,6 +15,7 @@ mod host;
 mod image;
 mod lease;
 mod local;
+mod login;
 mod node;
 #[cfg(test)]
 mod parser_tests;

@@ -237,6 +237,12 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              node:
+                description: "The one node that it may run on. Absent: wherever it starts soonest."
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                type: string
               owner:
                 description: The Kubernetes user who holds the lease.
                 maxLength: 320
@@ -302,6 +308,10 @@ spec:
               rule: >-
                 has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool ==
                 oldSelf.pool)
+            - message: node cannot change; create another sandbox
+              rule: >-
+                has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node ==
+                oldSelf.node)
             - message: gpus cannot change; create another sandbox
               rule: >-
                 has(self.gpus) == has(oldSelf.gpus) && (!has(self.gpus) || self.gpus ==
@@ -357,6 +367,9 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  directNvlink:
+                    description: Whether its GPUs are wired to each other, and so have NVLink without switches.
+                    type: boolean
                   disk:
                     description: The size of the root disk, where it can be sized.
                     maxLength: 16

@@ -212,7 +212,9 @@ spec:
                   driver:
                     default:
                       version: "580"
-                    description: For sandboxes with GPUs.
+                    description: >-
+                      For sandboxes with GPUs. A built-in image whose system lacks this version gets
+                      one that it has.
                     properties:
                       flavor:
                         description: "Which kernel modules. Absent: `Open`, which needs Turing or later."
@@ -283,6 +285,27 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              guestMetadata:
+                default:
+                  annotations: {}
+                  labels: {}
+                description: >-
+                  Labels and annotations for each guest's VM and pod, such as a policy or a hook
+                  sidecar needs.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: Likewise.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    default: {}
+                    description: For guests that are made from now on. They never replace one of glovebox's own.
+                    type: object
+                type: object
               kata:
                 default:
                   allowedKernelArgs:
@@ -347,7 +370,9 @@ spec:
                     type: string
                   keepRecord:
                     default: 7d
-                    description: How long the record of an ended sandbox stays.
+                    description: >-
+                      How long the record of an ended sandbox stays, unless a tool such as Argo CD or
+                      Flux tracks it.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
@@ -368,7 +393,9 @@ spec:
                     type: string
                   startAllowance:
                     default: 15m
-                    description: How long a sandbox may take to answer SSH before its clock starts anyway.
+                    description: |-
+                      How long a sandbox may take to answer SSH before its clock starts anyway. One with GPUs gets a minute
+                      more for each 64Gi of memory above 512Gi.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
@@ -646,6 +673,14 @@ spec:
                 default: {}
                 description: Where guests get NVIDIA's software.
                 properties:
+                  containerToolkitRepository:
+                    description: |-
+                      A mirror of NVIDIA's `libnvidia-container` repository, which has the container toolkit. Absent:
+                      `nvidiaRepository` if it has the toolkit, and otherwise NVIDIA's own.
+                    maxLength: 1024
+                    nullable: true
+                    pattern: ^https?://[-A-Za-z0-9._~:/%+]+$
+                    type: string
                   nvidiaRepository:
                     description: |-
                       A mirror of NVIDIA's `compute/cuda/repos`, which is then the only source of drivers. Absent: the
@@ -741,6 +776,7 @@ spec:
                   className: ""
                   keepWorkspace: 7d
                   persistentRoot: true
+                  volumeMode: Filesystem
                   workspaceSize: 100Gi
                 description: Where disks are kept.
                 properties:
@@ -762,6 +798,15 @@ spec:
                       Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
                       guest starts sooner, but its disk has the image's size and does not survive a poweroff.
                     type: boolean
+                  volumeMode:
+                    default: Filesystem
+                    description: |-
+                      The volume mode of root disks. CDI can fill a `Block` volume only where the container runtime has
+                      `device_ownership_from_security_context`.
+                    enum:
+                    - Filesystem
+                    - Block
+                    type: string
                   workspaceSize:
                     default: 100Gi
                     description: The size of a new workspace that does not say.

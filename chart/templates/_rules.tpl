@@ -4,7 +4,7 @@
 - {apiGroups: [glovebox.dev], resources: [sandboxes/status], verbs: [update]}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list]}
-- {apiGroups: [""], resources: [nodes], verbs: [get]}
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [get]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [get]}
 {{- end }}
 
@@ -49,7 +49,8 @@
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [list, watch]}
+# A finalizer must come off even in a namespace that is being deleted, where our Role has gone.
+- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [list, watch, patch]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [list, watch, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes/status], verbs: [update]}
 {{- if .Values.nodes.conversion }}
@@ -79,12 +80,12 @@
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create, patch]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
-- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, patch, delete]}
+- {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [workspaces/status], verbs: [update]}
 {{- if include "glovebox.hasKata" . }}
 - {apiGroups: [""], resources: [pods], verbs: [create, patch]}
 {{- end }}
-- {apiGroups: [""], resources: [events], verbs: [list]}
+- {apiGroups: [""], resources: [events, limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, update]}
 - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, update]}
 {{- end }}
@@ -109,6 +110,7 @@
 {{- define "glovebox.rules.engineer.namespace" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxes, workspaces], verbs: [get, list, watch, create, update, patch, delete]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+- {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
 {{- end }}
 
 {{- define "glovebox.rules.administrator.cluster" }}
@@ -118,7 +120,7 @@
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list]}
 # What `glovebox doctor` looks at besides.
-- {apiGroups: [""], resources: [namespaces], verbs: [list]}
+- {apiGroups: [""], resources: [namespaces, limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [gpu-operator-trusted-ca], verbs: [list]}
 - {apiGroups: [batch], resources: [cronjobs], resourceNames: [glovebox-reaper], verbs: [list]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [glovebox-controller], verbs: [list]}
@@ -135,4 +137,11 @@
 {{- define "glovebox.rules.administrator.namespace" }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
+# What `glovebox verify` looks through for leftovers.
+- {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [list]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [list]}
+- {apiGroups: [cdi.kubevirt.io], resources: [datavolumes], verbs: [list]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
 {{- end }}

@@ -43,6 +43,8 @@ pub struct PoolSpec {
     /// Taints that guests tolerate, beyond `nvidia.com/gpu`, `not-ready` and `unreachable`.
     #[schemars(length(max = 64))]
     pub tolerations: Vec<Toleration>,
+    /// Labels and annotations for each guest's VM and pod, such as a policy or a hook sidecar needs.
+    pub guest_metadata: GuestMetadata,
     /// GPUs beyond those that glovebox recognises.
     #[schemars(length(max = 64))]
     pub devices: Vec<Device>,
@@ -77,6 +79,7 @@ impl Default for PoolSpec {
             namespaces: vec!["sandboxes".into()],
             node_selector: BTreeMap::new(),
             tolerations: Vec::new(),
+            guest_metadata: GuestMetadata::default(),
             devices: Vec::new(),
             lease: LeaseTerms::default(),
             limits: Limits::default(),
@@ -91,6 +94,15 @@ impl Default for PoolSpec {
             notifications: Notifications::default(),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct GuestMetadata {
+    /// For guests that are made from now on. They never replace one of glovebox's own.
+    pub labels: BTreeMap<String, String>,
+    /// Likewise.
+    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -120,14 +132,15 @@ pub struct LeaseTerms {
     pub default: Span,
     /// The longest lease, extensions included.
     pub max: Span,
-    /// How long a sandbox may take to answer SSH before its clock starts anyway.
+    /// How long a sandbox may take to answer SSH before its clock starts anyway. One with GPUs gets a minute
+    /// more for each 64Gi of memory above 512Gi.
     pub start_allowance: Span,
     /// How long a guest has to shut down before it is killed.
     pub shutdown_grace: Span,
     /// How long before the end the owner is warned.
     #[schemars(length(max = 8))]
     pub warn_before: Vec<Span>,
-    /// How long the record of an ended sandbox stays.
+    /// How long the record of an ended sandbox stays, unless a tool such as Argo CD or Flux tracks it.
     pub keep_record: Span,
 }
 
@@ -179,7 +192,7 @@ pub struct Defaults {
     /// An entry of the catalogue.
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
     pub image: String,
-    /// For sandboxes with GPUs.
+    /// For sandboxes with GPUs. A built-in image whose system lacks this version gets one that it has.
     pub driver: Driver,
 }
 
@@ -204,10 +217,19 @@ pub struct Storage {
     /// The storage class of root disks and workspaces. Empty: the cluster's default.
     #[schemars(length(max = 253))]
     pub class_name: String,
+    /// The volume mode of root disks. CDI can fill a `Block` volume only where the container runtime has
+    /// `device_ownership_from_security_context`.
+    pub volume_mode: VolumeMode,
     /// The size of a new workspace that does not say.
     pub workspace_size: Size,
     /// How long a workspace stays once no sandbox names it.
     pub keep_workspace: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum VolumeMode {
+    Filesystem,
+    Block,
 }
 
 impl Default for Storage {
@@ -215,6 +237,7 @@ impl Default for Storage {
         Self {
             persistent_root: true,
             class_name: String::new(),
+            volume_mode: VolumeMode::Filesystem,
             workspace_size: Size::gibibytes(100),
             keep_workspace: Span::days(7),
         }
@@ -281,6 +304,11 @@ pub struct Packages {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 1024), regex(pattern = "^https?://[-A-Za-z0-9._~:/%+]+$"))]
     pub nvidia_repository: Option<String>,
+    /// A mirror of NVIDIA's `libnvidia-container` repository, which has the container toolkit. Absent:
+    /// `nvidiaRepository` if it has the toolkit, and otherwise NVIDIA's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024), regex(pattern = "^https?://[-A-Za-z0-9._~:/%+]+$"))]
+    pub container_toolkit_repository: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,6 +14,18 @@ use super::{
 
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
 
+/// The labels and annotations by which Argo CD, Flux, Helm, Fleet and Config Sync know their objects.
+const TRACKING_MARKS: [&str; 8] = [
+    "argocd.argoproj.io/tracking-id",
+    "argocd.argoproj.io/instance",
+    "app.kubernetes.io/instance",
+    "kustomize.toolkit.fluxcd.io/name",
+    "helm.toolkit.fluxcd.io/name",
+    "meta.helm.sh/release-name",
+    "objectset.rio.cattle.io/hash",
+    "config.k8s.io/owning-inventory",
+];
+
 /// A virtual machine with whole GPUs and its own kernel, leased for a time.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -42,7 +54,7 @@ const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-
     ).message("lease.notBefore can change only while the sandbox is Queued")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace", "userData"])))]
+#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace", "userData"])))]
 pub struct SandboxSpec {
     /// The Kubernetes user who holds the lease.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
@@ -66,6 +78,10 @@ pub struct SandboxSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
     pub pool: Option<String>,
+    /// The one node that it may run on. Absent: wherever it starts soonest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub node: Option<String>,
     /// The GPUs, all on one node. Absent: one, or none where the pool has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpus: Option<GpuRequest>,
@@ -250,6 +266,14 @@ impl Sandbox {
 
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// Whether some tool keeps applying it, and would answer its removal with a new lease.
+    pub fn is_tracked(&self) -> bool {
+        let is_marked =
+            |mark: &&str| self.labels().contains_key(*mark) || self.annotations().contains_key(*mark);
+        TRACKING_MARKS.iter().any(is_marked)
+            || self.owner_references().iter().any(|owner| owner.controller == Some(true))
     }
 
     /// Whether the lease is over, though its guest may still be shutting down.

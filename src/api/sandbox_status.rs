@@ -133,6 +133,9 @@ pub struct Booking {
     /// The NVSwitches that come with a whole node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switches: Option<Switches>,
+    /// Whether its GPUs are wired to each other, and so have NVLink without switches.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub direct_nvlink: bool,
     /// The driver, with the pool's defaults filled in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<Driver>,

@@ -23,7 +23,7 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let visit = cluster.visit(&sandbox)?;
+    let visit = cluster.visit(&sandbox).await?;
     let findings = check::run(&visit, terms::pool_of(&sandbox, &cluster.pools), false)
         .await
         .context("cannot look inside")?;

@@ -14,14 +14,13 @@ use crate::api::watch::{Update, follow};
 use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable};
 use crate::error::{Error, Result};
 use crate::host::process;
+use crate::login::LOG_IN_AGAIN;
 use crate::runtime::children::unless_404;
 use crate::runtime::{self, Access, Granted};
 use crate::session::identities;
 use crate::session::ssh::{self, HOST_SUFFIX, Route, Shell};
 use crate::session::visit::Visit;
 use crate::text::listed;
-
-const LOG_IN: &str = "log in to the cluster again; `kubectl auth whoami` shows whether that worked";
 
 #[derive(clap::Args)]
 pub struct Which {
@@ -57,7 +56,7 @@ pub fn sandbox_name(text: &str) -> Result<String, String> {
 /// The next step after an error from the API server that has none of its own.
 pub fn advice(error: &Error) -> Option<&'static str> {
     if error.find::<kube::client::AuthError>().is_some() {
-        return Some(LOG_IN);
+        return Some(LOG_IN_AGAIN);
     }
     match error.find::<kube::Error>()? {
         kube::Error::Api(status) => match status.code {
@@ -132,23 +131,21 @@ impl Cluster {
         ask(format!("cannot list the workspaces in {}", self.namespace), list_readable(&api)).await
     }
 
-    pub fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
+    pub async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
         process::require("ssh", "openssh-client")?;
-        let keys = identities::private_keys(
-            &self.endpoint.dirs,
-            Some(&crate::guest::authorized_keys(&sandbox.spec)),
-        );
-        Shell::new(&self.route(false)?, &keys, &sandbox.name_any())
+        let name = sandbox.name_any();
+        let authorized = crate::guest::authorized_keys(&sandbox.spec);
+        let offer = identities::offer(&self.endpoint.dirs, &name, &authorized).await?;
+        Shell::new(&self.route(false)?, &offer, &name)
     }
 
-    pub fn visit<'a>(&self, sandbox: &'a Sandbox) -> Result<Visit<'a>> {
+    pub async fn visit<'a>(&self, sandbox: &'a Sandbox) -> Result<Visit<'a>> {
+        self.visit_through(sandbox, self.shell(sandbox).await?)
+    }
+
+    pub fn visit_through<'a>(&self, sandbox: &'a Sandbox, shell: Shell) -> Result<Visit<'a>> {
         let granted = super::story::enterable(sandbox)?;
-        Ok(Visit {
-            access: self.access(&granted),
-            shell: self.shell(sandbox)?,
-            watched: self.watch(sandbox),
-            granted,
-        })
+        Ok(Visit { access: self.access(&granted), shell, watched: self.watch(sandbox), granted })
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use kube::ResourceExt;
 use kube::api::PostParams;
 
@@ -9,16 +11,17 @@ use super::{clock, delete, story};
 use crate::api::patience::ask;
 use crate::api::{
     Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Span, Time,
-    WorkspaceRequest,
+    Workspace, WorkspaceRequest,
 };
 use crate::error::{Error, Result};
 use crate::finding;
-use crate::guest::lacks_nvlink;
+use crate::gpu::nvlink;
 use crate::host::terminal::note;
 use crate::image::{self, Recipe};
 use crate::lease::forecast::Forecast;
 use crate::lease::{describe_gpus, terms};
 use crate::local::Plane;
+use crate::runtime::cluster::namespace_limits::{NamespaceLimits, Objection};
 use crate::runtime::qemu::{self, machine};
 use crate::runtime::{self, web::web_of};
 use crate::session::{check, identities};
@@ -85,13 +88,15 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
     spec.workspace = workspace(&args, &name, pool);
 
-    let draft = Draft::new(&cluster, &name, spec, &args.shape).await?;
+    let draft = Draft::new(&cluster, &name, spec, &args.shape.ssh_keys).await?;
     advise(&args, &draft, pool);
     if args.dry_run {
         let sandbox = Sandbox { status: Some(draft.forecast), ..draft.sandbox };
-        return args.output.print(&sandbox, || dry_run_line(&sandbox, Time::now()));
+        return args
+            .output
+            .print(&sandbox, || dry_run_line(&sandbox, draft.held_up_by.as_deref(), Time::now()));
     }
-    let sandbox = draft.submit(&cluster, &args.shape).await?;
+    let sandbox = draft.submit(&cluster).await?;
     let start = async {
         if args.no_wait || args.at.is_some() {
             booked(&cluster, sandbox).await.map(|sandbox| (sandbox, Ok(())))
@@ -130,11 +135,25 @@ pub struct Draft {
     booking: Booking,
     forecast: SandboxStatus,
     ended_record: Option<Sandbox>,
+    key_files: Vec<PathBuf>,
+    /// A quota that others have used up, where its turn is now.
+    held_up_by: Option<String>,
 }
 
 impl Draft {
-    pub async fn new(cluster: &Cluster, name: &str, spec: SandboxSpec, shape: &Shape) -> Result<Self> {
-        let keys = identities::public_keys(&cluster.endpoint.dirs, &shape.ssh_keys);
+    /// A `spec` without keys gets those in `key_files`, or else the user's usual ones.
+    pub async fn new(
+        cluster: &Cluster,
+        name: &str,
+        spec: SandboxSpec,
+        key_files: &[PathBuf],
+    ) -> Result<Self> {
+        let keys = async {
+            match spec.ssh_keys.is_empty() {
+                true => identities::public_keys(&cluster.endpoint.dirs, name, key_files).await,
+                false => Ok(spec.ssh_keys.clone()),
+            }
+        };
         let (ssh_keys, others, workspaces) =
             tokio::try_join!(keys, cluster.sandboxes(), cluster.workspaces())?;
         let mut sandbox = Sandbox::new(name, SandboxSpec { ssh_keys, ..spec });
@@ -148,13 +167,24 @@ impl Draft {
         check_schema(cluster, &sandbox).await?;
         let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
         let booking = forecast.booking.clone().unwrap_or(terms.booking);
+        let held_up_by = match objection(cluster, terms.pool, &booking, &workspaces).await? {
+            Some(Objection::Never(why)) => {
+                return Err(Error::new(format!(
+                    "the namespace {} would refuse it: {why}",
+                    cluster.namespace
+                ))
+                .hint("ask for less, or ask an administrator to change that object"));
+            }
+            Some(Objection::NotNow(why)) if booking.from <= now => Some(why),
+            _ => None,
+        };
         note(format!(
             "{name}: {} on {}, namespace {}",
             summary(&booking),
             cluster.endpoint.description,
             cluster.namespace
         ));
-        if lacks_nvlink(&booking) {
+        if nvlink::is_off(&booking) {
             note(
                 "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe",
             );
@@ -169,10 +199,10 @@ impl Draft {
         if !sandbox.spec.user_data.is_empty() {
             note("note: everyone who can list sandboxes can read your user data");
         }
-        Ok(Self { sandbox, booking, forecast, ended_record })
+        Ok(Self { sandbox, booking, forecast, ended_record, key_files: key_files.to_vec(), held_up_by })
     }
 
-    pub async fn submit(mut self, cluster: &Cluster, shape: &Shape) -> Result<Sandbox> {
+    pub async fn submit(mut self, cluster: &Cluster) -> Result<Sandbox> {
         let dirs = &cluster.endpoint.dirs;
         if cluster.endpoint.is_local && runtime::boots_from_this_machine(self.booking.runtime) {
             prepare_images(cluster, &self.sandbox, &self.booking).await?;
@@ -180,7 +210,7 @@ impl Draft {
         if self.sandbox.spec.ssh_keys.is_empty() {
             self.sandbox.spec.ssh_keys = identities::generate(dirs).await?;
         }
-        identities::remember(dirs, &shape.ssh_keys).await?;
+        identities::remember(dirs, &self.key_files).await?;
         if let Some(record) = &self.ended_record {
             delete::delete(cluster, record, true).await?;
         }
@@ -190,6 +220,23 @@ impl Draft {
         )
         .await
     }
+}
+
+async fn objection(
+    cluster: &Cluster,
+    pool: &SandboxPool,
+    booking: &Booking,
+    workspaces: &[Workspace],
+) -> Result<Option<Objection>> {
+    // A request that no node can take just now has no size yet.
+    if booking.node.is_empty() {
+        return Ok(None);
+    }
+    let reading = NamespaceLimits::read(&cluster.endpoint.client, &cluster.namespace);
+    let limits = ask("cannot read the namespace's quotas", reading).await?;
+    let is_new = |wanted: &&WorkspaceRequest| workspaces.iter().all(|found| found.name_any() != wanted.name);
+    let new_workspace = booking.workspace.as_ref().filter(is_new).and_then(|wanted| wanted.size);
+    Ok(runtime::objection(&limits, pool, booking, new_workspace))
 }
 
 /// So that a request past a limit is refused before an image is fetched or an ended record deleted.
@@ -210,6 +257,11 @@ fn replaceable<'a>(taken: &'a Sandbox, new: &Sandbox) -> Result<&'a Sandbox> {
     if taken.spec.owner != new.spec.owner {
         Err(Error::new(format!("the name {name} is taken by {}", taken.spec.owner))
             .hint("give another: `glovebox create NAME`"))
+    } else if taken.is_over() && taken.is_tracked() && !taken.is_deleted() {
+        Err(Error::new(format!(
+            "the record of {name} belongs to a tool that keeps applying it, such as Argo CD or Flux"
+        ))
+        .hint("remove it there, or give another name: `glovebox create NAME`"))
     } else if taken.is_over() || taken.is_deleted() {
         Ok(taken)
     } else {
@@ -227,8 +279,15 @@ fn summary(booking: &Booking) -> String {
     format!("{}, {}, for {}", parts.join(", "), booking.image, booking.duration)
 }
 
-fn dry_run_line(sandbox: &Sandbox, now: Time) -> String {
+fn dry_run_line(sandbox: &Sandbox, held_up_by: Option<&str>, now: Time) -> String {
     match sandbox.booking() {
+        Some(booking) if let Some(why) = held_up_by => {
+            format!(
+                "{}: would be granted now, on {}, but could not start: {why}",
+                sandbox.name_any(),
+                booking.node
+            )
+        }
         Some(booking) if booking.from <= now => {
             format!("{}: would start now, on {}", sandbox.name_any(), booking.node)
         }
@@ -307,7 +366,7 @@ pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Res
         return Err(Error::caused(story::line(&running), NeverBooted)
             .hint(format!("`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back")));
     }
-    let visit = cluster.visit(&running)?;
+    let visit = cluster.visit(&running).await?;
     let checking = async { Ok(check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await) };
     let checked = match story::unless_it_ends(&visit, checking).await? {
         Ok(findings) => {

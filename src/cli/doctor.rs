@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
+
 use kube::Api;
 use serde_json::json;
 
 use super::cluster::advice;
 use super::output::Output;
-use super::target::{PlaneIsDown, Target};
+use super::target::{Endpoint, PlaneIsDown, Target};
 use crate::api::patience::ask;
 use crate::api::{SandboxPool, Time, list_readable};
 use crate::doctor::{self, machine::Machine, snapshot::Snapshot};
@@ -21,26 +23,20 @@ pub struct Args {
     output: Output,
 }
 
+#[derive(Default)]
+pub struct Examined {
+    pub findings: Vec<Finding>,
+    /// Of what glovebox stands on, by name.
+    pub versions: BTreeMap<&'static str, String>,
+}
+
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let (subject, findings) = match target.connect().await {
-        Ok(endpoint) if !endpoint.is_local => {
-            let version =
-                ask(format!("cannot reach {}", endpoint.description), endpoint.client.apiserver_version())
-                    .await;
-            let version = version.map_err(|error| match error.next_step().or(advice(&error)) {
-                Some(_) => error,
-                None => error.hint("check that the kubeconfig names a Kubernetes API server"),
-            })?;
-            let _progress = Progress::new(format!("checking {}", endpoint.description));
-            (
-                endpoint.description,
-                doctor::examine(&Snapshot::take(&endpoint.client, version.git_version, Time::now()).await),
-            )
-        }
         Ok(endpoint) => {
-            let pools: Vec<SandboxPool> =
-                ask("cannot list the pools", list_readable(&Api::all(endpoint.client))).await?;
-            (endpoint.description, Machine::look(&pools).examine())
+            let _progress =
+                (!endpoint.is_local).then(|| Progress::new(format!("checking {}", endpoint.description)));
+            let findings = examine(&endpoint).await?.findings;
+            (endpoint.description, findings)
         }
         Err(error) if error.find::<PlaneIsDown>().is_some() => {
             let down = Finding::warn("plane", "it is not running", "glovebox local up");
@@ -50,4 +46,21 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     };
     args.output.print(&json!({"findings": findings}), || finding::render(&findings))?;
     super::check::verdict(&subject, &findings)
+}
+
+pub async fn examine(endpoint: &Endpoint) -> Result<Examined> {
+    let client = &endpoint.client;
+    let version = ask(format!("cannot reach {}", endpoint.description), client.apiserver_version()).await;
+    let version = version.map_err(|error| match error.next_step().or(advice(&error)) {
+        Some(_) => error,
+        None => error.hint("check that the kubeconfig names a Kubernetes API server"),
+    })?;
+    if endpoint.is_local {
+        let pools: Vec<SandboxPool> =
+            ask("cannot list the pools", list_readable(&Api::all(client.clone()))).await?;
+        let versions = [("kubernetes", version.git_version)].into();
+        return Ok(Examined { findings: Machine::look(&pools).examine(), versions });
+    }
+    let snapshot = Snapshot::take(client, version.git_version, Time::now()).await;
+    Ok(Examined { findings: doctor::examine(&snapshot), versions: snapshot.versions() })
 }

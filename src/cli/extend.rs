@@ -40,6 +40,28 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         granted + args.by.map_or_else(|| span_until(&sandbox, args.until.unwrap_or_default()), Ok)?;
     check_maximum(&cluster, &sandbox, granted, wanted)?;
 
+    let decided = ask_for(&cluster, &sandbox, wanted).await?;
+    let got = booking(&decided)?.duration;
+    let state = match decided.expires_at().filter(|_| decided.phase() == Some(Phase::Running)) {
+        Some(expiry) => format!("ends at {}", clock::at_and_in(expiry)),
+        None => format!("will run for {got}"),
+    };
+    args.output.print(&decided, || format!("{name}: {state}"))?;
+    if got >= wanted {
+        return Ok(());
+    }
+    let why = decided.condition(LEASE_GRANTED).map(|condition| &*condition.message).unwrap_or_default();
+    let share = if got > granted { format!("only {}", got - granted) } else { "none".into() };
+    Err(Error::new(format!(
+        "{name} got {share} of the {} asked for and {state}, because {why}",
+        wanted - granted
+    ))
+    .hint(format!("the rest is granted if room appears; `glovebox extend {name} --by 0s` withdraws it")))
+}
+
+/// Asks for a lease of `wanted` in all, and returns the sandbox once the controller has decided.
+pub async fn ask_for(cluster: &Cluster, sandbox: &Sandbox, wanted: Span) -> Result<Sandbox> {
+    let name = sandbox.name_any();
     let patch =
         Patch::Merge(json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}));
     let asked =
@@ -59,27 +81,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     else {
         return Err(Error::new(format!(
             "the controller has not answered, so {name} is still {}",
-            story::headline(&sandbox)
+            story::headline(sandbox)
         ))
         .hint("the request stands; ask an administrator whether the controller is running"));
     };
-    let decided = decided.clone().ok_or_else(|| story::deleted(&name))?;
-    let got = booking(&decided)?.duration;
-    let state = match decided.expires_at().filter(|_| decided.phase() == Some(Phase::Running)) {
-        Some(expiry) => format!("ends at {}", clock::at_and_in(expiry)),
-        None => format!("will run for {got}"),
-    };
-    args.output.print(&decided, || format!("{name}: {state}"))?;
-    if got >= wanted {
-        return Ok(());
-    }
-    let why = decided.condition(LEASE_GRANTED).map(|condition| &*condition.message).unwrap_or_default();
-    let share = if got > granted { format!("only {}", got - granted) } else { "none".into() };
-    Err(Error::new(format!(
-        "{name} got {share} of the {} asked for and {state}, because {why}",
-        wanted - granted
-    ))
-    .hint(format!("the rest is granted if room appears; `glovebox extend {name} --by 0s` withdraws it")))
+    decided.clone().ok_or_else(|| story::deleted(&name))
 }
 
 fn booking(sandbox: &Sandbox) -> Result<&Booking> {

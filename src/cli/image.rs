@@ -8,6 +8,7 @@ use super::request;
 use super::target::{PlaneIsDown, Target};
 use crate::api::{Driver, Flavor, Image, SandboxPool};
 use crate::error::{Error, Result};
+use crate::guest::drivers::System;
 use crate::guest::{Software, scripts};
 use crate::host::dirs::Dirs;
 use crate::host::files;
@@ -67,7 +68,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         Command::Build(args) => print_line(build(args, target, &dirs).await?.to_string_lossy()),
         Command::Push { source, reference, initrd } => {
             let (_, web) = settings(target, &dirs).await;
-            let registry = Registry::new(&web, &reference)?;
+            let registry = Registry::for_push(&web, &reference)?;
             let source = match Recipe::named(&source.to_string_lossy()).filter(|_| !source.is_file()) {
                 Some(recipe) => recipe.build(&dirs, &web, "").await?,
                 None => source,
@@ -92,6 +93,11 @@ async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
             .hint("use the recipe debian"));
     }
     let (pool, web) = settings(target, dirs).await;
+    let system = System::of(&Image { name: Some(recipe.name.into()), ..Image::default() });
+    if let (Some(version), Some(system), None) = (&args.driver, system, &pool.spec.packages.nvidia_repository)
+    {
+        system.check(version)?;
+    }
     let driver = args.driver.map(|version| Driver {
         version: Some(version),
         flavor: args.driver_flavor,

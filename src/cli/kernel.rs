@@ -42,7 +42,7 @@ pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
     kernel::kind_of(&args.places)?;
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.sandbox.name.as_deref()).await?;
-    let visit = cluster.visit(&sandbox)?;
+    let visit = cluster.visit(&sandbox).await?;
     let request = Request {
         places: args.places,
         arguments: args.arguments.all(),

@@ -37,6 +37,7 @@ mod ssh;
 mod ssh_config;
 mod story;
 mod target;
+mod verify;
 mod workspace;
 
 use std::process::ExitCode;
@@ -88,6 +89,7 @@ enum Command {
     #[command(subcommand)]
     Image(image::Command),
     Doctor(doctor::Args),
+    Verify(verify::Args),
     #[command(subcommand)]
     Node(node::Command),
     Simulate(simulate::Args),
@@ -110,6 +112,7 @@ impl Command {
         match self {
             Self::Ssh(args) => return ssh::run(args, target).await,
             Self::Run(args) => return run::run(*args, target).await,
+            Self::Verify(args) => return verify::run(args, target).await,
             Self::Kernel(command) => kernel::run(command, target).await,
             Self::Driver(command) => driver::run(command, target).await,
             Self::Check(args) => check::run(args, target).await,
@@ -148,11 +151,7 @@ impl Command {
 /// Runs the `glovebox` program with this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command, target } = parse();
-    #[expect(
-        deprecated,
-        reason = "the alternative, aws-lc, needs a C toolchain and a second provider beside kube's"
-    )]
-    rustls::crypto::ring::default_provider().install_default().ok();
+    crate::login::tls::install();
     // These pass on a remote command's status, so our own faults need one that few commands use.
     let failure = if matches!(command, Command::Ssh(_) | Command::Run(_) | Command::Proxy(_)) {
         SSH_FAULT.into()

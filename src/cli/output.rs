@@ -22,6 +22,10 @@ pub struct Output {
 }
 
 impl Output {
+    pub fn is_for_people(&self) -> bool {
+        self.output.is_none()
+    }
+
     /// Prints `object` if a format was asked for, and otherwise `text`.
     pub fn print(&self, object: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self.output {

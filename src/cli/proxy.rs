@@ -1,5 +1,7 @@
 use std::os::fd::AsFd;
+use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
@@ -16,6 +18,7 @@ use crate::runtime::Connection;
 use crate::session::ssh;
 
 const BUFFER: usize = 256 * 1024;
+const REDIALS: usize = 16;
 
 /// Join stdin and stdout to a sandbox's SSH port, as ssh's ProxyCommand
 ///
@@ -45,7 +48,14 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     if !sandbox.is(READY) {
         interject(&story::line(&sandbox));
     }
-    let connection = ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
+    // cloud-init and package upgrades restart sshd, which for a moment refuses although the sandbox is Ready.
+    let access = cluster.access(&granted);
+    let is_passing = |error: &Error| {
+        sandbox.is(READY) && matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 500)
+    };
+    let pauses = ConstantBuilder::default().with_delay(Duration::from_millis(500)).with_max_times(REDIALS);
+    let dial = (|| access.dial(&granted)).retry(pauses).when(is_passing);
+    let connection = ask(format!("cannot reach {name}"), dial).await?;
 
     tokio::select! {
         // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
@@ -60,7 +70,7 @@ async fn relay(connection: Connection) {
         tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, input()), &mut to_guest).await.ok();
         to_guest.shutdown().await.ok();
         // What the guest has already sent may still be on its way.
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
     };
     let (mut from_guest, mut output) = (BufReader::with_capacity(BUFFER, from_guest), output());
     tokio::select! {

@@ -52,7 +52,7 @@ pub struct Shape {
     /// NFS exports from the pool's catalogue, each at /mnt/NAME unless its entry says otherwise
     #[arg(long = "mount", value_name = "NAMES", value_delimiter = ',', value_parser = catalog_name)]
     mounts: Vec<String>,
-    /// A cloud-config or a script for the first boot, merged with glovebox's own
+    /// A cloud-config, a script or a MIME archive of them for the first boot, merged with glovebox's own
     #[arg(long, value_name = "FILE")]
     user_data: Option<PathBuf>,
     /// A file of public keys; may be repeated [default: your SSH agent's and those in ~/.ssh]
@@ -177,7 +177,7 @@ pub fn kernel(source: Option<&str>, args: Vec<String>) -> Option<Kernel> {
     Some(Kernel { name, reference, args }).filter(|kernel| *kernel != Kernel::default())
 }
 
-fn image_source(text: &str) -> Result<Image> {
+pub fn image_source(text: &str) -> Result<Image> {
     let path = Path::new(text);
     let looks_like_a_file = text.starts_with(['/', '.', '~'])
         || path

@@ -29,7 +29,7 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let (name, visit) = (sandbox.name_any(), cluster.visit(&sandbox)?);
+    let (name, visit) = (sandbox.name_any(), cluster.visit(&sandbox).await?);
     let mut progress = Progress::new(format!("{name}: restarting"));
     // A kernel that has panicked hears no request.
     let hard = args.hard || visit.has_panicked();

@@ -21,7 +21,7 @@ use crate::session::visit::Visit;
 const PANICKED: u8 = 1;
 /// `git bisect run` skips the commit.
 const NEVER_BOOTED: u8 = 125;
-const INTERRUPTED: u8 = 130;
+pub const INTERRUPTED: u8 = 130;
 
 /// Run one command in a new sandbox, and destroy it
 ///
@@ -104,7 +104,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
                 leased => leased?,
             },
         };
-        let visit = cluster.visit(&sandbox)?;
+        let visit = cluster.visit(&sandbox).await?;
         story::unless_it_ends(&visit, execute(&visit, &args, boot.as_ref(), parcel, &job)).await
     };
     let outcome = tokio::select! {
@@ -133,7 +133,7 @@ async fn destroy(cluster: &Cluster, name: &str) {
 async fn interrupt(cluster: &Cluster, name: &str, job: &Job) {
     let stop = async {
         let sandbox = cluster.find(Some(name)).await?;
-        job.clear_away(&cluster.visit(&sandbox)?).await
+        job.clear_away(&cluster.visit(&sandbox).await?).await
     };
     if let Err(error) = ask(format!("the command may still run in {name}"), stop).await {
         note(format!("warning: {}", error.explain()));
@@ -148,7 +148,7 @@ fn failed(status: u8, error: &Error) -> u8 {
 async fn lease(cluster: &Cluster, name: &str, args: &Args, kernel: Option<Kernel>) -> Result<Sandbox> {
     let is_under_test = kernel.as_ref().is_some_and(Kernel::is_external);
     let spec = SandboxSpec { owner: cluster.user().await?, kernel, ..args.shape.spec()? };
-    let sandbox = Draft::new(cluster, name, spec, &args.shape).await?.submit(cluster, &args.shape).await?;
+    let sandbox = Draft::new(cluster, name, spec, &args.shape.ssh_keys).await?.submit(cluster).await?;
     let mut watched = cluster.watch(&sandbox);
     let stays_silent = async {
         let has_booted = |latest: &Option<Sandbox>| {
@@ -173,7 +173,7 @@ async fn reuse(cluster: &Cluster, name: &str) -> Result<Sandbox> {
     if sandbox.phase() < Some(Phase::Running) {
         sandbox = story::wait_until_running(cluster.watch(&sandbox), name).await?;
     }
-    let visit = cluster.visit(&sandbox)?;
+    let visit = cluster.visit(&sandbox).await?;
     if !sandbox.is(READY) && visit.has_panicked() {
         note(format!("{}: has crashed; resetting it", sandbox.name_any()));
         visit.revive().await?;

@@ -125,5 +125,5 @@ async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox) -> Result<()> {
         return Ok(());
     }
     let line = script_line(&guest::scripts::share(&sandbox.spec)?, &[]);
-    process::output(cluster.shell(&sandbox)?.scripted(&[]).arg(line)).await.map(drop)
+    process::output(cluster.shell(&sandbox).await?.scripted(&[]).arg(line)).await.map(drop)
 }

@@ -37,7 +37,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
     }
 
-    let mut ssh = Session::start(cluster.shell(&sandbox)?.command(&[]).args(args.command))?;
+    let mut ssh = Session::start(cluster.shell(&sandbox).await?.command(&[]).args(args.command))?;
     let status = tokio::select! {
         status = ssh.wait() => status?,
         () = process::termination() => {

@@ -4,13 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::cannot;
 use crate::local::{Part, Plane};
+use crate::login::Login;
 use crate::text::listed;
 
 #[derive(clap::Args)]
@@ -55,27 +56,28 @@ impl Target {
         let files = self.kubeconfig_files();
         let found = if self.local { None } else { self.read(&files)? };
         let in_a_pod = || Config::incluster().ok().filter(|_| !self.local);
-        let (mut config, context) = match (found, in_a_pod()) {
-            (Some(kubeconfig), _) => self.load(kubeconfig).await?,
-            (None, Some(config)) => (config, None),
+        let (mut login, context) = match (found, in_a_pod()) {
+            (Some(kubeconfig), _) => self.load(&kubeconfig, &files, &dirs)?,
+            (None, Some(config)) => (config.into(), None),
             (None, None) => {
                 self.check_running(&plane)?;
-                self.load(
-                    Kubeconfig::read_from(plane.kubeconfig()).context(cannot("read", &plane.kubeconfig()))?,
-                )
-                .await?
+                let file = plane.kubeconfig();
+                let kubeconfig = Kubeconfig::read_from(&file).context(cannot("read", &file))?;
+                self.load(&kubeconfig, &[file], &dirs)?
             }
         };
-        let is_local = plane.is_at(&config);
+        let config = &mut login.config;
+        let is_local = plane.is_at(config);
         if is_local {
             self.check_running(&plane)?;
-            config.proxy_url = None;
         }
         config.default_retry = false;
         config.connect_timeout = Some(Duration::from_secs(8));
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
+        }
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = Client::try_from(config).context(format!("cannot log in to {server}"))?;
+        let client = login.client().context(format!("cannot log in to {server}"))?;
 
         let (mut variables, mut flags) = (Vec::new(), Vec::new());
         let (description, identity) = match context {
@@ -121,7 +123,12 @@ impl Target {
             .then_some(merged))
     }
 
-    async fn load(&self, kubeconfig: Kubeconfig) -> Result<(Config, Option<String>)> {
+    fn load(
+        &self,
+        kubeconfig: &Kubeconfig,
+        files: &[PathBuf],
+        dirs: &Dirs,
+    ) -> Result<(Login, Option<String>)> {
         let context =
             self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty());
         let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
@@ -137,9 +144,8 @@ impl Target {
                 Error::new(format!("the kubeconfig has {problem}")).hint(format!("{choices}use --local"))
             );
         }
-        let options = KubeConfigOptions { context: context.clone(), ..KubeConfigOptions::default() };
-        let config = Config::from_custom_kubeconfig(kubeconfig, &options).await;
-        Ok((config.context("cannot use the kubeconfig")?, context))
+        let login = Login::new(kubeconfig, context.as_deref().unwrap_or_default(), files, dirs);
+        Ok((login.context("cannot use the kubeconfig")?, context))
     }
 
     fn check_running(&self, plane: &Plane) -> Result<()> {

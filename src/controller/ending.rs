@@ -9,7 +9,7 @@ use super::{Leader, hand_over, record};
 use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
 use crate::lease::life;
-use crate::runtime::{Granted, Lease, Runtimes, Teardown};
+use crate::runtime::{Granted, Lease, Runtimes, Teardown, children};
 
 /// A kubelet that is slower than this with the last of the console is asked again at the next step.
 const CONSOLE_PATIENCE: Duration = Duration::from_secs(2);
@@ -44,7 +44,8 @@ pub async fn advance(
     }
     if sandbox.is_deleted() && !sandbox.phase().is_some_and(Phase::holds) {
         if let Some(lease) = Lease::of(&sandbox) {
-            record::remove(&store.client, &lease).await?;
+            let removal = record::remove(&store.client, &lease);
+            children::unless_namespace_goes(&store.client, &lease.key.namespace, removal).await?;
         }
         sandbox = store.hold(&sandbox, false).await?;
     }

@@ -82,14 +82,14 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
                 status,
                 pool.map_or(LeaseTerms::default().keep_record, |pool| pool.spec.lease.keep_record),
             );
-            if Time::now() >= forget {
+            if Time::now() >= forget && !sandbox.is_tracked() {
                 leader.store.delete(&sandbox).await?;
                 return Ok(RESYNC_PERIOD);
             }
             if status.observed_generation != sandbox.metadata.generation {
                 follow_collaborators(leader, &sandbox).await?;
             }
-            Ok(forget.remaining())
+            Ok(if sandbox.is_tracked() { RESYNC_PERIOD } else { forget.remaining() })
         }
         None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
     }

@@ -5,10 +5,10 @@ use kube::ResourceExt;
 
 use super::snapshot::{Snapshot, Unseen};
 use super::{Check, Checked, Problem, fail, warn};
-use crate::api::{Booking, GpuNode, GpuNodeStatus, ReportedDevice};
+use crate::api::{GpuNode, GpuNodeStatus, ReportedDevice};
 use crate::gpu::model::{Resource, classify, is_switch};
+use crate::gpu::nvlink::{is_on_a_board, is_wired_directly};
 use crate::gpu::sysfs::{BRIDGE, blocks_its_group, is_vfio};
-use crate::guest::lacks_nvlink;
 use crate::node::{health, holders};
 use crate::runtime::cluster::facts::NodeFacts;
 
@@ -156,13 +156,13 @@ fn count(snapshot: &Snapshot) -> Checked {
 }
 
 fn nvlink(snapshot: &Snapshot) -> Checked {
-    let is_a_board = |resource: &String| {
-        lacks_nvlink(&Booking { gpus: 1, resource: resource.clone(), ..Booking::default() })
+    let needs_switches = |(resource, &count): (&String, &i64)| {
+        is_on_a_board(resource) && !is_wired_directly(resource, count.try_into().unwrap_or(0))
     };
     let lacks_switches = |node: &Node| {
         let facts = NodeFacts::of(node.clone());
-        let offered = || facts.capacity.iter().filter(|(_, count)| **count > 0).map(|(resource, _)| resource);
-        offered().any(is_a_board) && !offered().any(|resource| is_switch(resource))
+        let offered = || facts.capacity.iter().filter(|(_, count)| **count > 0);
+        offered().any(needs_switches) && !offered().any(|(resource, _)| is_switch(resource))
     };
     let nodes = crate::text::listed(
         snapshot.passthrough_nodes()?.iter().filter(|node| lacks_switches(node)).map(ResourceExt::name_any),

@@ -1,4 +1,4 @@
-//! KubeVirt and CDI.
+//! KubeVirt.
 
 use std::collections::BTreeMap;
 
@@ -10,6 +10,7 @@ use super::snapshot::{Snapshot, Unseen, items, minor, text};
 use super::{Check, Checked, fail, warn};
 use crate::gpu::model::{Resource, classify, is_switch};
 use crate::runtime::cluster::facts::NodeFacts;
+use crate::runtime::kubevirt::resources::HELPER_REQUESTS;
 
 pub const CHECKS: &[Check] = &[
     ("kubevirt", installed),
@@ -18,7 +19,8 @@ pub const CHECKS: &[Check] = &[
     ("image-volume", image_volume),
     ("overcommit", overcommit),
     ("pod-security", pod_security),
-    ("cdi", cdi),
+    ("expand-disks", expand_disks),
+    ("helper-containers", helper_containers),
 ];
 
 fn resource(snapshot: &Snapshot) -> Result<&Value, Unseen> {
@@ -206,11 +208,37 @@ fn pod_security(snapshot: &Snapshot) -> Checked {
     namespaces_above(snapshot, "kubevirt", if has_a_profile { &[] } else { &["restricted"] }, "baseline")
 }
 
-fn cdi(snapshot: &Snapshot) -> Checked {
-    let is_wanted = snapshot.pools()?.iter().any(|pool| pool.spec.storage.persistent_root);
-    let cause = "there is no CDI, so root disks have only their image's size, and do not survive a poweroff";
-    Ok((is_wanted && snapshot.all("cdis")?.is_empty())
-        .then(|| warn(cause, "install it as docs/install.md says"))
-        .into_iter()
-        .collect())
+/// From KubeVirt 1.9 on, it needs no gate.
+fn expand_disks(snapshot: &Snapshot) -> Checked {
+    let kubevirt = resource(snapshot)?;
+    let gates = items(kubevirt, "/spec/configuration/developerConfiguration/featureGates");
+    if minor(text(kubevirt, "/status/observedKubeVirtVersion")) >= 9 || gates.contains(&json!("ExpandDisks"))
+    {
+        return Ok(Vec::new());
+    }
+    let gates = [gates, &[json!("ExpandDisks")]].concat();
+    Ok(vec![warn(
+        "workspaces cannot grow, since this KubeVirt has its ExpandDisks gate off",
+        fix(kubevirt, json!({"configuration": {"developerConfiguration": {"featureGates": gates}}}), None),
+    )])
+}
+
+fn helper_containers(snapshot: &Snapshot) -> Checked {
+    let kubevirt = resource(snapshot)?;
+    if !items(kubevirt, "/spec/configuration/supportContainerResources").is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut problems = Vec::new();
+    for namespace in snapshot.pools_in("kubevirt")?.iter().flat_map(|pool| &pool.spec.namespaces) {
+        let limits = snapshot.namespace_limits(namespace)?;
+        let mut ranges =
+            HELPER_REQUESTS.iter().filter_map(|&(resource, request)| limits.minimum_above(resource, request));
+        problems.extend(ranges.next().map(|range| {
+            fail(
+                format!("the LimitRange {namespace}/{range} has a minimum above what KubeVirt's helper containers request, and so refuses every guest"),
+                format!("kubectl -n {namespace} edit limitrange {range}  # remove min, or set supportContainerResources in KubeVirt"),
+            )
+        }));
+    }
+    Ok(problems)
 }

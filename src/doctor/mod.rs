@@ -1,13 +1,16 @@
 //! Checks over a snapshot of a cluster or of this machine. None of them changes anything.
 
+mod cdi;
 mod devices;
 mod install;
 mod kata;
 mod kubevirt;
 pub mod machine;
+mod namespace_limits;
 mod operator;
 mod pod_security;
 pub mod snapshot;
+mod taints;
 #[cfg(test)]
 mod tests;
 
@@ -29,8 +32,8 @@ type Checked = Result<Vec<Problem>, Unseen>;
 type Check = (&'static str, fn(&Snapshot) -> Checked);
 
 pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
-    let mut checks = [install::CHECKS, operator::CHECKS, devices::CHECKS].concat();
-    for (mode, more) in [("kubevirt", kubevirt::CHECKS), ("kata", kata::CHECKS)] {
+    let mut checks = [install::CHECKS, namespace_limits::CHECKS, operator::CHECKS, devices::CHECKS].concat();
+    for (mode, more) in [("kubevirt", kubevirt::CHECKS), ("kubevirt", cdi::CHECKS), ("kata", kata::CHECKS)] {
         checks.extend(more.iter().filter(|_| snapshot.modes().contains(&mode)));
     }
     checks.into_iter().flat_map(|(name, check)| findings(name, check(snapshot))).collect()

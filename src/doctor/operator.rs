@@ -6,12 +6,12 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::snapshot::{Snapshot, items, text};
+use super::taints::{KeptOff, kept_off};
 use super::{Check, Checked, fail, warn};
 use crate::api::ObjectKey;
-use crate::gpu::operator::{DEPLOY_LABEL, PASSTHROUGH, WORKLOAD_LABEL, WORKLOADS};
-use crate::node::holders::{self, DRA_PLUGIN};
+use crate::gpu::operator::{DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, WORKLOADS};
+use crate::node::holders::{self, DRA_PLUGIN_LABEL};
 use crate::runtime::cluster::facts::NodeFacts;
-use crate::runtime::cluster::inventory::repelling;
 use crate::text::listed;
 
 pub const CHECKS: &[Check] = &[
@@ -53,12 +53,37 @@ fn operator(snapshot: &Snapshot) -> Checked {
             "there is no ClusterPolicy",
             "install the GPU Operator with --set sandboxWorkloads.enabled=true, as docs/install.md says",
         )],
+        Ok(policy) if policy.state != "ready" && only_awaits_a_roll(snapshot, &policy)? => vec![warn(
+            format!(
+                "the ClusterPolicy {} is {:?} because its pods wait to be replaced, which is expected after a change under OnDelete",
+                policy.name, policy.state
+            ),
+            format!(
+                "on each node in turn, once no lease runs there, and on container nodes once they are drained:\n\
+                 glovebox node quarantine NODE --reason upgrade\n\
+                 kubectl -n {} delete pod -l controller-revision-hash --field-selector spec.nodeName=NODE\n\
+                 glovebox node restore NODE",
+                policy.namespace
+            ),
+        )],
         Ok(policy) if policy.state != "ready" => vec![fail(
             format!("the ClusterPolicy {} is {:?}, not ready", policy.name, policy.state),
             format!("kubectl -n {} get pods", policy.namespace),
         )],
         Ok(_) => Vec::new(),
     })
+}
+
+/// Whether all the operator's pods are well, and some are of an older revision that it may not replace.
+fn only_awaits_a_roll(snapshot: &Snapshot, policy: &Policy) -> Result<bool, super::Unseen> {
+    let sets: Vec<DaemonSet> = snapshot.typed("daemonsets")?;
+    let own = sets.iter().filter(|set| set.metadata.namespace.as_ref() == Some(&policy.namespace));
+    let statuses: Vec<_> = own.filter_map(|set| set.status.as_ref()).collect();
+    Ok(text(&policy.spec, "/daemonsets/updateStrategy") == "OnDelete"
+        && statuses.iter().all(|status| status.number_ready == status.desired_number_scheduled)
+        && statuses
+            .iter()
+            .any(|status| status.updated_number_scheduled.unwrap_or(0) < status.desired_number_scheduled))
 }
 
 fn mode(snapshot: &Snapshot) -> Checked {
@@ -107,21 +132,7 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
             set.name_any(),
             set.spec.clone().and_then(|spec| spec.template.spec?.tolerations).unwrap_or_default(),
         );
-        let kept_off = nodes.iter().find_map(|node| {
-            let mut taints = NodeFacts::of(node.clone()).taints;
-            // Kubernetes' own are tolerated for every DaemonSet, and ours lasts only for a conversion.
-            taints.retain(|taint| {
-                !taint.key.starts_with("node.kubernetes.io/") && !taint.key.starts_with("glovebox.dev/")
-            });
-            Some((node.name_any(), repelling(&taints, &has)?.key.clone()))
-        });
-        let Some((node, key)) = kept_off else { continue };
-        let all = json!(
-            has.iter()
-                .map(|old| json!(old))
-                .chain([json!({"key": key, "operator": "Exists"})])
-                .collect::<Value>()
-        );
+        let Some(KeptOff { node, taint: key, tolerations: all }) = kept_off(&nodes, &has) else { continue };
         let fix = match snapshot.policy() {
             Ok(policy) if name.starts_with("nvidia-") => format!(
                 "while no lease runs, since this restarts the operands:\n{}",
@@ -219,10 +230,13 @@ fn dra_plugin(snapshot: &Snapshot) -> Checked {
                 .filter(|pod| holders::claims(pod).any(|claim| claims.contains(&claim)))
                 .map(ObjectKey::of),
         );
-        if !stuck.is_empty() && !pods.iter().any(|pod| holders::is_operand(pod, DRA_PLUGIN)) {
-            let fix = format!(
-                "kubectl label node {name} --overwrite {DEPLOY_LABEL}dra-driver=true  # and stop the plugin last"
-            );
+        if !stuck.is_empty() && !pods.iter().any(holders::is_dra_plugin) {
+            let label = match node.labels().contains_key(DRA_PLUGIN_LABEL) {
+                true => DRA_PLUGIN_LABEL.into(),
+                false => format!("{DEPLOY_LABEL}dra-driver"),
+            };
+            let fix =
+                format!("kubectl label node {name} --overwrite {label}=true  # and stop the plugin last");
             problems.push(fail(
                 format!("{name} has no DRA kubelet plugin, so these can never finish terminating: {stuck}"),
                 fix,

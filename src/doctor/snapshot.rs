@@ -14,12 +14,15 @@ use crate::api::{Device, ObjectKey, SandboxPool, Time};
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
 use crate::node::holders;
 use crate::runtime;
+use crate::runtime::cluster::namespace_limits::NamespaceLimits;
 
 /// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
-const LISTS: [&str; 22] = [
+const LISTS: [&str; 24] = [
     "/api/v1/nodes?",
     "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed",
     "/api/v1/namespaces?",
+    "/api/v1/limitranges?",
+    "/api/v1/resourcequotas?",
     "/api/v1/configmaps?fieldSelector=metadata.name=gpu-operator-trusted-ca",
     "/apis/apps/v1/daemonsets?",
     "/apis/batch/v1/cronjobs?fieldSelector=metadata.name=glovebox-reaper",
@@ -83,6 +86,25 @@ impl Snapshot {
         snapshot
     }
 
+    /// Those that are installed and may be seen.
+    pub fn versions(&self) -> BTreeMap<&'static str, String> {
+        let sources = [
+            ("kubevirt", "kubevirts", "/status/observedKubeVirtVersion"),
+            ("cdi", "cdis", "/status/observedVersion"),
+            ("gpu-operator", "clusterpolicies", "/metadata/labels/app.kubernetes.io~1version"),
+            ("chart", "cronjobs", "/metadata/labels/app.kubernetes.io~1version"),
+            ("container-runtime", "nodes", "/status/nodeInfo/containerRuntimeVersion"),
+            ("node-kernel", "nodes", "/status/nodeInfo/kernelVersion"),
+        ];
+        let found = sources.map(|(name, plural, pointer)| {
+            let objects = self.all(plural).unwrap_or_default().iter();
+            let versions = objects.map(|object| text(object, pointer)).filter(|version| !version.is_empty());
+            (name, crate::text::listed(versions.collect::<BTreeSet<_>>()))
+        });
+        let known = found.into_iter().filter(|(_, version)| !version.is_empty());
+        known.chain([("kubernetes", self.version.clone())]).collect()
+    }
+
     pub fn serves(&self, plural: &str) -> bool {
         self.lists.contains_key(plural)
     }
@@ -139,6 +161,14 @@ impl Snapshot {
         let (mut nodes, workloads) = (self.gpu_nodes()?, self.policy().ok().map(|policy| policy.workloads));
         nodes.retain(|node| is_passthrough(workloads.as_ref(), node.labels()));
         Ok(nodes)
+    }
+
+    pub fn namespace_limits(&self, namespace: &str) -> Result<NamespaceLimits, Unseen> {
+        let mut limits =
+            NamespaceLimits { ranges: self.typed("limitranges")?, quotas: self.typed("resourcequotas")? };
+        limits.ranges.retain(|range| range.namespace().as_deref() == Some(namespace));
+        limits.quotas.retain(|quota| quota.namespace().as_deref() == Some(namespace));
+        Ok(limits)
     }
 
     pub fn pods_on(&self, node: &Node) -> Result<Vec<Pod>, Unseen> {

@@ -40,7 +40,9 @@ fn healthy(runtime: &str) -> Value {
     }
     let permitted = json!({"pciHostDevices": [{"pciVendorSelector": "10DE:2331", "resourceName": H100, "externalResourceProvider": true}]});
     let configuration = json!({"permittedHostDevices": permitted, "developerConfiguration": {"disabledFeatureGates": ["ImageVolume"]}});
-    let pool_status = json!({"nodes": [{"name": "n1"}], "conditions": [{"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": NOW}]});
+    let cdi = json!({"config": {"featureGates": ["HonorWaitForFirstConsumer"]}, "workload": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}});
+    let node = json!({"name": "n1", "milliCpus": 128_000, "memory": "1Ti", "gpus": [{"resource": H100, "total": 8, "offered": 8}]});
+    let pool_status = json!({"nodes": [node], "models": [{"resource": H100}], "overhead": {"milliCpusPerCpu": 1000}, "conditions": [{"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": NOW}]});
     json!({
         "nodes": [{"metadata": {"name": "n1", "labels": labels}, "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}, "status": status}],
         "pods": [],
@@ -54,7 +56,7 @@ fn healthy(runtime: &str) -> Value {
         "resourceclaims": [{"metadata": named("claim"), "status": {"allocation": {"devices": {"results": [{"driver": "gpu.nvidia.com"}]}}}}],
         "clusterpolicies": [{"metadata": {"name": "cluster-policy"}, "spec": policy, "status": {"state": "ready", "namespace": "gpu-operator"}}],
         "kubevirts": [{"metadata": named("kubevirt"), "spec": {"configuration": configuration}, "status": {"phase": "Deployed", "observedKubeVirtVersion": "v1.9.0"}}],
-        "cdis": [{}],
+        "cdis": [{"metadata": {"name": "cdi"}, "spec": cdi, "status": {"phase": "Deployed"}}],
         "sandboxpools": [{"metadata": {"name": "default"}, "spec": {"runtime": runtime, "kata": {"gateImage": "ours"}}, "status": pool_status}],
         "gpunodes": [{"metadata": {"name": "n1"}, "spec": {}, "status": report()}],
         "sandboxes": [],
@@ -96,7 +98,52 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
     let overdue = json!([{"metadata": {"name": "late"}, "spec": {"owner": "a"}, "status": {"phase": "Running", "expiresAt": EARLIER}}]);
     let (unlisted, nothing) =
         ("kubevirts 0 spec configuration permittedHostDevices pciHostDevices", "nodes 0 status allocatable");
+    let limiting =
+        |spec: Value| json!([{"metadata": {"name": "cap", "namespace": "sandboxes"}, "spec": spec}]);
+    let outdated = json!({"currentNumberScheduled": 1, "desiredNumberScheduled": 1, "numberReady": 1, "numberMisscheduled": 0});
     vec![
+        (
+            "namespace-limits",
+            json!({"resourcequotas": limiting(json!({"hard": {"requests.cpu": "4"}}))}),
+            "refuses a sandbox with 1 GPU: the ResourceQuota cap allows 4 of requests.cpu, and this needs 8",
+        ),
+        (
+            "namespace-limits",
+            json!({"limitranges": limiting(json!({"limits": [{"type": "Container", "max": {"memory": "128Gi"}}]}))}),
+            "refuses a sandbox with 8 GPUs: the LimitRange cap gives a pod at most 128Gi",
+        ),
+        (
+            "helper-containers",
+            json!({"limitranges": limiting(json!({"limits": [{"type": "Container", "min": {"cpu": "100m"}}]}))}),
+            "kubectl -n sandboxes edit limitrange cap",
+        ),
+        (
+            "expand-disks",
+            json!({"kubevirts 0 status observedKubeVirtVersion": "v1.8.2"}),
+            r#"["ExpandDisks"]"#,
+        ),
+        ("cdi", json!({"cdis 0 status phase": "Deploying"}), "not deployed yet"),
+        (
+            "cdi",
+            json!({"cdis 0 spec workload": {}}),
+            r#"patch cdi cdi --type merge -p '{"spec":{"workload":{"tolerations":[{"key":"nvidia.com/gpu","operator":"Exists"}]}}}'"#,
+        ),
+        (
+            "cdi",
+            json!({"cdis 0 spec workload": {}, "nodes 0 spec taints": []}),
+            "once `glovebox node add` has tainted",
+        ),
+        ("cdi", json!({"cdis 0 spec workload nodeSelector role": "infra"}), "keeps its importer off n1"),
+        (
+            "cdi",
+            json!({"cdis 0 spec config featureGates": ["Other"]}),
+            r#"["Other","HonorWaitForFirstConsumer"]"#,
+        ),
+        (
+            "operator",
+            json!({"clusterpolicies 0 status state": "notReady", "daemonsets 0 metadata namespace": "gpu-operator", "daemonsets 0 status": outdated}),
+            "is expected after a change under OnDelete",
+        ),
         ("pools", json!({"gpunodes": null}), "CRDs of gpunodes"),
         ("pools", json!({"sandboxpools": []}), "no SandboxPool"),
         ("pools", json!({"sandboxpools 0 status conditions 0 status": "False"}), "can take no sandbox"),

@@ -2,5 +2,6 @@
 
 pub mod bind;
 pub mod model;
+pub mod nvlink;
 pub mod operator;
 pub mod sysfs;

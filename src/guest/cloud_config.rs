@@ -4,19 +4,17 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::keys::KeyPair;
-use super::{Profile, UID, USER, scripts};
+use super::{Profile, UID, USER, scripts, user_data};
 use crate::error::Result;
+use crate::host::download::fingerprint;
 
 const SETUP: &str = "/usr/local/sbin/glovebox-setup";
-/// No line of base64 starts with a hyphen, so no part can hold it.
-const BOUNDARY: &str = "glovebox-part";
 
 pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     let mut lists = lists(profile)?;
     let settings = json!({
         "hostname": profile.hostname,
         "manage_etc_hosts": "localhost",
-        "ssh_pwauth": false,
         "ssh_deletekeys": true,
         "ssh_keys": {"ed25519_private": host_key.private, "ed25519_public": host_key.public},
     });
@@ -30,17 +28,23 @@ pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     }
     // No one rule of merging both joins the lists and lets our settings win, so they are two parts.
     lists["merge_how"] = json!("dict(no_replace,recurse_list)+list(prepend)+str()");
+    let own = user_data::tidy(&profile.user_data);
+    // No line of base64 starts with a hyphen, and no archive holds its own fingerprint.
+    let boundary = format!("glovebox-part-{}", fingerprint(&own));
+    // An archive is a part as it stands, headers and all.
+    let own = if user_data::is_mime(&own) { own } else { plain_part(&own) };
     let mut message =
-        format!("Content-Type: multipart/mixed; boundary=\"{BOUNDARY}\"\nMIME-Version: 1.0\n\n");
-    for part in [super::user_data::tidy(&profile.user_data), document(&lists), document(&settings)] {
-        let lines: String =
-            part.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-        // As plain text, cloud-init goes by each part's first line.
-        message += &format!(
-            "--{BOUNDARY}\nContent-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}\n"
-        );
+        format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n");
+    for part in [own, plain_part(&document(&lists)), plain_part(&document(&settings))] {
+        message += &format!("--{boundary}\n{part}\n");
     }
-    Ok(message + &format!("--{BOUNDARY}--\n"))
+    Ok(message + &format!("--{boundary}--\n"))
+}
+
+/// As plain text, cloud-init goes by the part's first line.
+fn plain_part(text: &str) -> String {
+    let lines: String = text.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+    format!("Content-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}")
 }
 
 fn lists(profile: &Profile) -> Result<Value> {

@@ -11,6 +11,8 @@ const BANNER: &str = "] Linux version ";
 const PANIC: &str = "Kernel panic - not syncing";
 /// Before the kernel can panic properly, these are its last words.
 const EARLY_DEATHS: [&str; 2] = ["PANIC: early exception", " -- System halted"];
+/// How much of the end of an earlier tail is looked for in a later one.
+const RECOGNISED_BY: usize = 4096;
 
 /// The log, cut where each boot begins.
 pub fn boots(log: &[u8]) -> Vec<&[u8]> {
@@ -55,9 +57,19 @@ pub fn last_panic(log: &[u8]) -> Option<String> {
     panic_in(boots(log).last()?)
 }
 
+/// What the tail `now` has beyond the earlier tail `before`, whose start it may have lost.
+pub fn since<'a>(before: &[u8], now: &'a [u8]) -> &'a [u8] {
+    let end = &before[before.len().saturating_sub(RECOGNISED_BY)..];
+    let whole =
+        now.windows(end.len().max(1)).rposition(|window| window == end).map(|start| start + end.len());
+    let in_part =
+        || (0..end.len()).map(|lost| &end[lost..]).find(|rest| now.starts_with(rest)).map(<[u8]>::len);
+    &now[whole.or_else(in_part).unwrap_or(0)..]
+}
+
 /// For showing to a person.
 pub fn last_lines(log: &[u8], count: usize) -> String {
-    let text = String::from_utf8_lossy(log);
+    let text = anstream::adapter::strip_str(&String::from_utf8_lossy(log)).to_string();
     let lines: Vec<_> = text.lines().map(printable).filter(|line| !line.trim().is_empty()).collect();
     lines[lines.len().saturating_sub(count)..]
         .iter()
@@ -87,6 +99,20 @@ mod tests {
             format!("{POWER_ON}\n"),
         ];
         assert_eq!(boots(runs.concat().as_bytes()), runs.iter().map(String::as_bytes).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn an_old_panic_is_not_new_while_it_scrolls_out_of_the_tail() {
+        let before = format!("{}{CRASH}", "[ 1.0] earlier\n".repeat(500));
+        let whole = format!("{before}{KERNEL}");
+        for lost in [0, 4000, before.len() - CRASH.len(), before.len()] {
+            assert_eq!(since(before.as_bytes(), &whole.as_bytes()[lost..]), KERNEL.as_bytes(), "{lost}");
+        }
+    }
+
+    #[test]
+    fn quoted_lines_lose_their_colours() {
+        assert_eq!(last_lines(b"[\x1b[0;32m  OK  \x1b[0m] Finished\r\n", 1), "  | [  OK  ] Finished");
     }
 
     #[test]

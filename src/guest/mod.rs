@@ -3,6 +3,7 @@
 
 mod cloud_config;
 pub mod console;
+pub mod drivers;
 pub mod keys;
 mod profile;
 pub mod scripts;
@@ -12,7 +13,7 @@ pub mod tools;
 pub mod user_data;
 
 pub use cloud_config::cloud_config;
-pub use profile::{Profile, Software, kernel_command_line, lacks_nvlink};
+pub use profile::{Profile, Software, kernel_command_line};
 
 use crate::api::SandboxSpec;
 

@@ -6,10 +6,12 @@ use serde::Serialize;
 use super::tools::{self, Tool};
 use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec, Sandbox, SandboxSpec};
 use crate::error::{Error, Result};
+use crate::gpu::nvlink;
 use crate::host::web::Web;
 use crate::text::listed;
 
 const NVIDIAS_REPOSITORY: &str = "https://developer.download.nvidia.com/compute/cuda/repos";
+const NVIDIAS_TOOLKIT_REPOSITORY: &str = "https://nvidia.github.io/libnvidia-container";
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Profile {
@@ -55,20 +57,14 @@ pub struct Software {
     fabric: bool,
     repository: String,
     only_repository: bool,
+    toolkit_repository: String,
+    only_toolkit_repository: bool,
     tools: Vec<Tool>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 struct Module {
     options: String,
-}
-
-/// Whether these are GPUs of an NVSwitch board without its switches, where CUDA would wait for them for ever.
-pub fn lacks_nvlink(booking: &Booking) -> bool {
-    let name = format!("{} {}", booking.model, booking.resource).to_uppercase();
-    booking.gpus > 0
-        && booking.switches.is_none()
-        && ["SXM", "B200", "B300"].iter().any(|board| name.contains(board))
 }
 
 /// Arguments as the kernel reads them from one line.
@@ -91,6 +87,7 @@ impl Software {
             }
         };
         let mirror = pool.packages.nvidia_repository.clone();
+        let toolkit_mirror = pool.packages.container_toolkit_repository.clone();
         Ok(Self {
             driver: driver.map(module),
             driver_version: driver.and_then(Driver::to_install).unwrap_or_default().into(),
@@ -102,6 +99,8 @@ impl Software {
             fabric: false,
             only_repository: mirror.is_some(),
             repository: mirror.unwrap_or(NVIDIAS_REPOSITORY.into()),
+            only_toolkit_repository: toolkit_mirror.is_some(),
+            toolkit_repository: toolkit_mirror.unwrap_or(NVIDIAS_TOOLKIT_REPOSITORY.into()),
             tools: tools.iter().map(|name| tools::find(name, &pool.catalog.tools)).collect::<Result<_>>()?,
         })
     }
@@ -115,7 +114,7 @@ impl Profile {
     pub fn new(sandbox: &Sandbox, booking: &Booking, pool: &PoolSpec, web: &Web) -> Result<Self> {
         let spec = &sandbox.spec;
         let mut driver = booking.driver.clone();
-        if let Some(driver) = driver.as_mut().filter(|_| lacks_nvlink(booking)) {
+        if let Some(driver) = driver.as_mut().filter(|_| nvlink::is_off(booking)) {
             // First, so that the owner's own value wins.
             driver.module_options.insert(0, "NVreg_NvLinkDisable=1".into());
         }

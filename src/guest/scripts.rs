@@ -12,6 +12,7 @@ use crate::error::{Context, Result};
 pub const KERNEL: &str = include_str!("scripts/kernel.sh");
 pub const MODULES: &str = include_str!("scripts/modules.sh");
 pub const REPORT: &str = include_str!("scripts/report.sh");
+pub const VERIFY: &str = include_str!("scripts/verify.sh");
 /// Where [`KERNEL`] and [`MODULES`] expect files from the user's machine.
 pub const UPLOADS: &str = "/var/lib/glovebox/upload";
 

@@ -1,6 +1,5 @@
 use std::process::Command;
 
-use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::keys::KeyPair;
@@ -59,11 +58,25 @@ fn parts(profile: &Profile) -> Vec<String> {
     if message.starts_with('#') {
         return vec![message];
     }
-    let bodies = message
-        .split("--glovebox-part\n")
-        .skip(1)
-        .map(|part| part.split("\n\n").nth(1).unwrap().replace('\n', ""));
-    bodies.map(|body| String::from_utf8(BASE64_STANDARD.decode(body).unwrap()).unwrap()).collect()
+    let archive = mailparse::parse_mail(message.as_bytes()).unwrap();
+    archive.parts().filter(|part| part.subparts.is_empty()).map(|part| part.get_body().unwrap()).collect()
+}
+
+fn archive(cloud_config: &str) -> String {
+    format!(
+        "Content-Type: multipart/mixed; boundary=\"b\"\nMIME-Version: 1.0\n\n\
+         --b\nContent-Type: text/cloud-config\n\n{cloud_config}\n\
+         --b\nContent-Type: text/x-shellscript\n\n#!/bin/sh\ntrue\n--b--\n"
+    )
+}
+
+#[test]
+fn the_parts_of_a_mime_archive_come_before_ours() {
+    let own = archive("merge_how: list(append)+dict(recurse_array)+str()\npackages: [git]");
+    user_data::check(&own.replace('\n', "\r\n")).unwrap();
+    let [config, script, lists, _settings] = &parts(&profile("", &own))[..] else { panic!() };
+    assert!(config.trim_end().ends_with("packages: [git]") && script.starts_with("#!/bin/sh"));
+    assert_eq!(parse(lists)["users"][0]["name"], USER);
 }
 
 #[test]
@@ -110,12 +123,16 @@ fn user_data_that_would_undo_ours_is_refused() {
         ("## template: jinja\n#cloud-config\nmerge_how: {{ a }}", "could lock you out"),
         ("#cloud-config\na: [", "not YAML"),
         ("#cloud-config\n- a", "not a YAML mapping"),
+        (&archive("users: me"), "users in the user data is not a list"),
+        (&archive("cloud_init_modules: []"), "could lock you out"),
+        (&archive("").replace("--b", "--other"), "a MIME archive with no parts"),
     ] {
         assert!(user_data::check(text).unwrap_err().to_string().contains(saying), "{text}");
     }
     for text in [
         "#!/bin/sh\n:",
         "#cloud-config\n",
+        "#include\nhttps://example.com/user-data",
         "\u{feff}#cloud-config\r\nusers: [default]\r\n",
         "## template: jinja\n#cloud-config\n{{ a }}",
     ] {
@@ -144,15 +161,25 @@ fn part_of_a_board_gets_the_option_that_lets_cuda_start_under_each_of_the_module
     let boot = scripts::boot(&profile("", "")).unwrap();
     assert!(boot.contains("for module in nvidia nvidia-current nvidia-current-open"));
     assert!(boot.contains("'NVreg_RestrictProfilingToAdminUsers=0 NVreg_NvLinkDisable=1 NVreg_A=b=1;c=2'"));
-    let whole = Booking {
-        gpus: 8,
-        model: "H100 SXM5".into(),
-        switches: Some(Switches::default()),
-        ..Booking::default()
+}
+
+#[test]
+fn docker_gets_the_mtu_in_the_keys_that_its_version_knows_and_keeps_its_other_settings() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let after = |help: &str| {
+        std::fs::write(&file, r#"{"runtimes": {"nvidia": {}}}"#).unwrap();
+        let script = format!(
+            "run=/nonexistent baking=\n{}\nhave() {{ :; }}\nput() {{ echo \"$2\"; }}\ndockerd() {{ echo {help}; }}\n\
+             set_docker_mtu \"$0\" 1450",
+            include_str!("scripts/packages.sh")
+        );
+        let output = Command::new("sh").args(["-ec", &script]).arg(file.path()).output().unwrap();
+        serde_json::from_slice::<Value>(&output.stdout).unwrap()
     };
-    assert!(
-        !lacks_nvlink(&whole)
-            && !lacks_nvlink(&Booking { gpus: 1, model: "H100 PCIe".into(), ..Booking::default() })
+    assert_eq!(after("--mtu"), json!({"mtu": 1450, "runtimes": {"nvidia": {}}}));
+    assert_eq!(
+        after("--default-network-opt")["default-network-opts"]["bridge"]["com.docker.network.driver.mtu"],
+        "1450"
     );
 }
 

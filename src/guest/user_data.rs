@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 
 pub const MOST_BYTES: usize = 64 * 1024;
 /// Ours are put before these, which works only on a list.
@@ -10,38 +10,74 @@ const JOINED: [&str; 4] = ["users", "bootcmd", "write_files", "runcmd"];
 /// These could turn off what makes our user, or how the parts are joined.
 const RESERVED: [&str; 5] =
     ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules", "merge_how", "merge_type"];
+/// How the formats start that hold no cloud-config for us to look at.
+const OPAQUE: [&str; 6] =
+    ["#!", "#include", "#cloud-boothook", "#part-handler", "#cloud-config-jsonp", "#cloud-config-archive"];
+const JINJA: &str = "## template: jinja";
 
 /// As it would be had a Windows editor not saved it.
 pub fn tidy(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_start().into()
 }
 
-fn allow(key: &str) -> Result<()> {
-    if RESERVED.contains(&key) {
-        return Err(
-            Error::new(format!("the user data sets {key}, which could lock you out")).hint("remove that key")
-        );
-    }
-    Ok(())
+/// Whether tidy text is a MIME message, as `cloud-init devel make-mime` and Terraform write one.
+pub fn is_mime(text: &str) -> bool {
+    let mut headers = text.lines().take_while(|line| !line.is_empty());
+    !text.starts_with('#') && headers.any(|line| line.to_lowercase().starts_with("mime-version:"))
 }
 
 /// cloud-init would skip a broken part with only a warning, or let it undo ours.
 pub fn check(text: &str) -> Result<()> {
     let text = tidy(text);
     if text.len() > MOST_BYTES {
-        return Err(Error::new("the user data is over 64 KiB").hint("have it fetch the large parts instead"));
-    } else if text.starts_with("#!") {
-        return Ok(());
-    } else if text.starts_with("## template: jinja") {
-        // It need not be YAML until the guest has filled it in.
-        return text.lines().filter_map(|line| line.split_once(':')).try_for_each(|(key, _)| allow(key));
-    } else if text.lines().next().map(str::trim_end) != Some("#cloud-config") {
-        return Err(Error::new("cloud-init would ignore this user data")
-            .hint("start it with the line `#cloud-config`, or with `#!/bin/sh` for a script"));
+        Err(Error::new("the user data is over 64 KiB").hint("have it fetch the large parts instead"))
+    } else if is_mime(&text) {
+        check_archive(&text)
+    } else {
+        check_document(&text, &RESERVED)
     }
+}
+
+fn check_archive(text: &str) -> Result<()> {
+    let failed = "cannot read the user data as a MIME archive";
+    let archive = mailparse::parse_mail(text.as_bytes()).context(failed)?;
+    // The parts of an archive may say how they join each other, since ours come after them all.
+    let reserved: Vec<_> = RESERVED.into_iter().filter(|key| !key.starts_with("merge_")).collect();
+    for part in archive.parts() {
+        let body = || part.get_body().map(|body| tidy(&body)).context(failed);
+        match part.ctype.mimetype.as_str() {
+            "text/cloud-config" => check_cloud_config(&body()?, &reserved)?,
+            "text/plain" | "text/x-not-multipart" | "text/jinja2" => check_document(&body()?, &reserved)?,
+            kind if kind.starts_with("multipart/") && part.subparts.is_empty() => {
+                return Err(Error::new("the user data is a MIME archive with no parts")
+                    .hint("check that its boundary is the one that its Content-Type names"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// cloud-init goes by the first line.
+fn check_document(text: &str, reserved: &[&str]) -> Result<()> {
+    if OPAQUE.iter().any(|start| text.starts_with(start)) {
+        Ok(())
+    } else if text.starts_with(JINJA) {
+        // It need not be YAML until the guest has filled it in.
+        text.lines().filter_map(|line| line.split_once(':')).try_for_each(|(key, _)| allow(key, reserved))
+    } else if text.lines().next().map(str::trim_end) == Some("#cloud-config") {
+        check_cloud_config(text, reserved)
+    } else {
+        Err(Error::new("cloud-init would ignore this user data").hint(
+            "start it with the line `#cloud-config`, with `#!/bin/sh` for a script, or with a MIME-Version header for an archive",
+        ))
+    }
+}
+
+fn check_cloud_config(text: &str, reserved: &[&str]) -> Result<()> {
     // cloud-init takes a gzipped file as `!!binary`.
     let options = serde_saphyr::options! { ignore_binary_tag_for_string: true };
-    let fields = match serde_saphyr::from_str_with_options(&text, options) {
+    let fields = match serde_saphyr::from_str_with_options(text, options) {
         Ok(Value::Object(fields)) => fields,
         Ok(Value::Null) => return Ok(()),
         Ok(_) => {
@@ -59,13 +95,22 @@ pub fn check(text: &str) -> Result<()> {
         }
     };
     for (key, value) in &fields {
-        allow(key)?;
+        allow(key, reserved)?;
         if JOINED.contains(&key.as_str()) && !value.is_array() {
             return Err(Error::new(format!(
                 "{key} in the user data is not a list, and would replace glovebox's own"
             ))
             .hint("make it a list, or remove it"));
         }
+    }
+    Ok(())
+}
+
+fn allow(key: &str, reserved: &[&str]) -> Result<()> {
+    if reserved.contains(&key) {
+        return Err(
+            Error::new(format!("the user data sets {key}, which could lock you out")).hint("remove that key")
+        );
     }
     Ok(())
 }

@@ -81,6 +81,12 @@ impl Recipe {
         Self::named(image.name.as_deref()?).filter(|_| image.url.is_none() && image.reference.is_none())
     }
 
+    /// The recipe behind a disk that `image build` has printed the path of.
+    pub fn that_built(url: &str) -> Option<&'static Self> {
+        let (_, dir) = url.strip_prefix("file:")?.strip_suffix("/disk")?.rsplit_once("/images/")?;
+        Self::named(dir.split_once('-')?.0)
+    }
+
     /// Its disk or archive, if it has been built with this `bake` script, which may be empty.
     pub fn built(&self, dirs: &Dirs, bake: &str) -> Option<PathBuf> {
         Some(self.dir(dirs, bake).join(if self.boots { "disk" } else { "files.tar" }))

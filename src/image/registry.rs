@@ -29,7 +29,12 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(web: &Web, reference: &str) -> Result<Self> {
+    /// An upload is one request, which is answered only at its end however long that takes.
+    pub fn for_push(web: &Web, reference: &str) -> Result<Self> {
+        Self::new(web, reference, None)
+    }
+
+    fn new(web: &Web, reference: &str, read_timeout: Option<Duration>) -> Result<Self> {
         let reference: Reference = reference
             .parse()
             .context(format!("{reference} is not an image reference"))
@@ -44,7 +49,9 @@ impl Registry {
             protocol: if is_loopback { ClientProtocol::Http } else { ClientProtocol::Https },
             extra_root_certificates: web.authorities.iter().map(pem).collect(),
             connect_timeout: Some(Duration::from_secs(10)),
-            read_timeout: Some(Duration::from_secs(300)),
+            read_timeout,
+            // ECR, Artifact Registry and Artifactory refuse a layer that comes in chunks.
+            use_monolithic_push: true,
             https_proxy: proxy,
             no_proxy: Some(web.no_proxy.join(",")),
             // The image is for x86-64 Linux, whatever this machine is.
@@ -74,7 +81,7 @@ impl Registry {
             let file = tokio::fs::File::from_std(layer.file);
             let chunks = futures::stream::try_unfold(file, async |mut file| {
                 let mut chunk = Vec::new();
-                (&mut file).take(16 << 20).read_to_end(&mut chunk).await?;
+                (&mut file).take(1 << 20).read_to_end(&mut chunk).await?;
                 Ok((!chunk.is_empty()).then(|| (hyper::body::Bytes::from(chunk), file)))
             });
             let chunks = chunks.inspect(move |chunk| {
@@ -137,7 +144,7 @@ pub fn pulled(dirs: &Dirs, reference: &str) -> Option<PathBuf> {
 
 /// Returns a directory with the image's `disk`, or its `kernel` and `initrd`.
 pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
-    let registry = Registry::new(web, name)?;
+    let registry = Registry::new(web, name, Some(Duration::from_secs(300)))?;
     let (Registry { client, reference, auth }, failed) = (&registry, registry.failure("pull"));
     let (manifest, digest) = client.pull_image_manifest(reference, auth).await.map_err(&failed)?;
     let (images, key) = (dirs.cache.join("images"), format!("oci-{}", fingerprint(digest)));

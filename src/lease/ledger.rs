@@ -2,7 +2,8 @@
 
 use kube::ResourceExt;
 
-use crate::api::{Booking, Phase, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
+use crate::api::{Booking, Phase, PoolNode, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
+use crate::gpu::nvlink;
 use crate::plan::{Guest, Id, Node, Plan, Request, Slot, User, Want};
 
 /// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
@@ -103,18 +104,17 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
 pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
     let (node, resource) = plan.names(slot.shelf);
     let mut models = pool.status.iter().flat_map(|status| &status.models);
-    let whole = pool
-        .nodes()
-        .iter()
-        .find(|listed| listed.name == node && booking.gpus > 0 && listed.total_gpus() == booking.gpus);
+    let model = models.find(|count| count.resource == resource).map(|count| count.model.clone());
+    let model = model.unwrap_or_default();
+    let listed = pool.nodes().iter().find(|listed| listed.name == node);
+    let gpus_on_the_node = listed.map_or(0, PoolNode::total_gpus);
+    let whole = listed.filter(|_| booking.gpus > 0 && booking.gpus == gpus_on_the_node);
     Booking {
         switches: whole.and_then(|node| node.switches.clone()),
+        direct_nvlink: booking.gpus > 1 && nvlink::is_wired_directly(&model, gpus_on_the_node),
         node: node.into(),
         resource: resource.into(),
-        model: models
-            .find(|count| count.resource == resource)
-            .map(|count| count.model.clone())
-            .unwrap_or_default(),
+        model,
         cpus: slot.guest.cpus.try_into().unwrap_or(u32::MAX),
         memory: Size(slot.guest.memory),
         from: Time(slot.from),

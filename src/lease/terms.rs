@@ -9,6 +9,7 @@ use crate::api::{
 };
 use crate::error::{Error, Result};
 use crate::gpu::model::matching;
+use crate::guest::drivers::System;
 use crate::guest::keys::parse_public_keys;
 use crate::guest::{Profile, Software, user_data};
 use crate::plan::{Node, Plan, Request, Want};
@@ -16,6 +17,9 @@ use crate::runtime;
 use crate::text::{count, listed};
 
 const FURTHEST_BOOKING: Span = Span::days(366);
+/// VFIO zeroes and pins all of a guest's memory before it boots. The pool's start allowance covers this much.
+const MEMORY_WITHIN_THE_ALLOWANCE: Size = Size::gibibytes(512);
+const MEMORY_PINNED_IN_A_MINUTE: Size = Size::gibibytes(64);
 
 /// A request as a pool understands it. The booking has no place yet.
 pub struct Terms<'a> {
@@ -40,17 +44,18 @@ pub fn resolve<'a>(
         spec.gpus.as_ref().map_or(usual_gpus(pool), |gpus| gpus.count),
         workspace::find(spec, namespace, workspaces),
     );
+    let image = image(spec, pool)?;
     let booking = Booking {
         pool: pool.name_any(),
         runtime: pool.spec.runtime,
         gpus,
-        driver: driver(spec, pool, gpus),
+        driver: driver(spec, pool, gpus, &image),
         workspace: workspace::resolve(spec, found, pool)?,
         disk: spec.disk.unwrap_or(pool.spec.defaults.disk),
-        image: image(spec, pool)?,
+        image,
         persistent_root: pool.status.as_ref().is_some_and(|status| status.persistent_root),
         duration: spec.lease.duration.unwrap_or(lease.default.min(lease.max)),
-        start_allowance: lease.start_allowance,
+        start_allowance: start_allowance(spec, pool, gpus),
         shutdown_grace: lease.shutdown_grace,
         warn_before: lease.warn_before.clone(),
         keep_record: lease.keep_record,
@@ -63,6 +68,8 @@ pub fn resolve<'a>(
     let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
     runtime::validate(pool, spec, &booking, Size(memory))
         .map_err(|refusal| Error::new(refusal.to_string()))?;
+    check_driver(spec, pool, &booking.image)?;
+    check_node(spec, pool)?;
     Software::new(None, &spec.tools, &pool.spec)?;
     Profile::mounts(spec, &pool.spec)?;
     check_fits_a_node(pool, &Request { nodes: None, ..request.clone() })?;
@@ -84,8 +91,19 @@ fn usual_gpus(pool: &SandboxPool) -> u32 {
     if runtime::takes_whole_nodes(&pool.spec) { smallest } else { smallest.min(1) }
 }
 
-fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Option<Driver> {
-    let driver = spec.driver.clone().or((gpus > 0).then(Driver::default))?.or(&pool.spec.defaults.driver);
+fn start_allowance(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Span {
+    let memory = spec.memory.map_or(pool.spec.defaults.memory_per_gpu.0 * i64::from(gpus), |memory| memory.0);
+    let pinned = if gpus > 0 { memory } else { 0 };
+    let minutes = (pinned - MEMORY_WITHIN_THE_ALLOWANCE.0).max(0) / MEMORY_PINNED_IN_A_MINUTE.0;
+    pool.spec.lease.start_allowance + Span::minutes(minutes)
+}
+
+fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, image: &Image) -> Option<Driver> {
+    let mut defaults = pool.spec.defaults.driver.clone();
+    if let Some(system) = System::of(image) {
+        defaults.version = defaults.version.map(|version| system.nearest(&version).into());
+    }
+    let driver = spec.driver.clone().or((gpus > 0).then(Driver::default))?.or(&defaults);
     Some(if runtime::installs_drivers(pool.spec.runtime) {
         driver
     } else {
@@ -93,7 +111,26 @@ fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Option<Driver> {
     })
 }
 
-/// The nodes that its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
+/// What a mirror holds is for its administrator to know.
+fn check_driver(spec: &SandboxSpec, pool: &SandboxPool, image: &Image) -> Result<()> {
+    match (spec.driver.as_ref().and_then(Driver::to_install), System::of(image)) {
+        (Some(version), Some(system)) if pool.spec.packages.nvidia_repository.is_none() => {
+            system.check(version)
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_node(spec: &SandboxSpec, pool: &SandboxPool) -> Result<()> {
+    let names = || pool.nodes().iter().map(|node| &node.name);
+    match spec.node.as_ref().filter(|wanted| names().all(|name| name != *wanted)) {
+        Some(wanted) => Err(Error::new(format!("pool {} has no node {wanted}", pool.name_any()))
+            .hint(format!("its nodes are: {}", listed(names())))),
+        None => Ok(()),
+    }
+}
+
+/// The nodes that its own choice, its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
 fn suitable_nodes(
     spec: &SandboxSpec,
     pool: &SandboxPool,
@@ -105,7 +142,8 @@ fn suitable_nodes(
         spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref()),
     );
     let suitable = pool.nodes().iter().filter(|node| {
-        (reach.is_empty() || reach.contains(&node.name))
+        spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)
+            && (reach.is_empty() || reach.contains(&node.name))
             && kernel.is_none_or(|kernel| !node.missing_kernels.contains(kernel))
             && (gpus == 0 || gpus == node.total_gpus() || !runtime::takes_whole_nodes(&pool.spec))
     });
@@ -119,6 +157,8 @@ fn no_node_suits(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, workspace: O
             Error::new(format!("pool {} leases only whole nodes", pool.name_any()))
                 .hint(format!("their numbers of GPUs are: {}", listed(sizes)))
         }
+        _ if let Some(node) = &spec.node => Error::new(format!("this cannot run on the node {node}"))
+            .hint("`glovebox gpus` shows what it has; or leave the node open"),
         Some(workspace) => Error::new(format!(
             "the workspace {} can be reached only from {}, where this cannot run",
             workspace.name_any(),
@@ -207,7 +247,7 @@ pub fn choose_pool<'a>(
     }
     let could_serve = |pool: &&&SandboxPool| match wanted_model(spec) {
         Some(wanted) => !matching(wanted, &models(pool)).is_empty(),
-        None => !pool.nodes().is_empty(),
+        None => pool.nodes().iter().any(|node| spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)),
     };
     match (&serving[..], &serving.iter().filter(could_serve).collect::<Vec<_>>()[..]) {
         ([only], _) | (_, &[only]) => Ok(only),

@@ -10,7 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::host::terminal::Progress;
+use crate::login::Login;
 use crate::runtime::qemu::{Guest, machine};
 
 const NAMESPACE: &str = "sandboxes";
@@ -127,7 +128,7 @@ impl Plane {
         if self.process(Part::Supervisor)?.is_none() {
             self.start(Part::Supervisor, Daemon::new(&settings.glovebox, ["local", "supervise"], &self.dir))?;
         }
-        let client = self.client().await?;
+        let client = self.client()?;
         self.wait_for(&[Part::Supervisor, Part::Etcd, Part::ApiServer], async || {
             is_ready(&client).await.then_some(())
         })
@@ -154,15 +155,14 @@ impl Plane {
         Ok(stopped.into_iter().filter(|&was_running| was_running).count())
     }
 
-    async fn client(&self) -> Result<Client> {
+    fn client(&self) -> Result<Client> {
         let failed = cannot("read", &self.kubeconfig());
         let kubeconfig = Kubeconfig::read_from(self.kubeconfig()).context(&failed)?;
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-            .await
-            .context(&failed)?;
-        config.proxy_url = None;
-        config.default_retry = false;
-        Client::try_from(config).context(failed)
+        let context = kubeconfig.current_context.as_deref().unwrap_or_default();
+        let mut login =
+            Login::new(&kubeconfig, context, &[self.kubeconfig()], &self.dirs).context(&failed)?;
+        login.config.default_retry = false;
+        login.client().context(failed)
     }
 
     fn settings(&self) -> Result<Option<Settings>> {

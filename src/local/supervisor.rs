@@ -23,7 +23,7 @@ pub async fn run(plane: &Plane) -> Result<()> {
     let settings = plane
         .settings()?
         .ok_or_else(|| Error::new("there is no plane to supervise").hint("run `glovebox local up`"))?;
-    let client = plane.client().await?;
+    let client = plane.client()?;
     let (reaper, deliveries) = Reaper::new(&client, Some(plane.dirs.clone()), DEFAULT_MARGIN);
     let supervise = async {
         loop {

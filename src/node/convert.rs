@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::ResourceExt;
 
-use super::holders::{self, DRA_PLUGIN, DRA_VALIDATOR, is_operand};
+use super::holders::{self, DRA_PLUGIN_LABEL, is_dra_plugin, is_dra_validator};
 use super::snapshot::Snapshot;
 use crate::api::{Device, NodeMode, ObjectKey, quantity};
 use crate::error::Error;
@@ -49,16 +49,13 @@ impl Snapshot {
         self.offers(|resource| holders::is_passthrough_gpu(resource, &devices))
     }
 
-    fn operands<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Pod> {
-        self.pods.iter().filter(move |pod| is_operand(pod, name))
-    }
-
     /// Each with how it holds one. The operator's own pods go with the label.
     fn container_holders(&self) -> Vec<(&Pod, &'static str)> {
         let home = self.policy.as_ref().map(|policy| &policy.namespace);
         let is_operators = |pod: &&Pod| {
             holders::daemon_set(pod).is_some() && pod.metadata.namespace.as_ref() == home
-                || [DRA_VALIDATOR, DRA_PLUGIN].iter().any(|name| is_operand(pod, name))
+                || is_dra_validator(pod)
+                || is_dra_plugin(pod)
         };
         let others = self.pods.iter().filter(|pod| !is_operators(pod));
         others.filter_map(|pod| Some((pod, holders::holds_container_gpu(pod, &self.gpu_claims)?))).collect()
@@ -181,16 +178,12 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
         return Step::Wait("waiting for the operator's k8s-driver-manager to finish".into());
     }
     // The kubelet needs the plugin to release a claim, and the validator holds one too.
-    for (operand, label, title) in
-        [(DRA_VALIDATOR, "dra-validator", "validator"), (DRA_PLUGIN, "dra-driver", "kubelet plugin")]
-    {
-        let (pods, doing): (Vec<_>, _) =
-            (snapshot.operands(operand).map(ObjectKey::of).collect(), format!("stopping the DRA {title}"));
-        if !pods.is_empty() && pause(&mut node, &format!("{DEPLOY_LABEL}{label}"), "true", "false") {
-            return Step::Edit(doing, node.into());
-        } else if !pods.is_empty() {
-            return Step::Evict(format!("{doing}: {}", listed(&pods)), pods);
-        }
+    let validator_labels = [format!("{DEPLOY_LABEL}dra-validator")];
+    let plugin_labels = [format!("{DEPLOY_LABEL}dra-driver"), DRA_PLUGIN_LABEL.into()];
+    let stopping = stop(snapshot, "the DRA validator", is_dra_validator, &validator_labels)
+        .or_else(|| stop(snapshot, "the DRA kubelet plugin", is_dra_plugin, &plugin_labels));
+    if let Some(step) = stopping {
+        return step;
     }
     // HAMi's plugin goes by a label of its own.
     if node.annotations().contains_key("hami.io/node-nvidia-register") {
@@ -199,6 +192,20 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
     node.labels_mut().insert(WORKLOAD_LABEL.into(), PASSTHROUGH.into());
     remove_taint(&mut node, HOLD_TAINT);
     Step::Edit(format!("labelling the node {WORKLOAD_LABEL}={PASSTHROUGH}"), node.into())
+}
+
+/// Turns off the node `labels` that place a DaemonSet, and then evicts its pods. `None` once they have gone.
+fn stop(snapshot: &Snapshot, title: &str, is_its_pod: fn(&Pod) -> bool, labels: &[String]) -> Option<Step> {
+    let pods: Vec<_> = snapshot.pods.iter().filter(|pod| is_its_pod(pod)).map(ObjectKey::of).collect();
+    if pods.is_empty() {
+        return None;
+    }
+    let mut node = snapshot.node.clone();
+    Some(if labels.iter().any(|label| pause(&mut node, label, "true", "false")) {
+        Step::Edit(format!("stopping {title}"), node.into())
+    } else {
+        Step::Evict(format!("stopping {title}: {}", listed(&pods)), pods)
+    })
 }
 
 fn to_containers(snapshot: &Snapshot) -> Step {
@@ -224,7 +231,7 @@ fn to_containers(snapshot: &Snapshot) -> Step {
     } else if undo(&mut node) {
         return Step::Edit("removing the taints".into(), node.into());
     }
-    let serves = snapshot.offers(holders::is_container_gpu) || snapshot.operands(DRA_PLUGIN).next().is_some();
+    let serves = snapshot.offers(holders::is_container_gpu) || snapshot.pods.iter().any(is_dra_plugin);
     if serves && !snapshot.offers_passthrough() {
         return Step::Done;
     }
@@ -253,10 +260,9 @@ pub fn plan(snapshot: &Snapshot, to: NodeMode) -> Vec<String> {
                 .iter()
                 .map(|(pod, how)| format!("evict {} ({how})", ObjectKey::of(*pod))),
         );
-        let dra = [DRA_VALIDATOR, DRA_PLUGIN]
-            .into_iter()
-            .flat_map(|name| snapshot.operands(name))
-            .filter(|_| !is_there);
+        let validators = snapshot.pods.iter().filter(|pod| is_dra_validator(pod));
+        let plugins = snapshot.pods.iter().filter(|pod| is_dra_plugin(pod));
+        let dra = validators.chain(plugins).filter(|_| !is_there);
         steps.extend(dra.map(|pod| format!("then stop {}", ObjectKey::of(pod))));
         steps.extend((!is_there).then(|| format!("label it {WORKLOAD_LABEL}={PASSTHROUGH}")));
     } else if !is_there {

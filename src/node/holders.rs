@@ -9,8 +9,24 @@ use crate::api::{Device, ObjectKey};
 use crate::gpu::model::{Resource, classify, is_switch};
 
 const DRA_DRIVER: &str = "gpu.nvidia.com";
-pub const DRA_VALIDATOR: &str = "nvidia-dra-validator";
-pub const DRA_PLUGIN: &str = "nvidia-dra-driver-kubelet-plugin";
+/// The DaemonSet of the DRA kubelet plugin, as the operator and as the driver's own chart, old and new, name it.
+const DRA_PLUGINS: [&str; 3] = [
+    "nvidia-dra-driver-kubelet-plugin",
+    "nvidia-dra-driver-gpu-kubelet-plugin",
+    "dra-driver-nvidia-gpu-kubelet-plugin",
+];
+/// The node label by which NVIDIA's guide has that chart place the plugin.
+pub const DRA_PLUGIN_LABEL: &str = "nvidia.com/dra-kubelet-plugin";
+
+pub fn is_dra_plugin(pod: &Pod) -> bool {
+    let selector = pod.spec.as_ref().and_then(|spec| spec.node_selector.as_ref());
+    DRA_PLUGINS.iter().any(|name| is_operand(pod, name))
+        || daemon_set(pod).is_some() && selector.is_some_and(|labels| labels.contains_key(DRA_PLUGIN_LABEL))
+}
+
+pub fn is_dra_validator(pod: &Pod) -> bool {
+    is_operand(pod, "nvidia-dra-validator")
+}
 
 fn containers(pod: &Pod) -> impl Iterator<Item = &Container> {
     pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()))

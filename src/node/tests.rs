@@ -128,3 +128,37 @@ fn the_way_back_writes_the_label_that_the_clusters_default_calls_for() {
         );
     }
 }
+
+#[test]
+fn the_dra_plugin_goes_last_under_each_of_its_names() {
+    let pod = |set: &str, resources: Value| {
+        let owner = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "name": set, "uid": "1"});
+        let metadata = json!({"name": set, "namespace": "dra", "ownerReferences": [owner]});
+        from_value(
+            json!({"metadata": metadata, "spec": {"containers": [{"name": "c", "resources": resources}]}}),
+        )
+    };
+    for (set, label) in [
+        ("nvidia-dra-driver-kubelet-plugin", "nvidia.com/gpu.deploy.dra-driver"),
+        ("nvidia-dra-driver-gpu-kubelet-plugin", "nvidia.com/dra-kubelet-plugin"),
+        ("dra-driver-nvidia-gpu-kubelet-plugin", "nvidia.com/dra-kubelet-plugin"),
+    ] {
+        let policy = json!({"sandboxWorkloads": {"enabled": true}});
+        let mut snapshot = snapshot("gpu-operator", policy, json!({label: "true"}), json!({}));
+        let training = pod("training", json!({"limits": {"nvidia.com/gpu": "1"}}));
+        snapshot.pods = vec![pod(set, json!({})).unwrap(), training.unwrap()];
+        let mut evicted = Vec::new();
+        while !snapshot.is_passthrough() {
+            match next(&snapshot, NodeMode::Passthrough) {
+                Step::Edit(_, node) => snapshot.node = *node,
+                Step::Evict(_, pods) => {
+                    let is_placed = snapshot.node.metadata.labels.as_ref().unwrap()[label] == "true";
+                    evicted.extend(pods.iter().map(|pod| (pod.name.clone(), is_placed)));
+                    snapshot.pods.retain(|pod| !pods.contains(&ObjectKey::of(pod)));
+                }
+                other => panic!("{other:?}"),
+            }
+        }
+        assert_eq!(evicted, [("training".into(), true), (set.into(), false)]);
+    }
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
+use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject};
 use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions};
 use kube::{Api, Client, Resource, ResourceExt};
@@ -10,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Granted, Lease};
-use crate::api::{LEASE_LABEL, ObjectKey, SANDBOX_LABEL};
+use crate::api::{LEASE_LABEL, ObjectKey, SANDBOX_LABEL, SandboxPool};
 use crate::error::{Context, Error, Result};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -36,6 +37,14 @@ pub fn metadata(granted: &Granted, name: String) -> ObjectMeta {
         owner_references: granted.sandbox.controller_owner_ref(&()).map(|owner| vec![owner]),
         ..ObjectMeta::default()
     }
+}
+
+/// As [`metadata`], with what the pool adds for a guest's VM or pod.
+pub fn guest_metadata(granted: &Granted, pool: Option<&SandboxPool>, name: String) -> ObjectMeta {
+    let added = pool.map(|pool| pool.spec.guest_metadata.clone()).unwrap_or_default();
+    let own = metadata(granted, name);
+    let labels = added.labels.into_iter().chain(own.labels.clone().into_iter().flatten()).collect();
+    ObjectMeta { labels: Some(labels), annotations: Some(added.annotations), ..own }
 }
 
 pub fn lease_of(object: &impl Resource) -> Option<Lease> {
@@ -73,6 +82,35 @@ pub fn unless_404<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Empty where we may not look.
+pub async fn list_if_allowed<K: Child>(api: &Api<K>) -> Result<Vec<K>> {
+    match api.list(&ListParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 403 => Ok(Vec::new()),
+        list => Ok(list.context(format!("cannot list {}", api.resource_url()))?.items),
+    }
+}
+
+/// Kubernetes empties a namespace that is being deleted, and our rights there are among the first things to go.
+/// A removal that is forbidden for that reason is as good as done, and gives `None`.
+pub async fn unless_namespace_goes<T>(
+    client: &Client,
+    namespace: &str,
+    removal: impl Future<Output = Result<T>>,
+) -> Result<Option<T>> {
+    let error = match removal.await {
+        Ok(done) => return Ok(Some(done)),
+        Err(error) => error,
+    };
+    let is_forbidden = matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 403);
+    if is_forbidden
+        && let Ok(found) = get(&Api::<Namespace>::all(client.clone()), namespace).await
+        && found.is_none_or(|found| found.metadata.deletion_timestamp.is_some())
+    {
+        return Ok(None);
+    }
+    Err(error)
 }
 
 /// The leases that have an object here with the label `selector`.

@@ -4,7 +4,7 @@
 pub mod children;
 pub mod cluster;
 pub mod kata;
-mod kubevirt;
+pub mod kubevirt;
 pub mod qemu;
 mod refusal;
 pub mod web;
@@ -20,14 +20,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, CatalogKernel, Image, Kernel, ObjectKey, Overhead, PoolNode, PoolSpec, RuntimeKind, Sandbox,
-    SandboxPool, SandboxSpec, SandboxStatus, Size, Workspace,
+    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, PoolNode, PoolSpec, RuntimeKind,
+    Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::guest::{Profile, kernel_command_line};
 use crate::host::dirs::Dirs;
 use crate::host::web::Web;
 use crate::text::listed;
+use cluster::namespace_limits::{NamespaceLimits, Objection};
 pub use refusal::{Experiment, Unsupported};
 
 /// How much of the console outlives a lease.
@@ -227,6 +228,9 @@ pub trait Access: Send + Sync {
     /// Reboots the guest, or starts it if it is off. With `hard`, the guest is not asked.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart>;
 
+    /// What is still there of leases and a workspace that have been deleted. `None` if we may not look.
+    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>>;
+
     /// Other programs' commands that get in too.
     fn other_ways_in(&self, key: &ObjectKey) -> Vec<String>;
 }
@@ -383,6 +387,22 @@ pub fn validate(
         RuntimeKind::Qemu => qemu::validate(spec, &booking.image, memory)?,
     }
     external_kernel(spec, &pool.spec).map(drop)
+}
+
+/// What a namespace's LimitRanges and ResourceQuotas have against a guest, and a workspace that is yet to be made.
+pub fn objection(
+    limits: &NamespaceLimits,
+    pool: &SandboxPool,
+    booking: &Booking,
+    new_workspace: Option<Size>,
+) -> Option<Objection> {
+    let mut demand = match booking.runtime {
+        RuntimeKind::KubeVirt => kubevirt::resources::demand(booking, Some(pool), limits),
+        RuntimeKind::Kata => kata::demand(booking, Some(pool)),
+        RuntimeKind::Qemu => return None,
+    };
+    demand.claims.extend(new_workspace.map(|size| size.0 * MEBIBYTE));
+    limits.objection(&demand)
 }
 
 /// A kernel that a hypervisor boots directly.

@@ -8,13 +8,14 @@ use super::visit::{Said, Visit, script_line};
 use crate::api::{Booking, Driver, SandboxPool, SandboxSpec};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
+use crate::gpu::nvlink;
 use crate::guest::scripts::REPORT;
-use crate::guest::{Profile, kernel_command_line, lacks_nvlink};
+use crate::guest::{Profile, kernel_command_line};
 use crate::runtime;
 use crate::text::{count, listed};
 
 const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
-    QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt through a hook sidecar; `--kernel-arg pci=realloc` sometimes does too";
+    QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt as docs/troubleshooting.md shows; `--kernel-arg pci=realloc` sometimes does too";
 const NODE_FIX: &str =
     "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
 /// What the driver logs, the check that it belongs to, and the fix.
@@ -240,8 +241,14 @@ fn driver(said: &Said, asked: &Driver, booking: &Booking) -> Vec<Finding> {
             Finding::fail("cuda", format!("nvidia-smi says: {line}"), "`sudo dmesg | grep NVRM` says more")
         }
     }));
-    if lacks_nvlink(booking) {
-        findings.push(Finding::pass("nvlink", "off, since these GPUs came without their board's switches"));
+    if nvlink::is_off(booking) && booking.gpus > 1 {
+        findings.push(Finding::warn(
+            "nvlink",
+            "it is off, since these GPUs came without their board's switches; they talk over PCIe",
+            "lease all the GPUs of a node; if these are all, `glovebox doctor` tells an administrator what is missing",
+        ));
+    } else if nvlink::is_off(booking) {
+        findings.push(Finding::pass("nvlink", "off, which one GPU does not miss"));
     }
     if asked.profiles() {
         let perf_is_closed =
@@ -324,6 +331,15 @@ mod tests {
                 render(&findings)
             );
         }
+    }
+
+    #[test]
+    fn several_gpus_without_nvlink_are_warned_of() {
+        let driver = Some(Driver::default());
+        let booking = Booking { gpus: 8, model: "H100 SXM5".into(), driver, ..Booking::default() };
+        let told = |booking| render(&judge(&Said::parse(HEALTHY), &SandboxSpec::default(), &booking, None));
+        assert!(told(booking.clone()).contains("WARN  nvlink"));
+        assert!(!told(Booking { direct_nvlink: true, ..booking }).contains("nvlink"));
     }
 
     proptest::proptest! {

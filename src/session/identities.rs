@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use tokio::process::Command;
-
+use super::ssh::Offer;
+use super::ssh_settings::SshSettings;
 use crate::error::{Error, Result};
 use crate::guest::keys::{KeyError, KeyPair, has_options, identity, parse_public_keys};
 use crate::host::dirs::{Dirs, dot_ssh};
+use crate::host::download::fingerprint;
 use crate::host::files;
-use crate::host::process;
 use crate::host::terminal::note;
 
 /// The most that a Sandbox takes.
@@ -17,19 +17,15 @@ const LARGEST_KEY_FILE: u64 = 1 << 20;
 /// Lists the `.pub` files outside `~/.ssh` that sandboxes were made with.
 const REMEMBERED: &str = "key-files.json";
 
-/// The keys in `files`, or else those of the SSH agent, of `~/.ssh` and of our own making.
-pub async fn public_keys(dirs: &Dirs, files: &[PathBuf]) -> Result<Vec<String>> {
+/// The keys in `files`, or else those that `ssh` has for the sandbox `name`: its agent's, those that its
+/// configuration names, those in `~/.ssh` and the one of our own making.
+pub async fn public_keys(dirs: &Dirs, name: &str, files: &[PathBuf]) -> Result<Vec<String>> {
     let mut keys = read_key_files(files)?;
     if files.is_empty() {
-        let mut ask_agent = Command::new("ssh-add");
-        let from_agent =
-            tokio::time::timeout(std::time::Duration::from_secs(5), process::output(ask_agent.arg("-L")))
-                .await;
-        // Line by line, since an agent lists certificates among its keys.
-        for line in from_agent.ok().and_then(Result::ok).unwrap_or_default().lines() {
-            keys.extend(parse_public_keys(line).unwrap_or_default());
-        }
-        keys.extend(usual_key_files(dirs).iter().flat_map(|file| read_key_file(file).unwrap_or_default()));
+        let settings = SshSettings::for_sandbox(name).await;
+        keys.extend(settings.agent_keys().await);
+        let found = settings.public_key_files().into_iter().chain(usual_key_files(dirs));
+        keys.extend(found.flat_map(|file| read_key_file(&file).unwrap_or_default()));
     }
     let mut seen = std::collections::BTreeSet::new();
     keys.retain(|key| seen.insert(identity(key).to_owned()));
@@ -70,20 +66,33 @@ pub async fn remember(dirs: &Dirs, key_files: &[PathBuf]) -> Result<()> {
     super::ssh_config::write_identities(dirs)
 }
 
-/// The private key files that we know of, or only those of `wanted`.
-pub fn private_keys(dirs: &Dirs, wanted: Option<&[String]>) -> Vec<PathBuf> {
-    let is_wanted = |file: &PathBuf| {
-        let held = read_key_file(file).unwrap_or_default();
-        held.iter().any(|key| {
-            wanted.is_none_or(|wanted| wanted.iter().any(|wanted| identity(wanted) == identity(key)))
-        })
-    };
-    remembered(dirs)
-        .into_iter()
-        .chain(usual_key_files(dirs))
-        .filter(is_wanted)
-        .filter_map(|file| private_half(&file))
-        .collect()
+/// Those of the user's keys that a sandbox has `authorized`.
+pub async fn offer(dirs: &Dirs, name: &str, authorized: &[String]) -> Result<Offer> {
+    let is_authorized = |key: &String| authorized.iter().any(|wanted| identity(wanted) == identity(key));
+    let settings = SshSettings::for_sandbox(name).await;
+    let mut offered = Vec::new();
+    for key in settings.agent_keys().await.into_iter().filter(is_authorized) {
+        let file = dirs.ssh().join(format!("agent-{}.pub", fingerprint(identity(&key))));
+        if !file.exists() {
+            files::private_dir(&dirs.ssh())?;
+            files::replace(&file, key + "\n")?;
+        }
+        offered.push(file);
+    }
+    let agent_has_one = !offered.is_empty();
+    let known = known_key_files(dirs).chain(settings.public_key_files());
+    let matching = known.filter(|file| read_key_file(file).unwrap_or_default().iter().any(is_authorized));
+    offered.extend(matching.filter_map(|file| private_half(&file)));
+    Ok(Offer { exclusive: !agent_has_one && !offered.is_empty(), files: offered })
+}
+
+/// The private key files that we know of.
+pub fn private_keys(dirs: &Dirs) -> Vec<PathBuf> {
+    known_key_files(dirs).filter_map(|file| private_half(&file)).collect()
+}
+
+fn known_key_files(dirs: &Dirs) -> impl Iterator<Item = PathBuf> {
+    remembered(dirs).into_iter().chain(usual_key_files(dirs))
 }
 
 fn own_key(dirs: &Dirs) -> PathBuf {

@@ -8,5 +8,6 @@ pub mod kernel;
 pub mod modules;
 pub mod ssh;
 pub mod ssh_config;
+mod ssh_settings;
 pub mod transfer;
 pub mod visit;

@@ -73,6 +73,14 @@ impl Route {
     }
 }
 
+/// The keys that `ssh` is to try first, since a server hangs up after a few wrong ones.
+pub struct Offer {
+    /// Private keys, and public ones that stand for a key in the agent.
+    pub files: Vec<PathBuf>,
+    /// Whether to leave the agent's other keys out. `ssh` tries those before any key that is only in a file.
+    pub exclusive: bool,
+}
+
 /// `ssh` to one sandbox.
 pub struct Shell {
     options: Vec<String>,
@@ -80,10 +88,13 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub fn new(route: &Route, private_keys: &[PathBuf], name: &str) -> Result<Self> {
+    pub fn new(route: &Route, offer: &Offer, name: &str) -> Result<Self> {
         let mut options = route.options()?;
-        for key in private_keys {
+        for key in &offer.files {
             options.push(identity_option(key)?);
+        }
+        if offer.exclusive {
+            options.push("IdentitiesOnly yes".into());
         }
         Ok(Self { options, host: format!("{name}{HOST_SUFFIX}") })
     }

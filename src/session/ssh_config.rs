@@ -15,7 +15,7 @@ fn identities_file(dirs: &Dirs) -> PathBuf {
 
 /// A file of its own, so that a key first used later works without running `ssh-config` again.
 pub(super) fn write_identities(dirs: &Dirs) -> Result<()> {
-    let lines = identities::private_keys(dirs, None).into_iter().filter_map(|key| identity_option(&key).ok());
+    let lines = identities::private_keys(dirs).into_iter().filter_map(|key| identity_option(&key).ok());
     files::replace(&identities_file(dirs), lines.map(|line| line + "\n").collect::<String>())
 }
 

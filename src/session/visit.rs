@@ -165,9 +165,7 @@ impl Visit<'_> {
             // The log could not be read then, and the panics of earlier boots may be old.
             return console::last_panic(&now);
         }
-        let end = &before[before.len().saturating_sub(4096)..];
-        let start = now.windows(end.len()).rposition(|window| window == end);
-        console::panic_in(&now[start.map_or(0, |start| start + end.len())..])
+        console::panic_in(console::since(before, &now))
     }
 
     pub async fn until_panic_since(&self, mark: &Mark) -> String {

@@ -13,7 +13,7 @@ use crate::rig::until;
 #[test]
 fn ssh_and_the_console_work_through_kubevirts_subresources() {
     let lab = lab("real", 1, 8, json!({}));
-    lab.script("dev", |script| script.real = true);
+    lab.script("dev", |script| (script.real, script.refusals) = (true, 3));
     lab.alice.make_key(".ssh/work", "-t ed25519");
     let kubeconfig = lab.alice.home.join("kubeconfig");
     let proxy = impatient_proxy(lab.cluster.port, Duration::from_secs(20));

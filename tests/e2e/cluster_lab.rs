@@ -198,7 +198,8 @@ fn a_guest_installs_through_a_proxy_with_a_private_authority_and_comes_back_from
     lab.script("dev", |script| (script.real, script.extras.forward) = (true, Some(proxy)));
 
     let created = user
-        .run("create dev --gpus 0 --with greeting --driver 999")
+        .run("create dev --gpus 0 --with greeting,docker --driver 999")
+        .fails(1, "https://nvidia.github.io/libnvidia-container cannot be read")
         .fails(1, "no open driver 999 is on offer for debian 13");
     assert!(
         created.stderr.contains("dev: installing greeting") && created.stdout.contains("ready"),

@@ -175,47 +175,6 @@ fn gpus_on_a_dead_node_stay_held_and_say_why() {
 }
 
 #[test]
-fn everything_works_with_plain_kubectl() {
-    let lab = lab("plain", 1, 8, json!({}));
-    let owner = "oidc:Ünï#1@example.com";
-    for (spec, complaint) in [
-        (json!({"owner": owner, "lease": {"duration": "2d junk"}}), "spec.lease.duration"),
-        (json!({"owner": owner, "memory": "64"}), "spec.memory"),
-        (json!({"owner": owner, "sshKeys": ["ssh-ed25519 AAAA\nssh-ed25519 BBBB"]}), "spec.sshKeys[0]"),
-        (json!({"owner": owner, "image": {"name": "a", "reference": "b"}}), "set exactly one of"),
-        (json!({"owner": owner, "lease": {"notBefore": "9999-12-31T23:59:59Z"}}), "spec.lease.notBefore"),
-        (json!({}), "spec.owner"),
-    ] {
-        let (code, message) = lab.submit("bad", spec).unwrap_err();
-        assert!(code == 422 && message.contains(complaint), "{message}");
-    }
-    assert!(
-        lab.submit("a.b", json!({"owner": owner})).unwrap_err().1.contains("the name becomes a host name")
-    );
-    lab.submit("nine", json!({"owner": owner, "gpus": {"count": 9}})).unwrap();
-    assert_eq!(lab.admin.until_phase("nine", "Ended")["reason"], "Refused");
-
-    lab.submit("box", json!({"owner": owner, "cpus": 2})).unwrap();
-    let (path, running) = (lab.path("sandboxes/box"), lab.admin.until_phase("box", "Running"));
-    assert_eq!(lab.get("rolebindings/box.access").unwrap()["subjects"][0]["name"], owner);
-    for edit in [
-        json!({"cpus": 4}),
-        json!({"cpus": null}),
-        json!({"owner": "bob"}),
-        json!({"lease": {"notBefore": "2030-01-01T00:00:00Z"}}),
-    ] {
-        assert_eq!(lab.api.request("PATCH", &path, json!({"spec": edit})).unwrap_err().0, 422);
-    }
-    lab.api.patch(&path, json!({"spec": {"lease": {"duration": "1d"}}}));
-    until("it is extended", || {
-        seconds(&lab.admin.status("box")["expiresAt"]) == seconds(&running["startedAt"]) + 86_400
-    });
-    lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).unwrap();
-    until("it goes", || lab.api.get(&path).is_none());
-    assert!(lab.children().is_empty());
-}
-
-#[test]
 fn a_vm_that_is_stored_after_the_reaper_ended_its_lease_is_never_started() {
     let cluster = Cluster::start();
     let (relay, user) = Relay::start(&cluster, "slow", 0);

@@ -1,16 +1,13 @@
 //! What an administrator relies on: the guest's fence, drains, logins, metrics and the audit log.
 
-use std::fs;
 use std::io::{Read, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
-use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::rig::cli::GLOVEBOX;
 use crate::rig::cluster::{Cluster, lab};
-use crate::rig::server::{respond, serve_http};
-use crate::rig::{eventually, free_port, now, throughout, until};
+use crate::rig::{eventually, free_port, throughout, until};
 
 #[test]
 fn a_guest_is_fenced_in_and_a_drain_waits_for_its_lease() {
@@ -78,56 +75,6 @@ fn a_guest_is_fenced_in_and_a_drain_waits_for_its_lease() {
 
     lab.edit_pool(json!({"network": {"egress": []}}));
     until("a running guest gets the pool's new rules", || !policy().to_string().contains("10.9.0.0/16"));
-}
-
-#[test]
-fn exec_and_oidc_logins_work_and_an_expired_one_says_what_to_do() {
-    let lab = lab("login", 0, 0, json!({}));
-    let (file, plugin) = (lab.alice.home.join("kubeconfig"), lab.alice.home.join("login"));
-    let mut kubeconfig: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
-    let token = kubeconfig["users"][0]["user"]["token"].take();
-    let credential = |token: &Value| {
-        format!(
-            "echo '{}'",
-            json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token}})
-        )
-    };
-    kubeconfig["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": plugin, "interactiveMode": "Never"}});
-    fs::write(&file, kubeconfig.to_string()).unwrap();
-    let with_plugin = |script: &str| {
-        fs::write(&plugin, format!("#!/bin/sh\n{script}\n")).unwrap();
-        fs::set_permissions(&plugin, fs::Permissions::from_mode(0o755)).unwrap();
-        lab.alice.run("gpus")
-    };
-    with_plugin(&credential(&token)).ok();
-    with_plugin(&credential(&json!("expired"))).fails(1, "log in to the cluster again");
-    with_plugin("echo 'your session has ended' >&2; exit 1")
-        .fails(1, "log in to the cluster again")
-        .fails(1, "your session has ended");
-
-    // A stand-in server, since a real one would want an issuer. It shows that the ID token is what is sent.
-    let id_token = |expiry: i64| {
-        format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(json!({"exp": expiry}).to_string()))
-    };
-    let (fresh, stale) = (id_token(now() + 3600), id_token(now() - 3600));
-    let expected = format!("Bearer {fresh}");
-    let port = serve_http(None, move |request| {
-        let known = request.headers().get("Authorization").is_some_and(|sent| *sent == *expected);
-        std::future::ready(if known {
-            respond(200, r#"{"metadata": {}, "items": []}"#)
-        } else {
-            respond(401, "")
-        })
-    });
-    kubeconfig["clusters"][0]["cluster"] = json!({"server": format!("http://127.0.0.1:{port}")});
-    let mut with_token = |token: &str| {
-        kubeconfig["users"][0]["user"] =
-            json!({"auth-provider": {"name": "oidc", "config": {"id-token": token}}});
-        fs::write(&file, kubeconfig.to_string()).unwrap();
-        lab.alice.run("list")
-    };
-    with_token(&fresh).ok();
-    with_token(&stale).fails(1, "log in to the cluster again");
 }
 
 #[test]

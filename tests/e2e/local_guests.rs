@@ -16,8 +16,13 @@ const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
     let user = &SHARED.user;
     // As Notepad saves it, and with settings that would lock its owner out if they won.
-    let own = "\u{feff}#cloud-config\r\nusers: [{name: colleague}]\r\nssh_keys: {}\r\nruncmd: ['id colleague >/own # {{ $(it) }}']\r\n";
-    fs::write(user.home.join("own.yaml"), own).unwrap();
+    let own = "#cloud-config\r\nusers: [{name: colleague}]\r\nssh_keys: {}\r\nruncmd: ['id colleague >/own # {{ $(it) }}']\r\n";
+    let archive = format!(
+        "\u{feff}Content-Type: multipart/mixed; boundary=b\r\nMIME-Version: 1.0\r\n\r\n\
+         --b\r\nContent-Type: text/cloud-config\r\n\r\n{own}\r\n\
+         --b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\necho it ran >/script\r\n--b--\r\n"
+    );
+    fs::write(user.home.join("own.yaml"), archive).unwrap();
     let created = user.run("create debian --image debian --memory 1Gi --disk 6Gi --user-data own.yaml");
     assert!(
         created.stderr.contains("ok    cloud-init") && created.stderr.contains("ok    workspace"),
@@ -26,14 +31,19 @@ fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
     created.ok();
     let seen = user.ssh(
         "debian",
-        "cat /own /proc/sys/kernel/perf_event_paranoid; stat -c %d . /workspace | uniq | wc -l",
+        "cat /script /own /proc/sys/kernel/perf_event_paranoid; stat -c %d . /workspace | uniq | wc -l",
     );
-    assert!(seen.contains("(colleague)") && seen.ends_with("\n-1\n1"), "{seen}");
+    assert!(
+        seen.starts_with("it ran") && seen.contains("(colleague)") && seen.ends_with("\n-1\n1"),
+        "{seen}"
+    );
     let report = user.ssh("debian", "cloud-init status --wait --long; sudo id -u; df --output=size -BG /; ls /sys/firmware/efi/runtime /boot/grub/grub.cfg");
     for expected in ["extended_status: done", "DataSourceNoCloud", "errors: []", "\n0\n", " 6G"] {
         assert!(report.contains(expected), "no {expected:?} in {report}");
     }
     assert_eq!(user.ssh("debian", "grep -c -E '^CONFIG_(DRM|I2C)=' /boot/config-$(uname -r)"), "2");
+    let sshd = user.ssh("debian", "sudo sshd -G; sudo journalctl -u ssh");
+    assert!(sshd.contains("passwordauthentication no") && !sshd.contains("Stopping"), "{sshd}");
     let mut console = user.start("console debian");
     until("the console has a prompt", || {
         console.type_in("echo $((6 * 7))-$USER\n");
@@ -205,4 +215,16 @@ fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() 
     apply("stalled", crate::rig::server::serve_http(None, |_| std::future::pending()));
     user.until_shown("stalled", "fetching the image");
     user.run("logs stalled").fails(1, "has not been started yet");
+}
+
+#[test]
+fn verify_passes_every_step_that_needs_no_gpu() {
+    let plane = crate::rig::local::Plane::up();
+    let said = plane.user.ok("verify --local");
+    assert!(
+        said.contains("skip  gpus") && said.ends_with("14 of 15 steps passed, 1 could not be tried\n"),
+        "{said}"
+    );
+    let left = |dir: &str| fs::read_dir(plane.state().join(dir)).unwrap().count();
+    assert_eq!([left("guests"), left("workspaces")], [0, 0]);
 }

@@ -153,6 +153,8 @@ fn a_disk_and_a_kernel_go_through_a_real_registry_and_boot() {
     let kernel = format!("{0}/kernel --initrd {0}/initrd", image.display());
     user.ok(&push(&kernel, "kernel:1"));
     user.ok(&push(&format!("{}/kernel", image.display()), "bare:1"));
+    let requests = fs::read_to_string(user.home.join("docker-registry.log")).unwrap();
+    assert!(requests.contains("PUT /v2/disk/blobs/") && !requests.contains("PATCH"), "some refuse chunks");
     let blobs = format!(
         "sh -c 'for blob in $(find {}/registry -name data -size +1M); do tar -tvzf $blob; done'",
         user.home.display()

@@ -1,6 +1,7 @@
 //! End-to-end tests, through the binary. They are one program so that they can share planes and guests.
 
 mod access;
+mod any_cluster;
 mod bench;
 mod chaos;
 mod chart;
@@ -11,11 +12,13 @@ mod cluster_nodes;
 mod cluster_operations;
 mod cluster_queue;
 mod command_line;
+mod first_day;
 mod kata;
 mod kernel_lab;
 mod local_guests;
 mod local_lab;
 mod local_plane;
+mod own_setup;
 mod recovery;
 mod rig;
 mod simulate;

@@ -1,4 +1,4 @@
-# shellcheck shell=sh disable=SC2154
+# shellcheck shell=sh disable=SC2016,SC2154
 # The steps of set-up. Each runs under `set -e`, with the variables of setup.sh.tera.
 
 export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1
@@ -168,12 +168,47 @@ from_cuda() {
 install_cuda() { from_cuda cuda-toolkit; }
 install_nsight() { from_cuda cuda-nsight-compute cuda-nsight-systems; }
 
+# NVIDIA's CUDA repository has the container toolkit for some systems only.
+add_toolkit_repository() {
+    if [ "$only_repository" = true ] && [ "$only_toolkit_repository" = false ] && add_nvidia_repository; then
+        [ -e "$run/refreshed" ] || refresh
+        [ -z "$(offered nvidia-container-toolkit)" ] || return 0
+    fi
+    url=${toolkit_repository%/} key=/usr/share/keyrings/glovebox-container-toolkit.asc
+    rm -f "$run/key"
+    /usr/lib/apt/apt-helper download-file "$url/gpgkey" "$run/key" ||
+        give_up "$url cannot be read; an administrator can name a mirror in the pool's packages.containerToolkitRepository"
+    install -m 644 "$run/key" "$key"
+    put /etc/apt/sources.list.d/glovebox-container-toolkit.list "deb [signed-by=$key] $url/stable/deb/amd64 /"
+    refresh
+}
+
 install_docker() {
-    needs_nvidia_repository Docker
+    needs_apt Docker "choose such an image"
+    add_toolkit_repository
     get docker.io nvidia-container-toolkit
     have docker || get docker-cli
     nvidia-ctk runtime configure --runtime=docker
-    [ -n "$baking" ] || systemctl restart docker
+}
+
+# Docker's bridges take 1500 whatever the network beneath has, and larger packets then vanish.
+start_docker() {
+    device=$(ip route show default | sed -n 's/.* dev \([^ ]*\).*/\1/p' | head -n 1)
+    mtu=$(cat "/sys/class/net/$device/mtu" || echo 1500)
+    [ "$mtu" = 1500 ] || set_docker_mtu /etc/docker/daemon.json "$mtu"
+    systemctl restart docker
+}
+
+# set_docker_mtu FILE MTU: keeps what else the file sets.
+set_docker_mtu() {
+    have jq || get jq
+    settings='{mtu: $mtu}'
+    # Before version 24, Docker has no default for the networks that Compose makes, and refuses the key.
+    if dockerd --help | grep -q default-network-opt; then
+        settings="$settings"' + {"default-network-opts": {bridge: {"com.docker.network.driver.mtu": ($mtu | tostring)}}}'
+    fi
+    merged=$(jq --argjson mtu "$2" "($settings) * ." "$1")
+    put "$1" "$merged"
 }
 
 install_kernel_dev() {

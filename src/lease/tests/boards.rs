@@ -25,6 +25,38 @@ fn only_a_lease_of_all_a_nodes_gpus_gets_its_switches() {
 }
 
 #[test]
+fn nvlink_is_off_only_where_it_needs_switches_that_the_guest_lacks() {
+    let switches = Some(Switches { resource: "nvidia.com/GH100_H100_NVSWITCH".into(), count: 4 });
+    let with_switches = PoolNode { switches, ..node("n1", H100, 8) };
+    for (node, gpus, is_off) in [
+        (with_switches.clone(), 8, false),
+        (with_switches, 4, true),
+        (node("unbound-switches", H100, 8), 8, true),
+        (node("board-of-four", H100, 4), 4, false),
+        (node("board-of-four", H100, 4), 2, false),
+        (node("cube-mesh", "nvidia.com/GV100GL_TESLA_V100_SXM2_32GB", 8), 8, false),
+        (node("cards", L4, 8), 8, false),
+    ] {
+        let mut world = World::new([node.clone()]);
+        world.run(ask("box", gpus, "1h"));
+        let booking = world.get("box").booking().unwrap();
+        assert_eq!(crate::gpu::nvlink::is_off(booking), is_off, "{gpus} on {}", node.name);
+    }
+}
+
+#[test]
+fn the_start_allowance_grows_with_memory_that_must_be_pinned() {
+    let allowance = |gpus, gibibytes| {
+        let mut world = World::new([PoolNode { memory: Size::gibibytes(2048), ..node("n1", H100, 8) }]);
+        let mut request = ask("box", gpus, "1h");
+        request.spec.memory = Some(Size::gibibytes(gibibytes));
+        world.submit(request);
+        world.get("box").booking().unwrap().start_allowance
+    };
+    assert_eq!([allowance(8, 512), allowance(8, 1024), allowance(0, 1024)], [15, 23, 15].map(Span::minutes));
+}
+
+#[test]
 fn a_pool_of_whole_nodes_gives_one_by_default_and_refuses_a_part() {
     let mut world = kata([node("n1", H100, 8), node("n2", H100, 4)]);
     world.pool().kata.whole_nodes = true;

@@ -101,3 +101,49 @@ fn a_node_that_two_pools_select_goes_to_the_older_and_the_model_picks_the_pool()
         "an older pool serves 1 node that this one selects: n1 (pool default)"
     );
 }
+
+fn with_driver(image: &str, version: Option<&str>) -> SandboxStatus {
+    let mut world = World::new([node("n1", H100, 8)]);
+    let mut request = ask("box", 1, "1h");
+    request.spec.image = Some(match image.contains('/') {
+        true => Image { reference: Some(image.into()), ..Image::default() },
+        false => Image { name: Some(image.into()), ..Image::default() },
+    });
+    request.spec.driver =
+        version.map(|version| Driver { version: Some(version.into()), ..Driver::default() });
+    world.submit(request);
+    world.status("box")
+}
+
+#[test]
+fn the_default_driver_follows_the_image_and_one_that_it_lacks_is_refused() {
+    for (image, asked, installed) in [
+        ("ubuntu-24.04", None, "580"),
+        ("debian-12", None, "580"),
+        ("debian-13", None, "595"),
+        ("quay.io/containerdisks/debian:13", None, "595"),
+        ("fedora", None, "none"),
+        ("example.com/own", None, "580"),
+        ("debian-13", Some("550"), "550"),
+        ("debian-13", Some("610.43.02"), "610.43.02"),
+    ] {
+        let driver = with_driver(image, asked).booking.unwrap().driver.unwrap();
+        assert_eq!(driver.version.unwrap(), installed, "{image}");
+    }
+    let refusal = with_driver("debian-13", Some("580.65.06")).message;
+    assert!(refusal.starts_with("there is no driver 580.65.06 for Debian 13; it has 550 and"), "{refusal}");
+    assert!(with_driver("fedora", Some("580")).message.starts_with("glovebox installs no driver on Fedora"));
+}
+
+#[test]
+fn a_request_for_one_node_waits_for_it_and_is_refused_if_it_can_never_run_there() {
+    let mut world = World::new([node("big", H100, 8), node("small", H100, 2)]);
+    for (name, node, gpus) in [("a", "small", 2), ("b", "small", 1), ("c", "small", 4), ("d", "typo", 1)] {
+        let mut request = ask(name, gpus, "1h");
+        request.spec.node = Some(node.into());
+        world.submit(request);
+    }
+    assert_eq!(world.promise("b"), Some((at("10:16"), "small")));
+    assert!(world.status("c").message.starts_with("this cannot run on the node small"));
+    assert_eq!(world.status("d").message, "pool default has no node typo; its nodes are: big, small");
+}

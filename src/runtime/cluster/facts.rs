@@ -61,6 +61,8 @@ pub struct Settings {
     /// The resource names that KubeVirt may pass through. `None`: any.
     pub permitted_devices: Option<Vec<String>>,
     pub memory_overhead_ratio: Option<f64>,
+    /// Whether KubeVirt emulates the CPU on a node without KVM.
+    pub may_emulate: bool,
 }
 
 /// Each part is `None` until it has been read once.
@@ -230,6 +232,7 @@ async fn read_settings(client: &Client) -> Result<Settings> {
         takes_host_devices: configuration["developerConfiguration"]["featureGates"]
             .as_array()
             .is_some_and(|gates| gates.contains(&"HostDevices".into())),
+        may_emulate: configuration["developerConfiguration"]["useEmulation"] == true,
         permitted_devices: configuration.get("permittedHostDevices").map(permitted),
         operator: policy.map(|policy| Policy::of(policy).workloads),
         has_kubevirt: serves(Kind::Vm).await?,

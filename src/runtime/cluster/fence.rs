@@ -19,7 +19,7 @@ const PURPOSE: &str = "fence";
 const NFS_PORT: u16 = 2049;
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// Private, shared, loopback and link-local: where the cluster, the company and metadata services are.
-const NOT_PUBLIC: [&str; 6] =
+pub const NOT_PUBLIC: [&str; 6] =
     ["10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
 const PUBLIC_IPV6: &str = "2000::/3";
 

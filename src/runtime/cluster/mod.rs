@@ -3,7 +3,10 @@
 pub mod facts;
 pub mod fence;
 pub mod inventory;
+pub mod leftovers;
 pub mod logs;
+pub mod namespace_limits;
+pub mod pod_state;
 pub mod seed;
 pub mod volume;
 
@@ -15,10 +18,11 @@ use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::children::{self, NameTaken};
-use super::{Change, GuestState, Lease, Teardown};
+use super::{Change, Granted, GuestState, Lease, Teardown};
 use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool};
 use crate::error::{Context, Error, Result};
 use facts::{Facts, Watch};
+use namespace_limits::{Demand, NamespaceLimits, Objection};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// On a guest's VM or pod: its [`super::Mirror`].
@@ -115,16 +119,17 @@ impl Cluster {
         Ok(label.unwrap_or(node.into()))
     }
 
-    /// The pod's latest warning Event: the only trace of a volume that will not mount.
-    pub async fn warning_of(&self, key: &ObjectKey, pod: &Pod) -> Result<Option<String>> {
-        let uid = pod.uid().unwrap_or_default();
+    /// An object's latest warning Event: the only trace of a volume that will not be made or mounted.
+    pub async fn warning_of(&self, object: &impl ResourceExt) -> Result<Option<String>> {
+        let uid = object.uid().unwrap_or_default();
         let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
-        let events = Api::<Event>::namespaced(self.client.clone(), &key.namespace).list(&warnings).await;
+        let namespace = object.namespace().unwrap_or_default();
+        let events = Api::<Event>::namespaced(self.client.clone(), &namespace).list(&warnings).await;
         // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
         let is_news =
             |event: &Event| !matches!(event.reason.as_deref(), Some("FailedScheduling" | "Unhealthy"));
         Ok(events
-            .context("cannot list the pod's events")?
+            .context(format!("cannot list the events of {}", object.name_any()))?
             .into_iter()
             .rev()
             .find(is_news)
@@ -147,14 +152,39 @@ impl Cluster {
         Ok(still_there.then(|| Teardown::Waiting("the guest is shutting down".into())))
     }
 
-    /// Removes what was made around a guest that has gone.
-    pub async fn clear_away(&self, lease: &Lease) -> Result<Teardown> {
+    /// Removes what was made around a guest that has gone, starting with `disks`.
+    pub async fn clear_away(
+        &self,
+        lease: &Lease,
+        disks: impl Future<Output = Result<()>>,
+    ) -> Result<Teardown> {
+        let client = &self.client;
         let name = children::name(&lease.key, ACCESS);
-        tokio::try_join!(children::revoke(&self.client, lease, &name), fence::remove(&self.client, lease))?;
-        // Made first and removed last, so that a sweep finds any lease with something left.
-        seed::remove(&self.client, lease).await.map(|()| Teardown::Gone)
+        let removal = async {
+            tokio::try_join!(disks, children::revoke(client, lease, &name), fence::remove(client, lease))?;
+            // Made first and removed last, so that a sweep finds any lease with something left.
+            seed::remove(client, lease).await
+        };
+        children::unless_namespace_goes(client, &lease.key.namespace, removal).await.map(|_| Teardown::Gone)
+    }
+
+    /// Fails a start at once that the namespace will never admit, where the runtime would try for ever.
+    pub async fn limits_for(
+        &self,
+        granted: &Granted<'_>,
+        demand: impl FnOnce(&NamespaceLimits) -> Demand,
+    ) -> Result<NamespaceLimits> {
+        let limits = NamespaceLimits::read(&self.client, &granted.lease.key.namespace).await?;
+        match limits.objection(&demand(&limits)) {
+            Some(Objection::Never(why)) => Err(NeverAdmitted(why)).context("its namespace would refuse it"),
+            _ => Ok(limits),
+        }
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NeverAdmitted(String);
 
 /// What an error in making a guest that is known not to run means for its start.
 pub fn failed_or_pending(error: &Error) -> GuestState {
@@ -162,14 +192,9 @@ pub fn failed_or_pending(error: &Error) -> GuestState {
         Some(kube::Error::Api(status)) => {
             matches!(status.code, 400 | 403 | 422) && !status.message.contains("quota")
         }
-        _ => error.find::<NameTaken>().is_some(),
+        _ => error.find::<NameTaken>().is_some() || error.find::<NeverAdmitted>().is_some(),
     };
     if is_final { GuestState::Failed(error.explain()) } else { GuestState::Pending(error.explain()) }
-}
-
-/// The kubelet's refusal to hand a pod its devices.
-pub fn is_turned_away(pod: &Pod) -> bool {
-    pod.status.as_ref().is_some_and(|status| status.reason.as_deref() == Some("UnexpectedAdmissionError"))
 }
 
 /// A partition must not evict a guest, so `not-ready` and `unreachable` are tolerated for ever.

@@ -16,14 +16,14 @@ use crate::error::{Context, Result};
 use crate::runtime::children::{self, NameTaken};
 use crate::runtime::{Granted, Volume};
 
-const LABEL: &str = "glovebox.dev/workspace";
+pub const LABEL: &str = "glovebox.dev/workspace";
 const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
 
 pub fn claim_name(workspace: &str) -> String {
     format!("{workspace}.workspace")
 }
 
-fn claims(cluster: &Cluster, namespace: &str) -> Api<PersistentVolumeClaim> {
+pub fn claims(cluster: &Cluster, namespace: &str) -> Api<PersistentVolumeClaim> {
     Api::namespaced(cluster.client.clone(), namespace)
 }
 
@@ -59,6 +59,24 @@ pub async fn ensure(
         .await
         .map(drop)
         .context(failed)
+}
+
+/// What the provisioner says of a claim that it has not served.
+pub async fn why_unbound(cluster: &Cluster, claim: &PersistentVolumeClaim) -> Result<Option<String>> {
+    let is_bound = claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some());
+    if is_bound {
+        return Ok(None);
+    }
+    // Controllers that race to update a claim warn of it, and try again at once.
+    Ok(cluster.warning_of(claim).await?.filter(|warning| !warning.contains("the object has been modified")))
+}
+
+/// What holds up the volume of a sandbox's workspace.
+pub async fn trouble(cluster: &Cluster, granted: &Granted<'_>) -> Result<Option<String>> {
+    let Some(workspace) = &granted.booking.workspace else { return Ok(None) };
+    let api = claims(cluster, &granted.lease.key.namespace);
+    let Some(claim) = children::get(&api, &claim_name(&workspace.name)).await? else { return Ok(None) };
+    Ok(why_unbound(cluster, &claim).await?.map(|why| format!("the workspace has no volume: {why}")))
 }
 
 async fn claim_of(cluster: &Cluster, workspace: &Workspace) -> Result<Option<PersistentVolumeClaim>> {
@@ -126,6 +144,10 @@ fn selects(term: &NodeSelectorTerm, name: &String, labels: &BTreeMap<String, Str
 
 /// Returns whether it has gone.
 pub async fn remove(cluster: &Cluster, workspace: &Workspace) -> Result<bool> {
-    let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(true) };
-    children::delete(&claims(cluster, &claim.namespace().unwrap_or_default()), &claim).await.map(|()| false)
+    let namespace = workspace.namespace().unwrap_or_default();
+    let removal = async {
+        let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(true) };
+        children::delete(&claims(cluster, &namespace), &claim).await.map(|()| false)
+    };
+    Ok(children::unless_namespace_goes(&cluster.client, &namespace, removal).await?.unwrap_or(true))
 }

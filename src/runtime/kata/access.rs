@@ -12,8 +12,10 @@ use super::CONTAINER;
 use crate::api::ObjectKey;
 use crate::api::patience::ask;
 use crate::error::{Context, Error, Result};
-use crate::runtime::cluster::logs;
-use crate::runtime::{Access, Connection, Granted, Reach, Restart, Unsupported, children, guest_is_off};
+use crate::runtime::cluster::{leftovers, logs};
+use crate::runtime::{
+    Access, Connection, Granted, Lease, Reach, Restart, Unsupported, children, guest_is_off,
+};
 
 /// Without `-e`, OpenSSH 10 dies in the key exchange when its input and output are two pipes.
 const SSHD: [&str; 5] = ["/usr/sbin/sshd", "-i", "-e", "-f", "/etc/ssh/glovebox.conf"];
@@ -75,6 +77,10 @@ impl Access for KataAccess {
             tokio::time::timeout(patience, gone).await.context("the old pod does not end")??;
         }
         Ok(Restart::Started)
+    }
+
+    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+        leftovers::find(&self.client, leases, workspace).await
     }
 
     fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {

@@ -9,6 +9,7 @@ use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
 use crate::api::{Booking, Driver, ObjectKey, PoolSpec, SandboxPool, SandboxSpec, Size, Time};
 use crate::error::{Context, Error, Result};
 use crate::runtime::children::{self, rule};
+use crate::runtime::cluster::namespace_limits::Demand;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
 use crate::runtime::{Granted, Unsupported, catalog_kernel};
 use crate::text::listed;
@@ -88,6 +89,12 @@ pub fn kernel_arguments(
     Ok(profiling.into_iter().chain(own.into_iter().map(Into::into)).collect())
 }
 
+/// Its limits are its requests.
+pub fn demand(booking: &Booking, pool: Option<&SandboxPool>) -> Demand {
+    let pod = Demand::of_pod(booking, pool);
+    Demand { limits: pod.requests.clone(), ..pod }
+}
+
 pub fn metadata(granted: &Granted) -> ObjectMeta {
     let mut metadata = children::metadata(granted, granted.lease.key.name.clone());
     metadata.labels.get_or_insert_default().insert(ROLE.0.into(), ROLE.1.into());
@@ -109,7 +116,12 @@ pub fn pod(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str, now: T
         runtime_class(terms, spec).context(failed)?,
         kernel_arguments(terms, spec, booking).context(failed)?,
     );
-    let mut metadata = metadata(granted);
+    let own = metadata(granted);
+    let mut metadata = children::guest_metadata(granted, pool, key.name.clone());
+    metadata.labels.get_or_insert_default().extend(own.labels.unwrap_or_default());
+    metadata.annotations.get_or_insert_default().extend(own.annotations.unwrap_or_default());
+    // The gate believes this one, so nobody else sets it.
+    metadata.annotations.get_or_insert_default().remove(NODE_BOOT_ANNOTATION);
     metadata
         .annotations
         .get_or_insert_default()

@@ -17,12 +17,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{Patch, PatchParams, PostParams};
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
 pub use access::KataAccess;
-pub use manifest::{kernel_arguments, validate};
+pub use manifest::{demand, kernel_arguments, validate};
 
 use super::children::{self, NameTaken, belongs, lease_of};
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, fence, logs, seed, volume};
@@ -45,12 +45,14 @@ impl Kata {
         Self { cluster }
     }
 
+    /// By a list, which the controller may ask for in every namespace, and so also in one that is being deleted.
     async fn pod(&self, key: &ObjectKey) -> Result<Option<Pod>> {
-        children::get(&self.cluster.pods(key), &key.name).await
+        let named = ListParams::default().fields(&format!("metadata.name={}", key.name));
+        Ok(self.cluster.pods(key).list(&named).await.context("cannot list the pods")?.items.pop())
     }
 
     async fn own_pod(&self, lease: &Lease) -> Result<Option<Pod>> {
-        children::namesake(&self.cluster.pods(&lease.key), lease).await
+        Ok(self.pod(&lease.key).await?.filter(|pod| belongs(pod, lease)))
     }
 
     /// Keeps the mirror of the grant up to date, and tells a waiting gate what the node's kernel is.
@@ -108,6 +110,7 @@ impl Kata {
                     Ok(pod) => pod,
                     Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
                 };
+                self.cluster.limits_for(granted, |_| demand(granted.booking, pool)).await?;
                 volume::ensure(&self.cluster, granted, pool, "Block").await?;
                 self.cluster.confirm(&granted.lease).await?;
                 self.cluster
@@ -119,8 +122,12 @@ impl Kata {
         };
         self.annotate(granted, &pod).await?;
         let mut state = state::of(&pod);
-        if state == GuestState::Pending(state::STARTING.into())
-            && let Some(warning) = self.cluster.warning_of(key, &pod).await?
+        if matches!(state, GuestState::Pending(_))
+            && let Some(trouble) = volume::trouble(&self.cluster, granted).await?
+        {
+            state = GuestState::Pending(trouble);
+        } else if state == GuestState::Pending(state::STARTING.into())
+            && let Some(warning) = self.cluster.warning_of(&pod).await?
         {
             state = GuestState::Pending(format!("the pod has not started: {warning}"));
         }
@@ -155,7 +162,7 @@ impl Runtime for Kata {
             .await?
         {
             Some(waiting) => Ok(waiting),
-            None => self.cluster.clear_away(lease).await,
+            None => self.cluster.clear_away(lease, async { Ok(()) }).await,
         }
     }
 
@@ -165,10 +172,7 @@ impl Runtime for Kata {
     }
 
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        let named = kube::api::ListParams::default().fields(&format!("metadata.name={}", key.name));
-        // A list, which is allowed in every namespace, where a get is allowed only in the pools'.
-        let pods = self.cluster.pods(key).list(&named).await.context("cannot list the pods")?;
-        let pod = pods.into_iter().find(|pod| pod.metadata.deletion_timestamp.is_none());
+        let pod = self.pod(key).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none());
         Ok(pod.and_then(|pod| serde_json::from_str(pod.annotations().get(GRANT_ANNOTATION)?).ok()))
     }
 

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{ContainerState, Pod, PodStatus};
 
 use super::gate::REFUSAL;
 use crate::runtime::GuestState::{self, Failed, NodeFault, Off, Pending};
-use crate::runtime::cluster::is_turned_away;
+use crate::runtime::cluster::pod_state::{is_turned_away, why_unscheduled};
 
 pub const STARTING: &str = "Kata is starting the pod";
 
@@ -78,11 +78,8 @@ pub fn of(pod: &Pod) -> GuestState {
             _ => {}
         }
     }
-    match condition("PodScheduled").filter(|scheduled| scheduled.status == "False") {
-        Some(scheduled) => Pending(format!(
-            "the pod cannot be scheduled: {}",
-            scheduled.message.as_deref().unwrap_or_default()
-        )),
+    match why_unscheduled(pod) {
+        Some(verdict) => Pending(format!("the pod cannot be scheduled: {verdict}")),
         None => Pending(STARTING.into()),
     }
 }

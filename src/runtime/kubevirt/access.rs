@@ -11,8 +11,8 @@ use crate::api::ObjectKey;
 use crate::api::patience::ask;
 use crate::error::{Error, Result};
 use crate::guest::{SSH_PORT, USER};
-use crate::runtime::cluster::{Kind, logs};
-use crate::runtime::{Access, Connection, Granted, Reach, Restart, children, guest_is_off};
+use crate::runtime::cluster::{Kind, leftovers, logs};
+use crate::runtime::{Access, Connection, Granted, Lease, Reach, Restart, children, guest_is_off};
 
 const INSTANCES: &str = "virtualmachineinstances";
 
@@ -112,6 +112,10 @@ impl Access for KubeVirtAccess {
             }
         };
         ask(failed, put(&self.client, key, resource, action, body)).await.map(|()| restart)
+    }
+
+    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+        leftovers::find(&self.client, leases, workspace).await
     }
 
     fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {

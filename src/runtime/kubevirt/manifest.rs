@@ -4,24 +4,29 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::ROLE_LABEL;
-use crate::api::{ObjectKey, SandboxPool, Size};
+use super::{ROLE_LABEL, resources, root_disk};
+use crate::api::{ObjectKey, SandboxPool};
 use crate::error::Result;
 use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
 use crate::host::download::fingerprint;
 use crate::image::layer;
 use crate::runtime::children::{self, rule};
+use crate::runtime::cluster::namespace_limits::NamespaceLimits;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, fence, seed, tolerations, volume};
 use crate::runtime::{Granted, Lease};
 
+/// What a new VM must fit, beside its own terms.
+pub struct Site {
+    /// What selects its node.
+    pub hostname: String,
+    pub has_kvm: bool,
+    pub namespace_limits: NamespaceLimits,
+}
+
+/// What is kept up to date on a VM.
 pub fn vm_metadata(granted: &Granted) -> ObjectMeta {
     let annotations = Some([(GRANT_ANNOTATION.into(), json!(granted.mirror()).to_string())].into());
     ObjectMeta { annotations, ..children::metadata(granted, granted.lease.key.name.clone()) }
-}
-
-/// Named after the lease too, so that a later sandbox of the same name never finds this one's disk.
-pub fn root_volume_name(lease: &Lease) -> String {
-    format!("{:.40}-root-{:.8}", lease.key.name, fingerprint(&lease.id))
 }
 
 /// The firmware's `kernelBoot`, which is null for the image's own kernel.
@@ -45,16 +50,19 @@ pub fn ingress(kubevirt_namespace: Option<&str>) -> Value {
     json!([{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}])
 }
 
-pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str) -> Result<Value> {
+pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, site: &Site) -> Result<Value> {
     let (booking, key) = (granted.booking, &granted.lease.key);
-    let metadata = vm_metadata(granted);
-    // With `maxGuest` set, KubeVirt wants a multiple of 2Mi.
-    let memory = Size(booking.memory.0 / 2 * 2);
+    let instance = children::guest_metadata(granted, pool, key.name.clone());
+    let mut metadata = instance.clone();
+    metadata.annotations.get_or_insert_default().extend(vm_metadata(granted).annotations.unwrap_or_default());
+    let memory = resources::guest_memory(booking);
+    // libvirt passes the host's CPU through only with KVM.
+    let model = if site.has_kvm { "host-passthrough" } else { "host-model" };
     let gpus: Vec<_> = (0..booking.gpus)
         .map(|index| json!({"name": format!("gpu{index}"), "deviceName": booking.resource}))
         .collect();
     let root = if booking.persistent_root {
-        json!({"name": "root", "dataVolume": {"name": root_volume_name(&granted.lease)}})
+        json!({"name": "root", "dataVolume": {"name": root_disk::name(&granted.lease)}})
     } else {
         json!({"name": "root", "containerDisk": {"image": booking.image.reference}})
     };
@@ -65,22 +73,21 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: 
         "spec": {
             "runStrategy": "Manual",
             "template": {
-                "metadata": {"labels": metadata.labels},
+                "metadata": {"labels": instance.labels, "annotations": instance.annotations},
                 "spec": {
                     "architecture": "amd64",
                     "hostname": key.name,
                     "terminationGracePeriodSeconds": booking.shutdown_grace.0,
                     "evictionStrategy": "None",
-                    "nodeSelector": {HOSTNAME_LABEL: hostname},
+                    "nodeSelector": {HOSTNAME_LABEL: site.hostname},
                     "tolerations": tolerations(pool),
                     "readinessProbe": {"tcpSocket": {"port": SSH_PORT}, "periodSeconds": 5},
                     "domain": {
                         "machine": {"type": "q35"},
                         // The maxima stop KubeVirt from reserving room for hot-plug.
-                        "cpu": {"model": "host-passthrough", "sockets": 1, "cores": booking.cpus, "threads": 1, "maxSockets": 1},
+                        "cpu": {"model": model, "sockets": 1, "cores": booking.cpus, "threads": 1, "maxSockets": 1},
                         "memory": {"guest": memory, "maxGuest": memory},
-                        // Spelt out, or a cluster that overcommits would reserve less than VFIO pins.
-                        "resources": {"requests": {"cpu": booking.cpus.to_string(), "memory": memory}},
+                        "resources": resources::of_vm(booking, pool, &site.namespace_limits),
                         // Secure Boot would refuse the owner's own kernels and modules.
                         "firmware": {"bootloader": {"efi": {"secureBoot": false}}},
                         "devices": {
@@ -113,7 +120,7 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, hostname: 
         },
     });
     if booking.persistent_root {
-        vm["spec"]["dataVolumeTemplates"] = json!([root_volume(granted, pool)]);
+        vm["spec"]["dataVolumeTemplates"] = json!([root_disk::template(granted, pool)]);
     }
     add_extras(&mut vm["spec"]["template"]["spec"], granted, pool).map(|()| vm)
 }
@@ -138,24 +145,6 @@ fn add_extras(spec: &mut Value, granted: &Granted, pool: Option<&SandboxPool>) -
         );
     }
     Ok(())
-}
-
-fn root_volume(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
-    let booking = granted.booking;
-    let source = match &booking.image.reference {
-        // Pulled by the node, which has the cluster's mirrors and credentials.
-        Some(reference) => {
-            json!({"registry": {"url": format!("docker://{reference}"), "pullMethod": "node"}})
-        }
-        None => json!({"http": {"url": booking.image.url}}),
-    };
-    let mut storage =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": booking.disk}}});
-    if let Some(class) = pool.map(|pool| &pool.spec.storage.class_name).filter(|class| !class.is_empty()) {
-        storage["storageClassName"] = json!(class);
-    }
-    let ObjectMeta { name, labels, .. } = children::metadata(granted, root_volume_name(&granted.lease));
-    json!({"metadata": {"name": name, "labels": labels}, "spec": {"source": source, "storage": storage}})
 }
 
 /// cloud-init ties the network to the first boot's address, and KubeVirt would pick a new one at each start.

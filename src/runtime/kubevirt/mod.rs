@@ -5,7 +5,10 @@
 
 mod access;
 mod inventory;
+mod launcher_log;
 mod manifest;
+pub mod resources;
+mod root_disk;
 mod socket;
 mod state;
 
@@ -22,9 +25,11 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 pub use access::KubeVirtAccess;
+use manifest::Site;
 use state::Objects;
 
 use super::children::{self, NameTaken, belongs, lease_of};
+use super::cluster::facts::Facts;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, Kind, fence, logs, seed, volume};
 use super::{
     Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Unsupported,
@@ -39,6 +44,7 @@ use crate::image::STOCK;
 const CONSOLE_CONTAINER: &str = "guest-console-log";
 /// Says which of KubeVirt's programs a pod runs.
 const ROLE_LABEL: &str = "kubevirt.io";
+const KVM_RESOURCE: &str = "devices.kubevirt.io/kvm";
 const LAUNCHER: &str = "virt-launcher";
 /// A kubelet that is slow with a log must not hold up the rest of a step.
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
@@ -117,13 +123,28 @@ impl KubeVirt {
         Ok(pods)
     }
 
+    async fn site(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Site> {
+        let booking = granted.booking;
+        let has_kvm = |facts: &Facts| {
+            let node = facts.nodes.get(&booking.node);
+            !facts.settings.may_emulate
+                || node.is_some_and(|node| node.allocatable.get(KVM_RESOURCE).is_some_and(|&count| count > 0))
+        };
+        let (hostname, has_kvm, namespace_limits) = tokio::try_join!(
+            self.cluster.hostname(&booking.node),
+            self.cluster.read(has_kvm),
+            self.cluster.limits_for(granted, |limits| resources::demand(booking, pool, limits)),
+        )?;
+        Ok(Site { hostname, has_kvm, namespace_limits })
+    }
+
     async fn create_vm(
         &self,
         granted: &Granted<'_>,
         pool: Option<&SandboxPool>,
-        hostname: &str,
+        site: &Site,
     ) -> Result<DynamicObject> {
-        let vm = manifest::virtual_machine(granted, pool, hostname)?;
+        let vm = manifest::virtual_machine(granted, pool, site)?;
         let path = format!("{}?fieldValidation=Strict", self.vms(&granted.lease.key).resource_url());
         let request = http::Request::post(path).header("Content-Type", "application/json");
         let request = request.body(vm.to_string().into_bytes()).context("cannot name the VirtualMachine")?;
@@ -167,16 +188,21 @@ impl KubeVirt {
         let Lease { key, .. } = &granted.lease;
         // In this order, so that an instance that has failed is never judged by an older state of its pod.
         let (vmi, mut pods) = (self.instance(&granted.lease).await?, self.launchers(&granted.lease).await?);
-        let mut objects = Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None };
+        let mut objects =
+            Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None, volume_trouble: None };
         if objects.hypervisor_ran() {
             return Ok(objects);
         }
         if granted.booking.persistent_root {
-            let name = manifest::root_volume_name(&granted.lease);
+            let name = root_disk::name(&granted.lease);
             objects.data_volume = children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
+            objects.volume_trouble = root_disk::trouble(&self.cluster, &granted.lease).await?;
+        }
+        if objects.volume_trouble.is_none() {
+            objects.volume_trouble = volume::trouble(&self.cluster, granted).await?;
         }
         if let Some(pod) = &objects.pod {
-            objects.pod_warning = self.cluster.warning_of(key, pod).await?;
+            objects.pod_warning = self.cluster.warning_of(pod).await?;
         }
         Ok(objects)
     }
@@ -210,9 +236,8 @@ impl KubeVirt {
             Some(vm) => fenced.await.map(|()| vm)?,
             None => {
                 let volume = volume::ensure(&self.cluster, granted, pool, "Filesystem");
-                let ((), (), hostname) =
-                    tokio::try_join!(fenced, volume, self.cluster.hostname(&granted.booking.node))?;
-                self.create_vm(granted, pool, &hostname).await?
+                let ((), (), site) = tokio::try_join!(fenced, volume, self.site(granted, pool))?;
+                self.create_vm(granted, pool, &site).await?
             }
         };
         self.update_vm(granted, pool, &vm).await?;
@@ -296,8 +321,7 @@ impl Runtime for KubeVirt {
             return Ok(waiting);
         }
         let root_volumes = Kind::DataVolume.beside(&self.client, &lease.key);
-        children::remove(&root_volumes, &manifest::root_volume_name(lease), lease).await?;
-        self.cluster.clear_away(lease).await
+        self.cluster.clear_away(lease, children::remove(&root_volumes, &root_disk::name(lease), lease)).await
     }
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {

@@ -4,12 +4,15 @@ use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::DynamicObject;
 use serde_json::Value;
 
+use super::launcher_log;
 use crate::api::Booking;
 use crate::gpu::model::{Resource, classify};
 use crate::runtime::GuestState::{self, Failed, NodeFault, Off, Pending};
-use crate::runtime::cluster::is_turned_away;
+use crate::runtime::cluster::pod_state::{self, is_turned_away};
 
 pub const STARTING: &str = "KubeVirt is starting the VM";
+/// Reasons of a DataVolume's conditions that are false with nothing wrong.
+const ORDINARY_IMPORT_STAGES: [&str; 3] = ["NotFound", "Pending", "Completed"];
 
 pub struct Objects {
     pub vm: DynamicObject,
@@ -18,6 +21,8 @@ pub struct Objects {
     pub data_volume: Option<DynamicObject>,
     /// The pod's latest warning Event: the only trace of a volume that will not mount.
     pub pod_warning: Option<String>,
+    /// What holds up its root disk or its workspace.
+    pub volume_trouble: Option<String>,
 }
 
 fn status<'a>(object: Option<&'a DynamicObject>, field: &str) -> &'a Value {
@@ -76,7 +81,9 @@ impl Objects {
                     Off(self.pod_failure().unwrap_or("the VM's pod was evicted or deleted".into()))
                 }
                 _ if condition(vmi, "Paused", "True").is_some() => Pending("the VM is paused".into()),
-                _ if condition(vmi, "Ready", "True").is_some() => GuestState::Ready,
+                _ if condition(vmi, "Ready", "True").is_some() || self.passes_its_probe() => {
+                    GuestState::Ready
+                }
                 _ => GuestState::Silent,
             },
             "Succeeded" => Off("the guest has powered off".into()),
@@ -103,17 +110,25 @@ impl Objects {
         }
     }
 
+    /// The pod as a whole is never Ready once a containerDisk's helper has exited. KubeVirt 1.9.0 makes it
+    /// exit when a guest's memory takes over 20 seconds to pin, though the guest then boots.
+    fn passes_its_probe(&self) -> bool {
+        self.containers().any(|container| container.name == "compute" && container.ready)
+    }
+
     /// What no amount of waiting will mend.
     fn dead_end(&self, booking: &Booking) -> Option<String> {
         // KubeVirt also reports here what it will try again, such as a webhook that timed out.
         if let Some((_, message)) = condition(Some(&self.vm), "Failure", "True")
-            && (message.contains("denied the request") || message.contains(" is invalid: "))
+            && is_refusal(message)
         {
             return Some(format!("KubeVirt refused the VM: {message}"));
         }
         if self.phase() == "Failed" || !self.vm_status("startFailure").is_null() && self.vmi.is_none() {
-            let unknown = "the VM's pod failed before the guest ran; the node's virt-handler log says why";
-            return Some(self.pod_failure().unwrap_or(unknown.into()));
+            let cause = self.launcher_error().unwrap_or("the node's virt-handler log says why".into());
+            return Some(
+                self.pod_failure().unwrap_or(format!("the VM's pod failed before the guest ran: {cause}")),
+            );
         }
         match condition(Some(&self.vm), "Synchronized", "False") {
             Some((_, message)) if message.contains("permittedHostDevices") => {
@@ -124,7 +139,7 @@ impl Objects {
                     "Pod Security refuses the VM's pod; an administrator must set the namespace to baseline, or give KubeVirt a seccomp profile: {message}"
                 ));
             }
-            Some(("FailedCreate", message)) if message.contains(" is invalid: ") => {
+            Some(("FailedCreate", message)) if is_refusal(message) => {
                 return Some(format!("the VM's pod was refused: {message}"));
             }
             _ => {}
@@ -153,22 +168,20 @@ impl Objects {
                 _ => format!("KubeVirt cannot start the VM: {message}"),
             },
         );
-        let unscheduled = condition(vm, "PodScheduled", "False")
-            .map(|(_, message)| format!("the VM's pod cannot be scheduled: {message}"));
+        let unscheduled = self.pod.as_ref().and_then(pod_state::why_unscheduled);
+        let unscheduled = unscheduled.map(|verdict| format!("the VM's pod cannot be scheduled: {verdict}"));
         let warning =
             self.pod_warning.as_ref().map(|warning| format!("the VM's pod cannot start: {warning}"));
-        synchronized.or_else(|| self.import()).or(unscheduled).or(warning)
+        self.volume_trouble.clone().or(synchronized).or(unscheduled).or_else(|| self.import()).or(warning)
     }
 
     fn import(&self) -> Option<String> {
         let volume = self.data_volume.as_ref();
-        let trouble = ["Running", "Bound"].into_iter().filter_map(|kind| {
-            condition(volume, kind, "False")
-                .or(condition(volume, kind, "Unknown"))
-                .map(|(_, message)| message)
-        });
-        let detail =
-            trouble.chain([text(status(volume, "progress"))]).find(|detail| !["", "N/A"].contains(detail));
+        let unmet = |kind| condition(volume, kind, "False").or(condition(volume, kind, "Unknown"));
+        let trouble = ["Running", "Bound"].into_iter().filter_map(unmet);
+        let trouble = trouble.filter(|(reason, _)| !ORDINARY_IMPORT_STAGES.contains(reason));
+        let mut details = trouble.map(|(_, message)| message).chain([text(status(volume, "progress"))]);
+        let detail = details.find(|detail| !["", "N/A"].contains(detail));
         let doing = match text(self.vm_status("printableStatus")) {
             "DataVolumeError" => "the image cannot be imported into the root disk",
             "Provisioning" => "importing the image into the root disk",
@@ -179,10 +192,16 @@ impl Objects {
     }
 
     fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        let status = self.pod.iter().filter_map(|pod| pod.status.as_ref());
-        status.flat_map(|status| {
-            status.container_statuses.iter().chain(&status.init_container_statuses).flatten()
-        })
+        self.pod.iter().flat_map(pod_state::containers)
+    }
+
+    fn launcher_error(&self) -> Option<String> {
+        let last_words = |container: &ContainerStatus| container.state.clone()?.terminated?.message;
+        let in_the_log =
+            self.containers().filter_map(last_words).find_map(|log| launcher_log::last_error(&log));
+        condition(self.vmi.as_ref(), "Synchronized", "False")
+            .map(|(_, message)| message.into())
+            .or(in_the_log)
     }
 
     fn pod_failure(&self) -> Option<String> {
@@ -217,6 +236,13 @@ impl Objects {
     }
 }
 
+/// Whether the API server's words are of a rule, a policy or a LimitRange, as against a quota that may clear.
+fn is_refusal(message: &str) -> bool {
+    let marks =
+        [" is invalid: ", "denied the request", "denied request", "usage per ", "to request ratio per "];
+    marks.iter().any(|mark| message.contains(mark))
+}
+
 fn not_permitted(booking: &Booking) -> String {
     let id = match classify(&booking.resource, &[]) {
         Resource::Gpu(gpus) => gpus.pci_ids.into_iter().next(),
@@ -248,6 +274,7 @@ mod tests {
             pod: from_value(all["pod"].clone()).unwrap(),
             data_volume: None,
             pod_warning: None,
+            volume_trouble: None,
         }
     }
 
@@ -313,11 +340,28 @@ mod tests {
         assert_eq!(told(&unmounted), "Pending(\"the VM's pod cannot start: secret not found\")");
         let misnamed = with_container("scheduling", json!({"waiting": {"reason": "InvalidImageName"}}));
         assert!(told(&misnamed).contains("not a valid image reference"));
+        let mut crashed = with_container(
+            "scheduling",
+            json!({"terminated": {"exitCode": 2, "message": "panic: no libvirt"}}),
+        );
+        crashed.vmi.as_mut().unwrap().data["status"]["phase"] = json!("Failed");
+        assert_eq!(told(&crashed), "Failed(\"the VM's pod failed before the guest ran: no libvirt\")");
         let starved = with_container(
             "manual-guest-failed",
             json!({"terminated": {"reason": "OOMKilled", "exitCode": 137}}),
         );
         assert!(told(&starved).starts_with("Off(\"the VM's pod was killed for lack of memory"));
+    }
+
+    #[test]
+    fn a_guest_that_answers_is_ready_though_its_disks_helper_has_exited() {
+        let mut objects = with_container("running", json!({"running": {}}));
+        let unready = json!([{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}]);
+        objects.vmi.as_mut().unwrap().data["status"]["conditions"] = unready;
+        assert_eq!(told(&objects), "Silent");
+        objects.pod.as_mut().unwrap().status.as_mut().unwrap().container_statuses.as_mut().unwrap()[0]
+            .ready = true;
+        assert_eq!(told(&objects), "Ready");
     }
 
     #[test]

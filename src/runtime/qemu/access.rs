@@ -7,12 +7,12 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::io::AsyncReadExt;
 
-use super::{Guest, command, qmp};
+use super::{Guest, command, qmp, volume};
 use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
-use crate::runtime::{Access, Connection, Granted, Reach, Restart, guest_is_off};
+use crate::runtime::{Access, Connection, Granted, Lease, Reach, Restart, guest_is_off};
 
 pub struct QemuAccess {
     dirs: Dirs,
@@ -101,6 +101,12 @@ impl Access for QemuAccess {
             }
         }
         Ok(Restart::Started)
+    }
+
+    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+        let guests = leases.iter().map(|lease| Guest::of(&self.dirs, lease).dir);
+        let paths = guests.chain([volume::path(&self.dirs, workspace)]);
+        Ok(Some(paths.filter(|path| path.exists()).map(|path| path.display().to_string()).collect()))
     }
 
     fn other_ways_in(&self, _key: &ObjectKey) -> Vec<String> {

@@ -10,6 +10,7 @@ mod seed;
 mod volume;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -44,6 +45,8 @@ use crate::sync::lock;
 
 /// Fixed, since a host name can change under a lease.
 pub const NODE: &str = "localhost";
+/// What QEMU's user network calls the host's loopback.
+pub const HOST_LOOPBACK: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
 pub fn built_in_images() -> Vec<Image> {
     let image = |name: &str, url: Option<&str>| Image {
@@ -123,11 +126,10 @@ impl Qemu {
         image: LocalImage,
     ) -> Result<()> {
         let (booking, mut web) = (granted.booking, web_of(&self.client, pool).await?);
-        // This is what QEMU's user network calls the host's loopback.
         if let Some(proxy) =
             web.proxy.as_mut().filter(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1")))
         {
-            proxy.set_host(Some("10.0.2.2")).context("cannot use the pool's proxy")?;
+            proxy.set_host(Some(&HOST_LOOPBACK.to_string())).context("cannot use the pool's proxy")?;
         }
         let mut profile = granted.profile(pool, &web)?;
         if image.direct_boot.is_some() {

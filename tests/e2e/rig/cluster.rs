@@ -197,6 +197,11 @@ impl Cluster {
         let use_sandboxes =
             json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes", "workspaces"], "verbs": ["*"]});
         allow(&self.admin, "engineers", Some(name), use_sandboxes);
+        self.furnish(name, nodes, gpus, pool)
+    }
+
+    /// As [`Self::lab`], in a namespace that is there and that engineers may use.
+    pub fn furnish(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
         let lab = self.enter(name);
         for number in 1..=nodes {
             lab.add_node(number, json!({H100: gpus.to_string()}));

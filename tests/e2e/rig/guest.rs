@@ -86,6 +86,11 @@ impl Guest {
             .is_some_and(|boot| boot.contains(":~$") && !boot.contains("Kernel panic"))
     }
 
+    /// QEMU takes its sockets with it.
+    pub fn is_off(&self) -> bool {
+        !self.dir.join("monitor").exists()
+    }
+
     pub fn reset(&self) {
         let mut monitor = std::os::unix::net::UnixStream::connect(self.dir.join("monitor")).unwrap();
         monitor.write_all(b"system_reset\n").unwrap();

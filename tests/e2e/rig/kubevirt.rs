@@ -24,8 +24,12 @@ pub struct Script {
     pub real: bool,
     pub extras: Extras,
     pub ssh_silent: bool,
+    /// How many connections its sshd refuses first, as while cloud-init restarts it.
+    pub refusals: u32,
     /// Its pod fails before the guest runs, for this reason.
     pub pod_fails: Option<&'static str>,
+    /// It has no pod yet, as while CDI fills its root disk.
+    pub importing: bool,
     /// Its pod stays Terminating.
     pub lingers: bool,
     /// Stops the guest, once.
@@ -41,12 +45,16 @@ pub enum Stop {
     OutOfMemory,
 }
 
+type Preset = fn(&mut Script);
+
 #[derive(Clone)]
 pub struct KubeVirt {
     pub api: Api,
     dir: PathBuf,
     paused: Arc<AtomicBool>,
     scripts: Arc<Mutex<BTreeMap<(String, String), Script>>>,
+    /// By namespace: what every new script there starts from.
+    presets: Arc<Mutex<BTreeMap<String, Preset>>>,
 }
 
 fn text(value: &Value) -> &str {
@@ -78,7 +86,8 @@ fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
 
 impl KubeVirt {
     pub fn start(api: Api, dir: PathBuf) -> Self {
-        let this = Self { api, dir, paused: Arc::default(), scripts: Arc::default() };
+        let this =
+            Self { api, dir, paused: Arc::default(), scripts: Arc::default(), presets: Arc::default() };
         let looping = this.clone();
         std::thread::spawn(move || {
             while looping.dir.exists() {
@@ -99,7 +108,17 @@ impl KubeVirt {
     }
 
     pub fn script<T>(&self, namespace: &str, name: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
-        edit(self.scripts.lock().unwrap().entry((namespace.into(), name.into())).or_default())
+        let fresh = || {
+            let mut script = Script::default();
+            self.presets.lock().unwrap().get(namespace).inspect(|preset| preset(&mut script));
+            script
+        };
+        edit(self.scripts.lock().unwrap().entry((namespace.into(), name.into())).or_insert_with(fresh))
+    }
+
+    /// For VMs whose names a test does not choose.
+    pub fn script_all_in(&self, namespace: &str, preset: Preset) {
+        self.presets.lock().unwrap().insert(namespace.into(), preset);
     }
 
     pub fn forget_scripts(&self, namespace: &str) {
@@ -180,6 +199,7 @@ impl KubeVirt {
                     &template["metadata"]["labels"],
                 );
                 metadata["finalizers"] = json!([FINALIZER]);
+                metadata["annotations"] = template["metadata"]["annotations"].clone();
                 let vmi = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": metadata, "spec": template["spec"]});
                 return self.create("virtualmachineinstances", vmi);
             }
@@ -188,6 +208,7 @@ impl KubeVirt {
         let printable = match vmi {
             _ if is_deleted(vm) => "Terminating",
             Some(vmi) if vmi["status"]["phase"] == "Running" => "Running",
+            Some(_) if self.script_of(vm, |script| script.importing) => "Provisioning",
             Some(vmi) if !is_finished(vmi) => "Starting",
             _ => "Stopped",
         };
@@ -212,8 +233,20 @@ impl KubeVirt {
                     "failed to render launch manifest: GPU {NOT_PERMITTED} is not permitted in permittedHostDevices configuration"
                 );
                 set("Pending", json!([not_running, condition("Synchronized", false, "FailedCreate", &why)]))
-            } else if vmi["status"]["phase"].is_null() {
-                self.create("pods", launcher(vmi)).and_then(|()| set("Scheduling", json!([not_running])))
+            } else if self.script_of(vmi, |script| script.importing) {
+                set("Pending", json!([not_running]))
+            } else if matches!(text(&vmi["status"]["phase"]), "" | "Pending") {
+                match self.create("pods", launcher(vmi)) {
+                    // KubeVirt passes on the refusal, and tries again for ever.
+                    Err((403 | 422, why)) => {
+                        let why = format!("failed to create virtual machine pod: {why}");
+                        set(
+                            "Pending",
+                            json!([not_running, condition("Synchronized", false, "FailedCreate", &why)]),
+                        )
+                    }
+                    created => created.and_then(|()| set("Scheduling", json!([not_running]))),
+                }
             } else {
                 set("Failed", terminating)
             };
@@ -240,7 +273,11 @@ impl KubeVirt {
         if vmi["status"]["phase"] != "Running" {
             return self.run(vmi, pod);
         }
-        if let Some(stop) = self.script_of(vmi, |script| script.stop) {
+        let has_powered_off =
+            self.script_of(vmi, |script| script.guest.as_ref().is_some_and(|guest| guest.is_off()));
+        if let Some(stop) =
+            self.script_of(vmi, |script| script.stop).or(has_powered_off.then_some(Stop::PowerOff))
+        {
             let (phase, reason) =
                 if stop == Stop::PowerOff { ("Succeeded", "Completed") } else { ("Failed", "OOMKilled") };
             let state = json!({"terminated": {"reason": reason, "exitCode": 137}});
@@ -300,27 +337,36 @@ pub fn is_finished(vmi: &Value) -> bool {
 /// With the requests and selectors that KubeVirt gives it, so that the scheduler checks our arithmetic.
 fn launcher(vmi: &Value) -> Value {
     let (spec, domain, uid) = (&vmi["spec"], &vmi["spec"]["domain"], text(&vmi["metadata"]["uid"]));
-    let memory = text(&domain["resources"]["requests"]["memory"]);
-    let mebibytes =
-        memory[..memory.len() - 2].parse::<i64>().unwrap() * if memory.ends_with("Gi") { 1024 } else { 1 };
+    let in_mebibytes = |memory: &Value| {
+        let memory = text(memory);
+        memory[..memory.len() - 2].parse::<i64>().unwrap() * if memory.ends_with("Gi") { 1024 } else { 1 }
+    };
+    let mebibytes = in_mebibytes(&domain["resources"]["requests"]["memory"]);
     let gpus = domain["devices"]["gpus"].as_array().cloned().unwrap_or_default();
     let overhead = 228
         + 8 * domain["cpu"]["cores"].as_i64().unwrap()
         + mebibytes / 512
         + if gpus.is_empty() { 0 } else { 1024 };
     let mut resources = json!({"requests": {"cpu": domain["resources"]["requests"]["cpu"], "memory": format!("{}Mi", mebibytes + overhead)}});
+    resources["limits"] = domain["resources"]["limits"].clone();
+    if let Some(limit) = resources["limits"].get_mut("memory") {
+        *limit = json!(format!("{}Mi", in_mebibytes(limit) + overhead));
+    }
     if let Some(gpu) = gpus.first() {
-        resources["limits"] = json!({text(&gpu["deviceName"]): gpus.len().to_string()});
+        resources["limits"][text(&gpu["deviceName"])] = json!(gpus.len().to_string());
     }
     let (mut labels, mut selector) = (vmi["metadata"]["labels"].clone(), spec["nodeSelector"].clone());
     labels["kubevirt.io"] = json!("virt-launcher");
     labels["kubevirt.io/created-by"] = json!(uid);
     selector["kubevirt.io/schedulable"] = json!("true");
-    let sidecar = json!({"name": "guest-console-log", "image": "launcher", "restartPolicy": "Always", "resources": {"requests": {"cpu": "5m", "memory": "35M"}}});
+    let sidecar = json!({"name": "guest-console-log", "image": "launcher", "restartPolicy": "Always", "resources": {"requests": {"cpu": "5m", "memory": "35M"}, "limits": {"cpu": "15m", "memory": "60M"}}});
+    let name = format!("virt-launcher-{}-{uid:.5}", text(&vmi["metadata"]["name"]));
+    let mut metadata = child_of(vmi, "VirtualMachineInstance", &name, &labels);
+    metadata["annotations"] = vmi["metadata"]["annotations"].clone();
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": child_of(vmi, "VirtualMachineInstance", &format!("virt-launcher-{}-{:.5}", text(&vmi["metadata"]["name"]), uid), &labels),
+        "metadata": metadata,
         "spec": {
             "nodeSelector": selector,
             "tolerations": spec["tolerations"],

@@ -1,4 +1,5 @@
-//! What the tests run against. Everything listens on loopback only, and ends with the test program.
+//! What the tests run against. Everything listens on loopback only, and ends with the test program;
+//! the one exception is a cluster that somebody names for [`site`].
 
 pub mod api;
 pub mod cli;
@@ -11,6 +12,7 @@ pub mod operator;
 pub mod registry;
 pub mod relay;
 pub mod server;
+pub mod site;
 mod virt_api;
 
 use std::io::Write;
@@ -78,7 +80,8 @@ pub fn seconds(time: &serde_json::Value) -> i64 {
 /// Waits for a condition, for far longer than it should take.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    // On a cluster of somebody's own, it may be waiting for an image.
+    let deadline = Instant::now() + Duration::from_secs(if site::is_named() { 1200 } else { 120 });
     loop {
         if let Some(done) = check() {
             return done;

@@ -12,7 +12,7 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Message, handshake};
 
 use super::api::KUBEVIRT;
-use super::kubevirt::{KubeVirt, is_finished};
+use super::kubevirt::{KubeVirt, Script, is_finished};
 use super::server::{Certificates, Request, Response, respond, serve_http};
 
 pub fn serve(kubevirt: KubeVirt) -> u16 {
@@ -39,7 +39,11 @@ async fn answer(kubevirt: KubeVirt, request: Request) -> Response {
         ["containerLogs", namespace, pod, "guest-console-log"] => {
             let name = &pod["virt-launcher-".len()..pod.len() - "-12345".len()];
             let log = kubevirt.script(namespace, name, |script| script.guest.as_ref().map(|guest| guest.console_log()));
-            respond(200, log.unwrap_or_else(|| format!("the console of {pod}\n").into()))
+            let log = log.unwrap_or_else(|| format!("the console of {pod}\n").into());
+            let tail = request.uri().query().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("tailLines=")));
+            let lines: Vec<_> = log.split_inclusive(|&byte| byte == b'\n').collect();
+            let first = tail.map_or(0, |count| lines.len().saturating_sub(count.parse().unwrap()));
+            respond(200, lines[first..].concat())
         }
         _ => failure(404, "not found"),
     }
@@ -84,7 +88,7 @@ async fn subresource(
             None => failure(400, "VMI is not running"),
         },
         ("portforward/22/tcp", _) => match guest {
-            Some(guest) if guest.is_up() => {
+            Some(guest) if guest.is_up() && !kubevirt.script(namespace, name, refuses) => {
                 upgrade(request, TcpStream::connect(("127.0.0.1", guest.ssh_port)).await.unwrap(), true)
             }
             _ => failure(
@@ -94,6 +98,10 @@ async fn subresource(
         },
         _ => failure(404, "not found"),
     }
+}
+
+fn refuses(script: &mut Script) -> bool {
+    script.refusals.checked_sub(1).map(|left| script.refusals = left).is_some()
 }
 
 /// Raw bytes in binary frames, and no close frame at the end.

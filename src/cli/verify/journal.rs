@@ -1,0 +1,92 @@
+//! The steps of a trial, shown as each one ends.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::finding::{Finding, Outcome};
+use crate::host::terminal::{note, print_line};
+
+pub const STEPS: [&str; 15] = [
+    "granted",
+    "disk",
+    "boot",
+    "ssh",
+    "console",
+    "logs",
+    "workspace",
+    "check",
+    "gpus",
+    "api-server",
+    "extended",
+    "restarted",
+    "released",
+    "expired",
+    "nothing-left",
+];
+
+#[derive(Serialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub finding: Finding,
+    /// Absent for a step that was never begun.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
+}
+
+pub struct Journal {
+    steps: Vec<Step>,
+    /// Otherwise stdout is kept for a program.
+    to_stdout: bool,
+}
+
+impl Journal {
+    pub fn new(to_stdout: bool) -> Self {
+        Self { steps: Vec::new(), to_stdout }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    pub fn record(&mut self, finding: Finding, took: Option<Duration>) {
+        let seconds = took.map(|took| (took.as_secs_f64() * 10.0).round() / 10.0);
+        let time = seconds.map(|seconds| format!("{seconds:.1}s")).unwrap_or_default();
+        let text = finding.render_as(&format!("{:12} {time:>7}", finding.check));
+        if self.to_stdout {
+            print_line(text)
+        } else {
+            note(text)
+        }
+        self.steps.push(Step { finding, seconds });
+    }
+
+    /// Records each step before `next` that has not been tried.
+    pub fn skip_until(&mut self, next: &str, why: &str) {
+        for &step in STEPS.iter().take_while(|&&step| step != next).skip(self.steps.len()) {
+            self.record(Finding::skip(step, why), None);
+        }
+    }
+
+    pub fn first_failure(&self) -> Option<&'static str> {
+        self.findings(Outcome::Fail).next().map(|finding| finding.check)
+    }
+
+    pub fn summary(&self) -> String {
+        let mut parts =
+            vec![format!("{} of {} steps passed", self.findings(Outcome::Pass).count(), STEPS.len())];
+        for (outcome, words) in [
+            (Outcome::Fail, "failed"),
+            (Outcome::Warn, "had a warning"),
+            (Outcome::Skip, "could not be tried"),
+        ] {
+            let count = self.findings(outcome).count();
+            parts.extend((count > 0).then(|| format!("{count} {words}")));
+        }
+        parts.join(", ")
+    }
+
+    fn findings(&self, outcome: Outcome) -> impl Iterator<Item = &Finding> {
+        self.steps.iter().map(|step| &step.finding).filter(move |finding| finding.outcome == outcome)
+    }
+}

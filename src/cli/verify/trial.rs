@@ -1,0 +1,387 @@
+//! The steps in their order, and those among them that are about the lease.
+//!
+//! A lease cannot be shortened, and nobody knows beforehand how long a driver takes to install. So the first
+//! sandbox is given back when its steps are done, and it is a second, brief one that is left to expire.
+
+use std::time::{Duration, Instant};
+
+use kube::{Api, ResourceExt};
+use tempfile::TempDir;
+use tokio::time::timeout;
+
+use super::diagnosis;
+use super::inside::Inside;
+use super::journal::Journal;
+use crate::api::patience::ask;
+use crate::api::{
+    Driver, GpuRequest, LEASE_GRANTED, ObjectKey, Phase, READY, Sandbox, SandboxPool, SandboxSpec, Size,
+    Span, Workspace, WorkspaceRequest, reason,
+};
+use crate::cli::cluster::{Cluster, advice};
+use crate::cli::create::Draft;
+use crate::cli::{clock, delete, extend, story};
+use crate::error::{Context, Error, Result};
+use crate::finding::{Finding, Outcome};
+use crate::guest::keys::KeyPair;
+use crate::host::terminal::{Progress, note};
+use crate::host::{files, process};
+use crate::lease::describe_gpus;
+use crate::runtime::children::unless_404;
+use crate::runtime::{self, Lease};
+use crate::session::ssh::{Offer, Shell};
+use crate::text::listed;
+
+const LEASE: Span = Span::hours(1);
+const BRIEF_LEASE: Span = Span(5);
+const EXTENSION: Span = Span::minutes(1);
+/// A lease that ends later than this was not ended by a controller that is well.
+const PUNCTUAL: Span = Span(5);
+/// For the steps that involve no boot and no download.
+const QUICK_STEP: Span = Span::minutes(2);
+/// Volumes go a little after their guests.
+const LEFTOVER_PATIENCE: Duration = Duration::from_secs(60);
+const KEY_FILE: &str = "key";
+
+pub struct Trial<'a> {
+    cluster: &'a Cluster,
+    pool: &'a SandboxPool,
+    pub name: String,
+    spec: SandboxSpec,
+    /// Holds a key of the trial's own, which asks for no passphrase and no touch.
+    key_dir: TempDir,
+    patience: Span,
+    pub journal: Journal,
+    /// Each sandbox that was made, as it was last seen.
+    pub sandboxes: Vec<Sandbox>,
+}
+
+impl<'a> Trial<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        pool: &'a SandboxPool,
+        mut spec: SandboxSpec,
+        patience: Option<Span>,
+        journal: Journal,
+    ) -> Result<Self> {
+        process::require("ssh", "openssh-client")?;
+        let name = format!("verify-{:.8}", process::unique_id());
+        let key_dir = tempfile::tempdir().context("cannot make a temporary directory")?;
+        let key = KeyPair::generate()?;
+        files::replace(&key_dir.path().join(KEY_FILE), key.private)?;
+        spec.ssh_keys = vec![key.public];
+        let longest = pool.spec.lease.max;
+        spec.lease.duration =
+            Some(if longest > EXTENSION { LEASE.min(longest - EXTENSION) } else { longest });
+        if pool.status.as_ref().is_some_and(|status| status.workspaces) {
+            spec.workspace = Some(WorkspaceRequest { name: name.clone(), size: Some(Size::gibibytes(1)) });
+        }
+        // With the minute, the controller has given its own verdict first.
+        let patience = patience.unwrap_or(pool.spec.lease.start_allowance + Span::minutes(1));
+        Ok(Self { cluster, pool, name, spec, key_dir, patience, journal, sandboxes: Vec::new() })
+    }
+
+    /// Every step but the last. It stops at a failure that leaves nothing to try.
+    pub async fn run(&mut self) {
+        let Some(sandbox) = self.start().await else { return };
+        if self.try_inside(&sandbox).await.is_none() {
+            return;
+        }
+        let cluster = self.cluster;
+        self.note_status().await;
+        let released = async {
+            delete::delete(cluster, &sandbox, true).await?;
+            Ok(Finding::pass("released", "given back early, and gone"))
+        };
+        if self.step("released", self.patience, released).await.is_some() {
+            let began = Instant::now();
+            let expired = self.let_expire().await;
+            self.conclude("expired", began, expired).await;
+        }
+    }
+
+    async fn start(&mut self) -> Option<Sandbox> {
+        let began = Instant::now();
+        let granted = self.lease(self.name.clone(), self.spec.clone()).await;
+        let granted = granted.map(|sandbox| {
+            let booking = sandbox.booking().cloned().unwrap_or_default();
+            Finding::pass(
+                "granted",
+                format!("{} on {}", describe_gpus(booking.gpus, &booking.model), booking.node),
+            )
+        });
+        self.conclude("granted", began, granted).await?;
+
+        let cluster = self.cluster;
+        let sandbox = self.sandboxes.last()?.clone();
+        let booking = sandbox.booking()?;
+        let disk = async {
+            let has_booted = |latest: &Sandbox| latest.status.iter().any(|status| status.booted_at.is_some());
+            follow(cluster, &sandbox, has_booted).await?;
+            let size = if booking.persistent_root {
+                format!(", on a disk of {}", booking.disk)
+            } else {
+                String::new()
+            };
+            Ok(Finding::pass("disk", format!("{}{size}", booking.image)))
+        };
+        self.step("disk", self.patience, disk).await?;
+
+        let mut booted = None;
+        let boot = async {
+            let has_news = |latest: &Sandbox| {
+                latest.is(READY) || [reason::PANICKED, reason::GUEST_OFF].contains(&latest.ready_reason())
+            };
+            let latest = follow(cluster, &sandbox, has_news).await?;
+            if !latest.is(READY) {
+                return Err(Error::new(story::headline(&latest)));
+            }
+            booted = Some(latest);
+            Ok(Finding::pass("boot", "its SSH port answers"))
+        };
+        self.step("boot", self.patience, boot).await?;
+        booted
+    }
+
+    async fn try_inside(&mut self, sandbox: &Sandbox) -> Option<()> {
+        let cluster = self.cluster;
+        let quick = QUICK_STEP.min(self.patience);
+        let offer = Offer { files: vec![self.key_dir.path().join(KEY_FILE)], exclusive: true };
+        let shell = cluster.route(false).and_then(|route| Shell::new(&route, &offer, &self.name));
+        let inside = match shell.and_then(|shell| cluster.visit_through(sandbox, shell)) {
+            Ok(visit) => Inside::new(visit),
+            Err(error) => return self.conclude("ssh", Instant::now(), Err(error)).await,
+        };
+        self.step("ssh", quick, inside.ssh()).await?;
+        let typed = self.step("console", quick, inside.console()).await;
+        self.step("logs", quick, inside.logs(typed.is_some())).await;
+        self.step("workspace", quick, inside.workspace()).await;
+
+        let mut checks = Vec::new();
+        self.step("check", self.patience, inside.check(self.pool, &mut checks)).await;
+        self.step("gpus", quick, async { Ok(inside.gpus(&checks)) }).await;
+        self.step("api-server", quick, inside.api_server(&cluster.endpoint)).await;
+        self.step("extended", quick, extend(cluster, sandbox)).await;
+        self.step("restarted", self.patience, inside.restart()).await;
+        Some(())
+    }
+
+    /// Submits a request, and waits for its turn however long that takes.
+    async fn lease(&mut self, name: String, spec: SandboxSpec) -> Result<Sandbox> {
+        let cluster = self.cluster;
+        let sandbox = Draft::new(cluster, &name, spec, &[]).await?.submit(cluster).await?;
+        self.sandboxes.push(sandbox.clone());
+        let seen = timeout(
+            self.patience.min(Span(30)).duration(),
+            follow(cluster, &sandbox, |latest| latest.phase().is_some()),
+        );
+        let seen = seen.await.map_err(|_| {
+            Error::new("the controller has not answered")
+                .hint("check that its pods run, or run `glovebox local up`")
+        })??;
+        if seen.phase() == Some(Phase::Queued) {
+            note(format!("{name}: waiting its turn like any other request; Ctrl-C withdraws it"));
+        }
+        let granted = follow(cluster, &sandbox, |latest| Lease::of(latest).is_some()).await?;
+        self.sandboxes.pop();
+        self.sandboxes.push(granted.clone());
+        Ok(granted)
+    }
+
+    async fn let_expire(&mut self) -> Result<Finding> {
+        let mut spec = SandboxSpec { workspace: None, ..self.spec.clone() };
+        spec.lease.duration = Some(BRIEF_LEASE);
+        let counts = &self.pool.spec.limits.gpu_counts;
+        if counts.is_empty() || counts.contains(&0) {
+            spec.gpus = Some(GpuRequest { count: 0, model: None });
+        } else if runtime::installs_drivers(self.pool.spec.runtime) {
+            spec.driver = Some(Driver { version: Some(Driver::NONE.into()), ..Driver::default() });
+        }
+        let sandbox = self.lease(format!("{}-brief", self.name), spec).await?;
+        let ends = follow(self.cluster, &sandbox, |latest| latest.phase() == Some(Phase::Ended));
+        let patience = self.patience + self.patience;
+        let ended = timeout(patience.duration(), ends).await;
+        let ended = ended.map_err(|_| Error::new(format!("it has not ended in {patience}")))??;
+
+        let status = ended.status.clone().unwrap_or_default();
+        let (Some(due), Some(end), reason::EXPIRED) = (status.expires_at, status.ended_at, &*status.reason)
+        else {
+            return Err(Error::new(story::line(&ended)));
+        };
+        Ok(if end - due <= PUNCTUAL {
+            Finding::pass("expired", format!("a second lease, of {BRIEF_LEASE}, ended on time"))
+        } else {
+            let cause = format!("a second lease, of {BRIEF_LEASE}, ended {} late", end - due);
+            Finding::warn(
+                "expired",
+                cause,
+                "read the controller's log; only the reaper ends leases that late",
+            )
+        })
+    }
+
+    pub async fn clean_up(&mut self, was_interrupted: bool) {
+        let why = match self.journal.steps().last().filter(|_| !was_interrupted) {
+            Some(last) => format!("not tried, since the step {} failed", last.finding.check),
+            None => "not tried, since it was interrupted".into(),
+        };
+        self.journal.skip_until("nothing-left", &why);
+        let began = Instant::now();
+        self.note_status().await;
+        let outcome = match self.withdraw().await {
+            Err(error) => Err(error),
+            Ok(()) => tokio::select! {
+                outcome = self.until_nothing_is_left() => outcome,
+                () = process::termination() => Ok(Finding::skip("nothing-left", "all of it is being deleted")),
+            },
+        };
+        self.conclude("nothing-left", began, outcome).await;
+    }
+
+    fn workspaces(&self) -> Api<Workspace> {
+        Api::namespaced(self.cluster.endpoint.client.clone(), &self.cluster.namespace)
+    }
+
+    fn sandbox_names(&self) -> [String; 2] {
+        [self.name.clone(), format!("{}-brief", self.name)]
+    }
+
+    /// By name, since a request that was cut short may have been stored all the same.
+    async fn withdraw(&self) -> Result<()> {
+        let by_hand = |error: Error| {
+            error.hint(format!(
+                "`glovebox list` and `glovebox workspace list` show what to delete: all that starts with {}",
+                self.name
+            ))
+        };
+        for name in self.sandbox_names() {
+            if let Some(sandbox) = self.cluster.get(&name).await.map_err(by_hand)? {
+                delete::delete(self.cluster, &sandbox, false).await.map_err(by_hand)?;
+            }
+        }
+        self.delete_workspace().await.map(drop).map_err(by_hand)
+    }
+
+    /// Returns whether it was there.
+    async fn delete_workspace(&self) -> Result<bool> {
+        let deletion = async { unless_404(self.workspaces().delete(&self.name, &Default::default()).await) };
+        Ok(ask(format!("cannot delete the workspace {}", self.name), deletion).await?.is_some())
+    }
+
+    async fn until_nothing_is_left(&self) -> Result<Finding> {
+        for name in self.sandbox_names() {
+            if let Some(sandbox) = self.cluster.get(&name).await? {
+                delete::delete(self.cluster, &sandbox, true).await?;
+            }
+        }
+        let endpoint = &self.cluster.endpoint;
+        let access = runtime::access(self.pool.spec.runtime, &endpoint.client, &endpoint.dirs);
+        let leases: Vec<_> = self.sandboxes.iter().filter_map(Lease::of).collect();
+        let workspace = ObjectKey { namespace: self.cluster.namespace.clone(), name: self.name.clone() };
+        let deadline = Instant::now() + LEFTOVER_PATIENCE;
+        loop {
+            // Again, since the controller may have made it after the first deletion.
+            let left = match self.delete_workspace().await? {
+                true => Some(vec![format!("workspaces/{}", self.name)]),
+                false => ask("cannot look for leftovers", access.leftovers(&leases, &workspace)).await?,
+            };
+            match left {
+                None => {
+                    let why = "its sandboxes and workspace have gone; only an administrator may look for what was made for them";
+                    return Ok(Finding::skip("nothing-left", why));
+                }
+                Some(left) if left.is_empty() => {
+                    return Ok(Finding::pass("nothing-left", "all that was made has gone"));
+                }
+                Some(left) if Instant::now() >= deadline => {
+                    return Err(Error::new(format!("these are still there: {}", listed(left))));
+                }
+                Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+
+    /// `None` if it failed or could not be tried.
+    async fn step(
+        &mut self,
+        name: &'static str,
+        patience: Span,
+        work: impl Future<Output = Result<Finding>>,
+    ) -> Option<()> {
+        let began = Instant::now();
+        let progress = Progress::default();
+        let outcome = timeout(patience.duration(), work).await;
+        drop(progress);
+        let outcome = match outcome {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                self.note_status().await;
+                let state = self.sandboxes.last().map(story::headline).unwrap_or_default();
+                Err(Error::new(format!("not done in {patience}; the sandbox is {state}")))
+            }
+        };
+        self.conclude(name, began, outcome).await
+    }
+
+    async fn conclude(&mut self, name: &'static str, began: Instant, outcome: Result<Finding>) -> Option<()> {
+        let took = began.elapsed();
+        let finding = match outcome {
+            Ok(finding) => finding,
+            Err(error) => {
+                let cause = clock::localize(&error.explain());
+                let next_step = error.next_step().or(advice(&error));
+                let fix =
+                    diagnosis::fix(self.cluster, name, next_step, &self.name, self.sandboxes.last()).await;
+                Finding::fail(name, cause, fix)
+            }
+        };
+        let is_done = matches!(finding.outcome, Outcome::Pass | Outcome::Warn);
+        self.journal.record(finding, Some(took));
+        is_done.then_some(())
+    }
+
+    async fn note_status(&mut self) {
+        for sandbox in &mut self.sandboxes {
+            if let Ok(Some(latest)) = self.cluster.get(&sandbox.name_any()).await {
+                *sandbox = latest;
+            }
+        }
+    }
+}
+
+/// Tells of each change until `is_there`, and fails if the sandbox ends first for a fault.
+async fn follow(
+    cluster: &Cluster,
+    sandbox: &Sandbox,
+    is_there: impl Fn(&Sandbox) -> bool,
+) -> Result<Sandbox> {
+    let mut watched = cluster.watch(sandbox);
+    let mut told = story::headline(sandbox);
+    loop {
+        let latest =
+            watched.borrow_and_update().clone().ok_or_else(|| story::deleted(&sandbox.name_any()))?;
+        let has_expired = latest.status.iter().any(|status| status.reason == reason::EXPIRED);
+        if latest.is_over() && !has_expired {
+            return Err(Error::new(story::headline(&latest)));
+        } else if is_there(&latest) {
+            return Ok(latest);
+        } else if std::mem::replace(&mut told, story::headline(&latest)) != told {
+            note(story::line(&latest));
+        }
+        watched.changed().await.context("cannot follow the sandbox")?;
+    }
+}
+
+async fn extend(cluster: &Cluster, sandbox: &Sandbox) -> Result<Finding> {
+    let before = sandbox.booking().map(|booking| booking.duration).unwrap_or_default();
+    let extended = extend::ask_for(cluster, sandbox, before + EXTENSION).await?;
+    match extended.condition(LEASE_GRANTED).filter(|granted| granted.status != "True") {
+        Some(refusal) => Ok(Finding::skip(
+            "extended",
+            format!("there is no room, since {}", clock::localize(&refusal.message)),
+        )),
+        None if extended.expires_at() == sandbox.expires_at().map(|end| end + EXTENSION) => {
+            Ok(Finding::pass("extended", format!("by {EXTENSION}")))
+        }
+        None => Err(Error::new(format!("it was granted, but the sandbox is {}", story::headline(&extended)))),
+    }
+}

@@ -1,0 +1,77 @@
+//! A root disk that CDI fills: its DataVolume, and what holds its import up.
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+use crate::api::{PoolSpec, SandboxPool};
+use crate::error::Result;
+use crate::host::download::fingerprint;
+use crate::runtime::cluster::{Cluster, pod_state, volume};
+use crate::runtime::{Granted, Lease, children};
+
+/// Named after the lease too, so that a later sandbox of the same name never finds this one's disk.
+pub fn name(lease: &Lease) -> String {
+    format!("{:.40}-root-{:.8}", lease.key.name, fingerprint(&lease.id))
+}
+
+pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
+    let booking = granted.booking;
+    let source = match &booking.image.reference {
+        // Pulled by the node, which has the cluster's mirrors and credentials.
+        Some(reference) => {
+            json!({"registry": {"url": format!("docker://{reference}"), "pullMethod": "node"}})
+        }
+        None => json!({"http": {"url": booking.image.url}}),
+    };
+    let terms = pool.map_or_else(|| PoolSpec::default().storage, |pool| pool.spec.storage.clone());
+    let mut storage = json!({
+        "accessModes": ["ReadWriteOnce"],
+        // Left open, it would be Block wherever the storage offers that.
+        "volumeMode": terms.volume_mode,
+        "resources": {"requests": {"storage": booking.disk}},
+    });
+    if !terms.class_name.is_empty() {
+        storage["storageClassName"] = json!(terms.class_name);
+    }
+    let ObjectMeta { name, labels, .. } = children::guest_metadata(granted, pool, name(&granted.lease));
+    json!({"metadata": {"name": name, "labels": labels}, "spec": {"source": source, "storage": storage}})
+}
+
+/// What only the claims and the importer's pod show.
+pub async fn trouble(cluster: &Cluster, lease: &Lease) -> Result<Option<String>> {
+    let claims = volume::claims(cluster, &lease.key.namespace);
+    let Some(own) = children::get(&claims, &name(lease)).await? else { return Ok(None) };
+    // With a CSI driver, CDI fills a claim of its own and then hands its volume over.
+    let stand_in = children::get(&claims, &format!("prime-{}", own.uid().unwrap_or_default())).await?;
+    let claim = stand_in.unwrap_or(own);
+    if let Some(why) = volume::why_unbound(cluster, &claim).await? {
+        return Ok(Some(format!("the root disk has no volume: {why}")));
+    }
+    let importer = format!("importer-{}", claim.name_any());
+    match children::get(&cluster.pods(&lease.key), &importer).await? {
+        Some(pod) => importer_trouble(cluster, &pod).await,
+        None => Ok(None),
+    }
+}
+
+async fn importer_trouble(cluster: &Cluster, pod: &Pod) -> Result<Option<String>> {
+    if let Some(verdict) = pod_state::why_unscheduled(pod) {
+        let fix = match verdict.contains("untolerated taint") {
+            true => {
+                "; an administrator must add the node's taint to spec.workload.tolerations in the CDI resource"
+            }
+            false => "",
+        };
+        return Ok(Some(format!(
+            "CDI's importer pod cannot be scheduled: {}{fix}",
+            verdict.trim_end_matches('.')
+        )));
+    } else if let Some(why) = pod_state::why_not_pulled(pod) {
+        return Ok(Some(format!("the image cannot be pulled: {why}")));
+    } else if !pod_state::is_pending(pod) {
+        return Ok(None);
+    }
+    Ok(cluster.warning_of(pod).await?.map(|warning| format!("CDI's importer pod cannot start: {warning}")))
+}
