@@ -1,6 +1,7 @@
 # Builds are kept outside the checkout, so that a fresh clone reuses them.
 export CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox-build
-export PATH := $(PATH):$(HOME)/.cargo/bin
+CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
+export PATH := $(PATH):$(HOME)/.cargo/bin:$(CACHE)/test-programs/bin
 GLOVEBOX := $(CARGO_TARGET_DIR)/debug/glovebox
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -9,12 +10,18 @@ ARCHIVE ?= $(CARGO_TARGET_DIR)/glovebox-image.tar
 PROFILE ?= release
 LEASES ?= 1000
 SEED ?= 1
+TAG ?= v$(VERSION)
+REGISTRY ?= localhost:5000
+DIST := $(CARGO_TARGET_DIR)/dist
+STATIC := $(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/glovebox
+# Registries take no capitals, which the name of an account may have.
+PUBLISHED := $(shell echo '$(REGISTRY)' | tr A-Z a-z)
 
-CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E )
 SLOW_TEST := cargo test --locked --test e2e -- --ignored
 
-.PHONY: demo test test-lab test-chart test-vfio test-kernel test-driver chaos break-promises images lint generate bench image build setup
+.PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
+.PHONY: demo test test-cluster test-lab test-chart test-vfio test-kernel test-driver chaos break-promises images lint generate bench image build setup
 .NOTPARALLEL:
 
 demo: build
@@ -22,6 +29,11 @@ demo: build
 
 test: images
 	cargo test --locked
+
+# Against the cluster that GLOVEBOX_TEST_KUBECONFIG names, with its real KubeVirt. See docs/verify.md.
+test-cluster:
+	@: "$${GLOVEBOX_TEST_KUBECONFIG:?set it to the kubeconfig of an administrator}"
+	cargo test --locked --test e2e -- --test-threads 1 any_cluster::
 
 images: build
 	@scripts/setup --for-tests
@@ -32,6 +44,7 @@ images: build
 test-lab: test-chart
 	CHAOS_LEASES=100 $(SLOW_TEST) --test-threads 2 chaos:: vfio::
 	$(AS_ROOT)scripts/check-interrupted-build "$(GLOVEBOX)"
+	$(MAKE) release PROFILE=dev
 	scripts/check-install
 
 # The chart and the Kata runtime on a real kubelet, which takes root. Each has namespaces of its own.
@@ -64,12 +77,40 @@ break-promises: build
 	@scripts/setup --for-tests
 	scripts/break-promises
 
-# The controller's container image, as an archive for `docker load`, skopeo or crane.
-image:
+static:
 	cargo rustc --locked --profile $(PROFILE) --bin glovebox -- -C target-feature=+crt-static -C strip=symbols
-	scripts/build-image "$(CARGO_TARGET_DIR)/$(PROFILE:dev=debug)/glovebox" "$(IMAGE)" "$(ARCHIVE)"
+
+# The controller's container image, as an archive for `docker load`, skopeo or crane.
+image: static
+	scripts/build-image "$(STATIC)" "$(IMAGE)" "$(ARCHIVE)"
+
+# All that a tag publishes, in $(DIST). .github/workflows/release.yml runs this, and then `publish`.
+release: release-binary release-image release-chart
+
+release-notes:
+	@mkdir -p "$(DIST)"
+	scripts/release-notes "$(TAG)" >"$(DIST)/notes.md"
+
+release-binary: release-notes static
+	tar --owner=0 --group=0 -czf "$(DIST)/glovebox-$(VERSION)-linux-$$(uname -m).tar.gz" -C "$(dir $(STATIC))" glovebox
+
+release-image: release-notes static
+	scripts/build-image "$(STATIC)" "$(PUBLISHED)/glovebox:$(VERSION)" "$(DIST)/glovebox-$(VERSION)-image.tar"
+
+release-chart: release-notes
+	scripts/package-chart "$(PUBLISHED)/glovebox" "$(DIST)"
+
+publish: publish-packages
+	cd "$(DIST)" && sha256sum glovebox-$(VERSION)[-.]* >SHA256SUMS
+	gh release create "$(TAG)" --verify-tag --notes-file "$(DIST)/notes.md" "$(DIST)"/glovebox-$(VERSION)[-.]* "$(DIST)/SHA256SUMS"
+
+publish-packages:
+	skopeo copy $(SKOPEO_FLAGS) "docker-archive:$(DIST)/glovebox-$(VERSION)-image.tar" "docker://$(PUBLISHED)/glovebox:$(VERSION)"
+	helm push $(HELM_FLAGS) "$(DIST)/glovebox-$(VERSION).tgz" "oci://$(PUBLISHED)/charts"
 
 lint: setup
+	@scripts/setup --for-tests
+	actionlint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck -x .ci/run scripts/* $$(find src vm-images tests -name '*.sh')
