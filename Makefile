@@ -47,12 +47,12 @@ test-lab: test-chart
 	$(MAKE) release PROFILE=dev
 	scripts/check-install
 
-# The chart and the Kata runtime on a real kubelet, which takes root. Each has namespaces of its own.
+# The chart and the Kata runtime on a real kubelet, a full disk and an online guest, which take root. Each has namespaces of its own.
 test-chart: images
 	@scripts/setup --for-lab
 	"$(GLOVEBOX)" image build kata
 	$(MAKE) image PROFILE=dev ARCHIVE="$(CARGO_TARGET_DIR)/test-image.tar"
-	for tests in chart:: kata:: recovery::; do \
+	for tests in chart:: importer:: kata:: recovery:: local_network::; do \
 	TEST_IMAGE="$(CARGO_TARGET_DIR)/test-image.tar" \
 	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" \
 	$(SLOW_TEST) $$tests || exit; done

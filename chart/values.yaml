@@ -25,7 +25,7 @@ pool:
   spec: {}
 
 policy:
-  # Namespaces whose own VMs and pods may use passthrough GPUs, on nodes that no pool should select.
+  # Namespaces whose own VMs and pods may take passthrough GPUs even on a pool's nodes.
   exemptNamespaces: []
   # Resource names to guard, beyond those of NVIDIA's plugins and of pool.spec.devices.
   extraResources: []
@@ -64,12 +64,12 @@ agent:
     limits: {memory: 128Mi}
 
 nodes:
-  # Lets the controller label and taint nodes and evict pods, which `glovebox node add` and `remove` take.
-  conversion: true
+  # Lets the controller label and taint nodes and evict any pod, which `glovebox node add` and `remove` take.
+  conversion: false
 
 kata:
-  # Lets the controller run pods in the sandbox namespaces, and makes those `privileged`. A default pool
-  # with `runtime: Kata` implies it.
+  # Lets the controller run pods in the sandbox namespaces, which become `privileged` and admit no other pod.
+  # A default pool with `runtime: Kata` implies it.
   enabled: false
 
 # For the controller and the reaper. Guests have the pool's.

@@ -23,9 +23,9 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn a_key_survives_whatever_surrounds_it(options in "(no-pty |from=\"a b\",restrict )?", comment in "[^\r\n]{0,30}", blanks in "[ \t]{1,3}") {
+    fn a_key_survives_whatever_surrounds_it(comment in "[^\r\n]{0,30}", blanks in "[ \t]{1,3}") {
         static KEY: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| KeyPair::generate().unwrap().public);
-        let keys = parse_public_keys(&format!("# mine\r\n{options}{}{blanks}{comment}\r\n", KEY.replace(' ', &blanks))).unwrap();
+        let keys = parse_public_keys(&format!("# mine\r\n{}{blanks}{comment}\r\n", KEY.replace(' ', &blanks))).unwrap();
         prop_assert!(keys.len() == 1 && keys[0].starts_with(&*KEY) && !keys[0].contains(char::is_control));
     }
 
@@ -47,14 +47,13 @@ proptest! {
     }
 
     #[test]
-    fn text_reads_the_same_however_windows_saved_it(text in "([a-zé€ ]{1,8}\n){0,4}") {
+    fn text_is_read_as_its_mark_says_and_is_never_guessed_at(text in "([a-zé€ ]{1,8}\n){0,4}") {
         let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
-        let western = [b"\xe9 ", &*encoding_rs::WINDOWS_1252.encode(&text).0].concat();
         for saved in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
-            prop_assert_eq!(&decode(&saved), &text);
+            prop_assert_eq!(decode(&saved).unwrap(), &marked[3..]);
         }
-        prop_assert_eq!(decode(&western), format!("é {text}"));
+        prop_assert!(decode(&[b"\xe9 ", text.as_bytes()].concat()).is_err());
     }
 
     #[test]

@@ -79,7 +79,7 @@ spec:
                 nullable: true
                 type: integer
               disk:
-                description: "The size of the root disk. Absent: the pool's default."
+                description: "The size of the root disk, in a pool whose root disks are volumes. Absent: the pool's default."
                 maxLength: 16
                 nullable: true
                 pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
@@ -137,6 +137,15 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              hostPorts:
+                description: "On one machine: the TCP ports of its loopback that the guest may reach, at `10.0.2.2`. A change holds at once."
+                items:
+                  format: uint16
+                  maximum: 65535.0
+                  minimum: 1.0
+                  type: integer
+                maxItems: 64
+                type: array
               image:
                 description: "What to boot. Absent: the pool's default."
                 nullable: true
@@ -273,10 +282,18 @@ spec:
                 maxItems: 32
                 type: array
               userData:
-                description: >-
-                  cloud-init user data, merged with glovebox's. Everyone who can list sandboxes
-                  can read it.
+                description: |-
+                  cloud-init user data, merged with glovebox's. The controller moves it into a Secret at once, and sets
+                  `userDataSecret`. To keep it out of sight in that moment too, create that Secret yourself.
                 maxLength: 65536
+                type: string
+              userDataSecret:
+                description: |-
+                  A Secret of the type `glovebox.dev/user-data`, with user data under the key `userdata` and the owner's name in
+                  the annotation `glovebox.dev/owner`. A guest reads it at its first boot. It goes with the last Sandbox that names it.
+                maxLength: 253
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                 type: string
               workspace:
                 description: "The disk at `/workspace`, with the user's home on it. It is made on first use. Absent: none."
@@ -344,8 +361,6 @@ spec:
               rule: >-
                 has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) ||
                 self.workspace == oldSelf.workspace)
-            - message: userData cannot change; create another sandbox
-              rule: "has(self.userData) && size(self.userData) > 0 ? has(oldSelf.userData) && self.userData == oldSelf.userData : !has(oldSelf.userData) || size(oldSelf.userData) == 0"
           status:
             description: What the controller has decided and seen.
             nullable: true
@@ -467,6 +482,9 @@ spec:
                   node:
                     description: Where it runs or will run. This can change while it waits.
                     type: string
+                  ownImporter:
+                    description: Whether glovebox fills that root disk itself, for want of CDI.
+                    type: boolean
                   persistentRoot:
                     description: Whether the root disk survives a poweroff or crash.
                     type: boolean

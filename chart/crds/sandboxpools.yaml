@@ -144,8 +144,8 @@ spec:
                         writable:
                           default: false
                           description: >-
-                            Whether it is mounted for writing. Root in a guest can remount it, so only the
-                            server can forbid that.
+                            Whether it is mounted for writing. Otherwise it is mounted only if the server
+                            exports it read-only.
                           type: boolean
                       required:
                       - name
@@ -774,7 +774,6 @@ spec:
               storage:
                 default:
                   className: ""
-                  keepWorkspace: 7d
                   persistentRoot: true
                   volumeMode: Filesystem
                   workspaceSize: 100Gi
@@ -786,22 +785,22 @@ spec:
                     maxLength: 253
                     type: string
                   keepWorkspace:
-                    default: 7d
-                    description: How long a workspace stays once no sandbox names it.
+                    description: "How long a workspace stays once no sandbox names it. Absent: until its owner deletes it."
                     maxLength: 32
                     minLength: 2
+                    nullable: true
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                     type: string
                   persistentRoot:
                     default: true
                     description: |-
-                      Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
+                      Whether KubeVirt's root disks are sized volumes, where there is a storage class. Otherwise a
                       guest starts sooner, but its disk has the image's size and does not survive a poweroff.
                     type: boolean
                   volumeMode:
                     default: Filesystem
                     description: |-
-                      The volume mode of root disks. CDI can fill a `Block` volume only where the container runtime has
+                      The volume mode of the root disks that CDI fills. It can fill a `Block` volume only where the container runtime has
                       `device_ownership_from_security_context`.
                     enum:
                     - Filesystem
@@ -913,6 +912,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controllerVersion:
+                description: The version of the controller that wrote this.
+                type: string
               models:
                 description: GPUs by model.
                 items:
@@ -1071,9 +1073,35 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              ownImporter:
+                description: Whether glovebox fills those root disks itself, for want of CDI.
+                type: boolean
               persistentRoot:
                 description: Whether root disks are sized, and survive a poweroff or crash.
                 type: boolean
+              placement:
+                description: >-
+                  What decides whether somebody else's pod could land on its nodes. The chart's
+                  admission policies read it.
+                properties:
+                  labels:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: Each label that one of its nodes has, with all its values there.
+                    type: object
+                  resourcesElsewhere:
+                    description: The devices that only nodes outside the pool offer.
+                    items:
+                      type: string
+                    type: array
+                  taints:
+                    description: The keys of the lasting taints that all of its nodes have.
+                    items:
+                      type: string
+                    type: array
+                type: object
               timeline:
                 description: The earliest 1,000 bookings on its nodes, of all namespaces.
                 items:
@@ -1112,6 +1140,9 @@ spec:
                     node:
                       description: Its node.
                       type: string
+                    orphan:
+                      description: Whether it is a guest that has no Sandbox, as in the middle of a restore.
+                      type: boolean
                     owner:
                       description: Its owner.
                       type: string

@@ -20,6 +20,9 @@ spec:
     - jsonPath: .status.inUseBy
       name: In use by
       type: string
+    - jsonPath: .status.unusedSince
+      name: Unused for
+      type: date
     - jsonPath: .status.deleteAfter
       name: Delete after
       type: string
@@ -111,7 +114,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deleteAfter:
-                description: When it is deleted, unless a sandbox names it before. Absent while one does.
+                description: >-
+                  When it is deleted, unless a sandbox names it before. Present only where its
+                  pool has a `keepWorkspace`.
                 format: date-time
                 maxLength: 40
                 nullable: true
@@ -155,6 +160,14 @@ spec:
                 - Qemu
                 - null
                 nullable: true
+                type: string
+              unusedSince:
+                description: Since when no sandbox has named it. Absent while one does.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
               warnedAt:
                 description: When its owner was told of that.

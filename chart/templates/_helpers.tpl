@@ -19,6 +19,13 @@ app.kubernetes.io/component: {{ . }}
 {{ if or .Values.kata.enabled (eq (.Values.pool.spec.runtime | default "") "Kata") }}true{{ end }}
 {{- end }}
 
+{{/* Whether the controller fills root disks itself, in pods of our image, for want of CDI. */}}
+{{- define "glovebox.hasImporter" -}}
+{{- $spec := .Values.pool.spec }}
+{{- $isWanted := or (not .Values.pool.create) (and (dig "storage" "persistentRoot" true $spec) (ne ($spec.runtime | default "") "Kata")) -}}
+{{ if and $isWanted (not (.Capabilities.APIVersions.Has "cdi.kubevirt.io/v1beta1")) }}true{{ end }}
+{{- end }}
+
 {{- define "glovebox.proxySecret" -}}
 {{ .Values.proxy.existingSecret | default (ternary "glovebox-proxy" "" (ne .Values.proxy.url "")) }}
 {{- end }}
@@ -71,6 +78,9 @@ containers:
       - name: NODE_NAME
         valueFrom:
           fieldRef: {fieldPath: spec.nodeName}
+      {{- if and (eq .component "controller") (include "glovebox.hasImporter" .root) }}
+      - {name: GLOVEBOX_IMPORTER_IMAGE, value: {{ include "glovebox.image" .root | quote }}}
+      {{- end }}
       {{- if $proxy }}
       {{- range list "HTTP_PROXY" "HTTPS_PROXY" }}
       - name: {{ . }}

@@ -11,6 +11,7 @@
 {{- define "glovebox.rules.endLeases.namespace" }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [delete]}
 - {apiGroups: [cdi.kubevirt.io], resources: [datavolumes], verbs: [get, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, delete]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, delete]}
 - {apiGroups: [""], resources: [pods/log, configmaps], verbs: [get]}
 - {apiGroups: [""], resources: [secrets], verbs: [get, list, create, update, delete]}
@@ -48,11 +49,13 @@
 - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 # A finalizer must come off even in a namespace that is being deleted, where our Role has gone.
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [list, watch, patch]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [list, watch, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes/status], verbs: [update]}
+{{- if or .Values.nodes.conversion .Values.pool.spec.recycle }}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
+{{- end }}
 {{- if .Values.nodes.conversion }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -79,11 +82,13 @@
 {{- include "glovebox.rules.endLeases.namespace" . }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create, patch]}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create, patch, delete]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch]}
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [workspaces/status], verbs: [update]}
 {{- if include "glovebox.hasKata" . }}
 - {apiGroups: [""], resources: [pods], verbs: [create, patch]}
+{{- else if include "glovebox.hasImporter" . }}
+- {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- end }}
 - {apiGroups: [""], resources: [events, limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, update]}
@@ -100,15 +105,18 @@
   resources: [customresourcedefinitions]
   resourceNames: [sandboxes.glovebox.dev, sandboxpools.glovebox.dev, workspaces.glovebox.dev, gpunodes.glovebox.dev]
   verbs: [create, patch]
+# It removes a default that an earlier release stored.
+- {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [list, patch]}
 {{- end }}
 
 {{- define "glovebox.rules.engineer.cluster" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [get, list, watch]}
 {{- end }}
 
-{{/* The admission policy narrows the writes to one's own. */}}
+{{/* The admission policies narrow the writes to one's own, and the Secrets to user data. */}}
 {{- define "glovebox.rules.engineer.namespace" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxes, workspaces], verbs: [get, list, watch, create, update, patch, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
 {{- end }}
@@ -136,6 +144,7 @@
 
 {{- define "glovebox.rules.administrator.namespace" }}
 {{- include "glovebox.rules.enter" . }}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 # What `glovebox verify` looks through for leftovers.
 - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [list]}

@@ -1,6 +1,13 @@
 {{- if has .Release.Namespace .Values.sandboxNamespaces.names }}
 {{- fail "install the chart in a namespace of its own: guests must not share one with the controller" }}
 {{- end }}
+{{- if .Release.IsUpgrade }}
+{{- range (lookup "glovebox.dev/v1alpha1" "Sandbox" "" "").items }}
+{{- if and (dig "status" "leaseId" "" .) (ne .status.phase "Ended") (not (has .metadata.namespace $.Values.sandboxNamespaces.names)) }}
+{{- fail (printf "nothing would end the lease %s in the namespace %s; keep that in sandboxNamespaces.names until its leases have ended" .metadata.name .metadata.namespace) }}
+{{- end }}
+{{- end }}
+{{- end }}
 {{- if .Values.sandboxNamespaces.create }}
 {{- range .Values.sandboxNamespaces.names }}
 ---

@@ -96,7 +96,7 @@ pub struct CatalogMount {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 2, max = 1024), regex(pattern = ABSOLUTE_PATH))]
     pub mount_path: Option<String>,
-    /// Whether it is mounted for writing. Root in a guest can remount it, so only the server can forbid that.
+    /// Whether it is mounted for writing. Otherwise it is mounted only if the server exports it read-only.
     #[serde(default)]
     pub writable: bool,
     /// More mount options, such as `nconnect=8`.

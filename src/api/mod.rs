@@ -4,6 +4,7 @@ mod catalog;
 mod condition;
 mod gpu_node;
 mod guest;
+pub mod migration;
 pub mod patience;
 mod pool;
 mod pool_status;
@@ -16,10 +17,10 @@ mod workspace;
 use std::collections::BTreeSet;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::CustomResourceExt;
+use kube::api::ListParams;
 use kube::core::DeserializeGuard;
 use kube::core::error_boundary::InvalidObject;
-use kube::{CustomResourceExt, ResourceExt};
 
 use crate::host::terminal::note;
 use crate::text::printable;
@@ -41,6 +42,10 @@ pub const FINALIZER: &str = "glovebox.dev/cleanup";
 pub const SANDBOX_LABEL: &str = "glovebox.dev/sandbox";
 /// On everything made for a sandbox: its `status.leaseId`.
 pub const LEASE_LABEL: &str = "glovebox.dev/lease";
+/// On a workspace's claim and on a Secret with user data: whose it is.
+pub const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
+/// On a Sandbox, just before it is deleted: by whom. The chart lets nobody write another's name there.
+pub const DELETED_BY_ANNOTATION: &str = "glovebox.dev/deleted-by";
 
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
@@ -53,15 +58,6 @@ const KERNEL_ARGUMENT: &str = r"^[A-Za-z0-9_][ !#-&(-\[\]-~]*$";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![Sandbox::crd(), SandboxPool::crd(), Workspace::crd(), GpuNode::crd()]
-}
-
-pub async fn apply_crds(client: &kube::Client) -> kube::Result<()> {
-    let (api, params) =
-        (kube::Api::<CustomResourceDefinition>::all(client.clone()), PatchParams::apply("glovebox").force());
-    for crd in crds() {
-        api.patch(&crd.name_any(), &params, &Patch::Apply(&crd)).await?;
-    }
-    Ok(())
 }
 
 /// The objects that parse. One that does not is reported, and never hides the rest.

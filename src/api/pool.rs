@@ -211,19 +211,20 @@ impl Default for Defaults {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Storage {
-    /// Whether KubeVirt's root disks are sized volumes, where there is CDI and a storage class. Otherwise a
+    /// Whether KubeVirt's root disks are sized volumes, where there is a storage class. Otherwise a
     /// guest starts sooner, but its disk has the image's size and does not survive a poweroff.
     pub persistent_root: bool,
     /// The storage class of root disks and workspaces. Empty: the cluster's default.
     #[schemars(length(max = 253))]
     pub class_name: String,
-    /// The volume mode of root disks. CDI can fill a `Block` volume only where the container runtime has
+    /// The volume mode of the root disks that CDI fills. It can fill a `Block` volume only where the container runtime has
     /// `device_ownership_from_security_context`.
     pub volume_mode: VolumeMode,
     /// The size of a new workspace that does not say.
     pub workspace_size: Size,
-    /// How long a workspace stays once no sandbox names it.
-    pub keep_workspace: Span,
+    /// How long a workspace stays once no sandbox names it. Absent: until its owner deletes it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_workspace: Option<Span>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -239,7 +240,7 @@ impl Default for Storage {
             class_name: String::new(),
             volume_mode: VolumeMode::Filesystem,
             workspace_size: Size::gibibytes(100),
-            keep_workspace: Span::days(7),
+            keep_workspace: None,
         }
     }
 }

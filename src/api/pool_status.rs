@@ -1,5 +1,7 @@
 //! What a pool has and who has it: all that the planner needs, so that engineers need not see Nodes.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +18,9 @@ pub struct PoolStatus {
     /// The generation of the spec that this reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// The version of the controller that wrote this.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub controller_version: String,
     /// GPUs by model.
     pub models: Vec<ModelCount>,
     /// The nodes that it serves.
@@ -24,6 +29,11 @@ pub struct PoolStatus {
     pub overhead: Overhead,
     /// Whether root disks are sized, and survive a poweroff or crash.
     pub persistent_root: bool,
+    /// Whether glovebox fills those root disks itself, for want of CDI.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_importer: bool,
+    /// What decides whether somebody else's pod could land on its nodes. The chart's admission policies read it.
+    pub placement: Placement,
     /// Whether it can make workspaces, which on a cluster takes a storage class.
     pub workspaces: bool,
     /// The earliest 1,000 bookings on its nodes, of all namespaces.
@@ -31,6 +41,20 @@ pub struct PoolStatus {
     /// Ready: some node can take a sandbox. NodesExclusive: no older pool serves a node that it selects.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schemars(transform = without_defaults)]
+pub struct Placement {
+    /// Each label that one of its nodes has, with all its values there.
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    pub labels: BTreeMap<String, BTreeSet<String>>,
+    /// The keys of the lasting taints that all of its nodes have.
+    pub taints: Vec<String>,
+    /// The devices that only nodes outside the pool offer.
+    #[schemars(with = "Vec<String>")]
+    pub resources_elsewhere: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -142,6 +166,9 @@ pub struct TimelineEntry {
     pub owner: String,
     /// Whether it has its GPUs, rather than a promise of them.
     pub holds: bool,
+    /// Whether it is a guest that has no Sandbox, as in the middle of a restore.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub orphan: bool,
     /// Its node.
     pub node: String,
     /// The GPUs' resource name; absent without GPUs.

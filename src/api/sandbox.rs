@@ -54,7 +54,7 @@ const TRACKING_MARKS: [&str; 8] = [
     ).message("lease.notBefore can change only while the sandbox is Queued")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace", "userData"])))]
+#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace"])))]
 pub struct SandboxSpec {
     /// The Kubernetes user who holds the lease.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
@@ -92,7 +92,7 @@ pub struct SandboxSpec {
     /// The guest's memory, such as `64Gi`. Absent: the pool's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Size>,
-    /// The size of the root disk. Absent: the pool's default.
+    /// The size of the root disk, in a pool whose root disks are volumes. Absent: the pool's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disk: Option<Size>,
     /// What to boot. Absent: the pool's default.
@@ -116,10 +116,20 @@ pub struct SandboxSpec {
     /// The disk at `/workspace`, with the user's home on it. It is made on first use. Absent: none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<WorkspaceRequest>,
-    /// cloud-init user data, merged with glovebox's. Everyone who can list sandboxes can read it.
+    /// cloud-init user data, merged with glovebox's. The controller moves it into a Secret at once, and sets
+    /// `userDataSecret`. To keep it out of sight in that moment too, create that Secret yourself.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     #[schemars(length(max = 65536))]
     pub user_data: String,
+    /// A Secret of the type `glovebox.dev/user-data`, with user data under the key `userdata` and the owner's name in
+    /// the annotation `glovebox.dev/owner`. A guest reads it at its first boot. It goes with the last Sandbox that names it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub user_data_secret: Option<String>,
+    /// On one machine: the TCP ports of its loopback that the guest may reach, at `10.0.2.2`. A change holds at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64), inner(range(min = 1, max = 65535)))]
+    pub host_ports: Vec<u16>,
     /// When, and for how long.
     #[serde(default)]
     pub lease: LeaseRequest,
@@ -192,9 +202,9 @@ pub struct LeaseRequest {
 /// Rules on the parent, since one on an optional field does not stop its removal.
 fn immutable(fields: &[&str]) -> Value {
     let rule = |field| {
-        // An empty list or text is left out when it is written back, which is no change.
+        // An empty list is left out when it is written back, which is no change.
         let rule = match field {
-            &"tools" | &"mounts" | &"userData" => format!(
+            &"tools" | &"mounts" => format!(
                 "has(self.{field}) && size(self.{field}) > 0 ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}) || size(oldSelf.{field}) == 0"
             ),
             _ => format!(
@@ -233,6 +243,12 @@ impl fmt::Display for ObjectKey {
     }
 }
 
+impl SandboxSpec {
+    pub fn has_user_data(&self) -> bool {
+        !self.user_data.is_empty() || self.user_data_secret.is_some()
+    }
+}
+
 impl Sandbox {
     pub fn key(&self) -> ObjectKey {
         ObjectKey::of(self)
@@ -266,6 +282,20 @@ impl Sandbox {
 
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    pub fn has_our_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|name| name == super::FINALIZER)
+    }
+
+    /// Known only of a deletion by `glovebox delete`, or by somebody who wrote the annotation as that does.
+    pub fn deleted_by(&self) -> Option<&str> {
+        self.annotations().get(super::DELETED_BY_ANNOTATION).filter(|_| self.is_deleted()).map(String::as_str)
+    }
+
+    /// Whether it only stands for a guest whose own Sandbox is missing. All that the API server stores has a uid.
+    pub fn is_orphan(&self) -> bool {
+        self.metadata.uid.is_none()
     }
 
     /// Whether some tool keeps applying it, and would answer its removal with a new lease.

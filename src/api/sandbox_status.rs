@@ -147,6 +147,9 @@ pub struct Booking {
     pub ceiling: Option<Time>,
     /// Whether the root disk survives a poweroff or crash.
     pub persistent_root: bool,
+    /// Whether glovebox fills that root disk itself, for want of CDI.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_importer: bool,
     /// The time granted or booked, which can be less than `spec.lease.duration`.
     pub duration: Span,
     /// How long it may take to start before the clock starts anyway.

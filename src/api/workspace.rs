@@ -22,6 +22,7 @@ pub const SIZED: &str = "Sized";
     printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".spec.owner"}"#,
     printcolumn = r#"{"name":"Size","type":"string","jsonPath":".spec.size"}"#,
     printcolumn = r#"{"name":"In use by","type":"string","jsonPath":".status.inUseBy"}"#,
+    printcolumn = r#"{"name":"Unused for","type":"date","jsonPath":".status.unusedSince"}"#,
     printcolumn = r#"{"name":"Delete after","type":"string","jsonPath":".status.deleteAfter"}"#,
     validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
         .message("use up to 63 lower-case letters, digits and hyphens")
@@ -54,7 +55,10 @@ pub struct WorkspaceStatus {
     /// The nodes that can reach its volume. Empty: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
-    /// When it is deleted, unless a sandbox names it before. Absent while one does.
+    /// Since when no sandbox has named it. Absent while one does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unused_since: Option<Time>,
+    /// When it is deleted, unless a sandbox names it before. Present only where its pool has a `keepWorkspace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delete_after: Option<Time>,
     /// When its owner was told of that.

@@ -3,7 +3,8 @@
 use std::ffi::OsString;
 
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::api::PostParams;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{ListParams, PostParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use tokio::sync::watch;
@@ -11,7 +12,7 @@ use tokio::sync::watch;
 use super::target::{Endpoint, Target};
 use crate::api::patience::ask;
 use crate::api::watch::{Update, follow};
-use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable};
+use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable, reason};
 use crate::error::{Error, Result};
 use crate::host::process;
 use crate::login::LOG_IN_AGAIN;
@@ -164,10 +165,12 @@ impl Cluster {
 
     async fn find_preferring(&self, name: Option<&str>, preferred: fn(&Sandbox) -> bool) -> Result<Sandbox> {
         if let Some(name) = name {
-            return self.get(name).await?.ok_or_else(|| {
-                Error::new(format!("there is no sandbox {name} in the namespace {}", self.namespace))
-                    .hint("`glovebox list` shows those that there are")
-            });
+            if let Some(sandbox) = self.get(name).await? {
+                return Ok(sandbox);
+            }
+            let missing = format!("there is no sandbox {name} in the namespace {}", self.namespace);
+            return Err(Error::new(missing + &self.fate(Some(name)).await.unwrap_or_default())
+                .hint("`glovebox list` shows those that there are"));
         }
         let (user, all) = tokio::try_join!(self.user(), self.sandboxes())?;
         let (ended, mut live): (Vec<_>, Vec<_>) =
@@ -180,10 +183,46 @@ impl Cluster {
         }
         let last_ended =
             || ended.into_iter().max_by_key(|sandbox| sandbox.status.as_ref().map(|status| status.ended_at));
-        live.pop().or_else(last_ended).ok_or_else(|| {
-            Error::new(format!("you have no sandbox in the namespace {}", self.namespace))
-                .hint("`glovebox create` makes one")
-        })
+        if let Some(sandbox) = live.pop().or_else(last_ended) {
+            return Ok(sandbox);
+        }
+        let none = format!("you have no sandbox in the namespace {}", self.namespace);
+        Err(Error::new(none + &self.fate(None).await.unwrap_or_default()).hint("`glovebox create` makes one"))
+    }
+
+    /// "; NAME ended: …" if somebody else has deleted one of the user's sandboxes, for as long as its Event lasts.
+    async fn fate(&self, name: Option<&str>) -> Option<String> {
+        let api = Api::<Event>::namespaced(self.endpoint.client.clone(), &self.namespace);
+        let deletions = ListParams::default().fields(&format!("reason={}", reason::DELETED));
+        let (user, events) = tokio::try_join!(self.user(), ask("", api.list(&deletions))).ok()?;
+        let is_of_interest = |event: &Event| {
+            event.related.as_ref().is_some_and(|owner| owner.name.as_ref() == Some(&user))
+                && name.is_none_or(|name| event.involved_object.name.as_deref() == Some(name))
+        };
+        let latest = events.into_iter().filter(is_of_interest).max_by_key(ResourceExt::creation_timestamp)?;
+        Some(format!("; {} {}", latest.involved_object.name?, latest.message?))
+    }
+
+    /// Resolves when the user's access to a sandbox that was shared with them is taken away.
+    pub async fn until_shut_out(
+        &self,
+        sandbox: &Sandbox,
+        mut watched: watch::Receiver<Option<Sandbox>>,
+    ) -> Error {
+        let is_shared_with = |sandbox: &Sandbox, user: &str| {
+            sandbox.spec.collaborators.iter().any(|collaborator| collaborator.name == user)
+        };
+        if !sandbox.spec.collaborators.is_empty()
+            && let Ok(user) = self.user().await
+            && is_shared_with(sandbox, &user)
+            && watched
+                .wait_for(|latest| latest.as_ref().is_some_and(|latest| !is_shared_with(latest, &user)))
+                .await
+                .is_ok()
+        {
+            return Error::new(format!("{} is no longer shared with you", sandbox.name_any()));
+        }
+        std::future::pending().await
     }
 
     /// This very sandbox as it changes, and `None` once it is gone. It rides out a lost connection.

@@ -28,6 +28,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let watched = cluster.watch(&sandbox);
     let parting = tokio::select! {
         parting = attach(connection, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
+        error = cluster.until_shut_out(&sandbox, watched.clone()) => return Err(error),
         never = story::keep_warning(watched.clone(), interject) => never,
     };
     note("");

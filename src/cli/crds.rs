@@ -4,12 +4,11 @@ use crate::api;
 use crate::api::patience::ask;
 use crate::error::{Error, Result};
 use crate::host::terminal::{print, print_line};
-use crate::runtime::children::unless_404;
 
 /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
 #[derive(clap::Args)]
 pub struct Args {
-    /// Install or update them in the cluster instead
+    /// Install or update them in the cluster instead, and bring what an earlier version stored up to date
     #[arg(long)]
     apply: bool,
 }
@@ -21,10 +20,14 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             .try_for_each(|crd| yaml(crd).map(|document| print(format!("---\n{document}"))));
     }
     let endpoint = target.connect().await?;
-    let apply = async { unless_404(api::apply_crds(&endpoint.client).await) };
-    ask("cannot apply the CRDs", apply).await?.ok_or_else(|| {
-        Error::new(format!("{} does not serve CustomResourceDefinitions", endpoint.description))
-            .hint("check the server's address in your kubeconfig")
+    let upgraded =
+        ask("cannot bring the cluster up to date", api::migration::upgrade(&endpoint.client)).await;
+    upgraded.map_err(|error| match error.find() {
+        Some(kube::Error::Api(status)) if status.code == 404 => {
+            Error::new(format!("{} does not serve CustomResourceDefinitions", endpoint.description))
+                .hint("check the server's address in your kubeconfig")
+        }
+        _ => error,
     })?;
     print_line(format!("the CRDs on {} are up to date", endpoint.description));
     Ok(())

@@ -16,14 +16,15 @@ use crate::api::{
 use crate::error::{Error, Result};
 use crate::finding;
 use crate::gpu::nvlink;
+use crate::host::process;
 use crate::host::terminal::note;
-use crate::image::{self, Recipe};
+use crate::image::Recipe;
 use crate::lease::forecast::Forecast;
 use crate::lease::{describe_gpus, terms};
 use crate::local::Plane;
 use crate::runtime::cluster::namespace_limits::{NamespaceLimits, Objection};
-use crate::runtime::qemu::{self, machine};
-use crate::runtime::{self, web::web_of};
+use crate::runtime::qemu::{self, machine, reservation};
+use crate::runtime::{self, user_data, web::web_of};
 use crate::session::{check, identities};
 use crate::text::count;
 
@@ -113,8 +114,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         started = start => started?,
     };
     let kept = sandbox.spec.workspace.as_ref().filter(|_| sandbox.phase() == Some(Phase::Running));
-    let kept =
-        kept.map(|_| format!("; /workspace is kept for {} after that", pool.spec.storage.keep_workspace));
+    let kept = kept.map(|_| match pool.spec.storage.keep_workspace {
+        Some(time) => format!("; /workspace is kept for {time} after that"),
+        None => "; /workspace is kept after that".into(),
+    });
     args.output.print(&sandbox, || story::line(&sandbox) + &kept.unwrap_or_default())?;
     checked
 }
@@ -196,16 +199,13 @@ impl Draft {
                 "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that",
             );
         }
-        if !sandbox.spec.user_data.is_empty() {
-            note("note: everyone who can list sandboxes can read your user data");
-        }
         Ok(Self { sandbox, booking, forecast, ended_record, key_files: key_files.to_vec(), held_up_by })
     }
 
     pub async fn submit(mut self, cluster: &Cluster) -> Result<Sandbox> {
         let dirs = &cluster.endpoint.dirs;
         if cluster.endpoint.is_local && runtime::boots_from_this_machine(self.booking.runtime) {
-            prepare_images(cluster, &self.sandbox, &self.booking).await?;
+            prepare_images(cluster, &mut self.sandbox, &self.booking).await?;
         }
         if self.sandbox.spec.ssh_keys.is_empty() {
             self.sandbox.spec.ssh_keys = identities::generate(dirs).await?;
@@ -213,6 +213,13 @@ impl Draft {
         identities::remember(dirs, &self.key_files).await?;
         if let Some(record) = &self.ended_record {
             delete::delete(cluster, record, true).await?;
+        }
+        if !self.sandbox.spec.user_data.is_empty() {
+            let id = process::unique_id();
+            let stored = user_data::store(&cluster.endpoint.client, &self.sandbox, &id);
+            self.sandbox.spec.user_data_secret =
+                Some(ask(format!("cannot create {}", self.sandbox.name_any()), stored).await?);
+            self.sandbox.spec.user_data.clear();
         }
         ask(
             format!("cannot create {}", self.sandbox.name_any()),
@@ -242,8 +249,11 @@ async fn objection(
 /// So that a request past a limit is refused before an image is fetched or an ended record deleted.
 async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
     let trial = PostParams { dry_run: true, ..PostParams::default() };
+    // The API server's audit log may keep even a trial.
+    let mut without_secrets = sandbox.clone();
+    without_secrets.spec.user_data.clear();
     let try_it = async {
-        match cluster.api().create(&trial, sandbox).await {
+        match cluster.api().create(&trial, &without_secrets).await {
             Err(kube::Error::Api(status)) if status.code != 422 => Ok(()),
             tried => tried.map(drop),
         }
@@ -314,9 +324,12 @@ fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &
     }
     note(match &booking.workspace {
         Some(WorkspaceRequest { name: workspace, size }) => format!(
-            "{name}: /workspace and your home are on the workspace {workspace} ({}), which is kept for {} after the lease; all else ends with it",
+            "{name}: /workspace and your home are on the workspace {workspace} ({}), which is kept {}; all else ends with the lease",
             size.unwrap_or_default(),
-            pool.spec.storage.keep_workspace
+            pool.spec
+                .storage
+                .keep_workspace
+                .map_or("until you delete it".into(), |time| format!("for {time} after the lease"))
         ),
         None if args.no_workspace => {
             format!("{name}: it has no workspace, so none of its files outlives the lease")
@@ -330,7 +343,7 @@ fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &
 }
 
 /// Here rather than in the controller, where there is neither a progress bar nor sudo.
-async fn prepare_images(cluster: &Cluster, sandbox: &Sandbox, booking: &Booking) -> Result<()> {
+async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Booking) -> Result<()> {
     let (dirs, pool) =
         (&cluster.endpoint.dirs, cluster.pools.iter().find(|pool| pool.name_any() == booking.pool));
     let web = ask("cannot read the pool's proxy settings", web_of(&cluster.endpoint.client, pool)).await?;
@@ -338,9 +351,10 @@ async fn prepare_images(cluster: &Cluster, sandbox: &Sandbox, booking: &Booking)
         recipe.build(dirs, &web, "").await?;
     }
     let kernel = pool.and_then(|pool| runtime::external_kernel(&sandbox.spec, &pool.spec).ok()?);
-    qemu::prefetch(dirs, &web, Some(&booking.image), kernel.as_ref().map(|kernel| &*kernel.reference))
-        .await?;
-    if image::cached(dirs, &booking.image).is_some_and(|image| image.direct_boot.is_none()) {
+    let kernel = kernel.as_ref().map(|kernel| kernel.reference.as_str());
+    let files = qemu::prefetch(dirs, &web, Some(&booking.image), kernel).await?;
+    reservation::make(dirs, sandbox, &files, kernel)?;
+    if files.image.is_some_and(|image| image.direct_boot.is_none()) {
         machine::firmware()?;
         if let Some(why) = machine::without_kvm() {
             note(format!("note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"));

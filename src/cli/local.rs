@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::terminal::{note, print_line};
 use crate::local::{Part, Plane, supervisor};
-use crate::runtime::qemu::{Guest, machine};
+use crate::runtime::qemu::{Guest, firewall, machine};
 use crate::text::{count, listed};
 
 /// Run glovebox on this machine, with QEMU and no cluster
@@ -14,7 +14,7 @@ use crate::text::{count, listed};
 pub enum Command {
     /// Start a private etcd, kube-apiserver and controller, or whichever of them is not running
     Up {
-        /// Cut guests off from every network, this machine's included. It holds until --online
+        /// Cut guests off from every network, and from the ports that --host-port opens. It holds until --online
         #[arg(long)]
         offline: bool,
         /// Undo an earlier --offline
@@ -36,6 +36,8 @@ pub enum Command {
     Unbind(super::bind::Args),
     #[command(hide = true)]
     Supervise,
+    #[command(hide = true)]
+    Firewall { guest: std::path::PathBuf },
 }
 
 pub async fn run(command: Command) -> Result<()> {
@@ -64,6 +66,7 @@ pub async fn run(command: Command) -> Result<()> {
         }
         Command::Bind(args) => super::bind::run(args, &dirs, true).await,
         Command::Unbind(args) => super::bind::run(args, &dirs, false).await,
+        Command::Firewall { guest } => firewall::run(&Guest::at(&dirs, guest)).await,
         Command::Supervise => {
             super::logging::Logging::default().start();
             supervisor::run(&plane).await

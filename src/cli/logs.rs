@@ -38,7 +38,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             (cluster.access(&granted), if args.follow { Reach::Follow } else { Reach::All });
         let chunks = ask(format!("cannot read the console of {name}"), access.logs(&granted, reach)).await?;
         if !args.previous {
-            return chunks.try_all(|chunk| std::future::ready(print_if_read(chunk))).await.map(drop);
+            return tokio::select! {
+                printed = chunks.try_all(|chunk| std::future::ready(print_if_read(chunk))) => printed.map(drop),
+                error = cluster.until_shut_out(&sandbox, cluster.watch(&sandbox)) => Err(error),
+            };
         }
         chunks.try_concat().await?
     };

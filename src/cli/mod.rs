@@ -6,6 +6,7 @@ mod check;
 mod clock;
 mod cluster;
 mod completions;
+mod confirm;
 mod console;
 mod controller;
 mod crds;
@@ -13,9 +14,11 @@ mod create;
 mod delete;
 mod doctor;
 mod driver;
+mod evidence;
 mod extend;
 mod gpus;
 mod image;
+mod importer;
 mod kernel;
 mod list;
 mod local;
@@ -103,6 +106,9 @@ enum Command {
     Gate {
         node_boot_id: std::path::PathBuf,
     },
+    /// The containers of the pod that fills a root disk
+    #[command(subcommand, hide = true)]
+    Importer(importer::Command),
     #[command(subcommand)]
     Local(local::Command),
 }
@@ -121,6 +127,7 @@ impl Command {
             Self::Node(command) => node::run(command, target).await,
             Self::Agent(args) => agent::run(args, target).await,
             Self::Gate { node_boot_id } => crate::runtime::kata::gate::run(&node_boot_id).await,
+            Self::Importer(command) => importer::run(command),
             Self::Create(args) => create::run(*args, target).await,
             Self::List(args) => list::run(args, target).await,
             Self::Show(args) => show::run(args, target).await,

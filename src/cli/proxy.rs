@@ -57,10 +57,12 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     let dial = (|| access.dial(&granted)).retry(pauses).when(is_passing);
     let connection = ask(format!("cannot reach {name}"), dial).await?;
 
+    let watched = cluster.watch(&sandbox);
     tokio::select! {
         // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
         _ = tokio::spawn(relay(connection)) => Ok(()),
-        never = story::keep_warning(cluster.watch(&sandbox), warn) => never,
+        error = cluster.until_shut_out(&sandbox, watched.clone()) => Err(error),
+        never = story::keep_warning(watched, warn) => never,
     }
 }
 

@@ -52,9 +52,12 @@ pub struct Shape {
     /// NFS exports from the pool's catalogue, each at /mnt/NAME unless its entry says otherwise
     #[arg(long = "mount", value_name = "NAMES", value_delimiter = ',', value_parser = catalog_name)]
     mounts: Vec<String>,
-    /// A cloud-config, a script or a MIME archive of them for the first boot, merged with glovebox's own
+    /// A cloud-config, a script or a MIME archive of them for the first boot, merged with glovebox's own; colleagues cannot read it
     #[arg(long, value_name = "FILE")]
     user_data: Option<PathBuf>,
+    /// On one machine, let the guest reach these TCP ports of its loopback, at 10.0.2.2
+    #[arg(long = "host-port", value_name = "PORTS", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
+    host_ports: Vec<u16>,
     /// A file of public keys; may be repeated [default: your SSH agent's and those in ~/.ssh]
     #[arg(long = "ssh-key", value_name = "FILE")]
     pub ssh_keys: Vec<PathBuf>,
@@ -145,6 +148,7 @@ impl Shape {
             tools: once_each(&self.tools),
             mounts: once_each(&self.mounts),
             user_data: self.user_data.as_deref().map(read_user_data).transpose()?.unwrap_or_default(),
+            host_ports: self.host_ports.clone(),
             lease: LeaseRequest { duration: self.duration, not_before: None },
             ..SandboxSpec::default()
         })
@@ -154,7 +158,7 @@ impl Shape {
 fn read_user_data(file: &Path) -> Result<String> {
     // Twice the limit, since it may be in UTF-16.
     let text = files::read_text_up_to(file, 2 * user_data::MOST_BYTES as u64 + 2)?;
-    user_data::check(&text).map(|()| user_data::tidy(&text))
+    user_data::check(&text).map(|()| text)
 }
 
 /// Whether `--kernel` names files, as against an entry of the catalogue or an OCI image.

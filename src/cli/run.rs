@@ -7,12 +7,13 @@ use super::cluster::{self, Cluster};
 use super::create::{self, Draft, NeverBooted};
 use super::request::{self, KernelArguments, Shape};
 use super::target::Target;
-use super::{delete, report, story};
+use super::{delete, evidence, report, story};
 use crate::api::patience::ask;
 use crate::api::{Kernel, Phase, READY, Sandbox, SandboxSpec, Span};
 use crate::error::{Error, Result};
 use crate::host::process;
 use crate::host::terminal::note;
+use crate::runtime::Restart;
 use crate::session::job::{End, Job};
 use crate::session::kernel::{self, Outcome};
 use crate::session::transfer::{self, Parcel, Place};
@@ -27,6 +28,7 @@ pub const INTERRUPTED: u8 = 130;
 ///
 /// Exits with the command's status; 1 if the guest panics under it; 125 if the kernel never boots; 130 if
 /// interrupted; and 255 for a fault of glovebox's or the end of the lease. That suits `git bisect run`.
+/// After a panic or a fault it saves the console, and says where.
 #[derive(clap::Args)]
 pub struct Args {
     /// Use this sandbox of yours instead, and leave it running
@@ -51,6 +53,12 @@ pub struct Args {
     /// The command and its arguments. A single word is read by the guest's shell
     #[arg(last = true, required = true)]
     command: Vec<String>,
+}
+
+enum Verdict {
+    Exited(u8),
+    Panicked,
+    NeverBooted,
 }
 
 fn output_path(text: &str) -> Result<PathBuf, String> {
@@ -99,13 +107,13 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             Some(name) => reuse(&cluster, name).await?,
             None => match lease(&cluster, &own_name, &args, at_creation.clone()).await {
                 Err(error) if at_creation.is_some() && error.find::<NeverBooted>().is_some() => {
-                    return Ok(failed(NEVER_BOOTED, &Error::new(error.explain())));
+                    return Ok(never_booted(&Error::new(error.explain())));
                 }
                 leased => leased?,
             },
         };
         let visit = cluster.visit(&sandbox).await?;
-        story::unless_it_ends(&visit, execute(&visit, &args, boot.as_ref(), parcel, &job)).await
+        story::unless_it_ends(&visit, execute(&cluster, &visit, &args, boot.as_ref(), parcel, &job)).await
     };
     let outcome = tokio::select! {
         biased;
@@ -113,16 +121,29 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         outcome = work => Some(outcome),
     };
     match &args.name {
-        None => destroy(&cluster, &own_name).await,
+        // It has the only copy of the command's output.
+        None if matches!(&outcome, Some(Err(error)) if error.find::<NotFetched>().is_some()) => {}
+        None => {
+            let has_failed = matches!(outcome, Some(Err(_) | Ok(Verdict::NeverBooted)));
+            destroy(&cluster, &own_name, has_failed).await
+        }
         Some(name) if outcome.is_none() => interrupt(&cluster, name, &job).await,
         Some(_) => {}
     }
-    outcome.unwrap_or(Ok(INTERRUPTED)).map(ExitCode::from)
+    Ok(ExitCode::from(match outcome.transpose()? {
+        None => INTERRUPTED,
+        Some(Verdict::Exited(status)) => status,
+        Some(Verdict::Panicked) => PANICKED,
+        Some(Verdict::NeverBooted) => NEVER_BOOTED,
+    }))
 }
 
-async fn destroy(cluster: &Cluster, name: &str) {
+async fn destroy(cluster: &Cluster, name: &str, has_failed: bool) {
     let destroy = async {
         let Some(sandbox) = cluster.get(name).await? else { return Ok(()) };
+        if has_failed {
+            evidence::save_console(cluster, &sandbox, name).await;
+        }
         delete::delete(cluster, &sandbox, false).await
     };
     if let Err(error) = destroy.await {
@@ -140,9 +161,9 @@ async fn interrupt(cluster: &Cluster, name: &str, job: &Job) {
     }
 }
 
-fn failed(status: u8, error: &Error) -> u8 {
+fn never_booted(error: &Error) -> Verdict {
     report(error);
-    status
+    Verdict::NeverBooted
 }
 
 async fn lease(cluster: &Cluster, name: &str, args: &Args, kernel: Option<Kernel>) -> Result<Sandbox> {
@@ -183,12 +204,13 @@ async fn reuse(cluster: &Cluster, name: &str) -> Result<Sandbox> {
 }
 
 async fn execute(
+    cluster: &Cluster,
     visit: &Visit<'_>,
     args: &Args,
     boot: Option<&kernel::Request>,
     parcel: Parcel,
     job: &Job,
-) -> Result<u8> {
+) -> Result<Verdict> {
     if let Some(request) = boot {
         match kernel::boot(visit, request).await? {
             Outcome::Booted { release, driver } => {
@@ -196,28 +218,61 @@ async fn execute(
             }
             // Its hint is about a guest that is about to go.
             Outcome::NeverCameUp(error) if args.name.is_none() => {
-                return Ok(failed(NEVER_BOOTED, &Error::new(error.explain())));
+                return Ok(never_booted(&Error::new(error.explain())));
             }
-            Outcome::NeverCameUp(error) => return Ok(failed(NEVER_BOOTED, &error)),
+            Outcome::NeverCameUp(error) => return Ok(never_booted(&error)),
         }
     } else {
         visit.until_set_up().await?;
     }
-    let status = match job.run(visit, parcel, &args.command).await? {
-        End::Status(status) => status,
+    let verdict = match job.run(visit, parcel, &args.command).await? {
+        End::Status(status) => {
+            job.fetch(visit, &args.outputs).await.map_err(|error| not_fetched(visit, job, &error))?;
+            Verdict::Exited(status)
+        }
         End::Panic(words) => {
             report(&Error::new(visit.panicked(&words).await.explain()));
-            if args.name.is_none() {
-                return Ok(PANICKED);
+            let latest = visit.watched.borrow().clone();
+            evidence::save_console(cluster, latest.as_ref().unwrap_or(visit.granted.sandbox), &job.name)
+                .await;
+            if args.name.is_none() && args.outputs.is_empty() {
+                return Ok(Verdict::Panicked);
             }
-            note(format!("{}: resetting it", visit.name()));
-            visit.revive().await?;
-            PANICKED
+            match recover(visit, args, job).await {
+                // The next step of a bisection needs the guest.
+                Err(error) if args.name.is_some() => return Err(error),
+                Err(error) => note(format!("warning: its output is lost: {}", error.explain())),
+                Ok(()) => {}
+            }
+            Verdict::Panicked
         }
     };
-    job.fetch(visit, &args.outputs).await?;
     if args.name.is_some() {
         job.clear_away(visit).await.ok();
     }
-    Ok(status)
+    Ok(verdict)
 }
+
+/// Resets a guest that has panicked, and fetches what the command had written to its disk.
+async fn recover(visit: &Visit<'_>, args: &Args, job: &Job) -> Result<()> {
+    note(format!("{}: resetting it", visit.name()));
+    let restart = visit.revive().await?;
+    if visit.granted.booking.persistent_root || restart == Restart::Reset {
+        job.fetch(visit, &args.outputs).await?;
+    } else if !args.outputs.is_empty() {
+        note("warning: its output is lost, since this pool's root disks do not survive a crash");
+    }
+    Ok(())
+}
+
+fn not_fetched(visit: &Visit, job: &Job, cause: &Error) -> Error {
+    let name = visit.name();
+    Error::caused(cause.explain(), NotFetched).hint(format!(
+        "{name} stays until its lease ends, with the output in {}; `glovebox delete {name}` gives it back",
+        job.dir
+    ))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("")]
+struct NotFetched;

@@ -30,7 +30,7 @@ pub struct Args {
     /// A file of their public keys; may be repeated. Without one they have the console, but not SSH
     #[arg(long = "ssh-key", value_name = "FILE")]
     ssh_keys: Vec<PathBuf>,
-    /// Take their access and their keys away
+    /// Take their access and their keys away, and end their sessions
     #[arg(long, conflicts_with = "ssh_keys")]
     remove: bool,
 }
@@ -47,18 +47,21 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     } else {
         format!("{name} is shared with {user}")
     };
-    let keys_matter =
-        !new_keys.is_empty() || guest::authorized_keys(&before.spec) != guest::authorized_keys(&after.spec);
-    if keys_matter && let Err(error) = update_guest(&cluster, after).await {
+    if args.remove {
+        clear_the_console(&cluster, &after).await;
+    }
+    let staying = guest::authorized_keys(&after.spec);
+    let mut removed = guest::authorized_keys(&before.spec);
+    removed.retain(|key| !staying.contains(key));
+    let keys_matter = !new_keys.is_empty() || !removed.is_empty();
+    if keys_matter && let Err(error) = update_guest(&cluster, after, &removed).await {
         let problem = format!("{done}, but the keys in its guest are as they were: {}", error.explain());
         return Err(Error::new(problem).hint(match args.remove {
-            true => "they cannot connect to use them; your next `glovebox share` with a key removes them",
+            true => "they cannot connect to use them; `glovebox restart` ends a session that they have open through virtctl",
             false => "run this again when `glovebox ssh` works",
         }));
     }
-    if args.remove {
-        note("note: a session that they have open stays open until it is closed or the guest restarts");
-    } else if new_keys.is_empty() {
+    if !args.remove && new_keys.is_empty() {
         note("note: no key was given; `--ssh-key FILE` lets them use SSH as well as the console");
     }
     print_line(done);
@@ -116,8 +119,16 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
     Ok(all)
 }
 
+/// KubeVirt's console has one seat, so opening it puts out whoever is there, through virtctl too.
+async fn clear_the_console(cluster: &Cluster, sandbox: &Sandbox) {
+    if let Ok(granted) = story::enterable(sandbox) {
+        // It fails where the guest is off or has no console, and then nobody is on it.
+        ask("", cluster.access(&granted).console(&granted)).await.ok();
+    }
+}
+
 /// The controller never logs in to a guest, so the owner does. One that is not yet made reads the spec.
-async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox) -> Result<()> {
+async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox, removed: &[String]) -> Result<()> {
     if sandbox.phase() == Some(Phase::Starting) {
         sandbox = story::wait_until_running(cluster.watch(&sandbox), &sandbox.name_any()).await?;
     }
@@ -125,5 +136,12 @@ async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox) -> Result<()> {
         return Ok(());
     }
     let line = script_line(&guest::scripts::share(&sandbox.spec)?, &[]);
-    process::output(cluster.shell(&sandbox).await?.scripted(&[]).arg(line)).await.map(drop)
+    let visit = cluster.visit(&sandbox).await?;
+    process::output(visit.shell.scripted(&[]).arg(line)).await?;
+    if !removed.is_empty() {
+        let arguments: Vec<_> =
+            [guest::USER].into_iter().chain(removed.iter().map(|key| keys::identity(key))).collect();
+        visit.as_root(guest::scripts::DISCONNECT, &arguments, |_, _| {}).await?;
+    }
+    Ok(())
 }

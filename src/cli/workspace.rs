@@ -1,4 +1,3 @@
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use kube::api::{DeleteParams, Preconditions};
@@ -6,18 +5,20 @@ use kube::{Api, ResourceExt};
 
 use super::clock::at_and_in;
 use super::cluster::{self, Cluster};
+use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::patience::ask;
-use crate::api::{SIZED, Workspace};
-use crate::error::{Context, Error, Result};
+use crate::api::{SIZED, Time, Workspace};
+use crate::error::{Error, Result};
 use crate::host::terminal::{note, print_line};
 use crate::lease::workspace as rules;
+use crate::text::printable;
 
 /// List and delete the disks that outlive leases
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the namespace's workspaces, and when each will be deleted
+    /// List the namespace's workspaces, and how long each has been unused
     List {
         #[command(flatten)]
         output: Output,
@@ -68,12 +69,13 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
 
 fn row(workspace: &Workspace) -> Vec<String> {
     let status = workspace.status.clone().unwrap_or_default();
-    let mut state = match (status.in_use_by, status.delete_after) {
+    let mut state = match (status.in_use_by, status.unused_since) {
         _ if workspace.is_deleted() => "being deleted".into(),
         (Some(sandbox), _) => format!("in use by {sandbox}"),
-        (None, Some(date)) => format!("kept until {}", at_and_in(date)),
+        (None, Some(since)) => format!("unused for {}", (Time::now() - since).rounded()),
         (None, None) => "new".into(),
     };
+    state.extend(status.delete_after.map(|date| format!("; kept until {}", at_and_in(date))));
     state.extend(
         status
             .conditions
@@ -113,16 +115,12 @@ async fn delete(cluster: &Cluster, workspace: &Workspace, yes: bool) -> Result<(
 }
 
 fn confirmed(workspace: &Workspace) -> Result<bool> {
-    if !std::io::stdin().is_terminal() {
-        return Err(Error::new("deleting a workspace cannot be undone, and there is no terminal to ask at")
-            .hint("add --yes"));
-    }
-    note(format!(
-        "Delete the workspace {} ({}) and all its files? [y/N]",
+    let spec = &workspace.spec;
+    let stake = format!(
+        "the workspace {} has {} and belongs to {}",
         workspace.name_any(),
-        workspace.spec.size
-    ));
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).context("cannot read your answer")?;
-    Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
+        spec.size,
+        printable(&spec.owner)
+    );
+    confirm(&stake, "Delete it, and all its files?")
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::store::Store;
-use super::{Leader, hand_over, record};
+use super::{Leader, hand_over, orphans, record, user_data};
 use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
 use crate::lease::life;
+use crate::lease::notice::Notice;
 use crate::runtime::{Granted, Lease, Runtimes, Teardown, children};
 
 /// A kubelet that is slower than this with the last of the console is asked again at the next step.
@@ -47,9 +48,24 @@ pub async fn advance(
             let removal = record::remove(&store.client, &lease);
             children::unless_namespace_goes(&store.client, &lease.key.namespace, removal).await?;
         }
+        let removal = user_data::release(&store.client, &sandbox);
+        children::unless_namespace_goes(&store.client, &sandbox.key().namespace, removal).await?;
+        let was_withdrawn = sandbox.phase() == Some(Phase::Queued) && sandbox.has_our_finalizer();
         sandbox = store.hold(&sandbox, false).await?;
+        if was_withdrawn {
+            tell_of_withdrawal(store, &sandbox);
+        }
     }
     Ok(sandbox)
+}
+
+/// A request that is deleted gets no other status, so no notice would follow by itself.
+fn tell_of_withdrawal(store: &Store, sandbox: &Sandbox) {
+    let ended = Arc::new(Sandbox { status: Some(life::deleted(sandbox, Time::now())), ..sandbox.clone() });
+    let notice = Notice::ended(&ended);
+    if notice.is_by_another {
+        store.notifier.send(&ended, notice);
+    }
 }
 
 async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) -> Result<Teardown> {
@@ -92,18 +108,28 @@ pub fn namespaces<'a>(
 }
 
 /// Removes what belongs to ended or absent sandboxes, and returns whether all of that has gone.
-/// `is_live` spares reads; only the API server's own word condemns anything.
+/// `is_live` spares reads; only the API server's own word condemns anything. A guest whose Sandbox may
+/// yet be restored is left to run, and handed to `spare`.
 pub async fn sweep(
     store: &Store,
     runtimes: &Runtimes,
     namespaces: &BTreeSet<String>,
     is_live: impl Fn(&Lease) -> bool,
+    spare: impl Fn(Sandbox),
 ) -> Result<bool> {
     let mut all_gone = true;
     for runtime in runtimes.all() {
         for lease in runtime.leases(namespaces).await?.iter().filter(|lease| !is_live(lease)) {
             match store.read(&lease.key).await {
                 Ok(sandbox) if !sandbox.as_ref().is_some_and(|sandbox| claims(sandbox, lease)) => {
+                    let has_ended =
+                        sandbox.is_some_and(|sandbox| Lease::of(&sandbox).as_ref() == Some(lease));
+                    let guest =
+                        if has_ended { None } else { orphans::running_guest(runtime, &lease.key).await? };
+                    if let Some(orphan) = guest.filter(|guest| Lease::of(guest).as_ref() == Some(lease)) {
+                        spare(orphan);
+                        continue;
+                    }
                     tracing::info!(sandbox = %lease.key, "sweeping up");
                     all_gone &= runtime.destroy(lease, None, true).await? == Teardown::Gone;
                 }
@@ -113,5 +139,6 @@ pub async fn sweep(
         }
     }
     record::sweep(&store.client, namespaces).await?;
+    user_data::sweep(&store.client, namespaces).await?;
     Ok(all_gone)
 }

@@ -65,7 +65,8 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
                 .as_ref()
                 .is_some_and(|status| runtime::has_opened_gpus(status) && status.hand_over.is_none())
     };
-    let (sandboxes, pools, name) = (leader.sandboxes.all(), leader.pools.all(), &granted.booking.node);
+    let (sandboxes, pools, name) =
+        (leader.sandboxes_and_orphans(), leader.pools.all(), &granted.booking.node);
     let bookings =
         sandboxes.iter().filter(|other| may_have_a_guest(other)).filter_map(|other| other.booking());
     let listed = pools.iter().flat_map(|pool| pool.nodes()).filter(|node| node.name == *name);

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use super::store::is_stale;
-use super::{Leader, ending, hand_over, record};
+use super::{Leader, ending, hand_over, orphans, record, user_data};
 use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
 use crate::lease::life;
@@ -32,6 +32,7 @@ impl Lifecycles {
         while self.tasks.try_join_next().is_some() {}
         if leader.sandboxes.get(&key).is_none() {
             self.wakers.remove(&key);
+            self.tasks.spawn(orphans::look_for(leader.clone(), key));
         } else if self.wakers.get(&key).is_none_or(|waker| waker.try_send(()).is_err() && waker.is_closed()) {
             let (waker, woken) = mpsc::channel(1);
             self.wakers.insert(key.clone(), waker);
@@ -71,7 +72,12 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
 
 /// Returns how long the next step can wait if nothing changes.
 async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
-    let sandbox = ending::advance(&leader.store, &leader.runtimes, Some(leader), sandbox, Span(0)).await?;
+    let mut sandbox =
+        ending::advance(&leader.store, &leader.runtimes, Some(leader), sandbox, Span(0)).await?;
+    // The scheduler does this for a new one, before it answers.
+    if sandbox.phase().is_some() && sandbox.spec.has_user_data() && !sandbox.is_deleted() {
+        sandbox = user_data::keep_private(&leader.store, &sandbox).await;
+    }
     let Some(status) = &sandbox.status else { return Ok(RESYNC_PERIOD) };
     match status.phase {
         Some(Phase::Starting | Phase::Running) => run(leader, &sandbox).await,

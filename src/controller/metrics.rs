@@ -1,4 +1,5 @@
 //! Prometheus metrics. Only the leader reports the pool, so a sum over all replicas is right.
+//! They need no login, so they name no person.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
@@ -77,7 +78,7 @@ impl Default for Metrics {
             ),
             promises_moved: metric!("promises_moved", "Promised starts that had to move later"),
             ended: metric!("ended", "Sandboxes that the controller ended, by reason"),
-            gpu_hours: metric!("gpu_hours", "GPU-hours held, by pool and owner"),
+            gpu_hours: metric!("gpu_hours", "GPU-hours held, by pool"),
             stock_taken: Mutex::default(),
             registry,
         }
@@ -174,8 +175,8 @@ impl Metrics {
             match sandbox.booking() {
                 Some(booking) if phase.holds() => {
                     add(&self.overdue, &pool, &[], (Time::now() > booking.until + OVERDUE_AFTER).into());
-                    let holder = vec![("pool", booking.pool.clone()), ("owner", sandbox.spec.owner.clone())];
-                    self.gpu_hours.get_or_create(&holder).inc_by(f64::from(booking.gpus) * hours);
+                    let labels = vec![("pool", booking.pool.clone())];
+                    self.gpu_hours.get_or_create(&labels).inc_by(f64::from(booking.gpus) * hours);
                 }
                 Some(booking) => add(&self.queued_gpus, &pool, &[], booking.gpus),
                 None => add(

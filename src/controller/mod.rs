@@ -13,10 +13,12 @@ pub mod metrics;
 mod node_work;
 mod nodes;
 mod notify;
+mod orphans;
 pub mod reaper;
 pub mod record;
 mod scheduler;
 mod store;
+mod user_data;
 mod webhook;
 mod workspaces;
 
@@ -35,9 +37,11 @@ use leader::{Fence, LeaderLock};
 use lifecycle::Lifecycles;
 use metrics::Metrics;
 use notify::Notifier;
+use orphans::Orphans;
 use store::Store;
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
+const FIRST_SWEEP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What the loops of one term as leader share.
 struct Leader {
@@ -47,6 +51,7 @@ struct Leader {
     pools: Cache<SandboxPool>,
     workspaces: Cache<Workspace>,
     nodes: Cache<GpuNode>,
+    orphans: Orphans,
     metrics: Arc<Metrics>,
     /// Asks for a round of planning.
     replan: Notify,
@@ -94,6 +99,7 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
         pools: Cache::default(),
         workspaces: Cache::default(),
         nodes: Cache::default(),
+        orphans: Orphans::default(),
         nodes_changed: Notify::new(),
         metrics,
         replan: Notify::new(),
@@ -135,18 +141,10 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
             }
         }
     };
-    let sweep = async {
+    let keep_sweeping = async {
         loop {
-            let (sandboxes, pools) = (leader.sandboxes.all(), leader.pools.all());
-            let namespaces =
-                ending::namespaces(sandboxes.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
-            let is_live = |lease: &Lease| {
-                leader.sandboxes.get(&lease.key).is_some_and(|sandbox| ending::claims(&sandbox, lease))
-            };
-            if let Err(error) = ending::sweep(&leader.store, &leader.runtimes, &namespaces, is_live).await {
-                tracing::warn!(error = error.explain(), "cannot sweep up");
-            }
             tokio::time::sleep(SWEEP_PERIOD).await;
+            sweep(&leader).await;
         }
     };
     let work = async {
@@ -156,7 +154,33 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
             leader.workspaces.loaded(),
             leader.nodes.loaded()
         );
-        tokio::join!(scheduler::run(&leader), nodes::run(&leader), dispatch, sweep);
+        let plan = async {
+            // It finds the guests that have no Sandbox, whose GPUs would otherwise look free.
+            tokio::time::timeout(FIRST_SWEEP_PATIENCE, sweep(&leader)).await.ok();
+            scheduler::run(&leader).await;
+        };
+        tokio::join!(plan, nodes::run(&leader), orphans::run(&leader), dispatch, keep_sweeping);
     };
     tokio::join!(watch_sandboxes, watch_pools, watch_workspaces, watch_nodes, agent, deliveries, work);
+}
+
+async fn sweep(leader: &Leader) {
+    let sandboxes = leader.sandboxes.all();
+    let pools = leader.pools.all();
+    let namespaces = ending::namespaces(sandboxes.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
+    let is_live = |lease: &Lease| {
+        leader.orphans.has(lease)
+            || leader.sandboxes.get(&lease.key).is_some_and(|sandbox| ending::claims(&sandbox, lease))
+    };
+    let spare = |orphan| orphans::hold(leader, orphan);
+    if let Err(error) = ending::sweep(&leader.store, &leader.runtimes, &namespaces, is_live, spare).await {
+        tracing::warn!(error = error.explain(), "cannot sweep up");
+    }
+}
+
+impl Leader {
+    /// All that holds GPUs or waits for them.
+    fn sandboxes_and_orphans(&self) -> Vec<Arc<Sandbox>> {
+        self.orphans.added_to(self.sandboxes.all())
+    }
 }

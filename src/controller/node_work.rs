@@ -32,7 +32,7 @@ fn draining(leader: &Leader, node: &GpuNode) -> Option<Standing> {
         .iter()
         .flat_map(|pool| pool.nodes())
         .any(|listed| listed.name == node.name_any() && listed.unavailable.is_none());
-    let sandboxes = leader.sandboxes.all();
+    let sandboxes = leader.sandboxes_and_orphans();
     let holders = sandboxes
         .iter()
         .filter(|sandbox| sandbox.phase().is_some_and(Phase::holds))

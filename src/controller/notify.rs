@@ -12,7 +12,7 @@ use kube::{Client, Resource};
 
 use super::metrics::Metrics;
 use super::webhook;
-use crate::api::{ObjectKey, Sandbox};
+use crate::api::{ObjectKey, Sandbox, reason};
 use crate::lease::notice::Notice;
 
 /// The API server refuses a longer note.
@@ -58,19 +58,14 @@ impl Notifier {
         (Self { events, chat, metrics }, Box::pin(deliveries))
     }
 
+    /// For an orphan, which has no object to record an Event on.
+    pub fn audit_end(&self, orphan: &Sandbox) {
+        log(orphan, &Notice::ended(orphan));
+    }
+
     pub fn send(&self, sandbox: &Arc<Sandbox>, notice: Notice) {
         let booking = sandbox.booking();
-        tracing::info!(
-            audit = notice.is_audited(),
-            event = notice.reason,
-            sandbox = %sandbox.key(),
-            owner = sandbox.spec.owner,
-            node = booking.map(|booking| &booking.node),
-            gpus = booking.map(|booking| booking.gpus),
-            expires_at = sandbox.expires_at().map(tracing::field::display),
-            "{}",
-            crate::text::printable(&notice.text())
-        );
+        log(sandbox, &notice);
         self.metrics.count(sandbox, &notice);
         let pool = booking.map(|booking| booking.pool.clone()).or(sandbox.spec.pool.clone());
         self.deliver(Subject::new(&**sandbox, &sandbox.spec.owner, pool), notice);
@@ -90,12 +85,33 @@ impl Notifier {
     }
 }
 
+fn log(sandbox: &Sandbox, notice: &Notice) {
+    let booking = sandbox.booking();
+    tracing::info!(
+        audit = notice.is_audited(),
+        event = notice.reason,
+        sandbox = %sandbox.key(),
+        owner = sandbox.spec.owner,
+        by = (notice.reason == reason::DELETED).then(|| sandbox.deleted_by().unwrap_or("unknown")),
+        node = booking.map(|booking| &booking.node),
+        gpus = booking.map(|booking| booking.gpus),
+        expires_at = sandbox.expires_at().map(tracing::field::display),
+        "{}",
+        crate::text::printable(&notice.text())
+    );
+}
+
 async fn publish(client: Client, subject: Subject, notice: Notice) {
     let mut note = notice.text();
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
     let type_ = if notice.is_warning() { EventType::Warning } else { EventType::Normal };
-    let event =
-        Event { type_, reason: notice.reason, note: Some(note), action: "Lease".into(), secondary: None };
+    // The Sandbox goes, so this is how its owner's next command finds out what became of it.
+    let secondary = notice.is_by_another.then(|| ObjectReference {
+        kind: Some("User".into()),
+        name: Some(subject.owner.clone()),
+        ..ObjectReference::default()
+    });
+    let event = Event { type_, reason: notice.reason, note: Some(note), action: "Lease".into(), secondary };
     // A recorder of its own: a shared one would fold a second warning into the first, and keep the old text.
     let recorder = Recorder::new(client, Reporter::from("glovebox"));
     let published =

@@ -46,7 +46,7 @@ impl Reaper {
         (reaper, deliveries)
     }
 
-    async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
+    pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
         list_readable(&Api::all(self.store.client.clone())).await.context("cannot list the sandboxes")
     }
 
@@ -124,6 +124,7 @@ impl Reaper {
             &self.runtimes,
             &ending::namespaces(sandboxes.iter(), pools.iter()),
             is_live,
+            drop,
         )
         .await
     }

@@ -12,12 +12,12 @@ use tokio::time::{Instant, sleep};
 
 use super::cache::version;
 use super::store::{is_definite, is_stale};
-use super::{Leader, workspaces};
+use super::{Leader, user_data, workspaces};
 use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_sorting_out};
 use crate::error::{Context, Error, Result};
 use crate::lease::schedule::{Write, schedule};
-use crate::lease::{pool, terms};
-use crate::runtime::{Inventory, Lease, Mirror};
+use crate::lease::{life, pool, terms};
+use crate::runtime::{Inventory, Lease};
 
 /// One release can move hundreds of bookings. After writing for this long, or for longer if planning was
 /// slow, the round starts afresh, so that a grant that has fallen due goes ahead of the rest.
@@ -60,6 +60,7 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let (stored, (mut sandboxes, more_to_receive)) =
         tokio::join!(read_pools(leader), receive(leader, memory));
     let ((stored, unreadable), planning) = (stored?, Instant::now());
+    sandboxes = leader.orphans.added_to(sandboxes);
     sandboxes.retain(|sandbox| !may_wait_on(&unreadable, sandbox, &stored));
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
     // With no sight of a pool's nodes, its queue stands still.
@@ -79,7 +80,10 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let disks = provide_workspaces(leader, &mut sandboxes, &seen).await;
     let mut planned =
         schedule(&seen, &disks, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
-    planned.writes.retain(|write| !memory.sidelined.contains_key(&sandboxes[write.sandbox].key()));
+    planned.writes.retain(|write| {
+        let sandbox = &sandboxes[write.sandbox];
+        !sandbox.is_orphan() && !memory.sidelined.contains_key(&sandbox.key())
+    });
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
     let (deadline, mut writes) =
         (Instant::now() + WRITING_TIME.max(planning.elapsed() * 3), planned.writes.into_iter());
@@ -89,7 +93,7 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         wait = Duration::ZERO;
     }
 
-    let sandboxes = leader.sandboxes.all();
+    let sandboxes = leader.sandboxes_and_orphans();
     for pool in &mut pools {
         pool::take_bookings(
             pool.status.get_or_insert_default(),
@@ -124,7 +128,7 @@ async fn provide_workspaces(
 ) -> Vec<Workspace> {
     let mut known = leader.workspaces.all().iter().map(|workspace| Workspace::clone(workspace)).collect();
     let mut left_out = BTreeSet::new();
-    for sandbox in sandboxes.iter() {
+    for sandbox in sandboxes.iter().filter(|sandbox| !sandbox.is_orphan()) {
         if let Err(error) = workspaces::provide(leader, sandbox, pools, &mut known).await {
             tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
             left_out.insert(sandbox.key());
@@ -189,26 +193,36 @@ async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bo
     (sandboxes, more)
 }
 
-/// Adds the finalizer, and gives a sandbox that was restored without its status its running guest back.
+/// Adds the finalizer, hides the user data, and gives a sandbox that was restored without its status its running
+/// guest back. It refuses one whose name is that of somebody else's guest, or whose user data cannot be used.
 async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
     let key = sandbox.key();
+    let store = &leader.store;
     let mirrors = futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
-    let (sandbox, mirrors) = tokio::try_join!(leader.store.hold(sandbox, true), mirrors)?;
-    for mirror in mirrors {
-        let is_its_own = |mirror: &Mirror| {
-            let gpus = mirror.status.booking.as_ref().map(|booking| booking.gpus);
-            mirror.owner == sandbox.spec.owner
-                && sandbox.spec.gpus.as_ref().is_none_or(|asked| Some(asked.count) == gpus)
-        };
-        if let Some(mirror) = mirror.filter(is_its_own) {
-            tracing::info!(sandbox = %sandbox.key(), "adopting its guest");
-            return leader
-                .store
+    let (sandbox, mirrors) = tokio::try_join!(store.hold(sandbox, true), mirrors)?;
+    let sandbox = user_data::keep_private(store, &sandbox).await;
+    let mut refusal = None;
+    for mirror in mirrors.into_iter().flatten() {
+        let gpus = mirror.status.booking.as_ref().map(|booking| booking.gpus);
+        let is_its_own = mirror.owner == sandbox.spec.owner
+            && sandbox.spec.gpus.as_ref().is_none_or(|asked| Some(asked.count) == gpus);
+        if is_its_own {
+            tracing::info!(sandbox = %key, "adopting its guest");
+            return store
                 .set_status(&sandbox, SandboxStatus { observed_generation: None, ..mirror.status })
                 .await;
+        } else if mirror.is_running(&key, Time::now()) {
+            let taken =
+                format!("a guest of {} runs under this name, and has no Sandbox just now", mirror.owner);
+            refusal = Some(Error::new(taken).hint("choose another name"));
         }
     }
-    Ok(sandbox)
+    match refusal.or(user_data::objection(&store.client, &sandbox).await?) {
+        Some(why) => {
+            store.set_status(&sandbox, life::refused(&sandbox, why.explain_with_hint(), Time::now())).await
+        }
+        None => Ok(sandbox),
+    }
 }
 
 /// The pools as they are now, and the names of those whose nodes could not be seen.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cache::Cache;
 use super::leader::Fence;
@@ -112,6 +112,11 @@ impl Store {
             self.notifier.send(&new, notice);
         }
         Ok(new)
+    }
+
+    pub async fn patch(&self, sandbox: &Sandbox, patch: Value) -> Result<Arc<Sandbox>> {
+        let key = sandbox.key();
+        self.send(&key, self.api(&key).patch(&key.name, &PatchParams::default(), &Patch::Merge(patch))).await
     }
 
     pub async fn hold(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {

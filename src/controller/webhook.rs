@@ -81,12 +81,7 @@ mod tests {
     fn a_users_text_stays_text() {
         let sandbox =
             Sandbox::new("dev", SandboxSpec { owner: "<!channel>` @all".into(), ..SandboxSpec::default() });
-        let notice = Notice {
-            kind: Kind::Ended,
-            reason: "Refused".into(),
-            headline: "ended".into(),
-            detail: "\"a\"\n[b](c)".into(),
-        };
+        let notice = Notice::new(Kind::Ended, "ended".into(), "\"a\"\n[b](c)");
         assert_eq!(
             payload(&Subject::new(&sandbox, &sandbox.spec.owner, None), &notice)["text"],
             "Sandbox `dev` of `&lt;!channel&gt;' @all`: ended: `\"a\" [b](c)`"

@@ -81,7 +81,7 @@ pub type Looks = BTreeMap<ObjectKey, Instant>;
 
 /// Returns how soon there is more to do.
 pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks) -> Duration {
-    let (sandboxes, mut wait, mut writes) = (leader.sandboxes.all(), Duration::MAX, 0);
+    let (sandboxes, mut wait, mut writes) = (leader.sandboxes_and_orphans(), Duration::MAX, 0);
     let mut users = BTreeMap::<_, Vec<&Sandbox>>::new();
     for sandbox in &sandboxes {
         if let Some(workspace) = &sandbox.spec.workspace {

@@ -18,10 +18,13 @@ fn cdi(snapshot: &Snapshot) -> Checked {
         return Ok(Vec::new());
     }
     let Some(cdi) = snapshot.oldest("cdis")? else {
-        return Ok(vec![warn(
-            "there is no CDI, so root disks have only their image's size, and do not survive a poweroff",
-            "install it as docs/install.md says",
-        )]);
+        let pools = snapshot.pools_in("kubevirt")?;
+        let has_volumes = pools.iter().flat_map(|pool| &pool.status).any(|status| status.persistent_root);
+        let lack = warn(
+            "there is no CDI and no volume for root disks, so they have only their image's size, and do not survive a poweroff",
+            "give the cluster a default storage class, as docs/install.md says",
+        );
+        return Ok(if has_volumes { Vec::new() } else { vec![lack] });
     };
     let nodes = snapshot.passthrough_nodes()?;
     let undeployed = (text(cdi, "/status/phase") != "Deployed")

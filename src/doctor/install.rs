@@ -130,9 +130,10 @@ fn reaper(snapshot: &Snapshot) -> Checked {
 
 fn policies(snapshot: &Snapshot) -> Checked {
     let bindings = snapshot.all("validatingadmissionpolicybindings")?;
-    let is_missing = |name: &&str| bindings.iter().all(|binding| text(binding, "/metadata/name") != *name);
+    let is_missing = |name: &String| bindings.iter().all(|binding| text(binding, "/metadata/name") != name);
     let missing = listed(
-        ["glovebox-ownership", "glovebox-gpu-pods", "glovebox-gpu-vms", "glovebox-agent"]
+        ["ownership", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"]
+            .map(|name| format!("glovebox-{name}"))
             .into_iter()
             .filter(is_missing),
     );

@@ -50,7 +50,7 @@ fn healthy(runtime: &str) -> Value {
         "daemonsets": (["nvidia-sandbox-device-plugin-daemonset", "virt-handler"].map(set)),
         "cronjobs": [{"metadata": named("glovebox-reaper"), "status": {"lastSuccessfulTime": NOW}}],
         "leases": [{"metadata": named("glovebox-controller"), "spec": {"holderIdentity": "one", "renewTime": NOW}}],
-        "validatingadmissionpolicybindings": (["ownership", "gpu-pods", "gpu-vms", "agent"].map(|name| json!({"metadata": {"name": format!("glovebox-{name}")}}))),
+        "validatingadmissionpolicybindings": (["ownership", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"].map(|name| json!({"metadata": {"name": format!("glovebox-{name}")}}))),
         "storageclasses": [{"metadata": {"name": "fast", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}, "volumeBindingMode": "WaitForFirstConsumer"}],
         "runtimeclasses": [{"metadata": {"name": "kata-qemu-nvidia-gpu"}, "handler": "kata", "scheduling": {"nodeSelector": {"kata": "true"}}}],
         "resourceclaims": [{"metadata": named("claim"), "status": {"allocation": {"devices": {"results": [{"driver": "gpu.nvidia.com"}]}}}}],

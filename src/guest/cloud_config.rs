@@ -28,11 +28,11 @@ pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     }
     // No one rule of merging both joins the lists and lets our settings win, so they are two parts.
     lists["merge_how"] = json!("dict(no_replace,recurse_list)+list(prepend)+str()");
-    let own = user_data::tidy(&profile.user_data);
+    let own = user_data::without_mark(&profile.user_data);
     // No line of base64 starts with a hyphen, and no archive holds its own fingerprint.
-    let boundary = format!("glovebox-part-{}", fingerprint(&own));
+    let boundary = format!("glovebox-part-{}", fingerprint(own));
     // An archive is a part as it stands, headers and all.
-    let own = if user_data::is_mime(&own) { own } else { plain_part(&own) };
+    let own = if user_data::is_mime(own) { own.into() } else { plain_part(own) };
     let mut message =
         format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n");
     for part in [own, plain_part(&document(&lists)), plain_part(&document(&settings))] {

@@ -11,6 +11,23 @@ const BANNER: &str = "] Linux version ";
 const PANIC: &str = "Kernel panic - not syncing";
 /// Before the kernel can panic properly, these are its last words.
 const EARLY_DEATHS: [&str; 2] = ["PANIC: early exception", " -- System halted"];
+/// How the kernel's reports of a fault begin.
+const OOPSES: [&str; 10] = [
+    "BUG: ",
+    "Oops: ",
+    "------------[ cut here ]",
+    "general protection fault",
+    "invalid opcode: ",
+    "divide error: ",
+    "double fault: ",
+    "sysrq: Trigger a crash",
+    PANIC,
+    EARLY_DEATHS[0],
+];
+/// What leads to a panic is at most this many lines above it, and its trace at most this many below.
+const LINES_OF_A_CRASH: usize = 400;
+/// The lines before a fault often name its cause.
+const LINES_OF_CONTEXT: usize = 10;
 /// How much of the end of an earlier tail is looked for in a later one.
 const RECOGNISED_BY: usize = 4096;
 
@@ -67,15 +84,43 @@ pub fn since<'a>(before: &[u8], now: &'a [u8]) -> &'a [u8] {
     &now[whole.or_else(in_part).unwrap_or(0)..]
 }
 
+/// Where the first line that reports a fault begins.
+pub fn first_oops(log: &[u8]) -> Option<usize> {
+    let before = log
+        .split_inclusive(|&byte| byte == b'\n')
+        .take_while(|line| !is_oops(&String::from_utf8_lossy(line)));
+    Some(before.map(<[u8]>::len).sum()).filter(|&offset| offset < log.len())
+}
+
+fn is_oops(line: &str) -> bool {
+    OOPSES.iter().any(|mark| line.contains(mark))
+}
+
+/// For showing to a person: the latest panic with the whole of the oops that led to it, or else the last lines.
+pub fn last_crash(log: &[u8]) -> String {
+    let boot = boots(log).into_iter().rfind(|boot| panic_in(boot).is_some());
+    let lines = readable_lines(boot.unwrap_or(log));
+    let Some(panic) = lines.iter().position(|line| panic_in(line.as_bytes()).is_some()) else {
+        return last_lines(log, 2 * LINES_OF_CONTEXT);
+    };
+    let oops = (panic.saturating_sub(LINES_OF_A_CRASH)..panic).find(|&index| is_oops(&lines[index]));
+    let start = oops.unwrap_or(panic).saturating_sub(LINES_OF_CONTEXT);
+    quoted(&lines[start..lines.len().min(panic + LINES_OF_A_CRASH)])
+}
+
 /// For showing to a person.
 pub fn last_lines(log: &[u8], count: usize) -> String {
+    let lines = readable_lines(log);
+    quoted(&lines[lines.len().saturating_sub(count)..])
+}
+
+fn readable_lines(log: &[u8]) -> Vec<String> {
     let text = anstream::adapter::strip_str(&String::from_utf8_lossy(log)).to_string();
-    let lines: Vec<_> = text.lines().map(printable).filter(|line| !line.trim().is_empty()).collect();
-    lines[lines.len().saturating_sub(count)..]
-        .iter()
-        .map(|line| format!("  | {}", line.trim_end()))
-        .collect::<Vec<_>>()
-        .join("\n")
+    text.lines().map(printable).filter(|line| !line.trim().is_empty()).collect()
+}
+
+fn quoted(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("  | {}", line.trim_end())).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]
@@ -108,6 +153,16 @@ mod tests {
         for lost in [0, 4000, before.len() - CRASH.len(), before.len()] {
             assert_eq!(since(before.as_bytes(), &whole.as_bytes()[lost..]), KERNEL.as_bytes(), "{lost}");
         }
+    }
+
+    #[test]
+    fn a_crash_is_quoted_from_its_oops_even_after_a_reboot() {
+        let noise = "[ 1.0] noise\n".repeat(50);
+        let trace = "[ 9.0]  frame+0x1/0x2\n".repeat(90);
+        let log = format!("{KERNEL}{noise}[ 9.0] BUG: in the culprit\n{trace}{CRASH}{trace}{KERNEL}");
+        let crash = last_crash(log.as_bytes());
+        assert!(crash.contains("BUG: in the culprit") && !crash.contains("Linux version"), "{crash}");
+        assert_eq!(crash.lines().count(), LINES_OF_CONTEXT + 182);
     }
 
     #[test]

@@ -35,11 +35,13 @@ pub enum KeyError {
     Unreadable(usize),
     #[error("line {0} names a certificate authority, which a sandbox cannot take")]
     Authority(usize),
+    #[error("line {0} limits its key with options, which a sandbox cannot keep")]
+    Options(usize),
     #[error("it holds no key")]
     Empty,
 }
 
-/// The keys of a `.pub` or `authorized_keys` file or of PuTTY's export, one OpenSSH line each and without options.
+/// The keys of a `.pub` or `authorized_keys` file or of PuTTY's export, one OpenSSH line each.
 pub fn parse_public_keys(text: &str) -> Result<Vec<String>, KeyError> {
     if text.contains("PRIVATE KEY") || text.contains("PuTTY-User-Key-File") {
         return Err(KeyError::Private);
@@ -56,19 +58,13 @@ pub fn parse_public_keys(text: &str) -> Result<Vec<String>, KeyError> {
                 Some((start, _)) if words[..start].concat().contains("cert-authority") => {
                     return Err(KeyError::Authority(number));
                 }
-                Some((_, key)) => key,
+                Some((0, key)) => key,
+                Some(_) => return Err(KeyError::Options(number)),
                 None => return Err(KeyError::Unreadable(number)),
             });
         }
     }
     if keys.is_empty() { Err(KeyError::Empty) } else { Ok(keys) }
-}
-
-/// Whether [`parse_public_keys`] leaves options out of some line.
-pub fn has_options(text: &str) -> bool {
-    text.lines().any(|line| {
-        parse_public_keys(line).is_ok() && from_words(&line.split_whitespace().collect::<Vec<_>>()).is_none()
-    })
 }
 
 /// A key without its comment, for telling whether two lines are one key.
@@ -112,10 +108,7 @@ mod tests {
         assert_eq!(identity(&format!("{a} me@my laptop")), a);
 
         let limited = format!("command=\"a b\",no-pty {a}");
-        assert_eq!(
-            (parse_public_keys(&limited), has_options(&limited), has_options(&file)),
-            (Ok(vec![a.clone()]), true, false)
-        );
+        assert_eq!(parse_public_keys(&limited), Err(KeyError::Options(1)));
 
         let field = |bytes: &[u8]| [&(bytes.len() as u32).to_be_bytes(), bytes].concat();
         let blob = [field(b"sk-ssh-ed25519@openssh.com"), field(&[9; 32]), field(b"ssh:")].concat();

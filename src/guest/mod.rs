@@ -21,6 +21,7 @@ use crate::api::SandboxSpec;
 pub const USER: &str = "dev";
 const UID: u32 = 2000;
 pub const SSH_PORT: u16 = 22;
+pub const NFS_PORT: u16 = 2049;
 /// The serial number by which a guest finds its workspace's disk.
 pub const WORKSPACE_SERIAL: &str = "workspace";
 

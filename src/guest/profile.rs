@@ -111,7 +111,13 @@ impl Software {
 }
 
 impl Profile {
-    pub fn new(sandbox: &Sandbox, booking: &Booking, pool: &PoolSpec, web: &Web) -> Result<Self> {
+    pub fn new(
+        sandbox: &Sandbox,
+        booking: &Booking,
+        pool: &PoolSpec,
+        web: &Web,
+        user_data: String,
+    ) -> Result<Self> {
         let spec = &sandbox.spec;
         let mut driver = booking.driver.clone();
         if let Some(driver) = driver.as_mut().filter(|_| nvlink::is_off(booking)) {
@@ -130,7 +136,7 @@ impl Profile {
             kernel_arguments: own_kernel.map(|kernel| kernel.args.clone()).unwrap_or_default(),
             mounts: Self::mounts(spec, pool)?.into_iter().map(Mount::new).collect(),
             software: Software { fabric: booking.switches.is_some(), ..software },
-            user_data: spec.user_data.clone(),
+            user_data,
         })
     }
 

@@ -9,6 +9,7 @@ use crate::api::SandboxSpec;
 use crate::error::{Context, Result};
 
 /// Sent with each command that uses them, so that a guest never holds an older version than the client's.
+pub const DISCONNECT: &str = include_str!("scripts/disconnect.sh");
 pub const KERNEL: &str = include_str!("scripts/kernel.sh");
 pub const MODULES: &str = include_str!("scripts/modules.sh");
 pub const REPORT: &str = include_str!("scripts/report.sh");

@@ -16,7 +16,6 @@ fn profile(text: &str, user_data: &str) -> Profile {
         kernel: Some(Kernel { args: vec!["a=$(touch pwned) {{ b }} `c`;d".into()], ..Kernel::default() }),
         tools: ["cuda", "nsight", "docker", "kernel-dev", "own"].map(Into::into).into(),
         mounts: vec!["data".into()],
-        user_data: user_data.into(),
         ..SandboxSpec::default()
     };
     let driver = Driver {
@@ -45,7 +44,7 @@ fn profile(text: &str, user_data: &str) -> Profile {
     });
     let proxy = Some("http://me:p$(a)'s \"`%25@proxy:3128".parse().unwrap());
     let web = Web { proxy, no_proxy: vec!["*.corp".into()], authorities: vec![text.into()] };
-    Profile::new(&Sandbox::new("no", spec), &booking, &pool, &web).unwrap()
+    Profile::new(&Sandbox::new("no", spec), &booking, &pool, &web, user_data.into()).unwrap()
 }
 
 fn parse(document: &str) -> Value {
@@ -100,12 +99,8 @@ fn a_users_text_stays_text() {
 
 #[test]
 fn own_user_data_comes_first_and_untouched_and_our_settings_last() {
-    let own = format!("#cloud-config\nruncmd: [{}]\n", json!(NASTY));
-    let [first, lists, settings] =
-        &parts(&profile("", &format!("\u{feff}{}", own.replace("]\n", "]\r\n"))))[..]
-    else {
-        panic!()
-    };
+    let own = format!("#!/bin/sh\r\nprintf '1\r2' {NASTY}\r\n\n");
+    let [first, lists, settings] = &parts(&profile("", &format!("\u{feff}{own}")))[..] else { panic!() };
     assert_eq!(*first, own);
     assert!(
         parse(lists)["merge_how"].as_str().unwrap().contains("list(prepend)")
@@ -117,6 +112,7 @@ fn own_user_data_comes_first_and_untouched_and_our_settings_last() {
 fn user_data_that_would_undo_ours_is_refused() {
     for (text, saying) in [
         ("packages: [git]", "would ignore"),
+        ("\n#!/bin/sh", "blanks before"),
         ("#cloud-config\nruncmd:\n", "runcmd in the user data is not a list"),
         ("#cloud-config\nusers: {name: me}", "users in the user data is not a list"),
         ("#cloud-config\ncloud_init_modules: []", "could lock you out"),

@@ -15,12 +15,12 @@ const OPAQUE: [&str; 6] =
     ["#!", "#include", "#cloud-boothook", "#part-handler", "#cloud-config-jsonp", "#cloud-config-archive"];
 const JINJA: &str = "## template: jinja";
 
-/// As it would be had a Windows editor not saved it.
-pub fn tidy(text: &str) -> String {
-    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_start().into()
+/// A manifest can bring a file's byte-order mark along, which is no part of its text.
+pub fn without_mark(text: &str) -> &str {
+    text.trim_start_matches('\u{feff}')
 }
 
-/// Whether tidy text is a MIME message, as `cloud-init devel make-mime` and Terraform write one.
+/// Whether it is a MIME message, as `cloud-init devel make-mime` and Terraform write one.
 pub fn is_mime(text: &str) -> bool {
     let mut headers = text.lines().take_while(|line| !line.is_empty());
     !text.starts_with('#') && headers.any(|line| line.to_lowercase().starts_with("mime-version:"))
@@ -28,13 +28,13 @@ pub fn is_mime(text: &str) -> bool {
 
 /// cloud-init would skip a broken part with only a warning, or let it undo ours.
 pub fn check(text: &str) -> Result<()> {
-    let text = tidy(text);
+    let text = without_mark(text);
     if text.len() > MOST_BYTES {
         Err(Error::new("the user data is over 64 KiB").hint("have it fetch the large parts instead"))
-    } else if is_mime(&text) {
-        check_archive(&text)
+    } else if is_mime(text) {
+        check_archive(text)
     } else {
-        check_document(&text, &RESERVED)
+        check_document(text, &RESERVED)
     }
 }
 
@@ -44,7 +44,7 @@ fn check_archive(text: &str) -> Result<()> {
     // The parts of an archive may say how they join each other, since ours come after them all.
     let reserved: Vec<_> = RESERVED.into_iter().filter(|key| !key.starts_with("merge_")).collect();
     for part in archive.parts() {
-        let body = || part.get_body().map(|body| tidy(&body)).context(failed);
+        let body = || part.get_body().context(failed);
         match part.ctype.mimetype.as_str() {
             "text/cloud-config" => check_cloud_config(&body()?, &reserved)?,
             "text/plain" | "text/x-not-multipart" | "text/jinja2" => check_document(&body()?, &reserved)?,
@@ -60,6 +60,11 @@ fn check_archive(text: &str) -> Result<()> {
 
 /// cloud-init goes by the first line.
 fn check_document(text: &str, reserved: &[&str]) -> Result<()> {
+    // It skips blanks to find that line, but the kernel that runs a script does not.
+    if text.trim_start().starts_with("#!") && !text.starts_with("#!") {
+        return Err(Error::new("the script in the user data has blanks before its `#!`").hint("remove them"));
+    }
+    let text = text.trim_start();
     if OPAQUE.iter().any(|start| text.starts_with(start)) {
         Ok(())
     } else if text.starts_with(JINJA) {

@@ -6,7 +6,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use reqwest::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use ring::digest;
+use serde::{Deserialize, Serialize};
 
 use super::files::{self, cannot};
 use super::terminal::{Progress, note};
@@ -26,9 +28,27 @@ pub fn is_transient(error: &reqwest::Error) -> bool {
     }
 }
 
+/// How a server tells one version of a file from the next. It need not.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Version {
+    etag: Option<String>,
+    modified: Option<String>,
+}
+
 /// Downloads `url` to `file`, which appears only when it is whole and matches the list at `sums_url`.
 /// The caller holds a lock on `file`.
 pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
+    download_if_changed(web, url, sums_url, file, &Version::default()).await.map(drop)
+}
+
+/// As [`download`], but returns `None` and writes nothing if the server still has the version that is `known`.
+pub async fn download_if_changed(
+    web: &Web,
+    url: &str,
+    sums_url: Option<&str>,
+    file: &Path,
+    known: &Version,
+) -> Result<Option<Version>> {
     let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or(url);
     let client = web
         .client()?
@@ -42,7 +62,7 @@ pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path)
             Some(sums_url) => Some(published_sum(&client, sums_url, name).await?),
             None => None,
         };
-        fetch(&client, url, name, expected, &partial).await
+        fetch(&client, url, name, expected, &partial, known).await
     };
     let fetched = attempt
         .retry(ExponentialBuilder::default().with_max_times(2))
@@ -50,7 +70,8 @@ pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path)
         .notify(|error, _| note(format!("{}; trying again", error.explain())))
         .await;
     match fetched {
-        Ok(()) => std::fs::rename(&partial, file).context(cannot("write", file)),
+        Ok(None) => Ok(None),
+        Ok(version) => std::fs::rename(&partial, file).map(|()| version).context(cannot("write", file)),
         Err(error) => {
             files::remove(&partial)?;
             Err(error.hint("check the address, your connection and HTTPS_PROXY, then try again"))
@@ -58,12 +79,8 @@ pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path)
     }
 }
 
-async fn get(client: &reqwest::Client, url: &str) -> reqwest::Result<reqwest::Response> {
-    client.get(url).send().await?.error_for_status()
-}
-
 async fn published_sum(client: &reqwest::Client, url: &str, name: &str) -> Result<String> {
-    let list = async { get(client, url).await?.text().await };
+    let list = async { client.get(url).send().await?.error_for_status()?.text().await };
     let list = list.await.context(format!("cannot download the checksum of {name}"))?;
     sum_for(&list, name).ok_or_else(|| Error::new(format!("{url} has no checksum for {name}")))
 }
@@ -83,10 +100,21 @@ async fn fetch(
     name: &str,
     expected: Option<String>,
     to: &Path,
-) -> Result<()> {
+    known: &Version,
+) -> Result<Option<Version>> {
     let failed = format!("cannot download {name}");
+    let request = match known {
+        Version { etag: Some(etag), .. } => client.get(url).header(IF_NONE_MATCH, etag),
+        Version { modified: Some(time), .. } => client.get(url).header(IF_MODIFIED_SINCE, time),
+        _ => client.get(url),
+    };
+    let mut response = request.send().await.and_then(reqwest::Response::error_for_status).context(&failed)?;
+    if response.status() == reqwest::StatusCode::NOT_MODIFIED {
+        return Ok(None);
+    }
+    let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
+    let version = Version { etag: header(ETAG), modified: header(LAST_MODIFIED) };
     let mut progress = Progress::new(format!("downloading {name}"));
-    let mut response = get(client, url).await.context(&failed)?;
     let total = response.content_length();
     let long = expected.as_ref().is_some_and(|sum| sum.len() == 128);
     let mut hash = digest::Context::new(if long { &digest::SHA512 } else { &digest::SHA256 });
@@ -104,7 +132,7 @@ async fn fetch(
         Some(expected) if expected != actual => {
             Err(Error::new(format!("{name} has the checksum {actual}, not the published {expected}")))
         }
-        _ => Ok(()),
+        _ => Ok(Some(version)),
     }
 }
 

@@ -94,13 +94,36 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
         return Err(Error::new(format!("{} is too large, at over {} KiB", path.display(), limit / 1024))
             .hint("check that it is the file you mean"));
     }
-    Ok(decode(&bytes))
+    decode(&bytes).context(cannot("read", path))
 }
 
-/// Text as editors save it: as its byte-order mark says, else UTF-8, else Windows' Western code page.
-pub fn decode(bytes: &[u8]) -> String {
-    let unmarked = if str::from_utf8(bytes).is_ok() { encoding_rs::UTF_8 } else { encoding_rs::WINDOWS_1252 };
-    unmarked.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
+/// As its byte-order mark says, and else as UTF-8.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => Err(Error::new(format!("it is not {} text", encoding.name())).hint(
+            "save it as UTF-8; if it is compressed, or holds binary data, unpack that or encode it as base64",
+        )),
+    }
+}
+
+/// Gives `to` the content of a file that never changes. On one file system that takes no room.
+pub fn link_or_copy(from: &Path, to: &Path) -> Result<()> {
+    if to.exists() {
+        return Ok(());
+    }
+    let dir = to.parent().unwrap_or(Path::new("."));
+    private_dir(dir)?;
+    let keep = || {
+        if fs::hard_link(from.canonicalize()?, to).is_err() {
+            let copy = tempfile::NamedTempFile::new_in(dir)?;
+            fs::copy(from, &copy)?;
+            copy.as_file().sync_all()?;
+            copy.persist(to)?;
+        }
+        Ok::<_, io::Error>(())
+    };
+    keep().context(cannot("copy", from))
 }
 
 /// Held until it is dropped, or its process dies.

@@ -35,7 +35,9 @@ pub fn require(program: &str, package: &str) -> Result<PathBuf> {
 }
 
 pub fn this_program() -> Result<PathBuf> {
-    std::env::current_exe().context("cannot find the glovebox program")
+    let path = std::env::current_exe().context("cannot find the glovebox program")?;
+    // Linux says so of a program that an upgrade has replaced while it runs.
+    Ok(path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
 }
 
 /// Runs a short command and returns what it printed.

@@ -1,51 +1,97 @@
 //! Cloud images from a URL or a file.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 use super::STOCK;
+use super::format::Format;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
-use crate::host::download::{download, fingerprint};
+use crate::host::download::{Version, download_if_changed, fingerprint};
 use crate::host::files::{self, Lock, cannot};
+use crate::host::process::unique_id;
 use crate::host::terminal::Progress;
 use crate::host::web::Web;
+
+/// What a URL last led to. A newer version gets another file, so that no file of the cache ever changes.
+#[derive(Serialize, Deserialize)]
+struct Download {
+    file: String,
+    version: Version,
+}
 
 /// The `file://` URL of a disk image, checked to be one.
 pub fn file_url(path: &Path) -> Result<String> {
     let path = path.canonicalize().context(cannot("open", path))?;
-    check_is_a_disk(&path, &path.to_string_lossy())?;
+    Format::of(&path, &path.to_string_lossy())?;
     reqwest::Url::from_file_path(&path).map(String::from).map_err(|()| Error::new(cannot("use", &path)))
 }
 
-/// A file is copied too, since a running guest's disk would be corrupted if it changed.
+/// The copy that the cache has, which may be out of date.
+pub fn cached(dirs: &Dirs, url: &str) -> Option<PathBuf> {
+    let entry = entry(dirs, url).ok()?;
+    let file = last_download(&entry).map_or(entry.clone(), |download| entry.with_file_name(download.file));
+    file.exists().then_some(file)
+}
+
+/// A copy of what `url` has now.
 pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
-    let file = cached_as(dirs, url)?;
-    if file.exists() {
-        return Ok(file);
-    }
+    let entry = entry(dirs, url)?;
     files::private_dir(&dirs.cache.join("images"))?;
-    let _lock = Lock::take(&file.with_extension("lock")).await?;
-    if !file.exists() {
-        let unchecked = file.with_extension("unchecked");
-        match source_file(url) {
-            Some(source) => {
-                let _progress = Progress::new(format!("copying {}", source.display()));
-                tokio::fs::copy(&source, &unchecked).await.context(cannot("copy", &source))?;
-            }
-            None => download(web, url, sums_url(url).as_deref(), &unchecked).await?,
+    let _lock = Lock::take(&entry.with_extension("lock")).await?;
+    match (source_file(url), cached(dirs, url)) {
+        (Some(_), Some(copy)) => Ok(copy),
+        // A running guest's disk would be corrupted if the user's own file changed under it.
+        (Some(source), None) => {
+            let _progress = Progress::new(format!("copying {}", source.display()));
+            let unchecked = entry.with_extension("unchecked");
+            tokio::fs::copy(&source, &unchecked).await.context(cannot("copy", &source))?;
+            keep_if_a_disk(&unchecked, &entry, url).map(|()| entry)
         }
-        let checked = check_is_a_disk(&unchecked, url)
-            .and_then(|()| fs::rename(&unchecked, &file).context(cannot("write", &file)));
-        files::remove(&unchecked)?;
-        checked?;
+        (None, copy) => refresh(web, url, &entry, copy).await,
+    }
+}
+
+async fn refresh(web: &Web, url: &str, entry: &Path, copy: Option<PathBuf>) -> Result<PathBuf> {
+    let last = last_download(entry).filter(|_| copy.is_some());
+    let known = last.as_ref().map(|last| last.version.clone()).unwrap_or_default();
+    let unchecked = entry.with_extension("unchecked");
+    let answer = download_if_changed(web, url, sums_url(url).as_deref(), &unchecked, &known).await;
+    let version = match (answer, copy) {
+        (Ok(Some(version)), _) => version,
+        (Ok(None), Some(copy)) => return Ok(copy),
+        (Ok(None), None) => return Err(Error::new(format!("the server sent nothing for {url}"))),
+        (Err(error), Some(copy)) => {
+            super::warn_of_old_copy(&error);
+            return Ok(copy);
+        }
+        (Err(error), None) => return Err(error),
+    };
+    let name = format!("{}.img", unique_id());
+    let file = entry.with_file_name(&name);
+    keep_if_a_disk(&unchecked, &file, url)?;
+    files::write_json(&entry.with_extension("download"), &Download { file: name, version })?;
+    if let Some(outdated) = last {
+        files::remove(&entry.with_file_name(outdated.file))?;
     }
     Ok(file)
 }
 
-pub fn cached_as(dirs: &Dirs, url: &str) -> Result<PathBuf> {
+fn keep_if_a_disk(unchecked: &Path, file: &Path, url: &str) -> Result<()> {
+    let kept =
+        Format::of(unchecked, url).and_then(|_| fs::rename(unchecked, file).context(cannot("write", file)));
+    files::remove(unchecked).and(kept)
+}
+
+fn last_download(entry: &Path) -> Option<Download> {
+    files::read_json(&entry.with_extension("download")).ok()?
+}
+
+/// The path that all of the cache's files about `url` are named after.
+fn entry(dirs: &Dirs, url: &str) -> Result<PathBuf> {
     let mut identity = url.to_owned();
     if let Some(source) = source_file(url) {
         let file = source.metadata().context(cannot("open", &source))?;
@@ -61,20 +107,4 @@ fn source_file(url: &str) -> Option<PathBuf> {
 fn sums_url(url: &str) -> Option<String> {
     let (_, sums) = STOCK.iter().filter_map(|stock| stock.download).find(|(known, _)| *known == url)?;
     Some(format!("{}/{sums}", url.rsplit_once('/')?.0))
-}
-
-pub fn check_is_a_disk(path: &Path, name: &str) -> Result<()> {
-    let mut head = Vec::new();
-    File::open(path).and_then(|file| file.take(512).read_to_end(&mut head)).context(cannot("read", path))?;
-    match head.strip_prefix(b"QFI\xfb") {
-        // The offset of a backing file's name follows the version.
-        Some(header) if header.get(4..12) != Some(&[0; 8]) => {
-            Err(Error::new(format!("{name} depends on a backing file"))
-                .hint("flatten it with `qemu-img convert -O qcow2`"))
-        }
-        Some(_) => Ok(()),
-        None if head.get(510..) == Some(&[0x55, 0xaa]) => Ok(()),
-        None => Err(Error::new(format!("{name} is not a qcow2 or raw disk image"))
-            .hint("give a cloud image that boots with UEFI, unpacked if it came compressed")),
-    }
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use flate2::write::GzEncoder;
 use ring::digest::{Context as Hash, SHA256};
 
-use super::fetch::check_is_a_disk;
+use super::format::Format;
 use crate::error::{Context, Error, Result};
 use crate::host::files::cannot;
 
@@ -57,7 +57,7 @@ pub fn pack(source: &Path, initrd: Option<&Path>, scratch: &Path) -> Result<Laye
         let initrd = initrd.map_or(Ok((EMPTY_INITRD.len() as u64, Box::new(EMPTY_INITRD) as _)), open)?;
         write(scratch, |out| archive(out, "boot/", vec![(KERNEL, content), (INITRD, initrd)]))
     } else {
-        check_is_a_disk(source, &source.to_string_lossy())?;
+        Format::of(source, &source.to_string_lossy())?;
         write(scratch, |out| archive(out, "disk/", vec![("disk/disk.img", content)]))
     };
     layer.context(cannot("pack", source))

@@ -1,7 +1,9 @@
 //! Guest images: the built-in catalogue, and getting one onto this machine.
 
 mod build;
+pub mod convert;
 mod fetch;
+mod format;
 pub mod layer;
 pub mod registry;
 
@@ -15,6 +17,8 @@ use serde::{Deserialize, Serialize};
 use crate::api::Image;
 use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
+use crate::host::files;
+use crate::host::terminal::note;
 use crate::host::web::Web;
 
 /// A distribution's own cloud image.
@@ -79,35 +83,42 @@ pub struct LocalKernel {
 }
 
 impl LocalImage {
-    fn in_dir(dir: &Path) -> Option<Self> {
+    pub fn in_dir(dir: &Path) -> Option<Self> {
         Some(Self { disk: dir.join("disk"), direct_boot: LocalKernel::in_dir(dir) })
             .filter(|image| image.disk.exists())
+    }
+
+    /// The same image in `dir`, where it stays whatever becomes of this one.
+    pub fn linked_into(&self, dir: &Path) -> Result<Self> {
+        let direct_boot = self.direct_boot.as_ref().map(|kernel| kernel.linked_into(dir)).transpose()?;
+        // Last, since it is the disk that says that an image is there.
+        let disk = dir.join("disk");
+        files::link_or_copy(&self.disk, &disk).map(|()| Self { disk, direct_boot })
     }
 }
 
 impl LocalKernel {
-    fn in_dir(dir: &Path) -> Option<Self> {
+    pub fn in_dir(dir: &Path) -> Option<Self> {
         Some(Self { kernel: dir.join("kernel"), initrd: dir.join("initrd") })
             .filter(|found| found.kernel.exists() && found.initrd.exists())
+    }
+
+    pub fn linked_into(&self, dir: &Path) -> Result<Self> {
+        let linked = Self { kernel: dir.join("kernel"), initrd: dir.join("initrd") };
+        files::link_or_copy(&self.kernel, &linked.kernel)?;
+        files::link_or_copy(&self.initrd, &linked.initrd).map(|()| linked)
     }
 }
 
 pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
     match (&image.url, &image.reference) {
-        (Some(url), _) => fetch::cached_as(dirs, url)
-            .ok()
-            .filter(|disk| disk.exists())
-            .map(|disk| LocalImage { disk, direct_boot: None }),
+        (Some(url), _) => Some(LocalImage { disk: fetch::cached(dirs, url)?, direct_boot: None }),
         (_, Some(reference)) => pulled_disk(&registry::pulled(dirs, reference)?, reference).ok(),
         _ => LocalImage::in_dir(&Recipe::of(image)?.dir(dirs, "")),
     }
 }
 
-pub fn cached_kernel(dirs: &Dirs, reference: &str) -> Option<LocalKernel> {
-    LocalKernel::in_dir(&registry::pulled(dirs, reference)?)
-}
-
-/// Downloads `image` if need be, and asks a registry what its tag means now. Building takes root, so it
+/// Downloads `image` if need be, having asked its server or registry what it is now. Building takes root, so it
 /// is left to the user.
 pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
     match (&image.url, &image.reference) {
@@ -132,5 +143,9 @@ fn pulled_disk(dir: &Path, reference: &str) -> Result<LocalImage> {
         Error::new(format!("{reference} has no disk in /disk/"))
             .hint("`glovebox image push` makes such an image of a disk")
     })?;
-    fetch::check_is_a_disk(&image.disk, reference).map(|()| image)
+    format::Format::of(&image.disk, reference).map(|_| image)
+}
+
+fn warn_of_old_copy(cause: &Error) {
+    note(format!("warning: {}; using the copy in the cache, which may be out of date", cause.explain()));
 }

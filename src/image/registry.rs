@@ -146,7 +146,14 @@ pub fn pulled(dirs: &Dirs, reference: &str) -> Option<PathBuf> {
 pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
     let registry = Registry::new(web, name, Some(Duration::from_secs(300)))?;
     let (Registry { client, reference, auth }, failed) = (&registry, registry.failure("pull"));
-    let (manifest, digest) = client.pull_image_manifest(reference, auth).await.map_err(&failed)?;
+    let (manifest, digest) = match client.pull_image_manifest(reference, auth).await.map_err(&failed) {
+        Ok(answer) => answer,
+        Err(error) => {
+            let copy = pulled(dirs, name);
+            copy.as_ref().inspect(|_| super::warn_of_old_copy(&error));
+            return copy.ok_or(error);
+        }
+    };
     let (images, key) = (dirs.cache.join("images"), format!("oci-{}", fingerprint(digest)));
     let dir = images.join(&key);
     files::private_dir(&images)?;

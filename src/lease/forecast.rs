@@ -18,7 +18,7 @@ impl Forecast {
     /// `sandboxes` are those of `namespace`, which are fresher than the pool's timeline, and never cut short.
     pub fn new(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: Time) -> Self {
         let published = pool.status.iter().flat_map(|status| &status.timeline);
-        let elsewhere = published.filter(|entry| entry.namespace != namespace).cloned();
+        let elsewhere = published.filter(|entry| entry.namespace != namespace || entry.orphan).cloned();
         let in_pool = sandboxes
             .iter()
             .filter(|sandbox| sandbox.booking().is_some_and(|booking| booking.pool == pool.name_any()));

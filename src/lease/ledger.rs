@@ -20,6 +20,7 @@ pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
         name: key.name,
         owner: sandbox.spec.owner.clone(),
         holds,
+        orphan: sandbox.is_orphan(),
         node: booking.node.clone(),
         resource: booking.resource.clone(),
         gpus: booking.gpus,

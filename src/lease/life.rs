@@ -23,11 +23,16 @@ pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<SandboxS
         Some(expiry) if now >= expiry + margin => {
             Some(ending(sandbox, status, reason::EXPIRED, format!("expired at {expiry}"), now))
         }
-        _ if sandbox.is_deleted() => {
-            Some(ending(sandbox, status, reason::DELETED, format!("deleted at {now}"), now))
-        }
-        _ => None,
+        _ => sandbox.is_deleted().then(|| deleted(sandbox, now)),
     }
+}
+
+pub fn deleted(sandbox: &Sandbox, now: Time) -> SandboxStatus {
+    let message = match sandbox.deleted_by().filter(|&user| user != sandbox.spec.owner) {
+        Some(user) => format!("deleted by {user} at {now}"),
+        None => format!("deleted at {now}"),
+    };
+    ending(sandbox, sandbox.status.clone().unwrap_or_default(), reason::DELETED, message, now)
 }
 
 pub fn refused(sandbox: &Sandbox, why: String, now: Time) -> SandboxStatus {

@@ -26,11 +26,24 @@ pub struct Notice {
     pub headline: String,
     /// May quote users, guests and other controllers.
     pub detail: String,
+    /// Whether somebody other than its owner has deleted the sandbox.
+    pub is_by_another: bool,
 }
 
 impl Notice {
     pub fn new(kind: Kind, headline: String, detail: &str) -> Self {
-        Self { kind, reason: format!("{kind:?}"), headline, detail: detail.into() }
+        Self { kind, reason: format!("{kind:?}"), headline, detail: detail.into(), is_by_another: false }
+    }
+
+    /// Of a sandbox whose status says why.
+    pub fn ended(sandbox: &Sandbox) -> Self {
+        let status = sandbox.status.clone().unwrap_or_default();
+        Self {
+            is_by_another: status.reason == reason::DELETED
+                && sandbox.deleted_by().is_some_and(|user| user != sandbox.spec.owner),
+            reason: status.reason,
+            ..Self::new(Kind::Ended, "ended".into(), &status.message)
+        }
     }
 
     pub fn is_warning(&self) -> bool {
@@ -53,7 +66,7 @@ impl Notice {
     /// Whether it is worth a message in a chat, beyond an Event.
     pub fn is_for_chat(&self) -> bool {
         !matches!(self.kind, Kind::Granted | Kind::Extended | Kind::Panicked)
-            && self.reason != reason::DELETED
+            && (self.reason != reason::DELETED || self.is_by_another)
     }
 
     pub fn text(&self) -> String {
@@ -71,8 +84,11 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
     };
     let mut notices = Vec::new();
     let mut tell = |kind, headline: String, detail: &str| {
-        let reason = if kind == Kind::Ended { after.reason.clone() } else { format!("{kind:?}") };
-        notices.push(Notice { kind, reason, headline, detail: detail.into() });
+        notices.push(if kind == Kind::Ended {
+            Notice::ended(new)
+        } else {
+            Notice::new(kind, headline, detail)
+        });
     };
     let expiry = after.expires_at.unwrap_or_default();
     match (before.phase, after.phase, &after.booking) {

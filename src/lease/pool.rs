@@ -58,7 +58,10 @@ pub fn take_inventory(
     set_condition(&mut status.conditions, READY, ready, generation, now);
     set_condition(&mut status.conditions, NODES_EXCLUSIVE, exclusive, generation, now);
     status.observed_generation = generation;
+    status.controller_version = env!("CARGO_PKG_VERSION").into();
     status.overhead = inventory.overhead;
+    status.own_importer = inventory.own_importer;
+    status.placement = inventory.placement;
     status.persistent_root = inventory.persistent_root;
     status.workspaces = inventory.workspaces;
     status.nodes = nodes;
@@ -81,6 +84,7 @@ pub fn heed_gpu_nodes(
 pub fn keep_inventory(pool: &mut SandboxPool, why: String, served: &mut BTreeMap<String, String>, now: Time) {
     let (name, generation) = (pool.name_any(), pool.metadata.generation);
     let status = pool.status.get_or_insert_default();
+    status.controller_version = env!("CARGO_PKG_VERSION").into();
     status.nodes.retain(|node| *served.entry(node.name.clone()).or_insert(name.clone()) == name);
     set_condition(&mut status.conditions, READY, Verdict::no("InventoryFailed", why), generation, now);
 }

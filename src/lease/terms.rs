@@ -54,6 +54,7 @@ pub fn resolve<'a>(
         disk: spec.disk.unwrap_or(pool.spec.defaults.disk),
         image,
         persistent_root: pool.status.as_ref().is_some_and(|status| status.persistent_root),
+        own_importer: pool.status.as_ref().is_some_and(|status| status.own_importer),
         duration: spec.lease.duration.unwrap_or(lease.default.min(lease.max)),
         start_allowance: start_allowance(spec, pool, gpus),
         shutdown_grace: lease.shutdown_grace,

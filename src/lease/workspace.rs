@@ -4,8 +4,8 @@ use kube::ResourceExt;
 
 use crate::api::Size;
 use crate::api::{
-    Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Span, Storage, Time, Verdict, Workspace,
-    WorkspaceRequest, WorkspaceStatus, set_condition,
+    Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Span, Time, Verdict, Workspace, WorkspaceRequest,
+    WorkspaceStatus, set_condition,
 };
 use crate::error::{Error, Result};
 use crate::runtime::Volume;
@@ -86,7 +86,13 @@ pub fn status(
     let pool = pools
         .iter()
         .find(|pool| status.pool.as_ref().map_or(pool.serves(&namespace), |name| *name == pool.name_any()));
-    status.keep = pool.map(|pool| pool.spec.storage.keep_workspace).or(status.keep);
+    // The first release stored only the date, which it had counted from then.
+    let unused_since =
+        status.unused_since.or(status.delete_after.zip(status.keep).map(|(date, keep)| date - keep));
+    let keep = pool.and_then(|pool| pool.spec.storage.keep_workspace);
+    if keep != status.keep {
+        status = WorkspaceStatus { keep, delete_after: None, warned_at: None, ..status };
+    }
     status.in_use_by = user.map(ResourceExt::name_any);
     status.observed_generation = workspace.metadata.generation;
     match volume {
@@ -100,10 +106,13 @@ pub fn status(
     }
     status.node = status.nodes.first().filter(|_| status.nodes.len() == 1).cloned();
     if user.is_some() {
-        return WorkspaceStatus { delete_after: None, warned_at: None, ..status };
+        return WorkspaceStatus { unused_since: None, delete_after: None, warned_at: None, ..status };
     }
-    let keep = status.keep.unwrap_or(Storage::default().keep_workspace);
-    let (date, notice) = (status.delete_after.get_or_insert(now + keep), Span(keep.0 / 2).min(Span::days(1)));
+    status.unused_since = Some(unused_since.unwrap_or(now).min(now));
+    let Some(keep) = keep else { return WorkspaceStatus { delete_after: None, warned_at: None, ..status } };
+    // From now, so that a time that has just been chosen takes nobody by surprise.
+    let date = status.delete_after.get_or_insert(now + keep);
+    let notice = Span(keep.0 / 2).min(Span::days(1));
     // However long the controller was down, the owner gets the whole of the notice.
     if status.warned_at.is_none() && now >= *date - notice {
         *date = (*date).max(now + notice);

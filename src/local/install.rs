@@ -8,14 +8,14 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 
 use super::NAMESPACE;
-use crate::api::{self, Defaults, PoolSpec, RuntimeKind, SandboxPool};
+use crate::api::{Defaults, PoolSpec, RuntimeKind, SandboxPool, migration};
 use crate::error::{Context, Result};
 use crate::host::dirs::Dirs;
 use crate::image::{OFFICIAL_DEBIAN, Recipe};
 
 const POOL: &str = "default";
 
-/// Brings the CRDs up to date. A pool that exists is the user's, and is left as it is.
+/// Brings what is stored up to date. A pool that exists is the user's, and is not replaced.
 pub async fn install(client: &Client, dirs: &Dirs) -> Result<()> {
     let apply = PatchParams::apply("glovebox").force();
     let namespace = Namespace {
@@ -23,8 +23,8 @@ pub async fn install(client: &Client, dirs: &Dirs) -> Result<()> {
         ..Namespace::default()
     };
     let pool = default_pool(dirs);
+    migration::upgrade(client).await?;
     let attempt = || async {
-        api::apply_crds(client).await?;
         Api::<Namespace>::all(client.clone()).patch(NAMESPACE, &apply, &Patch::Apply(&namespace)).await?;
         match Api::all(client.clone()).create(&PostParams::default(), &pool).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),

@@ -177,6 +177,8 @@ impl Plane {
             Some(old) => (old.etcd, old.api_server),
             None => programs::find(&self.dirs).await?,
         };
+        let etcd = self.out_of_the_cache(etcd, Part::Etcd)?;
+        let api_server = self.out_of_the_cache(api_server, Part::ApiServer)?;
         let free =
             |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|socket| socket.local_addr());
         let port = match old {
@@ -186,6 +188,15 @@ impl Plane {
         let glovebox = process::this_program()?;
         let glovebox_modified = glovebox.metadata().context(cannot("read", &glovebox))?.mtime();
         Ok(Settings { etcd, api_server, port, glovebox, glovebox_modified })
+    }
+
+    /// Leases depend on the plane's programs, so it has its own link to one that we have fetched.
+    fn out_of_the_cache(&self, program: PathBuf, part: Part) -> Result<PathBuf> {
+        if !program.starts_with(programs::dir(&self.dirs)) {
+            return Ok(program);
+        }
+        let own = self.dir.join("programs").join(part.name());
+        files::link_or_copy(&program, &own).map(|()| own)
     }
 
     fn record(&self, part: Part) -> PathBuf {

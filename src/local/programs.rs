@@ -19,9 +19,14 @@ const ETCD_VERSION: &str = "3.5.21";
 const ETCD: &str = "etcd";
 const API_SERVER: &str = "kube-apiserver";
 
+/// Where those that we fetch are kept.
+pub fn dir(dirs: &Dirs) -> PathBuf {
+    dirs.cache.join("programs")
+}
+
 /// The paths of etcd and kube-apiserver.
 pub async fn find(dirs: &Dirs) -> Result<(PathBuf, PathBuf)> {
-    let dir = dirs.cache.join("programs");
+    let dir = dir(dirs);
     files::private_dir(&dir)?;
     let _lock = Lock::take(&dir.join("lock")).await?;
     let conda = match process::find(ETCD).and(process::find(API_SERVER)) {

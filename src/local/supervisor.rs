@@ -6,15 +6,17 @@ use kube::Client;
 use tokio::time::{sleep, timeout};
 
 use super::{Part, Plane, Settings, credentials, is_ready};
+use crate::api::migration;
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::{Error, Result};
 use crate::host::files;
 use crate::host::process::{self, Daemon};
+use crate::runtime::qemu::reservation;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const SWEEP_EVERY: u64 = 60;
 
-/// etcd has no authentication, and a guest can reach any loopback port, so it listens only on sockets in
+/// etcd has no authentication, and any user of this machine can reach a loopback port, so it listens only on sockets in
 /// the plane's private directory. It insists that their names look like `host:port`.
 const ETCD_SOCKET: &str = "etcd.sock:0";
 const PEER_SOCKET: &str = "peer.sock:0";
@@ -37,7 +39,7 @@ pub async fn run(plane: &Plane) -> Result<()> {
         for round in 1_u64.. {
             sleep(PERIOD).await;
             if let Ok(Err(error)) =
-                timeout(Duration::from_secs(30), reap(&reaper, round % SWEEP_EVERY == 0)).await
+                timeout(Duration::from_secs(30), reap(plane, &reaper, round % SWEEP_EVERY == 0)).await
             {
                 tracing::warn!(error = error.explain(), "cannot reap");
             }
@@ -49,10 +51,11 @@ pub async fn run(plane: &Plane) -> Result<()> {
     }
 }
 
-async fn reap(reaper: &Reaper, sweep: bool) -> Result<()> {
+async fn reap(plane: &Plane, reaper: &Reaper, sweep: bool) -> Result<()> {
     let harvest = reaper.step().await?;
     if sweep {
         reaper.sweep().await?;
+        reservation::sweep(&plane.dirs, &reaper.sandboxes().await?)?;
     }
     harvest.failures.into_iter().next().map_or(Ok(()), Err)
 }
@@ -74,6 +77,7 @@ async fn revive(plane: &Plane, settings: &Settings, client: &Client) -> Result<(
         )?;
     }
     if plane.process(Part::Controller)?.is_none() && is_ready(client).await {
+        migration::upgrade(client).await?;
         plane.start(
             Part::Controller,
             Daemon::new(&settings.glovebox, ["controller", "--local"], &plane.dir),

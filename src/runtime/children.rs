@@ -189,24 +189,30 @@ pub fn rule(group: &str, resources: &[&str], name: &str, verb: &str) -> PolicyRu
     }
 }
 
+/// Binds the Role of the same name to `users`.
+pub fn role_binding<'a>(metadata: ObjectMeta, users: impl IntoIterator<Item = &'a str>) -> RoleBinding {
+    let subject = |name: &str| Subject {
+        api_group: Some(RBAC.into()),
+        kind: "User".into(),
+        name: name.into(),
+        namespace: None,
+    };
+    let name = metadata.name.clone().unwrap_or_default();
+    RoleBinding {
+        metadata,
+        role_ref: RoleRef { api_group: RBAC.into(), kind: "Role".into(), name },
+        subjects: Some(users.into_iter().map(subject).collect()),
+    }
+}
+
 /// Gives `rules` to those who may enter the sandbox, through a Role and a RoleBinding called `name`.
 pub async fn allow(client: &Client, granted: &Granted<'_>, name: &str, rules: Vec<PolicyRule>) -> Result<()> {
     let namespace = &granted.lease.key.namespace;
     let spec = &granted.sandbox.spec;
     let users =
         [&spec.owner].into_iter().chain(spec.collaborators.iter().map(|collaborator| &collaborator.name));
-    let subject = |name: &String| Subject {
-        api_group: Some(RBAC.into()),
-        kind: "User".into(),
-        name: name.clone(),
-        namespace: None,
-    };
     let role = Role { metadata: metadata(granted, name.into()), rules: Some(rules) };
-    let binding = RoleBinding {
-        metadata: metadata(granted, name.into()),
-        role_ref: RoleRef { api_group: RBAC.into(), kind: "Role".into(), name: name.into() },
-        subjects: Some(users.map(subject).collect()),
-    };
+    let binding = role_binding(metadata(granted, name.into()), users.map(String::as_str));
     let bindings = Api::<RoleBinding>::namespaced(client.clone(), namespace);
     // An earlier holder of the name must be out before the Role opens anything new.
     match get(&bindings, name).await? {

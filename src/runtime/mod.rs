@@ -7,6 +7,7 @@ pub mod kata;
 pub mod kubevirt;
 pub mod qemu;
 mod refusal;
+pub mod user_data;
 pub mod web;
 
 use std::collections::BTreeSet;
@@ -20,8 +21,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, PoolNode, PoolSpec, RuntimeKind,
-    Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Workspace,
+    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, Placement, PoolNode, PoolSpec,
+    RuntimeKind, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Time, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::guest::{Profile, kernel_command_line};
@@ -69,8 +70,10 @@ impl<'a> Granted<'a> {
         self.status.booted_at.is_none() && self.status.started_at.is_none()
     }
 
-    fn profile(&self, pool: Option<&SandboxPool>, web: &Web) -> Result<Profile> {
-        Profile::new(self.sandbox, self.booking, pool.map_or(&PoolSpec::default(), |pool| &pool.spec), web)
+    async fn profile(&self, client: &Client, pool: Option<&SandboxPool>, web: &Web) -> Result<Profile> {
+        let user_data = user_data::read(client, self.sandbox).await?;
+        let unknown = PoolSpec::default();
+        Profile::new(self.sandbox, self.booking, pool.map_or(&unknown, |pool| &pool.spec), web, user_data)
     }
 
     fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
@@ -99,11 +102,20 @@ pub struct Mirror {
     pub status: SandboxStatus,
 }
 
+impl Mirror {
+    /// Whether it is of a guest called `key` that has run, and whose time is not up.
+    pub fn is_running(&self, key: &ObjectKey, now: Time) -> bool {
+        self.key == *key && self.status.booted_at.is_some() && self.status.expires_at > Some(now)
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     pub nodes: Vec<PoolNode>,
     pub overhead: Overhead,
     pub persistent_root: bool,
+    pub own_importer: bool,
+    pub placement: Placement,
     pub workspaces: bool,
     /// What an administrator should know about devices or nodes that were left out.
     pub notes: Vec<String>,
@@ -353,7 +365,7 @@ pub fn operator_modes(pools: &[SandboxPool]) -> BTreeSet<&'static str> {
 pub fn root_disk_caveat(booking: &Booking) -> Option<&'static str> {
     (!booking.persistent_root).then_some(match booking.runtime {
         RuntimeKind::Kata => "the container's own files are lost at any restart or crash",
-        _ => "this pool has no CDI volumes, so the root disk has the image's size, and a poweroff or crash loses its files, installed kernels too; a reboot keeps them",
+        _ => "this pool has no volumes for root disks, so the root disk has the image's size, and a poweroff or crash loses its files, installed kernels too; a reboot keeps them",
     })
 }
 
@@ -381,9 +393,14 @@ pub fn validate(
     booking: &Booking,
     memory: Size,
 ) -> Result<(), Unsupported> {
+    if spec.disk.is_some() && !booking.persistent_root {
+        return Err(Unsupported::DiskSize);
+    } else if !spec.host_ports.is_empty() && pool.spec.runtime != RuntimeKind::Qemu {
+        return Err(Unsupported::HostPorts);
+    }
     match pool.spec.runtime {
         RuntimeKind::Kata => return kata::validate(&pool.spec, spec, booking, memory),
-        RuntimeKind::KubeVirt => kubevirt::validate(pool, &booking.image, memory)?,
+        RuntimeKind::KubeVirt => kubevirt::validate(booking, memory)?,
         RuntimeKind::Qemu => qemu::validate(spec, &booking.image, memory)?,
     }
     external_kernel(spec, &pool.spec).map(drop)

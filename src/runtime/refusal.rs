@@ -10,6 +10,14 @@ pub enum Unsupported {
         "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"
     )]
     UrlWithoutCdi,
+    #[error(
+        "this pool's root disks are no volumes, and so cannot be given a size; leave the size out, and keep large files in /workspace"
+    )]
+    DiskSize,
+    #[error(
+        "only on one machine can a guest be let in to its host's ports; on a cluster, the pool's network.egress opens a way"
+    )]
+    HostPorts,
     #[error("a guest needs at least {0} of memory")]
     TooLittleMemory(Size),
     #[error("the mini image has no cloud-init to read user data; use `--image debian`")]

@@ -5,7 +5,7 @@ use kube::{Api, Client};
 
 use super::children;
 use crate::api::SandboxPool;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::files;
 use crate::host::web::{Web, certificates};
 
@@ -22,6 +22,8 @@ pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> 
         let (text, binary) = map.map(|map| (map.data, map.binary_data)).unwrap_or_default();
         // kubectl stores a file that is not UTF-8 as binary.
         let binary = binary.and_then(|all| Some(files::decode(&all.get(key)?.0)));
+        let binary =
+            binary.transpose().context(format!("cannot read {key} in the ConfigMap {namespace}/{name}"))?;
         web.authorities =
             certificates(&text.and_then(|mut all| all.remove(key)).or(binary).unwrap_or_default());
         if web.authorities.is_empty() {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::ssh::Offer;
 use super::ssh_settings::SshSettings;
 use crate::error::{Error, Result};
-use crate::guest::keys::{KeyError, KeyPair, has_options, identity, parse_public_keys};
+use crate::guest::keys::{KeyError, KeyPair, identity, parse_public_keys};
 use crate::host::dirs::{Dirs, dot_ssh};
 use crate::host::download::fingerprint;
 use crate::host::files;
@@ -124,18 +124,13 @@ fn read_key_file(file: &Path) -> Result<Vec<String>> {
 
     let text = files::read_text_up_to(file, LARGEST_KEY_FILE)
         .map_err(|error| error.hint("give a public key, such as ~/.ssh/id_ed25519.pub"))?;
-    if has_options(&text) {
-        note(format!(
-            "warning: the options in {} are left out, so its keys can log in freely",
-            file.display()
-        ));
-    }
     parse_public_keys(&text).map_err(|error| {
         unusable(error.to_string()).hint(match error {
             KeyError::Private => {
                 format!("give its public half, usually {}.pub; nothing was sent", file.display())
             }
             KeyError::Authority(_) => "remove that line, or give the public keys themselves".into(),
+            KeyError::Options(_) => "remove the options, if that key may have root there".into(),
             KeyError::Unreadable(_) | KeyError::Empty => {
                 "give a file whose lines start like `ssh-ed25519 AAAA`".into()
             }

@@ -21,7 +21,8 @@ const CLEAR_AWAY: &str = r#"read -r boot </proc/sys/kernel/random/boot_id
 rm -rf "$1" "$1".*"#;
 
 pub struct Job {
-    dir: String,
+    pub name: String,
+    pub dir: String,
 }
 
 pub enum End {
@@ -32,7 +33,7 @@ pub enum End {
 
 impl Job {
     pub fn new(name: &str) -> Self {
-        Self { dir: format!("/var/tmp/glovebox-{name}") }
+        Self { name: name.into(), dir: format!("/var/tmp/glovebox-{name}") }
     }
 
     /// A single word is read by the guest's shell.

@@ -124,7 +124,8 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         words = visit.until_panic_since(&mark) => Some(format!("the kernel has panicked ({words})")),
         () = tokio::time::sleep(request.deadline.duration()) => Some(format!("SSH has not answered in {}", request.deadline)),
     };
-    let console = visit.last_lines().await;
+    let has_panicked = failure.is_some() && visit.panic_since(&mark).await.is_some();
+    let console = if has_panicked { visit.last_crash().await } else { visit.last_lines().await };
     if let Some(failure) = &failure {
         if !request.fall_back {
             let ways = format!(

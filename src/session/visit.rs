@@ -141,7 +141,7 @@ impl Visit<'_> {
     }
 
     pub async fn panicked(&self, words: &str) -> Error {
-        Error::new(format!("{} has crashed: {words}\n{}", self.name(), self.last_lines().await)).hint(
+        Error::new(format!("{} has crashed: {words}\n{}", self.name(), self.last_crash().await)).hint(
             format!(
                 "`glovebox logs {0}` has all of it, and `glovebox restart {0}` boots it again",
                 self.name()
@@ -153,9 +153,29 @@ impl Visit<'_> {
         console::last_lines(&self.mark().await.0, 20)
     }
 
+    /// The whole oops of a guest that has panicked.
+    pub async fn last_crash(&self) -> String {
+        // A slow console is still printing the trace when the panic's first line is seen.
+        let mut log = self.console(Reach::All).await;
+        for _ in 0..10 {
+            sleep(Duration::from_millis(300)).await;
+            let later = self.console(Reach::All).await;
+            if later.len() <= log.len() {
+                break;
+            }
+            log = later;
+        }
+        console::last_crash(&log)
+    }
+
     pub async fn mark(&self) -> Mark {
-        let read = async { self.access.logs(&self.granted, Reach::Tail).await?.try_concat().await };
-        Mark(timeout(Duration::from_secs(10), read).await.ok().and_then(Result::ok).unwrap_or_default())
+        Mark(self.console(Reach::Tail).await)
+    }
+
+    /// Empty if it cannot be read.
+    pub async fn console(&self, reach: Reach) -> Vec<u8> {
+        let read = async { self.access.logs(&self.granted, reach).await?.try_concat().await };
+        timeout(Duration::from_secs(10), read).await.ok().and_then(Result::ok).unwrap_or_default()
     }
 
     /// Also one that the guest has rebooted from.
@@ -237,14 +257,14 @@ impl Visit<'_> {
     }
 
     /// Resets it, and waits until it can be used.
-    pub async fn revive(&self) -> Result<()> {
-        self.restart(true).await?;
+    pub async fn revive(&self) -> Result<Restart> {
+        let restart = self.restart(true).await?;
         let silent =
             format!("SSH has not answered in the {} since {} was reset", self.boot_allowance(), self.name());
         timeout(self.boot_allowance().duration(), self.until_ssh(true))
             .await
             .map_err(|_| Error::new(silent).hint("`glovebox logs` shows its boot"))?;
         self.until_ready().await;
-        Ok(())
+        Ok(restart)
     }
 }

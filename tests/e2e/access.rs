@@ -2,12 +2,15 @@
 
 use std::sync::LazyLock;
 
+use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::rig::api::{Api, GLOVEBOX, KUBEVIRT, Refusal};
 use crate::rig::cli::GLOVEBOX as PROGRAM;
 use crate::rig::cluster::{Cluster, H100, Lab, allow};
 use crate::rig::{Janitor, free_port, until};
+
+const USER_DATA: &str = "#!/bin/sh\nlog-in hunter2\n";
 
 /// alice owns `box` and shares it with carol. All engineers may do anything in the namespace `team`.
 static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
@@ -38,7 +41,8 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
     let lab = cluster.enter("sandboxes");
     lab.add_node(1, json!({H100: "8"}));
     lab.until_pool_says("8/8");
-    lab.alice.ok("create box");
+    std::fs::write(lab.alice.home.join("own.sh"), USER_DATA).unwrap();
+    lab.alice.ok("create box --user-data own.sh");
     let workspace = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Workspace", "metadata": {"name": "home"}, "spec": {"owner": "alice@example.com", "size": "1Gi"}});
     cluster.admin.create(&lab.path("workspaces"), workspace);
     until("the controller has taken it up", || lab.get("workspaces/home").unwrap()["status"].is_object());
@@ -176,6 +180,29 @@ mod act {
         api.request("GET", &LAB.path("secrets/box.seed"), Value::Null)
     }
 
+    pub fn read_the_user_data(api: &Api) -> Answer {
+        let secret = LAB.get("sandboxes/box").unwrap()["spec"]["userDataSecret"].take();
+        api.request("GET", &LAB.path(&format!("secrets/{}", secret.as_str().unwrap())), Value::Null)
+    }
+
+    pub fn secret(api: &Api, name: &str, kind: &str) -> Answer {
+        let metadata = json!({"name": name, "annotations": {"glovebox.dev/owner": "alice@example.com"}});
+        write(api, "POST", &LAB.path("secrets"), json!({"metadata": metadata, "type": kind}))
+    }
+
+    pub fn store_user_data_in_the_owners_name(api: &Api) -> Answer {
+        secret(api, "new.user-data-1", "glovebox.dev/user-data")
+    }
+
+    pub fn create_any_other_secret(api: &Api) -> Answer {
+        secret(api, "new.user-data-1", "Opaque")
+    }
+
+    pub fn blame_a_deletion_on_another(api: &Api) -> Answer {
+        let annotations = json!({"glovebox.dev/deleted-by": "erin@example.com"});
+        on_box(api, "PATCH", "/box", json!({"metadata": {"annotations": annotations}}))
+    }
+
     pub fn write_the_status(api: &Api) -> Answer {
         on_box(api, "PATCH", "/box/status", json!({"status": {"expiresAt": "2099-01-01T00:00:00Z"}}))
     }
@@ -244,6 +271,10 @@ table! {
     restart:                   yes    yes           no        yes
     read_the_log:              yes    yes           no        yes
     read_the_seed:             no     no            no        yes
+    read_the_user_data:        yes    no            no        yes
+    store_user_data_in_the_owners_name: yes no      no        yes
+    create_any_other_secret:   no     no            no        no
+    blame_a_deletion_on_another: no   no            no        no
     write_the_status:          no     no            no        no
     strip_the_finalizer:       no     no            no        yes
     edit_the_vm:               no     no            no        no
@@ -335,6 +366,74 @@ fn the_controller_has_no_secrets_or_roles_outside_the_pools_namespace() {
     ] {
         expect(false, controller.request("GET", path, Value::Null));
     }
+}
+
+#[test]
+fn the_controller_evicts_no_pod_and_changes_no_node_unless_conversion_was_asked_for() {
+    let controller = api_of("glovebox-controller");
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "dns"}});
+    expect(false, controller.request("POST", "/api/v1/namespaces/kube-system/pods/dns/eviction", eviction));
+    expect(false, controller.request("PATCH", &LAB.node_path(1), json!({})));
+}
+
+#[test]
+fn user_data_is_in_no_sandbox_reaches_its_guest_and_opens_no_other_secret() {
+    let lab = &*LAB;
+    let apply = |user: &str, name: &str, mut spec: Value| {
+        spec["owner"] = json!(format!("{user}@example.com"));
+        spec["gpus"] = json!({"count": 0});
+        let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": spec.to_string()});
+        let metadata = json!({"name": name, "annotations": applied});
+        let sandbox = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": metadata, "spec": spec});
+        api_of(user).create(&lab.path("sandboxes"), sandbox);
+    };
+    apply("carol", "inline", json!({"userData": USER_DATA}));
+    lab.bob.until_phase("inline", "Running");
+    assert!(!lab.bob.ok("list -o json").contains("hunter2"));
+    for sandbox in ["box", "inline"] {
+        let seed = lab.get(&format!("secrets/{sandbox}.seed")).unwrap()["data"]["userdata"].take();
+        let seed = String::from_utf8(BASE64_STANDARD.decode(seed.as_str().unwrap()).unwrap()).unwrap();
+        assert!(seed.contains(&BASE64_STANDARD.encode(USER_DATA)), "{seed}");
+    }
+
+    let secret = lab.get("sandboxes/inline").unwrap()["spec"]["userDataSecret"].take();
+    for (name, secret) in [("thief", &secret), ("seed-thief", &json!("box.seed"))] {
+        apply("bob", name, json!({"userDataSecret": secret}));
+        lab.bob.until_shown(name, "is not user data of bob@example.com");
+        let path = lab.path(&format!("secrets/{}", secret.as_str().unwrap()));
+        expect(false, api_of("bob").request("GET", &path, Value::Null));
+        lab.bob.ok(&format!("delete {name}"));
+    }
+    expect(false, act::secret(&api_of("alice"), "next.seed", "glovebox.dev/user-data"));
+
+    let is_kept = || lab.get(&format!("secrets/{}", secret.as_str().unwrap())).is_some();
+    assert!(is_kept());
+    lab.admin.ok("delete inline --yes");
+    assert!(!is_kept());
+}
+
+#[test]
+fn an_administrator_who_ends_a_colleagues_lease_is_asked_first_and_is_named() {
+    let lab = &*LAB;
+    let dana = INSTALLED.0.user("dana", "slip");
+    lab.bob.ok("create training --gpus 0");
+    dana.run("delete training").fails(1, "training belongs to bob@example.com").fails(1, "add --yes");
+    let answer = |keys: &str| {
+        let mut terminal = dana.start_line(&format!("script -qec '{PROGRAM} delete training' /dev/null"));
+        terminal.until_printed("[y/N]");
+        terminal.type_in(keys);
+        terminal.finish_by_itself()
+    };
+    assert!(answer("\n").stdout.contains("training is kept"));
+    assert_eq!(lab.bob.status("training")["phase"], "Running");
+
+    answer("y\n").ok();
+    until("bob reads who it was", || {
+        lab.bob.run("ssh training").stderr.contains("deleted by dana@example.com")
+    });
+    let log = std::fs::read_to_string(INSTALLED.0.dir.join("glovebox.log")).unwrap();
+    let audited = ["audit=true", "sandboxes/training", "by=\"dana@example.com\""];
+    assert!(log.lines().any(|line| audited.iter().all(|part| line.contains(part))), "{log}");
 }
 
 #[test]

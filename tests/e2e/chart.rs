@@ -156,13 +156,11 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
 
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     api.create(&lab.path("persistentvolumeclaims"), json!({"metadata": {"name": "work"}, "spec": claim}));
+    cluster.helm("uninstall glovebox --wait").fails(1, "the lease kept of alice@example.com");
+    lab.alice.ok("delete kept --no-wait");
+    until("the reaper has ended it", || lab.get("sandboxes/kept").is_none());
     cluster.helm("uninstall glovebox --wait").ok();
-    for path in [
-        crd.into(),
-        "/api/v1/namespaces/sandboxes".into(),
-        lab.path("persistentvolumeclaims/work"),
-        lab.path("virtualmachines/kept"),
-    ] {
+    for path in [crd.into(), "/api/v1/namespaces/sandboxes".into(), lab.path("persistentvolumeclaims/work")] {
         assert!(
             api.get(&path).is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null()),
             "{path}"
@@ -170,5 +168,5 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     }
     assert_eq!(api.list(&format!("{GLOVEBOX}/sandboxpools")), [] as [Value; 0]);
     helm("install", "");
-    lab.alice.ok("delete kept");
+    lab.bob.ok("delete last");
 }

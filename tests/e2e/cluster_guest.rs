@@ -38,7 +38,25 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     lab.bob.make_key(".ssh/id_ed25519", "-t ed25519");
     lab.alice.ok(&format!("share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub", lab.bob.home.display()));
     until("bob is let in", || lab.bob.run("ssh dev -- true").code == Some(0));
+    // Plain ssh through a port forward of his own, as with virtctl, which nothing of ours can close.
+    let guest_port = lab.script("dev", |script| script.guest.as_ref().unwrap().ssh_port);
+    let direct = format!(
+        "ssh -F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=hosts -i .ssh/id_ed25519 -p {guest_port} dev@127.0.0.1"
+    );
+    let stay = "'echo logged in; cat'";
+    let mut owners = lab.alice.start(&format!("ssh dev -- {stay}"));
+    let mut bobs =
+        [lab.bob.start(&format!("ssh dev -- {stay}")), lab.bob.start_line(&format!("{direct} {stay}"))];
+    bobs.iter_mut().chain([&mut owners]).for_each(|session| session.until_printed("logged in"));
+    let mut bobs_console = lab.bob.start("console dev");
+    bobs_console.until_printed("on the console");
     lab.alice.ok("share bob@example.com --remove");
+    bobs_console.finish_by_itself().fails(1, "no longer shared with you");
+    for session in bobs {
+        assert_eq!(session.finish_by_itself().code, Some(255));
+    }
+    owners.type_in("still here\n");
+    assert_eq!(owners.finish().ok(), "logged in\nstill here\n");
     let keys = lab.alice.ssh("dev", "cat .ssh/authorized_keys");
     assert!(keys.lines().count() == 2 && keys.ends_with(&by_hand), "{keys}");
     lab.bob.run("ssh dev -- true").fails(255, "forbidden");

@@ -64,9 +64,11 @@ fn a_workspace_is_a_claim_that_ties_its_sandboxes_to_a_node_and_goes_after_its_n
     let volume = json!({"capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": "disks", "local": {"path": "/disks"}, "nodeAffinity": only_there});
     lab.api.create("/api/v1/persistentvolumes", json!({"metadata": {"name": "disks"}, "spec": volume}));
     lab.edit_pool(json!({"storage": {"className": "disks", "workspaceSize": "10Gi"}}));
-    until("the pool has workspaces", || lab.alice.run("create --dry-run").stderr.contains("kept for 7d"));
+    until("the pool has workspaces", || {
+        lab.alice.run("create --dry-run").stderr.contains("kept until you delete it")
+    });
 
-    assert!(lab.alice.ok("create").contains("/workspace is kept for 7d after that"));
+    assert!(lab.alice.ok("create").contains("/workspace is kept after that"));
     assert_eq!(
         lab.get("virtualmachines/alice").unwrap()["spec"]["template"]["spec"]["domain"]["devices"]["disks"]
             [2]["serial"],
@@ -80,6 +82,8 @@ fn a_workspace_is_a_claim_that_ties_its_sandboxes_to_a_node_and_goes_after_its_n
     lab.alice.ok("delete");
     let claim = || lab.get("persistentvolumeclaims/alice.workspace");
     assert!(claim().unwrap()["metadata"]["ownerReferences"].is_null());
+    until("it is unused", || lab.alice.ok("workspace list").contains("unused for"));
+    assert!(lab.get("workspaces/alice").unwrap()["status"]["deleteAfter"].is_null());
 
     lab.bob.ok("create --no-workspace");
     assert!(

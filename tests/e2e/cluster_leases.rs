@@ -25,7 +25,8 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
         "{created:?}"
     );
     assert!(
-        created.stderr.contains("no CDI") && created.stdout.starts_with("alice: ready on life-1 until "),
+        created.stderr.contains("no volumes for root disks")
+            && created.stdout.starts_with("alice: ready on life-1 until "),
         "{created:?}"
     );
 
@@ -230,7 +231,7 @@ fn leases_outlive_their_controllers() {
 
     // With no controller at all, the reaper ends what is overdue and sweeps up, and touches nothing else.
     lab.alice.ok("delete orphan");
-    lab.alice.ok("create orphan --gpus 0");
+    let orphan = lab.alice.json("create orphan --gpus 0 --for 12s");
     let short = lab.alice.json("create short --for 12s");
     drop(first);
     signal(second.pid(), Signal::TERM);
@@ -245,7 +246,9 @@ fn leases_outlive_their_controllers() {
         lab.api.delete(&lab.path(&format!("sandboxes/{name}")));
     };
     orphan_children("orphan");
-    until("it is overdue", || now() > seconds(&short["status"]["expiresAt"]) + 2);
+    until("both are overdue", || {
+        [&orphan, &short].iter().all(|lease| now() > seconds(&lease["status"]["expiresAt"]) + 2)
+    });
     assert_eq!(lab.admin.ok("reap"), "lab/short: ended\n");
     assert_eq!(lab.alice.status("short")["reason"], "Expired");
     let left: Vec<_> = lab
@@ -290,7 +293,7 @@ fn leases_outlive_their_controllers() {
     until("CDI is used", || {
         lab.api.get(&format!("{GLOVEBOX}/sandboxpools/lab")).unwrap()["status"]["persistentRoot"] == true
     });
-    assert!(!lab.alice.run("create sized --disk 200G --no-workspace").stderr.contains("no CDI"));
+    assert!(!lab.alice.run("create sized --disk 200G --no-workspace").stderr.contains("no volumes"));
     let volume = lab.get("virtualmachines/sized").unwrap()["spec"]["dataVolumeTemplates"][0]["spec"].take();
     assert_eq!(
         (&volume["storage"]["resources"]["requests"]["storage"], &volume["storage"]["storageClassName"]),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cluster::{Cluster, Lab, lab};
 use crate::rig::operator::{self, NAMESPACE, Operator, PLUGIN, VALIDATOR};
-use crate::rig::{eventually, throughout, until};
+use crate::rig::{eventually, now, seconds, throughout, until};
 
 fn record(lab: &Lab, number: usize) -> String {
     format!("{GLOVEBOX}/gpunodes/{}-{number}", lab.name)
@@ -17,7 +17,7 @@ fn report(lab: &Lab, number: usize, first_gpu: Value, boot: &str) {
     let gpu = |address| json!({"address": address, "name": "H100", "driver": "vfio-pci", "responds": true, "inUse": false});
     let mut devices = [gpu("0000:01:00.0"), gpu("0000:02:00.0")];
     devices[0].as_object_mut().unwrap().extend(first_gpu.as_object().unwrap().clone());
-    let status = json!({"devices": devices, "bootId": boot, "reportedAt": jiff::Timestamp::from_second(crate::rig::now()).unwrap(), "checksDone": old["status"]["checksRequested"].as_u64().unwrap_or(0)});
+    let status = json!({"devices": devices, "bootId": boot, "reportedAt": jiff::Timestamp::from_second(now()).unwrap(), "checksDone": old["status"]["checksRequested"].as_u64().unwrap_or(0)});
     lab.api.patch(&(record(lab, number) + "/status"), json!({"status": status}));
 }
 
@@ -47,6 +47,39 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
     throughout(3, "b has no VM", || lab.get("virtualmachines/b").is_none());
     report(&lab, 1, json!({}), "one");
     lab.bob.until_phase("b", "Running");
+}
+
+#[test]
+fn a_guest_that_is_restored_before_its_sandbox_runs_out_its_time_and_its_gpus_are_checked() {
+    let lab = lab("restored", 1, 2, json!({}));
+    let expiry = seconds(&lab.alice.json("create early --gpus 2 --for 25s")["status"]["expiresAt"]);
+    let vm = || lab.get("virtualmachines/early");
+    let mut backup = eventually("its VM knows the end", || {
+        vm().filter(|vm| vm["metadata"]["annotations"].to_string().contains("startedAt"))
+    });
+    lab.alice.ok("delete early");
+    report(&lab, 1, json!({}), "one");
+    let saved = backup["metadata"].take();
+    backup["metadata"] =
+        json!({"name": "early", "labels": saved["labels"], "annotations": saved["annotations"]});
+    lab.api.create(&lab.path("virtualmachines"), backup);
+    lab.api.patch(
+        &lab.path("virtualmachines/early/status"),
+        json!({"status": {"stateChangeRequests": [{"action": "Start"}]}}),
+    );
+
+    lab.until_pool_says("0/2");
+    lab.bob.run("create early").fails(1, "a guest of alice@example.com runs under this name");
+    assert!(seconds(&lab.bob.json("create next --no-wait")["status"]["promisedStart"]) >= expiry);
+    lab.admin.ok("reap");
+    until("it is ended", || vm().is_none_or(|vm| vm["metadata"]["deletionTimestamp"].is_string()));
+    assert!(now() >= expiry);
+    until("a check is asked for", || {
+        lab.api.get(&record(&lab, 1)).unwrap()["status"]["checksRequested"] == 1
+    });
+    assert_eq!(lab.bob.status("next")["phase"], "Queued");
+    report(&lab, 1, json!({}), "one");
+    lab.bob.until_phase("next", "Running");
 }
 
 #[test]

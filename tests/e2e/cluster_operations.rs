@@ -111,7 +111,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
     leader.until_printed("leading");
     let _standby = start(standby_port);
     let lab = cluster.lab("lab", 1, 8, json!({}));
-    lab.submit("odd", json!({"owner": "a\"b\\c", "gpus": {"count": 2}})).unwrap();
+    lab.submit("odd", json!({"owner": "carol@example.com", "gpus": {"count": 2}})).unwrap();
     lab.create_and_before_its_clock("brief", "--for 3s", "extend brief --by 1s");
     lab.bob.ok("create big --gpus 8 --no-wait");
     lab.alice.until_phase("brief", "Ended");
@@ -123,7 +123,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
         r#"glovebox_gpus{pool="lab",model="H100 SXM5 80GB",state="unavailable"} 6"#,
         r#"glovebox_sandboxes{pool="lab",phase="Queued"} 1"#,
         r#"glovebox_queued_gpus{pool="lab"} 8"#,
-        r#"glovebox_gpu_hours_total{pool="lab",owner="a\"b\\c"} 0.0"#,
+        r#"glovebox_gpu_hours_total{pool="lab"} 0.0"#,
         r#"glovebox_ended_total{reason="Expired"} 1"#,
         "glovebox_wait_seconds_count 2",
         "glovebox_time_to_ready_seconds_count 2",
@@ -133,6 +133,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
     let metrics = eventually("the metrics agree", || {
         http_get(leader_port, "/metrics").filter(|text| expected.iter().all(|line| text.contains(line)))
     });
+    assert!(!metrics.contains("example.com"), "it names a person: {metrics}");
     let shipped =
         [include_str!("../../chart/files/alerts.yaml"), include_str!("../../chart/files/dashboard.json")]
             .concat();

@@ -15,7 +15,15 @@ use crate::rig::until;
 fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
     let lab = lab("input", 1, 8, json!({"limits": {"gpuCounts": [1, 8]}}));
     lab.alice.make_key("key", "-t ed25519");
+    fs::write(lab.alice.home.join("shift-jis"), b"#!/bin/sh\necho \x93\xfa\x96\x7b\n").unwrap();
+    fs::write(lab.alice.home.join("windows-1251"), b"#cloud-config\n# \xcf\xf0\xe8\xe2\xe5\xf2\n").unwrap();
+    lab.alice.run_line("gzip -k shift-jis").ok();
     for (arguments, code, saying) in [
+        ("create --user-data shift-jis", 1, "it is not UTF-8 text\nhint: save it as UTF-8"),
+        ("create --user-data windows-1251", 1, "it is not UTF-8 text"),
+        ("create --user-data shift-jis.gz", 1, "if it is compressed"),
+        ("create --disk 500Gi", 1, "cannot be given a size"),
+        ("create --host-port 80", 1, "only on one machine"),
         ("create Dev", 2, "lower-case letters"),
         ("create --for 4", 2, "write 4h for hours"),
         ("create --memory 64", 2, "write 64Gi"),

@@ -20,7 +20,7 @@ fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
     let archive = format!(
         "\u{feff}Content-Type: multipart/mixed; boundary=b\r\nMIME-Version: 1.0\r\n\r\n\
          --b\r\nContent-Type: text/cloud-config\r\n\r\n{own}\r\n\
-         --b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\necho it ran >/script\r\n--b--\r\n"
+         --b\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\necho 'it\rran' >/script\r\n--b--\r\n"
     );
     fs::write(user.home.join("own.yaml"), archive).unwrap();
     let created = user.run("create debian --image debian --memory 1Gi --disk 6Gi --user-data own.yaml");
@@ -34,7 +34,7 @@ fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
         "cat /script /own /proc/sys/kernel/perf_event_paranoid; stat -c %d . /workspace | uniq | wc -l",
     );
     assert!(
-        seen.starts_with("it ran") && seen.contains("(colleague)") && seen.ends_with("\n-1\n1"),
+        seen.starts_with("it\rran") && seen.contains("(colleague)") && seen.ends_with("\n-1\n1"),
         "{seen}"
     );
     let report = user.ssh("debian", "cloud-init status --wait --long; sudo id -u; df --output=size -BG /; ls /sys/firmware/efi/runtime /boot/grub/grub.cfg");
@@ -154,6 +154,28 @@ fn a_guest_that_panics_or_powers_off_keeps_its_lease_disk_and_identity() {
         (lease["hostKey"].clone(), lease["expiresAt"].clone())
     );
     user.ok("delete lab");
+}
+
+#[test]
+fn a_flooded_console_stays_small_and_keeps_the_boot_and_the_first_oops() {
+    let user = &SHARED.user;
+    user.ok("create flood --no-workspace");
+    let log = SHARED.guest_dir("flood").join("console.log");
+    // An emulated serial port would take a minute over this much, so most of it is added as QEMU adds it.
+    let flood = || {
+        let mut file = fs::File::options().append(true).open(&log).unwrap();
+        std::io::Write::write_all(&mut file, "noise\n".repeat(1_000_000).as_bytes()).unwrap();
+        until("it is cut", || log.metadata().unwrap().len() < 4 << 20);
+    };
+    let print = |line: &str| user.ssh("flood", &format!("echo '{line}' | sudo tee /dev/console"));
+    flood();
+    print("BUG: the first fault");
+    flood();
+    print("the last words");
+    until("QEMU goes on writing", || user.ok("logs flood").contains("the last words"));
+    let kept = user.ok("logs flood");
+    assert!(kept.contains("Linux version") && kept.contains("BUG: the first fault") && kept.len() < 4 << 20);
+    user.ok("delete flood");
 }
 
 #[test]

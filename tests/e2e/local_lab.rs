@@ -41,7 +41,7 @@ fn a_workspace_outlives_a_hard_kill_grows_and_is_never_formatted_twice() {
     user.ssh("work", "echo in the home >note; echo 'ssh-ed25519 AAAA shared-by-glovebox' >>.ssh/authorized_keys; chmod 777 .; sync");
     signal(SHARED.qemu_pid("work"), Signal::KILL);
     user.ok("delete work");
-    assert!(user.ok("workspace list").contains("kept until"));
+    until("it is unused", || user.ok("workspace list").contains("unused for"));
 
     // An editor shows no stderr, so the warning goes to the desktop.
     write_script(&user, "bin/notify-send", "echo \"$@\" >>\"$HOME/desktop\"");
@@ -85,6 +85,18 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
     let ran = user.run("run --copy ./test --output out --output absent --kernel-arg lab.mark=1 -- ./test/run.sh '$(a b)'").fails(3, "left no absent");
     assert!(ran.stdout == "$(a b)\n" && ran.stderr.contains("lab.mark=1"), "{ran:?}");
     assert_eq!(fs::read_to_string(user.home.join("out/result")).unwrap(), "$(a b)\n");
+
+    write_script(
+        &user,
+        "crash.sh",
+        "mkdir partial; echo so far >partial/result; sync\nsudo sh -c 'echo the culprit >/dev/kmsg; echo c >/proc/sysrq-trigger'",
+    );
+    let crashed = user.run("run --copy crash.sh --output partial -- ./crash.sh");
+    let crashed = crashed.fails(1, "the culprit").fails(1, "Call Trace:").fails(1, "end Kernel panic");
+    assert_eq!(fs::read_to_string(user.home.join("partial/result")).unwrap(), "so far\n");
+    let saved = crashed.stderr.lines().find_map(|line| line.split_once("console is saved in ")).unwrap().1;
+    let console = String::from_utf8_lossy(&fs::read(saved).unwrap()).into_owned();
+    assert!(console.contains("Linux version") && console.contains("end Kernel panic"));
 
     let mut waiting = user.start("run -- sleep 600");
     waiting.until_printed("booting");

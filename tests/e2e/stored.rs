@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
 use crate::rig::local::Plane;
-use crate::rig::{guest, signal};
+use crate::rig::{guest, signal, until};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored/0.1.0");
 
@@ -80,24 +80,29 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
 
     let lease = user.status("kept");
     let dir = plane.guest_dir("kept");
-    for (disk, size) in [("root.qcow2", "1G"), ("seed.img", "1M")] {
-        let format = if disk.ends_with("img") { "raw" } else { "qcow2" };
+    // Its root disk was an overlay on the cache's image.
+    let cached = user.home.join("cached");
+    fs::copy(image.join("disk"), &cached).unwrap();
+    let qemu_img = |arguments: &str| {
         assert!(
-            user.command("qemu-img")
-                .args(["create", "-q", "-f", format])
-                .arg(dir.join(disk))
-                .arg(size)
-                .status()
-                .unwrap()
-                .success()
+            user.command("qemu-img").current_dir(&dir).args(arguments.split(' ')).status().unwrap().success()
         );
-    }
+    };
+    qemu_img(&format!("create -q -f qcow2 -F qcow2 -b {} root.qcow2", cached.display()));
+    qemu_img("create -q -f raw seed.img 1M");
+    user.ok("crds --apply");
+    let pool = api.get(&format!("{GLOVEBOX}/sandboxpools/other")).unwrap();
+    assert!(pool["spec"]["storage"]["keepWorkspace"].is_null(), "nobody chose its seven days");
     stopped.iter().for_each(|&pid| signal(pid, Signal::CONT));
     let status = user.until_shown("kept", "the guest is off");
     assert!(
         ["hostKey", "expiresAt", "booking"].iter().all(|&field| status[field] == lease[field])
             && user.ok("logs kept").contains("the last boot")
     );
+    until("it needs the cache no more", || {
+        fs::read_to_string(dir.join("hardware.json")).unwrap().contains("qcow2")
+    });
+    fs::remove_file(cached).unwrap();
     user.ok("restart kept --no-wait");
     let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("kept"))).unwrap();
     assert!(line.contains("sandboxes.kept.img") && line.contains("nokaslr"), "{line}");

@@ -142,7 +142,11 @@ impl<'a> Inside<'a> {
         Ok(if reached.is_empty() {
             Finding::pass("api-server", format!("the guest cannot connect to {}", listed(addresses)))
         } else if endpoint.is_local {
-            Finding::fail("api-server", cause, "`glovebox local up --offline` cuts guests off")
+            Finding::fail(
+                "api-server",
+                cause,
+                "report this as a bug; `glovebox local up --offline` cuts guests off meanwhile",
+            )
         } else if reached.iter().all(|address| is_public(address.ip())) {
             let fix = "guests may reach public addresses; put a firewall in front of it if that is not meant";
             Finding::warn("api-server", cause, fix)

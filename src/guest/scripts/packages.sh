@@ -222,8 +222,22 @@ install_kernel_dev() {
 }
 
 # mount_nfs SOURCE PATH OPTIONS
+# Root here could undo `ro`, so only a server that itself refuses a write makes a mount read-only.
+check_read_only() {
+    trial=$(mktemp -d)
+    timeout 60 mount -t nfs -o "${2%ro}rw,nosharecache" "$1" "$trial" || give_up "$1 does not mount; check that it is exported to the cluster"
+    # A server that exports it read-only says so before it looks at who asks.
+    said=$(LC_ALL=C mkdir "$trial/.glovebox-trial-$$" 2>&1) && rmdir "$trial/.glovebox-trial-$$"
+    umount "$trial" && rmdir "$trial"
+    case $said in
+    *'Read-only file system'*) ;;
+    *) give_up "$1 is not exported read-only, so it is not mounted; an administrator must export it with ro, or mark it writable: true" ;;
+    esac
+}
+
 mount_nfs() {
     if have mount.nfs; then :; elif have apt-get; then get nfs-common; else get nfs-utils; fi
+    case $3 in ro | *,ro) mountpoint -q "$2" || check_read_only "$1" "$3" ;; esac
     mkdir -p "$2"
     grep -qF " $2 nfs " /etc/fstab || echo "$1 $2 nfs $3,_netdev,nofail 0 0" >>/etc/fstab
     mountpoint -q "$2" || timeout 60 mount "$2" || give_up "$1 does not mount; check that it is exported to the cluster"

@@ -75,8 +75,31 @@ fn anothers_workspace_and_one_out_of_reach_are_refused() {
 }
 
 #[test]
-fn it_goes_a_week_after_its_last_lease_with_a_days_notice_and_never_while_attached() {
-    let (monday, pools) = (at("18:00"), [SandboxPool::new("default", PoolSpec::default())]);
+fn it_stays_unless_a_time_is_chosen_and_loses_its_date_with_that_time_or_its_pool() {
+    let monday = at("18:00");
+    let mut disk = workspace(&[]);
+    let mut step = |pools: &[SandboxPool], days| {
+        let status = rules::status(&disk, None, pools, None, monday + Span::days(days));
+        assert_eq!(status.unused_since, Some(monday));
+        disk.status = Some(status.clone());
+        status.delete_after.map(|date| (date - monday).0 / 86_400)
+    };
+    assert_eq!(step(&[pool_keeping(None)], 0), None);
+    assert_eq!(step(&[pool_keeping(None)], 400), None);
+    assert_eq!(step(&[pool_keeping(Some(7))], 401), Some(408));
+    assert_eq!(step(&[pool_keeping(Some(30))], 402), Some(432));
+    assert_eq!(step(&[], 403), None);
+}
+
+fn pool_keeping(days: Option<i64>) -> SandboxPool {
+    let mut spec = PoolSpec::default();
+    spec.storage.keep_workspace = days.map(Span::days);
+    SandboxPool::new("default", spec)
+}
+
+#[test]
+fn it_goes_at_the_chosen_time_with_a_days_notice_and_never_while_attached() {
+    let (monday, pools) = (at("18:00"), [pool_keeping(Some(7))]);
     let (mut disk, holder) = (workspace(&[]), with_workspace("alice", "alice", "home"));
     let mut step = |user: Option<&Sandbox>, hours| {
         let now = monday + Span::hours(hours);

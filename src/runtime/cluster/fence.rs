@@ -11,12 +11,11 @@ use serde_json::{Value, json};
 
 use crate::api::{LEASE_LABEL, SandboxPool};
 use crate::error::{Context, Error, Result};
-use crate::guest::Profile;
+use crate::guest::{NFS_PORT, Profile};
 use crate::runtime::web::secret_url;
 use crate::runtime::{Granted, Lease, children};
 
 const PURPOSE: &str = "fence";
-const NFS_PORT: u16 = 2049;
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// Private, shared, loopback and link-local: where the cluster, the company and metadata services are.
 pub const NOT_PUBLIC: [&str; 6] =

@@ -64,7 +64,8 @@ pub fn survey(
     if !workspaces && !class.is_empty() {
         notes.insert(format!("there is no storage class {class}"));
     }
-    Inventory { nodes, workspaces, notes: notes.into_iter().collect(), ..Inventory::default() }
+    let placement = super::placement::of(facts, &nodes);
+    Inventory { nodes, placement, workspaces, notes: notes.into_iter().collect(), ..Inventory::default() }
 }
 
 /// Includes names that count zero, which may be stale or may be GPUs gone missing. The pool's history tells.

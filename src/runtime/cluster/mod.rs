@@ -6,6 +6,7 @@ pub mod inventory;
 pub mod leftovers;
 pub mod logs;
 pub mod namespace_limits;
+mod placement;
 pub mod pod_state;
 pub mod seed;
 pub mod volume;

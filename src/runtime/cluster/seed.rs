@@ -43,7 +43,7 @@ pub async fn ensure(
         let private = String::from_utf8(stored.data.as_ref()?.get(HOST_KEY)?.0.clone()).ok()?;
         Some(KeyPair { private, public: stored.annotations().get(HOST_KEY_ANNOTATION)?.clone() })
     });
-    let profile = web.and_then(|web| granted.profile(pool, &web));
+    let profile = async { granted.profile(client, pool, &web?).await }.await;
     let stays = kept.is_some() && (profile.is_err() || pool.is_none());
     let host_key = kept.map_or_else(KeyPair::generate, Ok)?;
     let data = if stays {

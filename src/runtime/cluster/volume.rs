@@ -11,13 +11,12 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::Cluster;
-use crate::api::{MEBIBYTE, ObjectKey, SandboxPool, Size, Workspace, quantity};
+use crate::api::{MEBIBYTE, OWNER_ANNOTATION, ObjectKey, SandboxPool, Size, Workspace, quantity};
 use crate::error::{Context, Result};
 use crate::runtime::children::{self, NameTaken};
 use crate::runtime::{Granted, Volume};
 
 pub const LABEL: &str = "glovebox.dev/workspace";
-const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
 
 pub fn claim_name(workspace: &str) -> String {
     format!("{workspace}.workspace")

@@ -32,7 +32,7 @@ pub fn validate(
     let setup = [
         ("tools", spec.tools.is_empty()),
         ("mounts", spec.mounts.is_empty()),
-        ("user data", spec.user_data.is_empty()),
+        ("user data", !spec.has_user_data()),
     ];
     if booking.image.reference.is_none() {
         Err(Unsupported::KataDisk)

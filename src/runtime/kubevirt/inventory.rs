@@ -31,13 +31,23 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
         });
     }
     inventory.notes.extend((!settings.has_kubevirt).then(|| "KubeVirt is not installed".into()));
-    let wanted = settings.has_cdi && pool.spec.storage.persistent_root;
-    if wanted && !inventory.workspaces {
-        inventory.notes.push("root disks are not persistent: there is CDI, but no default storage class and no storage.className".into());
+    let wanted = pool.spec.storage.persistent_root;
+    let lack = if !inventory.workspaces {
+        Some("there is no default storage class and no storage.className")
+    } else if !settings.has_cdi && super::importer::image().is_none() {
+        Some("there is no CDI, and the controller has no importer; `helm upgrade` gives it one")
+    } else {
+        None
+    };
+    let persistent_root = wanted && lack.is_none();
+    // A cluster with neither has plainly not been set up for them.
+    if let Some(lack) = lack.filter(|_| wanted && (settings.has_cdi || inventory.workspaces)) {
+        inventory.notes.push(format!("root disks are not persistent: {lack}"));
     }
     Inventory {
         overhead: overhead(settings.memory_overhead_ratio.unwrap_or(1.0)),
-        persistent_root: wanted && inventory.workspaces,
+        persistent_root,
+        own_importer: persistent_root && !settings.has_cdi,
         ..inventory
     }
 }

@@ -61,7 +61,9 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, site: &Sit
     let gpus: Vec<_> = (0..booking.gpus)
         .map(|index| json!({"name": format!("gpu{index}"), "deviceName": booking.resource}))
         .collect();
-    let root = if booking.persistent_root {
+    let root = if booking.own_importer {
+        json!({"name": "root", "persistentVolumeClaim": {"claimName": root_disk::name(&granted.lease)}})
+    } else if booking.persistent_root {
         json!({"name": "root", "dataVolume": {"name": root_disk::name(&granted.lease)}})
     } else {
         json!({"name": "root", "containerDisk": {"image": booking.image.reference}})
@@ -119,7 +121,7 @@ pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, site: &Sit
             },
         },
     });
-    if booking.persistent_root {
+    if booking.persistent_root && !booking.own_importer {
         vm["spec"]["dataVolumeTemplates"] = json!([root_disk::template(granted, pool)]);
     }
     add_extras(&mut vm["spec"]["template"]["spec"], granted, pool).map(|()| vm)

@@ -4,6 +4,7 @@
 //! restarts it unasked. KubeVirt then hands the GPUs back to the scheduler; our ledger keeps them held.
 
 mod access;
+mod importer;
 mod inventory;
 mod launcher_log;
 mod manifest;
@@ -36,7 +37,7 @@ use super::{
     Volume,
 };
 use crate::api::watch::{Update, follow};
-use crate::api::{Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace};
+use crate::api::{Booking, Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
 use crate::image::STOCK;
@@ -58,17 +59,19 @@ pub fn built_in_images() -> Vec<Image> {
     STOCK.iter().map(|stock| image(stock.name, stock.reference)).collect()
 }
 
-pub fn validate(pool: &SandboxPool, image: &Image, memory: Size) -> Result<(), Unsupported> {
+pub fn validate(booking: &Booking, memory: Size) -> Result<(), Unsupported> {
     // KubeVirt's floor for a guest whose `maxGuest` is set.
     let least = Size::gibibytes(1);
-    match &image.url {
+    match &booking.image.url {
         Some(url) if url.starts_with("file:") => Err(Unsupported::LocalFile),
-        Some(_) if !pool.status.as_ref().is_some_and(|status| status.persistent_root) => {
-            Err(Unsupported::UrlWithoutCdi)
-        }
+        Some(_) if !booking.persistent_root || booking.own_importer => Err(Unsupported::UrlWithoutCdi),
         _ if memory < least => Err(Unsupported::TooLittleMemory(least)),
         _ => Ok(()),
     }
+}
+
+fn is_launcher(pod: &Pod) -> bool {
+    pod.labels().get(ROLE_LABEL).is_some_and(|role| role == LAUNCHER)
 }
 
 pub struct KubeVirt {
@@ -115,10 +118,10 @@ impl KubeVirt {
     }
 
     /// Oldest first.
-    async fn launchers(&self, lease: &Lease) -> Result<Vec<Pod>> {
+    async fn pods(&self, lease: &Lease, wanted: fn(&Pod) -> bool) -> Result<Vec<Pod>> {
         let pods = self.cluster.pods(&lease.key).list(&children::selecting(lease)).await;
         let mut pods = pods.context("cannot list the launcher pods")?.items;
-        pods.retain(|pod| pod.labels().get(ROLE_LABEL).is_some_and(|role| role == LAUNCHER));
+        pods.retain(wanted);
         pods.sort_by_key(ResourceExt::creation_timestamp);
         Ok(pods)
     }
@@ -187,16 +190,17 @@ impl KubeVirt {
     async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
         // In this order, so that an instance that has failed is never judged by an older state of its pod.
-        let (vmi, mut pods) = (self.instance(&granted.lease).await?, self.launchers(&granted.lease).await?);
+        let (vmi, mut pods) =
+            (self.instance(&granted.lease).await?, self.pods(&granted.lease, is_launcher).await?);
         let mut objects =
             Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None, volume_trouble: None };
         if objects.hypervisor_ran() {
             return Ok(objects);
         }
-        if granted.booking.persistent_root {
+        if granted.booking.persistent_root && !granted.booking.own_importer {
             let name = root_disk::name(&granted.lease);
             objects.data_volume = children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
-            objects.volume_trouble = root_disk::trouble(&self.cluster, &granted.lease).await?;
+            objects.volume_trouble = root_disk::trouble(&self.cluster, granted).await?;
         }
         if objects.volume_trouble.is_none() {
             objects.volume_trouble = volume::trouble(&self.cluster, granted).await?;
@@ -244,6 +248,13 @@ impl KubeVirt {
 
         let objects = self.read_objects(granted, vm).await?;
         let is_first_start = objects.was_never_asked_to_start() && granted.awaits_first_boot();
+        if is_first_start
+            && granted.booking.own_importer
+            && let Some(state) =
+                importer::fill(&self.cluster, granted, pool, self.site(granted, pool)).await?
+        {
+            return Ok(Observation { state, host_key: Some(host_key), pod: None });
+        }
         // A VM that was stored too late takes no GPU as long as nobody starts it, and the sweep removes it.
         if is_first_start {
             self.cluster.confirm(&granted.lease).await?;
@@ -289,7 +300,8 @@ impl KubeVirt {
                 return Ok(true);
             }
         }
-        let pods = self.launchers(lease).await?;
+        let pods =
+            self.pods(lease, |pod| is_launcher(pod) || pod.labels().contains_key(importer::LABEL)).await?;
         for pod in &pods {
             children::delete(&self.cluster.pods(&lease.key), pod).await?;
         }
@@ -321,7 +333,13 @@ impl Runtime for KubeVirt {
             return Ok(waiting);
         }
         let root_volumes = Kind::DataVolume.beside(&self.client, &lease.key);
-        self.cluster.clear_away(lease, children::remove(&root_volumes, &root_disk::name(lease), lease)).await
+        let claims = volume::claims(&self.cluster, &lease.key.namespace);
+        let name = root_disk::name(lease);
+        let root_disk = async {
+            children::remove(&root_volumes, &name, lease).await?;
+            children::remove(&claims, &name, lease).await
+        };
+        self.cluster.clear_away(lease, root_disk).await
     }
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {

@@ -32,6 +32,11 @@ impl Headroom {
     }
 }
 
+/// The volume that holds a disk of this size as a file.
+pub fn with_filesystem(disk: Size) -> Size {
+    Size(disk.0 * (100 + FILESYSTEM_OVERHEAD) / 100)
+}
+
 /// With `maxGuest` set, KubeVirt wants a multiple of 2Mi.
 pub fn guest_memory(booking: &Booking) -> Size {
     Size(booking.memory.0 / 2 * 2)
@@ -68,8 +73,9 @@ pub fn demand(booking: &Booking, pool: Option<&SandboxPool>, namespace: &Namespa
     }
     if booking.persistent_root {
         let is_block = pool.is_some_and(|pool| pool.spec.storage.volume_mode == VolumeMode::Block);
-        let overhead = if is_block { 0 } else { FILESYSTEM_OVERHEAD };
-        let claim = (booking.disk.0 * MEBIBYTE / 100).saturating_mul(100 + overhead);
+        let size =
+            if is_block && !booking.own_importer { booking.disk } else { with_filesystem(booking.disk) };
+        let claim = size.0 * MEBIBYTE;
         // CDI downloads an image from a URL to a scratch volume of the same size.
         demand.claims = vec![claim; if booking.image.url.is_some() { 2 } else { 1 }];
     }

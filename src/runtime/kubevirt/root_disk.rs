@@ -1,6 +1,6 @@
-//! A root disk that CDI fills: its DataVolume, and what holds its import up.
+//! A root disk on a volume: its DataVolume where CDI fills it, and what holds its import up.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
@@ -40,7 +40,8 @@ pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
 }
 
 /// What only the claims and the importer's pod show.
-pub async fn trouble(cluster: &Cluster, lease: &Lease) -> Result<Option<String>> {
+pub async fn trouble(cluster: &Cluster, granted: &Granted<'_>) -> Result<Option<String>> {
+    let lease = &granted.lease;
     let claims = volume::claims(cluster, &lease.key.namespace);
     let Some(own) = children::get(&claims, &name(lease)).await? else { return Ok(None) };
     // With a CSI driver, CDI fills a claim of its own and then hands its volume over.
@@ -49,23 +50,28 @@ pub async fn trouble(cluster: &Cluster, lease: &Lease) -> Result<Option<String>>
     if let Some(why) = volume::why_unbound(cluster, &claim).await? {
         return Ok(Some(format!("the root disk has no volume: {why}")));
     }
-    let importer = format!("importer-{}", claim.name_any());
-    match children::get(&cluster.pods(&lease.key), &importer).await? {
-        Some(pod) => importer_trouble(cluster, &pod).await,
+    match children::get(&cluster.pods(&lease.key), &importer_name(&claim)).await? {
+        Some(pod) => importer_trouble(cluster, &pod, granted.booking.own_importer).await,
         None => Ok(None),
     }
 }
 
-async fn importer_trouble(cluster: &Cluster, pod: &Pod) -> Result<Option<String>> {
+/// The pod that fills a claim, as CDI names it.
+pub fn importer_name(claim: &PersistentVolumeClaim) -> String {
+    format!("importer-{}", claim.name_any())
+}
+
+async fn importer_trouble(cluster: &Cluster, pod: &Pod, is_ours: bool) -> Result<Option<String>> {
+    let whose = if is_ours { "the" } else { "CDI's" };
     if let Some(verdict) = pod_state::why_unscheduled(pod) {
-        let fix = match verdict.contains("untolerated taint") {
+        let fix = match verdict.contains("untolerated taint") && !is_ours {
             true => {
                 "; an administrator must add the node's taint to spec.workload.tolerations in the CDI resource"
             }
             false => "",
         };
         return Ok(Some(format!(
-            "CDI's importer pod cannot be scheduled: {}{fix}",
+            "{whose} importer pod cannot be scheduled: {}{fix}",
             verdict.trim_end_matches('.')
         )));
     } else if let Some(why) = pod_state::why_not_pulled(pod) {
@@ -73,5 +79,5 @@ async fn importer_trouble(cluster: &Cluster, pod: &Pod) -> Result<Option<String>
     } else if !pod_state::is_pending(pod) {
         return Ok(None);
     }
-    Ok(cluster.warning_of(pod).await?.map(|warning| format!("CDI's importer pod cannot start: {warning}")))
+    Ok(cluster.warning_of(pod).await?.map(|warning| format!("{whose} importer pod cannot start: {warning}")))
 }

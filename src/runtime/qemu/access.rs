@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
 use super::{Guest, command, qmp, volume};
 use crate::api::ObjectKey;
@@ -27,6 +27,14 @@ impl QemuAccess {
         let guest = Guest::of(&self.dirs, &granted.lease);
         guest.process()?.map(|_| guest).ok_or_else(|| guest_is_off(&granted.lease.key))
     }
+}
+
+/// A log that has been shortened ends before the place where we were.
+async fn skip_past_a_cut(log: &mut tokio::fs::File) -> std::io::Result<()> {
+    if log.metadata().await?.len() < log.stream_position().await? {
+        log.seek(std::io::SeekFrom::End(0)).await?;
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -70,6 +78,7 @@ impl Access for QemuAccess {
                 if log.read_buf(&mut chunk).await.context("cannot read the console log")? > 0 {
                     return Ok(Some((chunk, (log, guest))));
                 }
+                skip_past_a_cut(&mut log).await.context("cannot read the console log")?;
                 if !more_may_come {
                     return Ok(None);
                 }

@@ -15,6 +15,10 @@ pub const UEFI_VARIABLES: &str = "uefi-variables.fd";
 pub const CONSOLE_SOCKET: &str = "console.sock";
 pub const CONSOLE_LOG: &str = "console.log";
 pub const QMP_SOCKET: &str = "qmp.sock";
+pub const FROM_GUEST_SOCKET: &str = "from-guest.sock";
+pub const TO_NETWORK_SOCKET: &str = "to-network.sock";
+/// The directory with the guest's own link to its image, whose disk the root disk is an overlay on.
+pub const IMAGE: &str = "image";
 
 /// A guest's virtual hardware, the same at every start.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,11 +27,18 @@ pub struct Hardware {
     pub cpus: u32,
     pub memory: Size,
     pub boot: Boot,
+    /// The format of its disk in [`IMAGE`]. The first release made no such link.
+    pub image_format: Option<String>,
     /// The addresses of the host's functions that it gets, in order.
     pub pci_functions: Vec<String>,
     pub workspace: Option<PathBuf>,
     /// Boots in place of the image's own. Unlike the rest, this and its arguments follow the spec.
     pub external_kernel: Option<LocalKernel>,
+    /// Where that kernel came from.
+    pub kernel_reference: Option<String>,
+    /// The ports of this machine's loopback that it may reach, which follow the spec too.
+    #[serde(default)]
+    pub host_ports: Vec<u16>,
     /// For a kernel that QEMU boots directly.
     pub kernel_arguments: String,
 }
@@ -69,9 +80,13 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     add("-device", "pvpanic");
     add("-action", "panic=pause");
     add("-device", "virtio-rng-pci");
+    // Said here, since the header of a root disk that the first release made names the cache.
+    let backing = hardware.image_format.as_ref().map_or(String::new(), |format| {
+        format!(",backing.driver={format},backing.file.filename={IMAGE}/disk")
+    });
     add(
         "-drive",
-        &format!("if=none,id=root,format=qcow2,file={ROOT_DISK},discard=unmap,detect-zeroes=unmap"),
+        &format!("if=none,id=root,format=qcow2,file={ROOT_DISK},discard=unmap,detect-zeroes=unmap{backing}"),
     );
     add("-device", "virtio-blk-pci,drive=root,bootindex=1");
     add("-drive", &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"));
@@ -90,6 +105,14 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     let restrict = if conditions.offline { "on" } else { "off" };
     add("-netdev", &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"));
     add("-device", "virtio-net-pci,netdev=net,romfile=");
+    if !conditions.offline {
+        add("-chardev", &format!("socket,id=from-guest,path={FROM_GUEST_SOCKET},server=on,wait=off"));
+        add("-chardev", &format!("socket,id=to-network,path={TO_NETWORK_SOCKET},server=on,wait=off"));
+        add(
+            "-object",
+            "filter-redirector,id=firewall,netdev=net,queue=rx,outdev=from-guest,indev=to-network",
+        );
+    }
 
     let (own_kernel, root) = match &hardware.boot {
         Boot::Uefi { firmware } => {
@@ -145,6 +168,9 @@ mod tests {
                 cpus: 2,
                 memory: Size(2048),
                 boot,
+                image_format: None,
+                kernel_reference: None,
+                host_ports: Vec::new(),
                 pci_functions,
                 workspace: None,
                 external_kernel: None,

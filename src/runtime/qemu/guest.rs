@@ -6,12 +6,13 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use super::command::{self, Boot, Conditions, Hardware};
-use super::{machine, qmp, seed};
+use super::{firewall, machine, qmp, seed};
 use crate::api::MEBIBYTE;
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, PCI_DEVICES};
@@ -29,6 +30,8 @@ const HARDWARE: &str = "hardware.json";
 const HOST_KEY: &str = "host-key.pub";
 const PROCESS: &str = "qemu.json";
 const QEMU_LOG: &str = "qemu.log";
+const FIREWALL: &str = "firewall.json";
+const FIREWALL_LOG: &str = "firewall.log";
 /// Exists once the latest QEMU has got as far as running the guest.
 const BOOTED: &str = "booted";
 /// Held to launch QEMU or to remove the directory.
@@ -44,12 +47,16 @@ pub struct Guest {
 
 impl Guest {
     pub(super) fn of(dirs: &Dirs, lease: &Lease) -> Self {
-        Self { dir: dirs.guests().join(&lease.id), offline_marker: dirs.offline_marker() }
+        Self::at(dirs, dirs.guests().join(&lease.id))
+    }
+
+    pub fn at(dirs: &Dirs, dir: PathBuf) -> Self {
+        Self { dir, offline_marker: dirs.offline_marker() }
     }
 
     pub fn all(dirs: &Dirs) -> Vec<Self> {
         let entries = fs::read_dir(dirs.guests()).into_iter().flatten().flatten();
-        entries.map(|entry| Self { dir: entry.path(), offline_marker: dirs.offline_marker() }).collect()
+        entries.map(|entry| Self::at(dirs, entry.path())).collect()
     }
 
     pub fn mirror(&self) -> Option<Mirror> {
@@ -100,6 +107,15 @@ impl Guest {
         self.hardware().map(|hardware| hardware.pci_functions).unwrap_or_default()
     }
 
+    pub(super) fn host_ports(&self) -> Vec<u16> {
+        self.hardware().map(|hardware| hardware.host_ports).unwrap_or_default()
+    }
+
+    /// The kernel that it has for its next start, unless that is its image's own.
+    pub(super) fn kernel_reference(&self) -> Option<String> {
+        self.hardware().ok()?.kernel_reference
+    }
+
     fn hardware(&self) -> Result<Hardware> {
         files::read_json(&self.dir.join(HARDWARE))?
             .ok_or_else(|| Error::new("the guest's disks are not made yet").hint("`glovebox show` says why"))
@@ -114,7 +130,11 @@ impl Guest {
         profile: &Profile,
     ) -> Result<()> {
         let booking = granted.booking;
-        self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE).await?;
+        // An attempt that was cut short may have had another version of the image.
+        let own = self.dir.join(command::IMAGE);
+        files::remove(&own)?;
+        let image = off_the_runtime(move || image.linked_into(&own)).await?;
+        let image_format = Some(self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE).await?);
         let host_key = KeyPair::generate()?;
         let seed = seed::disk(&granted.lease, &crate::guest::cloud_config(profile, &host_key)?);
         files::replace(&self.dir.join(command::SEED_DISK), seed.context("cannot make the seed disk")?)?;
@@ -135,6 +155,9 @@ impl Guest {
                 cpus: booking.cpus,
                 memory: booking.memory,
                 boot,
+                image_format,
+                kernel_reference: None,
+                host_ports: Vec::new(),
                 pci_functions,
                 workspace,
                 external_kernel: None,
@@ -143,15 +166,60 @@ impl Guest {
         )
     }
 
-    /// For its next start.
+    fn change_hardware(&self, change: impl FnOnce(&mut Hardware) -> Result<()>) -> Result<()> {
+        let old = self.hardware()?;
+        let mut new = old.clone();
+        change(&mut new)?;
+        if new == old { Ok(()) } else { files::write_json(&self.dir.join(HARDWARE), &new) }
+    }
+
+    pub(super) fn set_host_ports(&self, ports: Vec<u16>) -> Result<()> {
+        self.change_hardware(|hardware| {
+            hardware.host_ports = ports;
+            Ok(())
+        })
+    }
+
+    /// For its next start. `fetched` is needed only for another `reference` than it has.
     pub(super) fn set_kernel(
         &self,
-        external_kernel: Option<LocalKernel>,
-        kernel_arguments: String,
+        reference: Option<&str>,
+        fetched: Option<LocalKernel>,
+        arguments: String,
     ) -> Result<()> {
-        let old = self.hardware()?;
-        let new = Hardware { external_kernel, kernel_arguments, ..old.clone() };
-        if new == old { Ok(()) } else { files::write_json(&self.dir.join(HARDWARE), &new) }
+        self.change_hardware(|hardware| {
+            if hardware.kernel_reference.as_deref() != reference || reference.is_none() {
+                hardware.external_kernel = fetched.map(|kernel| self.keep_kernel(&kernel)).transpose()?;
+                hardware.kernel_reference = reference.map(Into::into);
+            }
+            hardware.kernel_arguments = arguments;
+            Ok(())
+        })
+    }
+
+    fn keep_kernel(&self, kernel: &LocalKernel) -> Result<LocalKernel> {
+        kernel.linked_into(&self.dir.join(format!("kernel-{}", process::unique_id())))
+    }
+
+    /// Gives a guest that the first release made its own links to all that it has from the cache.
+    pub(super) async fn leave_the_cache(&self) -> Result<()> {
+        let mut hardware = self.hardware()?;
+        if hardware.image_format.is_some() {
+            return Ok(());
+        }
+        let root = disk_info(&self.dir.join(command::ROOT_DISK)).await?;
+        let Some(disk) = root.full_backing_filename else { return Ok(()) };
+        let direct_boot = match &hardware.boot {
+            Boot::Direct(kernel) => Some(kernel.clone()),
+            Boot::Uefi { .. } => None,
+        };
+        let own = self.dir.join(command::IMAGE);
+        let image = off_the_runtime(move || LocalImage { disk, direct_boot }.linked_into(&own)).await?;
+        hardware.boot = image.direct_boot.map_or(hardware.boot, Boot::Direct);
+        hardware.image_format = root.backing_filename_format;
+        hardware.external_kernel =
+            hardware.external_kernel.map(|kernel| self.keep_kernel(&kernel)).transpose()?;
+        files::write_json(&self.dir.join(HARDWARE), &hardware)
     }
 
     pub(super) fn console_tail(&self) -> Result<Vec<u8>> {
@@ -159,18 +227,13 @@ impl Guest {
         Ok(tail.context(cannot("read", &self.console_log()))?.unwrap_or_default())
     }
 
-    /// An overlay on `image`, and never smaller than it.
-    async fn create_root_disk(&self, image: &Path, bytes: i64) -> Result<()> {
-        let qemu_img = machine::qemu_img()?;
-        let info =
-            process::output(Command::new(&qemu_img).args(["info", "--output=json"]).arg(image)).await?;
-        let info: Value = serde_json::from_str(&info).context("cannot read what qemu-img says")?;
-        let bytes = bytes.max(info["virtual-size"].as_i64().unwrap_or(0));
-        let mut create = Command::new(qemu_img);
-        create
-            .args(["create", "-f", "qcow2", "-F", info["format"].as_str().unwrap_or("raw"), "-b"])
-            .arg(image);
-        process::output(create.arg(self.dir.join(command::ROOT_DISK)).arg(bytes.to_string())).await.map(drop)
+    /// An overlay on `image`, and never smaller than it. Returns the image's format.
+    async fn create_root_disk(&self, image: &Path, bytes: i64) -> Result<String> {
+        let DiskInfo { format, virtual_size, .. } = disk_info(image).await?;
+        let mut create = Command::new(machine::qemu_img()?);
+        create.args(["create", "-f", "qcow2", "-F", &format, "-b", &format!("{}/disk", command::IMAGE)]);
+        create.arg(self.dir.join(command::ROOT_DISK)).arg(bytes.max(virtual_size).to_string());
+        process::output(&mut create).await.map(|_| format)
     }
 
     /// Starts QEMU. The caller holds the lock, and knows that none runs.
@@ -183,14 +246,37 @@ impl Guest {
             offline: self.offline_marker.exists(),
             region_bytes: regions.sum(),
         };
-        for stale in [BOOTED, QEMU_LOG] {
+        for stale in [BOOTED, QEMU_LOG, command::FROM_GUEST_SOCKET] {
             files::remove(&self.dir.join(stale))?;
         }
         let log = fs::File::options().create(true).append(true).open(self.console_log());
         log.and_then(|mut log| write!(log, "\r\n{}\r\n", console::POWER_ON))
             .context(cannot("write", &self.console_log()))?;
-        Daemon::new(&machine::qemu()?, command::arguments(&hardware, conditions), &self.dir)
-            .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))
+        let qemu = Daemon::new(&machine::qemu()?, command::arguments(&hardware, conditions), &self.dir)
+            .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))?;
+        if !conditions.offline {
+            self.start_firewall()?;
+        }
+        Ok(qemu)
+    }
+
+    fn start_firewall(&self) -> Result<()> {
+        let arguments = ["local".as_ref(), "firewall".as_ref(), self.dir.as_os_str()];
+        let firewall = Daemon::new(&process::this_program()?, arguments, &self.dir);
+        firewall.start(&self.dir.join(FIREWALL), &self.dir.join(FIREWALL_LOG)).map(drop)
+    }
+
+    /// For a guest that runs. Until its firewall is back, it has no network.
+    pub(super) fn revive_firewall(&self) -> Result<()> {
+        let has_died = || Ok::<_, Error>(Process::running(&self.dir.join(FIREWALL))?.is_none());
+        if firewall::is_expected_in(&self.dir)
+            && has_died()?
+            && let Some(_lock) = self.try_lock()?
+            && has_died()?
+        {
+            self.start_firewall()?;
+        }
+        Ok(())
     }
 
     /// Why the latest QEMU exited without running the guest, if it did. Ask only when none runs.
@@ -275,4 +361,25 @@ impl Guest {
         files::remove(&self.dir.join(HARDWARE))?;
         files::remove(&self.dir).map(|()| true)
     }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct DiskInfo {
+    format: String,
+    virtual_size: i64,
+    full_backing_filename: Option<PathBuf>,
+    backing_filename_format: Option<String>,
+}
+
+/// Also of a disk that a guest has open.
+async fn disk_info(disk: &Path) -> Result<DiskInfo> {
+    let mut info = Command::new(machine::qemu_img()?);
+    let said = process::output(info.args(["info", "--force-share", "--output=json"]).arg(disk)).await?;
+    serde_json::from_str(&said).context("cannot read what qemu-img says")
+}
+
+/// Between two file systems an image is copied, which takes seconds.
+async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.context("cannot copy the image")?
 }

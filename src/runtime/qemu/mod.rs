@@ -2,10 +2,13 @@
 
 mod access;
 mod command;
+mod console_log;
+pub mod firewall;
 mod guest;
 pub mod machine;
 mod monitor;
 mod qmp;
+pub mod reservation;
 mod seed;
 mod volume;
 
@@ -24,6 +27,7 @@ use tokio::sync::mpsc::UnboundedSender;
 pub use access::QemuAccess;
 pub use guest::Guest;
 use monitor::Monitor;
+use reservation::BootFiles;
 
 use super::web::web_of;
 use super::{
@@ -35,7 +39,7 @@ use crate::api::{
 };
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
-use crate::guest::kernel_command_line;
+use crate::guest::{NFS_PORT, Profile, kernel_command_line};
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
@@ -62,7 +66,7 @@ pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), U
     let (least, is_mini) = (Size(256), Recipe::of(image).is_some_and(|recipe| recipe.name == "mini"));
     if memory < least {
         Err(Unsupported::TooLittleMemory(least))
-    } else if !spec.user_data.is_empty() && is_mini {
+    } else if spec.has_user_data() && is_mini {
         Err(Unsupported::UserDataOnMini)
     } else if spec.driver.iter().any(|driver| driver.to_install().is_some()) && is_mini {
         Err(Unsupported::DriverOnMini)
@@ -71,14 +75,16 @@ pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), U
     }
 }
 
+type FetchKey = (String, Option<String>);
+
 pub struct Qemu {
     client: Client,
     dirs: Dirs,
     changes: Option<UnboundedSender<Change>>,
     /// By lease id.
     monitors: Mutex<BTreeMap<String, Monitor>>,
-    /// By lease id: what is on its way to the cache, which nothing else may wait for. Dropping one stops it.
-    fetches: Mutex<BTreeMap<String, RemoteHandle<Result<()>>>>,
+    /// By lease id and kernel: what is on its way to the cache, which nothing else may wait for. Dropping one stops it.
+    fetches: Mutex<BTreeMap<FetchKey, RemoteHandle<Result<BootFiles>>>>,
     /// Held from choosing IOMMU groups until the choice is on disk.
     choosing: tokio::sync::Mutex<()>,
 }
@@ -95,16 +101,17 @@ impl Qemu {
         }
     }
 
-    /// Fetches in the background, and wakes the sandbox when that is done. Fails if the last try did.
+    /// Fetches in the background, and wakes the sandbox when that is done. `None` until then.
     fn fetch(
         &self,
         granted: &Granted,
         pool: Option<&SandboxPool>,
         image: Option<Image>,
         kernel: Option<String>,
-    ) -> Result<()> {
+    ) -> Result<Option<BootFiles>> {
         let mut fetches = lock(&self.fetches);
-        let fetch = fetches.entry(granted.lease.id.clone()).or_insert_with(|| {
+        let wanted = (granted.lease.id.clone(), kernel.clone());
+        let fetch = fetches.entry(wanted.clone()).or_insert_with(|| {
             let (client, dirs, pool) = (self.client.clone(), self.dirs.clone(), pool.cloned());
             let (changes, key) = (self.changes.clone(), granted.lease.key.clone());
             let fetch = async move {
@@ -115,7 +122,11 @@ impl Qemu {
             tokio::spawn(fetch.map(move |()| changes.map(|changes| changes.send(Change::Guest(key)))));
             result
         });
-        fetch.now_or_never().inspect(|_| drop(fetches.remove(&granted.lease.id))).unwrap_or(Ok(()))
+        fetch.now_or_never().inspect(|_| drop(fetches.remove(&wanted))).transpose()
+    }
+
+    fn stop_fetching(&self, lease: &Lease) {
+        lock(&self.fetches).retain(|(id, _), _| *id != lease.id);
     }
 
     async fn create(
@@ -126,12 +137,10 @@ impl Qemu {
         image: LocalImage,
     ) -> Result<()> {
         let (booking, mut web) = (granted.booking, web_of(&self.client, pool).await?);
-        if let Some(proxy) =
-            web.proxy.as_mut().filter(|url| matches!(url.host_str(), Some("localhost" | "127.0.0.1")))
-        {
+        if let Some(proxy) = web.proxy.as_mut().filter(|url| is_this_machine(url.host_str())) {
             proxy.set_host(Some(&HOST_LOOPBACK.to_string())).context("cannot use the pool's proxy")?;
         }
-        let mut profile = granted.profile(pool, &web)?;
+        let mut profile = granted.profile(&self.client, pool, &web).await?;
         if image.direct_boot.is_some() {
             profile.kernel_arguments.clear();
         }
@@ -152,37 +161,81 @@ impl Qemu {
 
     /// Returns whether all that it boots from is here.
     async fn make(&self, guest: &Guest, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<bool> {
-        let (wanted, external) = (&granted.booking.image, granted.external_kernel(pool)?);
-        let image = image::cached(&self.dirs, wanted);
-        let kernel = external.as_ref().and_then(|kernel| image::cached_kernel(&self.dirs, &kernel.reference));
-        let lacks_image = Some(wanted.clone()).filter(|_| image.is_none() && !guest.is_created());
-        let lacks_kernel =
-            external.as_ref().filter(|_| kernel.is_none()).map(|kernel| kernel.reference.clone());
-        if lacks_image.is_some() || lacks_kernel.is_some() {
-            return self.fetch(granted, pool, lacks_image, lacks_kernel).map(|()| false);
+        if guest.is_created() {
+            guest.leave_the_cache().await?;
+            guest.set_host_ports(self.host_ports(granted, pool).await?)?;
         }
-        lock(&self.fetches).remove(&granted.lease.id);
-        if let Some(image) = image.filter(|_| !guest.is_created()) {
+        let external = granted.external_kernel(pool)?;
+        let reference = external.as_ref().map(|kernel| kernel.reference.as_str());
+        let Some(boot) = self.boot_files(guest, granted, pool, reference)? else { return Ok(false) };
+        if let Some(image) = boot.image.filter(|_| !guest.is_created()) {
             self.create(guest, granted, pool, image).await?;
+            guest.set_host_ports(self.host_ports(granted, pool).await?)?;
         }
         let own = granted.sandbox.spec.kernel.as_ref().map(|kernel| kernel_command_line(&kernel.args));
-        guest.set_kernel(kernel, external.map(|kernel| kernel.arguments).or(own).unwrap_or_default())?;
+        let arguments = external.as_ref().map(|kernel| kernel.arguments.clone()).or(own).unwrap_or_default();
+        guest.set_kernel(reference, boot.kernel, arguments)?;
+        reservation::remove(&self.dirs, granted.sandbox)?;
         if granted.awaits_first_boot() && !guest.was_launched() {
             guest.launch()?;
         }
         Ok(true)
     }
+
+    /// Those that the guest lacks: what `create` has set aside, and else what their servers have now.
+    /// `None` while they are on their way.
+    fn boot_files(
+        &self,
+        guest: &Guest,
+        granted: &Granted,
+        pool: Option<&SandboxPool>,
+        kernel: Option<&str>,
+    ) -> Result<Option<BootFiles>> {
+        let reserved = reservation::find(&self.dirs, granted.sandbox, kernel);
+        let lacks_image = reserved.image.is_none() && !guest.is_created();
+        let lacks_kernel = reserved.kernel.is_none() && guest.kernel_reference().as_deref() != kernel;
+        let image = lacks_image.then(|| granted.booking.image.clone());
+        let kernel = kernel.filter(|_| lacks_kernel).map(String::from);
+        if image.is_none() && kernel.is_none() {
+            self.stop_fetching(&granted.lease);
+            return Ok(Some(reserved));
+        }
+        Ok(self.fetch(granted, pool, image, kernel)?.map(|fetched| BootFiles {
+            image: reserved.image.or(fetched.image),
+            kernel: reserved.kernel.or(fetched.kernel),
+        }))
+    }
+
+    /// The owner's, and those of the pool's proxy and of the sandbox's mounts where these are on this machine.
+    async fn host_ports(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Vec<u16>> {
+        let spec = &granted.sandbox.spec;
+        let proxy = web_of(&self.client, pool).await?.proxy.filter(|url| is_this_machine(url.host_str()));
+        let mounts = pool.and_then(|pool| Profile::mounts(spec, &pool.spec).ok()).unwrap_or_default();
+        let nfs = mounts.iter().any(|mount| is_this_machine(Some(&mount.server))).then_some(NFS_PORT);
+        let of_the_pool = proxy.and_then(|url| url.port_or_known_default()).into_iter().chain(nfs);
+        Ok(spec.host_ports.iter().copied().chain(of_the_pool).collect())
+    }
+}
+
+fn is_this_machine(host: Option<&str>) -> bool {
+    host.is_some_and(|host| ["localhost", "127.0.0.1", &HOST_LOOPBACK.to_string()].contains(&host))
 }
 
 /// Brings what a guest boots from into this machine's cache.
-pub async fn prefetch(dirs: &Dirs, web: &Web, image: Option<&Image>, kernel: Option<&str>) -> Result<()> {
+pub async fn prefetch(
+    dirs: &Dirs,
+    web: &Web,
+    image: Option<&Image>,
+    kernel: Option<&str>,
+) -> Result<BootFiles> {
+    let mut files = BootFiles::default();
     if let Some(image) = image {
-        image::get(dirs, web, image).await?;
+        files.image = Some(image::get(dirs, web, image).await?);
     }
     if let Some(reference) = kernel {
-        image::get_kernel(dirs, web, reference).await?;
+        files.kernel = Some(image::get_kernel(dirs, web, reference).await?);
     }
-    Ok(())
+    Ok(files)
 }
 
 fn choose(groups: Vec<Group>, taken: &[String], resource: &str, count: usize) -> Result<Vec<Group>> {
@@ -234,6 +287,7 @@ impl Runtime for Qemu {
             persistent_root: true,
             workspaces: true,
             notes: survey.faults,
+            ..Inventory::default()
         })
     }
 
@@ -265,7 +319,7 @@ impl Runtime for Qemu {
     }
 
     async fn destroy(&self, lease: &Lease, _node: Option<&str>, kill: bool) -> Result<Teardown> {
-        lock(&self.fetches).remove(&lease.id);
+        self.stop_fetching(lease);
         let guest = Guest::of(&self.dirs, lease);
         let waiting = Teardown::Waiting("the guest is shutting down".into());
         if let Some(process) = guest.process()? {

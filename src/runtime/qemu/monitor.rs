@@ -6,8 +6,9 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::Guest;
+use super::{Guest, console_log};
 use crate::api::ObjectKey;
+use crate::error::{Context, Result};
 use crate::guest::console;
 use crate::host::process::Process;
 use crate::runtime::{Change, GuestState, greets_as_ssh};
@@ -39,6 +40,9 @@ impl Monitor {
                 if sender.send_replace(seen.clone()) != seen {
                     changes.as_ref().map(|changes| changes.send(Change::Guest(key.clone())));
                 }
+                if let Err(error) = look_after(&guest, probe.process.is_some()).await {
+                    tracing::warn!(sandbox = %key, error = error.explain(), "will try again");
+                }
                 tokio::time::sleep(if probe.is_eager() { EAGER_PERIOD } else { LOOK_PERIOD }).await;
             }
         });
@@ -58,6 +62,18 @@ impl Drop for Monitor {
     fn drop(&mut self) {
         self.task.abort();
     }
+}
+
+async fn look_after(guest: &Guest, is_running: bool) -> Result<()> {
+    if is_running {
+        guest.revive_firewall()?;
+    }
+    let log = guest.console_log();
+    if console_log::is_too_long(&log) {
+        let shortened = tokio::task::spawn_blocking(move || console_log::shorten(&log)).await;
+        shortened.map_err(std::io::Error::other).flatten().context("cannot shorten the console's log")?;
+    }
+    Ok(())
 }
 
 #[derive(Default)]

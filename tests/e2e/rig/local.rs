@@ -1,4 +1,4 @@
-//! One-machine planes, always offline.
+//! One-machine planes, offline unless a test has a network namespace of its own.
 
 use std::path::PathBuf;
 use std::process::Stdio;
