@@ -82,7 +82,7 @@ It wants the variables `spec` and `asked`. What it cannot tell counts as yes.
 - name: isTolerant
   expression: >-
     variables.pool.?taints.orValue([]).all(key,
-    variables.spec.?tolerations.orValue([]).exists(toleration, toleration.?key.orValue('') in ['', key]))
+    variables.spec.?tolerations.orValue([]).exists(toleration, toleration.?key.orValue('') in ['', string(key)]))
 - name: mayLand
   expression: >-
     !params.?status.?placement.hasValue() ||
