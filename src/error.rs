@@ -19,11 +19,19 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None, cause: None }
+        Self {
+            message: message.into(),
+            hint: None,
+            cause: None,
+        }
     }
 
     pub fn caused(attempt: impl Into<String>, cause: impl Into<Cause>) -> Self {
-        Self { message: attempt.into(), hint: None, cause: Some(cause.into()) }
+        Self {
+            message: attempt.into(),
+            hint: None,
+            cause: Some(cause.into()),
+        }
     }
 
     /// Adds the next step.
@@ -34,7 +42,9 @@ impl Error {
 
     /// The innermost hint, which was written closest to the cause.
     pub fn next_step(&self) -> Option<&str> {
-        self.chain().filter_map(|error| error.downcast_ref::<Self>()?.hint.as_deref()).last()
+        self.chain()
+            .filter_map(|error| error.downcast_ref::<Self>()?.hint.as_deref())
+            .last()
     }
 
     pub fn find<E: StdError + 'static>(&self) -> Option<&E> {
@@ -67,7 +77,9 @@ impl Error {
     }
 
     fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        std::iter::successors(Some(self as &(dyn StdError + 'static)), |&error| error.source())
+        std::iter::successors(Some(self as &(dyn StdError + 'static)), |&error| {
+            error.source()
+        })
     }
 }
 

@@ -24,19 +24,35 @@ pub struct Finding {
 
 impl Finding {
     pub fn pass(check: &'static str, message: impl Into<String>) -> Self {
-        Self { check, outcome: Outcome::Pass, message: message.into(), fix: String::new() }
+        Self {
+            check,
+            outcome: Outcome::Pass,
+            message: message.into(),
+            fix: String::new(),
+        }
     }
 
     pub fn skip(check: &'static str, why: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Skip, ..Self::pass(check, why) }
+        Self {
+            outcome: Outcome::Skip,
+            ..Self::pass(check, why)
+        }
     }
 
     pub fn warn(check: &'static str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { check, outcome: Outcome::Warn, message: cause.into(), fix: fix.into() }
+        Self {
+            check,
+            outcome: Outcome::Warn,
+            message: cause.into(),
+            fix: fix.into(),
+        }
     }
 
     pub fn fail(check: &'static str, cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { outcome: Outcome::Fail, ..Self::warn(check, cause, fix) }
+        Self {
+            outcome: Outcome::Fail,
+            ..Self::warn(check, cause, fix)
+        }
     }
 
     /// One line with `title` in place of the check's name, and the fix beneath it.
@@ -47,20 +63,33 @@ impl Finding {
             Outcome::Warn => "WARN",
             Outcome::Fail => "FAIL",
         };
-        let head = format!("{mark:4}  {title}  {}", printable(&self.message)).trim_end().to_owned();
+        let head = format!("{mark:4}  {title}  {}", printable(&self.message))
+            .trim_end()
+            .to_owned();
         let fix = (0..).zip(self.fix.lines()).map(|(index, line)| {
-            format!("\n      {:4} {}", if index == 0 { "fix:" } else { "" }, printable(line))
+            format!(
+                "\n      {:4} {}",
+                if index == 0 { "fix:" } else { "" },
+                printable(line)
+            )
         });
         head + &fix.collect::<String>()
     }
 }
 
 pub fn failures(findings: &[Finding]) -> usize {
-    findings.iter().filter(|finding| finding.outcome == Outcome::Fail).count()
+    findings
+        .iter()
+        .filter(|finding| finding.outcome == Outcome::Fail)
+        .count()
 }
 
 pub fn render(findings: &[Finding]) -> String {
-    let width = findings.iter().map(|finding| finding.check.len()).max().unwrap_or(0);
+    let width = findings
+        .iter()
+        .map(|finding| finding.check.len())
+        .max()
+        .unwrap_or(0);
     let lines = |finding: &Finding| finding.render_as(&format!("{:width$}", finding.check));
     findings.iter().map(lines).collect::<Vec<_>>().join("\n")
 }

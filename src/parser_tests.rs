@@ -10,7 +10,11 @@ use crate::host::files::decode;
 use crate::session::transfer::{Place, inside};
 
 pub fn seeded() -> ProptestConfig {
-    ProptestConfig { rng_seed: RngSeed::Fixed(9), failure_persistence: None, ..ProptestConfig::default() }
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(9),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 /// Any text, but rich in the `pieces` that a parser looks for.

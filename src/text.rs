@@ -2,7 +2,9 @@
 
 /// Text from a user or a guest, made harmless to a terminal or a one-line log.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .collect()
 }
 
 /// "1 GPU", "2 GPUs".
@@ -16,5 +18,9 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
 
 /// "a, b, c".
 pub fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -16,18 +16,26 @@ pub fn report(pci_devices: &Path, named: &[Device], known: &[&str]) -> Vec<Repor
             || known.contains(&&*function.address)
             || function.is_display() && (function.id.vendor == NVIDIA || function.on_vfio())
     };
-    all.iter().filter(counts).map(|function| describe(function, &all, named)).collect()
+    all.iter()
+        .filter(counts)
+        .map(|function| describe(function, &all, named))
+        .collect()
 }
 
 fn describe(function: &Function, all: &[Function], named: &[Device]) -> ReportedDevice {
     // First, since what follows wakes the device.
     let in_use = function.is_open();
     let mut vendor = [0xff; 2];
-    File::open(function.dir.join("config")).and_then(|mut config| config.read_exact(&mut vendor)).ok();
+    File::open(function.dir.join("config"))
+        .and_then(|mut config| config.read_exact(&mut vendor))
+        .ok();
     // It may be the port above that counts a link's errors.
     let errors = |kind: &str, total: &str| {
         let counted = |file: String| {
-            function.read(&file).lines().find_map(|line| line.strip_prefix(total)?.trim().parse::<u32>().ok())
+            function
+                .read(&file)
+                .lines()
+                .find_map(|line| line.strip_prefix(total)?.trim().parse::<u32>().ok())
         };
         ["", "../"]
             .iter()
@@ -57,7 +65,11 @@ fn describe(function: &Function, all: &[Function], named: &[Device]) -> Reported
         correctable_errors: errors("correctable", "TOTAL_ERR_COR"),
         uncorrectable_errors: errors("fatal", "TOTAL_ERR_FATAL")
             .saturating_add(errors("nonfatal", "TOTAL_ERR_NONFATAL")),
-        reset_methods: function.read("reset_method").split_whitespace().map(Into::into).collect(),
+        reset_methods: function
+            .read("reset_method")
+            .split_whitespace()
+            .map(Into::into)
+            .collect(),
         responds: vendor != [0xff; 2],
         in_use,
     }
@@ -82,9 +94,17 @@ mod tests {
         put("enable", b"1\n");
         put("aer_dev_fatal", b"DLP 2\nTOTAL_ERR_FATAL 2\n");
         put("../aer_dev_nonfatal", b"TOTAL_ERR_NONFATAL 1\n");
-        let [gpu] = &report(root.path(), &[], &[])[..] else { panic!() };
+        let [gpu] = &report(root.path(), &[], &[])[..] else {
+            panic!()
+        };
         assert_eq!(
-            (&*gpu.name, gpu.responds, gpu.in_use, gpu.numa_node, gpu.uncorrectable_errors),
+            (
+                &*gpu.name,
+                gpu.responds,
+                gpu.in_use,
+                gpu.numa_node,
+                gpu.uncorrectable_errors
+            ),
             ("H100 SXM5 80GB", true, true, None, 3)
         );
         assert_eq!(

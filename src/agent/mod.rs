@@ -13,7 +13,9 @@ use tokio::sync::watch;
 pub use devices::report as devices;
 
 use crate::api::watch::{Update, follow};
-use crate::api::{Device, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool, Span, Time, readable};
+use crate::api::{
+    Device, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool, Span, Time, readable,
+};
 use crate::gpu::sysfs::PCI_DEVICES;
 
 const LOOK_PERIOD: Duration = Duration::from_secs(10);
@@ -33,7 +35,8 @@ pub async fn run(client: Client, name: &str) {
         });
     });
     let keep = |pool| {
-        readable::<SandboxPool>(pool).map(|pool| (pool.metadata.name.unwrap_or_default(), pool.spec.devices))
+        readable::<SandboxPool>(pool)
+            .map(|pool| (pool.metadata.name.unwrap_or_default(), pool.spec.devices))
     };
     let watch_pools = follow(Api::all(client), Config::default(), keep, |update| {
         named.send_modify(|named| match update {
@@ -49,14 +52,19 @@ pub async fn run(client: Client, name: &str) {
             if let Some(node) = node {
                 let old = node.status.clone().unwrap_or_default();
                 // Reading a sleeping device's configuration wakes it, which can take a while.
-                let looked =
-                    tokio::task::spawn_blocking(move || news(&old, look(&old, &named), Time::now())).await;
+                let looked = tokio::task::spawn_blocking(move || {
+                    news(&old, look(&old, &named), Time::now())
+                })
+                .await;
                 if let Ok(Some(status)) = looked {
                     match api
                         .replace_status(
                             name,
                             &PostParams::default(),
-                            &GpuNode { status: Some(status), ..node },
+                            &GpuNode {
+                                status: Some(status),
+                                ..node
+                            },
                         )
                         .await
                     {
@@ -66,7 +74,9 @@ pub async fn run(client: Client, name: &str) {
                     }
                 }
             }
-            tokio::time::timeout(LOOK_PERIOD, changes.changed()).await.ok();
+            tokio::time::timeout(LOOK_PERIOD, changes.changed())
+                .await
+                .ok();
         }
     };
     tokio::join!(watch_own, watch_pools, report);
@@ -87,12 +97,20 @@ fn look(old: &GpuNodeStatus, named: &[Device]) -> GpuNodeStatus {
 /// What to write, if anything has changed or the heartbeat is due.
 fn news(old: &GpuNodeStatus, new: GpuNodeStatus, now: Time) -> Option<GpuNodeStatus> {
     let steady = |status: &GpuNodeStatus| {
-        let devices =
-            status.devices.iter().map(|device| ReportedDevice { correctable_errors: 0, ..device.clone() });
-        GpuNodeStatus { devices: devices.collect(), ..status.clone() }
+        let devices = status.devices.iter().map(|device| ReportedDevice {
+            correctable_errors: 0,
+            ..device.clone()
+        });
+        GpuNodeStatus {
+            devices: devices.collect(),
+            ..status.clone()
+        }
     };
     let is_due = old.reported_at.is_none_or(|last| now >= last + HEARTBEAT);
-    (is_due || steady(old) != steady(&new)).then_some(GpuNodeStatus { reported_at: Some(now), ..new })
+    (is_due || steady(old) != steady(&new)).then_some(GpuNodeStatus {
+        reported_at: Some(now),
+        ..new
+    })
 }
 
 #[cfg(test)]
@@ -109,8 +127,26 @@ mod tests {
         let old = with(ReportedDevice::default());
         let writes = |new, now| news(&old, new, Time(now)).is_some();
         assert!(!writes(old.clone(), 599) && writes(old.clone(), 600));
-        assert!(!writes(with(ReportedDevice { correctable_errors: 9, ..ReportedDevice::default() }), 1));
-        assert!(writes(with(ReportedDevice { in_use: true, ..ReportedDevice::default() }), 1));
-        assert!(writes(GpuNodeStatus { checks_done: 1, ..old.clone() }, 1));
+        assert!(!writes(
+            with(ReportedDevice {
+                correctable_errors: 9,
+                ..ReportedDevice::default()
+            }),
+            1
+        ));
+        assert!(writes(
+            with(ReportedDevice {
+                in_use: true,
+                ..ReportedDevice::default()
+            }),
+            1
+        ));
+        assert!(writes(
+            GpuNodeStatus {
+                checks_done: 1,
+                ..old.clone()
+            },
+            1
+        ));
     }
 }

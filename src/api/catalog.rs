@@ -101,7 +101,10 @@ pub struct CatalogMount {
     pub writable: bool,
     /// More mount options, such as `nconnect=8`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 16), inner(length(max = 64), regex(pattern = "^[-A-Za-z0-9_.=:]+$")))]
+    #[schemars(
+        length(max = 16),
+        inner(length(max = 64), regex(pattern = "^[-A-Za-z0-9_.=:]+$"))
+    )]
     pub options: Vec<String>,
 }
 
@@ -109,6 +112,8 @@ impl CatalogMount {
     pub fn mount_point(&self) -> String {
         self.mount_path
             .as_ref()
-            .map_or(format!("/mnt/{}", self.name), |path| path.trim_end_matches('/').into())
+            .map_or(format!("/mnt/{}", self.name), |path| {
+                path.trim_end_matches('/').into()
+            })
     }
 }

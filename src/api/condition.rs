@@ -15,11 +15,19 @@ pub struct Verdict {
 
 impl Verdict {
     pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { holds: true, reason, message: message.into() }
+        Self {
+            holds: true,
+            reason,
+            message: message.into(),
+        }
     }
 
     pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { holds: false, reason, message: message.into() }
+        Self {
+            holds: false,
+            reason,
+            message: message.into(),
+        }
     }
 }
 

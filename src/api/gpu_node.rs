@@ -171,15 +171,31 @@ impl GpuNode {
     /// Why it takes no new sandbox, if that is so.
     pub fn closed(&self) -> Option<&'static str> {
         match &self.spec {
-            GpuNodeSpec { mode: Some(NodeMode::Container), .. } => Some("leaving the pool"),
-            GpuNodeSpec { recycle_requested_at: Some(_), .. } => Some("being recycled"),
-            GpuNodeSpec { quarantine: Some(_), .. } => Some(QUARANTINED),
-            _ => self.status.as_ref()?.recycle_job.as_ref().map(|_| "being recycled"),
+            GpuNodeSpec {
+                mode: Some(NodeMode::Container),
+                ..
+            } => Some("leaving the pool"),
+            GpuNodeSpec {
+                recycle_requested_at: Some(_),
+                ..
+            } => Some("being recycled"),
+            GpuNodeSpec {
+                quarantine: Some(_),
+                ..
+            } => Some(QUARANTINED),
+            _ => self
+                .status
+                .as_ref()?
+                .recycle_job
+                .as_ref()
+                .map(|_| "being recycled"),
         }
     }
 
     /// The status, if an agent has written to it.
     pub fn report(&self) -> Option<&GpuNodeStatus> {
-        self.status.as_ref().filter(|status| status.reported_at.is_some())
+        self.status
+            .as_ref()
+            .filter(|status| status.reported_at.is_some())
     }
 }

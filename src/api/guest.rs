@@ -43,7 +43,10 @@ pub enum Flavor {
 pub struct Driver {
     /// A branch such as `580`, an exact version such as `580.65.06`, or `none` to install nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(max = 16), regex(pattern = r"^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$"))]
+    #[schemars(
+        length(max = 16),
+        regex(pattern = r"^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$")
+    )]
     pub version: Option<String>,
     /// Which kernel modules. Absent: `Open`, which needs Turing or later.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -55,7 +58,10 @@ pub struct Driver {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(
         length(max = 32),
-        inner(length(max = 256), regex(pattern = "^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$"))
+        inner(
+            length(max = 256),
+            regex(pattern = "^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$")
+        )
     )]
     pub module_options: Vec<String>,
 }
@@ -65,7 +71,9 @@ impl Driver {
     pub const PROFILING_OPTION: &str = "NVreg_RestrictProfilingToAdminUsers=0";
 
     pub fn to_install(&self) -> Option<&str> {
-        self.version.as_deref().filter(|&version| version != Self::NONE)
+        self.version
+            .as_deref()
+            .filter(|&version| version != Self::NONE)
     }
 
     pub fn profiles(&self) -> bool {

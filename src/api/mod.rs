@@ -57,7 +57,12 @@ const OCI_REFERENCE: &str = "^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$";
 const KERNEL_ARGUMENT: &str = r"^[A-Za-z0-9_][ !#-&(-\[\]-~]*$";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![Sandbox::crd(), SandboxPool::crd(), Workspace::crd(), GpuNode::crd()]
+    vec![
+        Sandbox::crd(),
+        SandboxPool::crd(),
+        Workspace::crd(),
+        GpuNode::crd(),
+    ]
 }
 
 /// The objects that parse. One that does not is reported, and never hides the rest.
@@ -76,7 +81,11 @@ where
     K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
 {
     let all = api.list(&ListParams::default()).await?.items;
-    let unreadable = all.iter().filter(|object| object.0.is_err()).map(ObjectKey::of).collect();
+    let unreadable = all
+        .iter()
+        .filter(|object| object.0.is_err())
+        .map(ObjectKey::of)
+        .collect();
     Ok((all.into_iter().filter_map(readable).collect(), unreadable))
 }
 
@@ -96,8 +105,15 @@ pub fn readable<K>(object: DeserializeGuard<K>) -> Option<K> {
 
 /// For parts of a status, whose fields default only so that an older object still reads.
 fn without_defaults(schema: &mut schemars::Schema) {
-    let properties = schema.get_mut("properties").and_then(|properties| properties.as_object_mut());
-    for property in properties.into_iter().flat_map(|properties| properties.values_mut()) {
-        property.as_object_mut().map(|property| property.remove("default"));
+    let properties = schema
+        .get_mut("properties")
+        .and_then(|properties| properties.as_object_mut());
+    for property in properties
+        .into_iter()
+        .flat_map(|properties| properties.values_mut())
+    {
+        property
+            .as_object_mut()
+            .map(|property| property.remove("default"));
     }
 }

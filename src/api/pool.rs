@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Catalog, DNS_LABEL, DNS_NAME, Driver, OCI_REFERENCE, PoolStatus, Size, Span};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub enum RuntimeKind {
     #[default]
     KubeVirt,
@@ -173,7 +175,11 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { gpus_per_user: 8, sandboxes_per_user: 4, gpu_counts: Vec::new() }
+        Self {
+            gpus_per_user: 8,
+            sandboxes_per_user: 4,
+            gpu_counts: Vec::new(),
+        }
     }
 }
 
@@ -203,7 +209,10 @@ impl Default for Defaults {
             memory_per_gpu: Size::gibibytes(64),
             disk: Size::gibibytes(100),
             image: "ubuntu-24.04".into(),
-            driver: Driver { version: Some("580".into()), ..Driver::default() },
+            driver: Driver {
+                version: Some("580".into()),
+                ..Driver::default()
+            },
         }
     }
 }
@@ -259,7 +268,10 @@ pub struct Proxy {
     /// A Secret in the first of `namespaces` whose key `url` is the proxy's URL, with any password.
     pub secret_ref: SecretRef,
     /// Hosts, domains and address ranges that are reached directly.
-    #[schemars(length(max = 128), inner(length(max = 253), regex(pattern = r"^[-A-Za-z0-9_.:/*\[\]]+$")))]
+    #[schemars(
+        length(max = 128),
+        inner(length(max = 253), regex(pattern = r"^[-A-Za-z0-9_.:/*\[\]]+$"))
+    )]
     pub no_proxy: Vec<String>,
     /// Certificate authorities to trust beside the system's.
     pub ca_bundle: CaBundle,
@@ -278,7 +290,10 @@ pub struct CaBundle {
 
 impl Default for CaBundle {
     fn default() -> Self {
-        Self { config_map: String::new(), key: "ca-bundle.crt".into() }
+        Self {
+            config_map: String::new(),
+            key: "ca-bundle.crt".into(),
+        }
     }
 }
 
@@ -321,7 +336,10 @@ pub struct KataTerms {
     /// Whether a sandbox with GPUs must take all of a node's, which is all that NVIDIA supports.
     pub whole_nodes: bool,
     /// The keys of the kernel arguments that a sandbox may pass.
-    #[schemars(length(max = 64), inner(length(max = 128), regex(pattern = "^[-A-Za-z0-9_.]+$")))]
+    #[schemars(
+        length(max = 64),
+        inner(length(max = 128), regex(pattern = "^[-A-Za-z0-9_.]+$"))
+    )]
     pub allowed_kernel_args: Vec<String>,
     /// glovebox's own image, which proves that a pod is not on the node's kernel. The chart sets it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -334,9 +352,13 @@ impl Default for KataTerms {
         Self {
             runtime_class: "kata-qemu-nvidia-gpu".into(),
             whole_nodes: false,
-            allowed_kernel_args: ["nvidia.NVreg_RestrictProfilingToAdminUsers", "nvrc.log", "nokaslr"]
-                .map(Into::into)
-                .into(),
+            allowed_kernel_args: [
+                "nvidia.NVreg_RestrictProfilingToAdminUsers",
+                "nvrc.log",
+                "nokaslr",
+            ]
+            .map(Into::into)
+            .into(),
             gate_image: None,
         }
     }
@@ -357,16 +379,26 @@ pub struct Recycle {
 
 impl SandboxPool {
     pub fn serves(&self, namespace: &str) -> bool {
-        self.spec.namespaces.iter().any(|served| served == namespace)
+        self.spec
+            .namespaces
+            .iter()
+            .any(|served| served == namespace)
     }
 
     /// Where the Secrets and ConfigMaps that it names are.
     pub fn home_namespace(&self) -> &str {
-        self.spec.namespaces.first().map_or("default", String::as_str)
+        self.spec
+            .namespaces
+            .first()
+            .map_or("default", String::as_str)
     }
 
     pub fn condition(&self, kind: &str) -> Option<&super::Condition> {
-        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+        self.status
+            .as_ref()?
+            .conditions
+            .iter()
+            .find(|condition| condition.type_ == kind)
     }
 
     pub fn nodes(&self) -> &[super::PoolNode] {

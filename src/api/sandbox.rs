@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, Phase, SandboxStatus,
-    Size, Span, Time, USER_NAME, WorkspaceRequest,
+    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, Phase,
+    SandboxStatus, Size, Span, Time, USER_NAME, WorkspaceRequest,
 };
 
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
@@ -182,7 +182,11 @@ pub struct Image {
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(
-            self.name.as_ref().or(self.reference.as_ref()).or(self.url.as_ref()).map_or("", |text| text),
+            self.name
+                .as_ref()
+                .or(self.reference.as_ref())
+                .or(self.url.as_ref())
+                .map_or("", |text| text),
         )
     }
 }
@@ -217,7 +221,10 @@ fn immutable(fields: &[&str]) -> Value {
 }
 
 pub(super) fn exactly_one(fields: &[&str]) -> Value {
-    let present: Vec<_> = fields.iter().map(|field| format!("has(self.{field})")).collect();
+    let present: Vec<_> = fields
+        .iter()
+        .map(|field| format!("has(self.{field})"))
+        .collect();
     json!([{
         "rule": format!("[{}].exists_one(set, set)", present.join(", ")),
         "message": format!("set exactly one of {}", fields.join(", ")),
@@ -233,7 +240,10 @@ pub struct ObjectKey {
 
 impl ObjectKey {
     pub fn of(object: &impl ResourceExt) -> Self {
-        Self { namespace: object.namespace().unwrap_or_default(), name: object.name_any() }
+        Self {
+            namespace: object.namespace().unwrap_or_default(),
+            name: object.name_any(),
+        }
     }
 }
 
@@ -268,16 +278,22 @@ impl Sandbox {
     }
 
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+        self.status
+            .as_ref()?
+            .conditions
+            .iter()
+            .find(|condition| condition.type_ == kind)
     }
 
     pub fn is(&self, condition: &str) -> bool {
-        self.condition(condition).is_some_and(|condition| condition.status == "True")
+        self.condition(condition)
+            .is_some_and(|condition| condition.status == "True")
     }
 
     /// The reason of its `Ready` condition, or nothing.
     pub fn ready_reason(&self) -> &str {
-        self.condition(super::READY).map_or("", |ready| &ready.reason)
+        self.condition(super::READY)
+            .map_or("", |ready| &ready.reason)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -285,12 +301,17 @@ impl Sandbox {
     }
 
     pub fn has_our_finalizer(&self) -> bool {
-        self.finalizers().iter().any(|name| name == super::FINALIZER)
+        self.finalizers()
+            .iter()
+            .any(|name| name == super::FINALIZER)
     }
 
     /// Known only of a deletion by `glovebox delete`, or by somebody who wrote the annotation as that does.
     pub fn deleted_by(&self) -> Option<&str> {
-        self.annotations().get(super::DELETED_BY_ANNOTATION).filter(|_| self.is_deleted()).map(String::as_str)
+        self.annotations()
+            .get(super::DELETED_BY_ANNOTATION)
+            .filter(|_| self.is_deleted())
+            .map(String::as_str)
     }
 
     /// Whether it only stands for a guest whose own Sandbox is missing. All that the API server stores has a uid.
@@ -300,10 +321,14 @@ impl Sandbox {
 
     /// Whether some tool keeps applying it, and would answer its removal with a new lease.
     pub fn is_tracked(&self) -> bool {
-        let is_marked =
-            |mark: &&str| self.labels().contains_key(*mark) || self.annotations().contains_key(*mark);
+        let is_marked = |mark: &&str| {
+            self.labels().contains_key(*mark) || self.annotations().contains_key(*mark)
+        };
         TRACKING_MARKS.iter().any(is_marked)
-            || self.owner_references().iter().any(|owner| owner.controller == Some(true))
+            || self
+                .owner_references()
+                .iter()
+                .any(|owner| owner.controller == Some(true))
     }
 
     /// Whether the lease is over, though its guest may still be shutting down.

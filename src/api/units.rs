@@ -31,12 +31,19 @@ impl Time {
     }
 
     pub fn timestamp(self) -> Timestamp {
-        Timestamp::from_second(self.0).unwrap_or(if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX })
+        Timestamp::from_second(self.0).unwrap_or(if self.0 < 0 {
+            Timestamp::MIN
+        } else {
+            Timestamp::MAX
+        })
     }
 
     /// How long to sleep to wake just after this moment.
     pub fn remaining(self) -> std::time::Duration {
-        self.timestamp().duration_since(Timestamp::now()).try_into().unwrap_or_default()
+        self.timestamp()
+            .duration_since(Timestamp::now())
+            .try_into()
+            .unwrap_or_default()
     }
 }
 
@@ -111,7 +118,10 @@ impl FromStr for Span {
     type Err = UnitError;
     fn from_str(text: &str) -> Result<Self, UnitError> {
         let text = text.trim();
-        if text.parse::<f64>().is_ok_and(|number| number.is_finite() && number > 0.0) {
+        if text
+            .parse::<f64>()
+            .is_ok_and(|number| number.is_finite() && number > 0.0)
+        {
             return Err(UnitError::BareSpan(text.into()));
         }
         // humantime panics on a sum at the very end of its range, which this keeps out of reach.
@@ -180,7 +190,11 @@ impl Size {
 
     /// Without the last mebibytes of a size that was computed rather than chosen.
     pub fn rounded_down(self) -> Self {
-        Self(if self.0 > 4096 { self.0 / 1024 * 1024 } else { self.0 })
+        Self(if self.0 > 4096 {
+            self.0 / 1024 * 1024
+        } else {
+            self.0
+        })
     }
 }
 
@@ -206,14 +220,21 @@ impl FromStr for Size {
             "t" | "tb" | "ti" | "tib" => scale(number, 1 << 20, 1),
             _ => None,
         };
-        mebibytes.filter(|&size| size < 1_000_000_000).map(Self).ok_or_else(|| UnitError::Size(text.into()))
+        mebibytes
+            .filter(|&size| size < 1_000_000_000)
+            .map(Self)
+            .ok_or_else(|| UnitError::Size(text.into()))
     }
 }
 
 /// A Kubernetes quantity (`100m`, `1.5Gi`, `1e3`) times `multiplier`, rounded up.
 pub fn quantity(text: &str, multiplier: i128) -> Option<i64> {
     let (number, unit) = split_number(text);
-    let power = |letter: &str| ["k", "M", "G", "T", "P", "E"].iter().position(|&known| known == letter);
+    let power = |letter: &str| {
+        ["k", "M", "G", "T", "P", "E"]
+            .iter()
+            .position(|&known| known == letter)
+    };
     let (up, down) = match unit {
         "" => (1, 1),
         "m" => (1, 1000),
@@ -223,21 +244,29 @@ pub fn quantity(text: &str, multiplier: i128) -> Option<i64> {
         _ => match (unit.strip_suffix('i').and_then(power), power(unit)) {
             (Some(binary), _) => (1024_i128.pow(binary as u32 + 1), 1),
             (_, Some(decimal)) => (1000_i128.pow(decimal as u32 + 1), 1),
-            _ => (10_i128.checked_pow(unit.strip_prefix(['e', 'E'])?.parse().ok()?)?, 1),
+            _ => (
+                10_i128.checked_pow(unit.strip_prefix(['e', 'E'])?.parse().ok()?)?,
+                1,
+            ),
         },
     };
     scale(number, up.checked_mul(multiplier)?, down)
 }
 
 fn split_number(text: &str) -> (&str, &str) {
-    text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()))
+    text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    )
 }
 
 fn scale(decimal: &str, up: i128, down: i128) -> Option<i64> {
     let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
     let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
     let down = down.checked_mul(10_i128.checked_pow(fraction.len().try_into().ok()?)?)?;
-    (digits.checked_mul(up)?.checked_add(down - 1)? / down).try_into().ok()
+    (digits.checked_mul(up)?.checked_add(down - 1)? / down)
+        .try_into()
+        .ok()
 }
 
 macro_rules! stored_as_string {
@@ -250,7 +279,9 @@ macro_rules! stored_as_string {
 
         impl<'de> Deserialize<'de> for $type {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                String::deserialize(deserializer)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
 
@@ -304,9 +335,14 @@ mod tests {
             assert_eq!(text.parse(), Ok(Span(seconds)), "{text}");
         }
         assert_eq!("4".parse::<Span>(), Err(UnitError::BareSpan("4".into())));
-        for text in
-            ["", "-1h", "2d junk", "inf", "99999999999999999999h", "18446744073709551615s1000000000ns"]
-        {
+        for text in [
+            "",
+            "-1h",
+            "2d junk",
+            "inf",
+            "99999999999999999999h",
+            "18446744073709551615s1000000000ns",
+        ] {
             assert_eq!(text.parse::<Span>(), Err(UnitError::Span(text.into())));
         }
     }

@@ -39,7 +39,10 @@ pub async fn follow<K, V>(
     let (mut listed, mut pauses) = (Vec::new(), fresh.build());
     while let Some(event) = events.next().await {
         // A list that works says nothing of the watch after it.
-        if matches!(event, Ok(watcher::Event::Apply(_) | watcher::Event::Delete(_))) {
+        if matches!(
+            event,
+            Ok(watcher::Event::Apply(_) | watcher::Event::Delete(_))
+        ) {
             pauses = fresh.build();
         }
         match event {

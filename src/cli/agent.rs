@@ -17,7 +17,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
     let endpoint = target.connect().await?;
     super::cluster::pools(&endpoint).await?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = args.node, "starting");
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        node = args.node,
+        "starting"
+    );
     tokio::select! {
         () = crate::agent::run(endpoint.client, &args.node) => {}
         () = process::termination() => {}

@@ -18,11 +18,22 @@ pub struct Args {
 
 pub async fn run(Args { address }: Args, dirs: &Dirs, to_vfio: bool) -> Result<()> {
     let members = group(Path::new(PCI_DEVICES), &address)?;
-    let moving: Vec<_> = members.iter().filter(|function| function.on_vfio() != to_vfio).collect();
+    let moving: Vec<_> = members
+        .iter()
+        .filter(|function| function.on_vfio() != to_vfio)
+        .collect();
     // A guest that is off has let go of its devices, and still holds them.
-    let guests = dirs.of_sudos_caller().await.iter().chain([dirs]).flat_map(Guest::all).collect::<Vec<_>>();
+    let guests = dirs
+        .of_sudos_caller()
+        .await
+        .iter()
+        .chain([dirs])
+        .flat_map(Guest::all)
+        .collect::<Vec<_>>();
     let leased: Vec<_> = guests.iter().flat_map(Guest::pci_functions).collect();
-    let held = moving.iter().find(|function| !to_vfio && leased.contains(&function.address));
+    let held = moving
+        .iter()
+        .find(|function| !to_vfio && leased.contains(&function.address));
     if let Some(why) = moving
         .iter()
         .find_map(|function| objection(function))
@@ -32,19 +43,35 @@ pub async fn run(Args { address }: Args, dirs: &Dirs, to_vfio: bool) -> Result<(
             .hint("end that use, or choose another device"));
     } else if !moving.is_empty() && !rustix::process::geteuid().is_root() {
         let verb = if to_vfio { "bind" } else { "unbind" };
-        return Err(Error::new("changing a device's driver takes root")
-            .hint(format!("sudo {} local {verb} {address}", process::this_program()?.display())));
+        return Err(
+            Error::new("changing a device's driver takes root").hint(format!(
+                "sudo {} local {verb} {address}",
+                process::this_program()?.display()
+            )),
+        );
     }
     if to_vfio && !Path::new("/sys/bus/pci/drivers/vfio-pci").exists() {
-        process::output(tokio::process::Command::new(process::require("modprobe", "kmod")?).arg("vfio-pci"))
-            .await?;
+        process::output(
+            tokio::process::Command::new(process::require("modprobe", "kmod")?).arg("vfio-pci"),
+        )
+        .await?;
     }
-    moving.iter().try_for_each(|function| rebind(function, to_vfio))?;
+    moving
+        .iter()
+        .try_for_each(|function| rebind(function, to_vfio))?;
 
     let after = group(Path::new(PCI_DEVICES), &address)?;
     for function in &after {
-        let driver = if function.driver.is_empty() { "no driver" } else { &function.driver };
-        print_line(format!("{} ({}) is on {driver}", function.address, function.id.model_name()));
+        let driver = if function.driver.is_empty() {
+            "no driver"
+        } else {
+            &function.driver
+        };
+        print_line(format!(
+            "{} ({}) is on {driver}",
+            function.address,
+            function.id.model_name()
+        ));
     }
     if let Some(stuck) = after.iter().find(|function| function.on_vfio() != to_vfio) {
         return Err(Error::new(format!("{} did not move", stuck.address))

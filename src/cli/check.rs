@@ -27,13 +27,18 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let findings = check::run(&visit, terms::pool_of(&sandbox, &cluster.pools), false)
         .await
         .context("cannot look inside")?;
-    args.output.print(&json!({"findings": findings}), || finding::render(&findings))?;
+    args.output.print(&json!({"findings": findings}), || {
+        finding::render(&findings)
+    })?;
     verdict(visit.name(), &findings)
 }
 
 pub fn verdict(subject: &str, findings: &[Finding]) -> Result<()> {
     match finding::failures(findings) {
         0 => Ok(()),
-        failures => Err(Error::new(format!("{subject} fails {}", count(failures as u64, "check")))),
+        failures => Err(Error::new(format!(
+            "{subject} fails {}",
+            count(failures as u64, "check")
+        ))),
     }
 }

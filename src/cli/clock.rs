@@ -24,7 +24,10 @@ pub fn at_and_in(time: Time) -> String {
 
 /// In full, to echo back what was understood.
 pub fn with_zone(time: Time) -> String {
-    time.timestamp().to_zoned(TimeZone::system()).strftime("%a %Y-%m-%d %H:%M %Z").to_string()
+    time.timestamp()
+        .to_zoned(TimeZone::system())
+        .strftime("%a %Y-%m-%d %H:%M %Z")
+        .to_string()
 }
 
 /// `text` with the controller's UTC timestamps as the user's times.
@@ -65,7 +68,9 @@ fn parse_end(text: &str, now: &Zoned) -> Result<Time, String> {
     if parse(&format!("today {text}"), now).is_err_and(|error| error.starts_with(PASSED))
         && time - Time::from(now.timestamp()) > Span::hours(12)
     {
-        return Err(format!("{PASSED} today; if you mean tomorrow, write \"tomorrow {text}\""));
+        return Err(format!(
+            "{PASSED} today; if you mean tomorrow, write \"tomorrow {text}\""
+        ));
     }
     Ok(time)
 }
@@ -78,31 +83,47 @@ fn parse(text: &str, now: &Zoned) -> Result<Time, String> {
                 .ok_or("write it like 14:00, 2pm, \"tomorrow 9am\", \"mon 09:00\", \"2027-01-04 09:00\" or 2027-01-04T09:00:00Z")?;
             let unambiguous = now.time_zone().to_ambiguous_timestamp(wall).unambiguous();
             unambiguous.map_err(|_| {
-                format!("the clocks change around {wall}; give its offset from UTC, as in {wall}+01:00")
+                format!(
+                    "the clocks change around {wall}; give its offset from UTC, as in {wall}+01:00"
+                )
             })?
         }
     };
     if time <= now.timestamp() {
-        return Err(format!("{PASSED}; it is now {}", now.strftime("%a %Y-%m-%d %H:%M %Z")));
+        return Err(format!(
+            "{PASSED}; it is now {}",
+            now.strftime("%a %Y-%m-%d %H:%M %Z")
+        ));
     }
     Ok(time.into())
 }
 
 /// With no date, or only a weekday, it is the next such time.
 fn wall_clock(text: &str, now: civil::DateTime) -> Option<civil::DateTime> {
-    if let Some(full) = text.parse().ok().filter(|_| text.contains(':') && !text.contains('[')) {
+    if let Some(full) = text
+        .parse()
+        .ok()
+        .filter(|_| text.contains(':') && !text.contains('['))
+    {
         return Some(full);
     }
-    let text = text.replace(" am", "am").replace(" pm", "pm").replace(" at ", " ");
+    let text = text
+        .replace(" am", "am")
+        .replace(" pm", "pm")
+        .replace(" at ", " ");
     let (day, time) = match text.split_whitespace().collect::<Vec<_>>()[..] {
         [time] => ("", time_of_day(time)?),
-        [first, second] => {
-            time_of_day(second).map(|time| (first, time)).or_else(|| Some((second, time_of_day(first)?)))?
-        }
+        [first, second] => time_of_day(second)
+            .map(|time| (first, time))
+            .or_else(|| Some((second, time_of_day(first)?)))?,
         _ => return None,
     };
-    let mut coming =
-        now.date().series(1.day()).take(8).map(|date| date.to_datetime(time)).filter(|&moment| moment > now);
+    let mut coming = now
+        .date()
+        .series(1.day())
+        .take(8)
+        .map(|date| date.to_datetime(time))
+        .filter(|&moment| moment > now);
     match day {
         "" => coming.next(),
         "today" => Some(now.date().to_datetime(time)),
@@ -138,7 +159,9 @@ fn time_of_day(word: &str) -> Option<civil::Time> {
         _ => return None,
     };
     let part = |index| numbers.get(index).copied().unwrap_or(0);
-    civil::Time::new(hour, part(1), part(2), 0).ok().filter(|_| numbers.len() <= 3)
+    civil::Time::new(hour, part(1), part(2), 0)
+        .ok()
+        .filter(|_| numbers.len() <= 3)
 }
 
 #[cfg(test)]
@@ -168,7 +191,11 @@ mod tests {
             ("2027-04-01 9am", "2027-04-01T07:00:00Z"),
             ("2027-04-01T09:00:00-05:00", "2027-04-01T14:00:00Z"),
         ] {
-            assert_eq!(parse(text, &now()).map(|time| time.to_string()), Ok(expected.into()), "{text}");
+            assert_eq!(
+                parse(text, &now()).map(|time| time.to_string()),
+                Ok(expected.into()),
+                "{text}"
+            );
         }
     }
 
@@ -183,13 +210,20 @@ mod tests {
             ("today 9am", "that has passed"),
             ("sun 02:30", "the clocks change"),
         ] {
-            assert!(parse(text, &now()).unwrap_err().starts_with(expected), "{text}");
+            assert!(
+                parse(text, &now()).unwrap_err().starts_with(expected),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn an_end_that_has_just_gone_is_not_taken_for_tomorrow() {
-        assert!(parse_end("6:00", &now()).unwrap_err().ends_with("write \"tomorrow 6:00\""));
+        assert!(
+            parse_end("6:00", &now())
+                .unwrap_err()
+                .ends_with("write \"tomorrow 6:00\"")
+        );
         for text in ["18:00", "12am", "tomorrow 6:00"] {
             assert_eq!(parse_end(text, &now()), parse(text, &now()));
         }

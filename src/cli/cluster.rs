@@ -65,7 +65,9 @@ pub fn advice(error: &Error) -> Option<&'static str> {
             403 => Some(
                 "a sandbox's owner can let you in with `glovebox share`; for anything else, ask an administrator",
             ),
-            422 => Some("change what sets that field; docs/api.md has each field's form and limits"),
+            422 => {
+                Some("change what sets that field; docs/api.md has each field's form and limits")
+            }
             429 | 500.. => Some("try again in a moment"),
             _ => None,
         },
@@ -81,13 +83,18 @@ pub fn advice(error: &Error) -> Option<&'static str> {
 pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
     let api = Api::all(endpoint.client.clone());
     let listing = async { unless_404(list_readable(&api).await) };
-    let mut pools: Vec<SandboxPool> =
-        ask(format!("cannot list the pools on {}", endpoint.description), listing).await?.ok_or_else(
-            || {
-                Error::new(format!("glovebox is not installed on {}", endpoint.description))
-                    .hint("an administrator must install its Helm chart; --local picks this machine")
-            },
-        )?;
+    let mut pools: Vec<SandboxPool> = ask(
+        format!("cannot list the pools on {}", endpoint.description),
+        listing,
+    )
+    .await?
+    .ok_or_else(|| {
+        Error::new(format!(
+            "glovebox is not installed on {}",
+            endpoint.description
+        ))
+        .hint("an administrator must install its Helm chart; --local picks this machine")
+    })?;
     pools.sort_by_key(ResourceExt::creation_timestamp);
     Ok(pools)
 }
@@ -104,8 +111,16 @@ impl Cluster {
         let pools = pools(&endpoint).await?;
         let asked = endpoint.client.default_namespace();
         let stays = target.namespace.is_some() || pools.iter().any(|pool| pool.serves(asked));
-        let pools_own = pools.iter().flat_map(|pool| &pool.spec.namespaces).next().filter(|_| !stays);
-        Ok(Self { namespace: pools_own.map_or(asked, String::as_str).into(), endpoint, pools })
+        let pools_own = pools
+            .iter()
+            .flat_map(|pool| &pool.spec.namespaces)
+            .next()
+            .filter(|_| !stays);
+        Ok(Self {
+            namespace: pools_own.map_or(asked, String::as_str).into(),
+            endpoint,
+            pools,
+        })
     }
 
     pub fn api(&self) -> Api<Sandbox> {
@@ -113,8 +128,11 @@ impl Cluster {
     }
 
     pub async fn user(&self) -> Result<String> {
-        let (reviews, params, question) =
-            (Api::all(self.endpoint.client.clone()), PostParams::default(), SelfSubjectReview::default());
+        let (reviews, params, question) = (
+            Api::all(self.endpoint.client.clone()),
+            PostParams::default(),
+            SelfSubjectReview::default(),
+        );
         let review = ask("cannot ask who you are", reviews.create(&params, &question)).await?;
         review
             .status
@@ -124,12 +142,20 @@ impl Cluster {
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
-        ask(format!("cannot list the sandboxes in {}", self.namespace), list_readable(&api)).await
+        ask(
+            format!("cannot list the sandboxes in {}", self.namespace),
+            list_readable(&api),
+        )
+        .await
     }
 
     pub async fn workspaces(&self) -> Result<Vec<Workspace>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
-        ask(format!("cannot list the workspaces in {}", self.namespace), list_readable(&api)).await
+        ask(
+            format!("cannot list the workspaces in {}", self.namespace),
+            list_readable(&api),
+        )
+        .await
     }
 
     pub async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
@@ -146,16 +172,26 @@ impl Cluster {
 
     pub fn visit_through<'a>(&self, sandbox: &'a Sandbox, shell: Shell) -> Result<Visit<'a>> {
         let granted = super::story::enterable(sandbox)?;
-        Ok(Visit { access: self.access(&granted), shell, watched: self.watch(sandbox), granted })
+        Ok(Visit {
+            access: self.access(&granted),
+            shell,
+            watched: self.watch(sandbox),
+            granted,
+        })
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {
-        ask(format!("cannot read the sandbox {name}"), self.api().get_opt(name)).await
+        ask(
+            format!("cannot read the sandbox {name}"),
+            self.api().get_opt(name),
+        )
+        .await
     }
 
     /// As [`Self::find_exactly`], but a booking does not hide the one sandbox that has started.
     pub async fn find(&self, name: Option<&str>) -> Result<Sandbox> {
-        self.find_preferring(name, |sandbox| sandbox.phase().is_some_and(Phase::holds)).await
+        self.find_preferring(name, |sandbox| sandbox.phase().is_some_and(Phase::holds))
+            .await
     }
 
     /// The sandbox of this name; else the user's only live one; else the last of theirs that ended.
@@ -163,31 +199,50 @@ impl Cluster {
         self.find_preferring(name, |_| true).await
     }
 
-    async fn find_preferring(&self, name: Option<&str>, preferred: fn(&Sandbox) -> bool) -> Result<Sandbox> {
+    async fn find_preferring(
+        &self,
+        name: Option<&str>,
+        preferred: fn(&Sandbox) -> bool,
+    ) -> Result<Sandbox> {
         if let Some(name) = name {
             if let Some(sandbox) = self.get(name).await? {
                 return Ok(sandbox);
             }
-            let missing = format!("there is no sandbox {name} in the namespace {}", self.namespace);
-            return Err(Error::new(missing + &self.fate(Some(name)).await.unwrap_or_default())
-                .hint("`glovebox list` shows those that there are"));
+            let missing = format!(
+                "there is no sandbox {name} in the namespace {}",
+                self.namespace
+            );
+            return Err(
+                Error::new(missing + &self.fate(Some(name)).await.unwrap_or_default())
+                    .hint("`glovebox list` shows those that there are"),
+            );
         }
         let (user, all) = tokio::try_join!(self.user(), self.sandboxes())?;
-        let (ended, mut live): (Vec<_>, Vec<_>) =
-            all.into_iter().filter(|sandbox| sandbox.spec.owner == user).partition(Sandbox::is_over);
+        let (ended, mut live): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .filter(|sandbox| sandbox.spec.owner == user)
+            .partition(Sandbox::is_over);
         if live.iter().filter(|sandbox| preferred(sandbox)).count() == 1 {
             live.retain(preferred);
         } else if live.len() > 1 {
-            return Err(Error::new("you have several sandboxes")
-                .hint(format!("name one: {}", listed(live.iter().map(Sandbox::name_any)))));
+            return Err(Error::new("you have several sandboxes").hint(format!(
+                "name one: {}",
+                listed(live.iter().map(Sandbox::name_any))
+            )));
         }
-        let last_ended =
-            || ended.into_iter().max_by_key(|sandbox| sandbox.status.as_ref().map(|status| status.ended_at));
+        let last_ended = || {
+            ended
+                .into_iter()
+                .max_by_key(|sandbox| sandbox.status.as_ref().map(|status| status.ended_at))
+        };
         if let Some(sandbox) = live.pop().or_else(last_ended) {
             return Ok(sandbox);
         }
         let none = format!("you have no sandbox in the namespace {}", self.namespace);
-        Err(Error::new(none + &self.fate(None).await.unwrap_or_default()).hint("`glovebox create` makes one"))
+        Err(
+            Error::new(none + &self.fate(None).await.unwrap_or_default())
+                .hint("`glovebox create` makes one"),
+        )
     }
 
     /// "; NAME ended: …" if somebody else has deleted one of the user's sandboxes, for as long as its Event lasts.
@@ -196,11 +251,20 @@ impl Cluster {
         let deletions = ListParams::default().fields(&format!("reason={}", reason::DELETED));
         let (user, events) = tokio::try_join!(self.user(), ask("", api.list(&deletions))).ok()?;
         let is_of_interest = |event: &Event| {
-            event.related.as_ref().is_some_and(|owner| owner.name.as_ref() == Some(&user))
+            event
+                .related
+                .as_ref()
+                .is_some_and(|owner| owner.name.as_ref() == Some(&user))
                 && name.is_none_or(|name| event.involved_object.name.as_deref() == Some(name))
         };
-        let latest = events.into_iter().filter(is_of_interest).max_by_key(ResourceExt::creation_timestamp)?;
-        Some(format!("; {} {}", latest.involved_object.name?, latest.message?))
+        let latest = events
+            .into_iter()
+            .filter(is_of_interest)
+            .max_by_key(ResourceExt::creation_timestamp)?;
+        Some(format!(
+            "; {} {}",
+            latest.involved_object.name?, latest.message?
+        ))
     }
 
     /// Resolves when the user's access to a sandbox that was shared with them is taken away.
@@ -210,17 +274,28 @@ impl Cluster {
         mut watched: watch::Receiver<Option<Sandbox>>,
     ) -> Error {
         let is_shared_with = |sandbox: &Sandbox, user: &str| {
-            sandbox.spec.collaborators.iter().any(|collaborator| collaborator.name == user)
+            sandbox
+                .spec
+                .collaborators
+                .iter()
+                .any(|collaborator| collaborator.name == user)
         };
         if !sandbox.spec.collaborators.is_empty()
             && let Ok(user) = self.user().await
             && is_shared_with(sandbox, &user)
             && watched
-                .wait_for(|latest| latest.as_ref().is_some_and(|latest| !is_shared_with(latest, &user)))
+                .wait_for(|latest| {
+                    latest
+                        .as_ref()
+                        .is_some_and(|latest| !is_shared_with(latest, &user))
+                })
                 .await
                 .is_ok()
         {
-            return Error::new(format!("{} is no longer shared with you", sandbox.name_any()));
+            return Error::new(format!(
+                "{} is no longer shared with you",
+                sandbox.name_any()
+            ));
         }
         std::future::pending().await
     }
@@ -230,26 +305,44 @@ impl Cluster {
         let (sender, receiver) = watch::channel(Some(sandbox.clone()));
         let (api, uid) = (self.api(), sandbox.uid());
         let by_name = Config::default().fields(&format!("metadata.name={}", sandbox.name_any()));
-        tokio::spawn(follow(api, by_name, std::convert::identity, move |update| {
-            let latest = match update {
-                Update::All(mut all) => all.pop(),
-                Update::Put(sandbox) => Some(sandbox),
-                Update::Remove(_) => None,
-            };
-            sender.send_replace(latest.filter(|latest| latest.uid() == uid));
-        }));
+        tokio::spawn(follow(
+            api,
+            by_name,
+            std::convert::identity,
+            move |update| {
+                let latest = match update {
+                    Update::All(mut all) => all.pop(),
+                    Update::Put(sandbox) => Some(sandbox),
+                    Update::Remove(_) => None,
+                };
+                sender.send_replace(latest.filter(|latest| latest.uid() == uid));
+            },
+        ));
         receiver
     }
 
     pub fn access(&self, granted: &Granted) -> Box<dyn Access> {
-        runtime::access(granted.booking.runtime, &self.endpoint.client, &self.endpoint.dirs)
+        runtime::access(
+            granted.booking.runtime,
+            &self.endpoint.client,
+            &self.endpoint.dirs,
+        )
     }
 
     /// With `for_editors`, it also works where PATH is bare and a login plugin would not be found.
     pub fn route(&self, for_editors: bool) -> Result<Route> {
-        let Endpoint { dirs, variables, flags, identity, is_local, .. } = &self.endpoint;
+        let Endpoint {
+            dirs,
+            variables,
+            flags,
+            identity,
+            is_local,
+            ..
+        } = &self.endpoint;
         let assignment = |(name, value): (&str, &std::ffi::OsStr)| {
-            [name.as_ref(), "=".as_ref(), value].into_iter().collect::<OsString>()
+            [name.as_ref(), "=".as_ref(), value]
+                .into_iter()
+                .collect::<OsString>()
         };
         let path = std::env::var_os("PATH").filter(|_| for_editors && !is_local);
         let mut proxy = vec![OsString::from("/usr/bin/env")];
@@ -261,9 +354,19 @@ impl Cluster {
                 .map(assignment),
         );
         proxy.extend(
-            variables.iter().cloned().chain([process::this_program()?.into()]).chain(flags.iter().cloned()),
+            variables
+                .iter()
+                .cloned()
+                .chain([process::this_program()?.into()])
+                .chain(flags.iter().cloned()),
         );
-        proxy.extend([format!("--namespace={}", self.namespace).into(), "proxy".into()]);
-        Ok(Route { proxy, known_hosts: ssh::known_hosts(dirs, identity, &self.namespace) })
+        proxy.extend([
+            format!("--namespace={}", self.namespace).into(),
+            "proxy".into(),
+        ]);
+        Ok(Route {
+            proxy,
+            known_hosts: ssh::known_hosts(dirs, identity, &self.namespace),
+        })
     }
 }

@@ -11,6 +11,11 @@ pub struct Args {
 
 pub fn run(args: Args) {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut super::Cli::command(), "glovebox", &mut script);
+    clap_complete::generate(
+        args.shell,
+        &mut super::Cli::command(),
+        "glovebox",
+        &mut script,
+    );
     print(script);
 }

@@ -15,6 +15,8 @@ pub fn confirm(stake: &str, question: &str) -> Result<bool> {
     }
     note(format!("{stake}\n{question} [y/N]"));
     let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer).context("cannot read your answer")?;
+    std::io::stdin()
+        .read_line(&mut answer)
+        .context("cannot read your answer")?;
     Ok(["y", "yes"].contains(&&*answer.trim().to_lowercase()))
 }

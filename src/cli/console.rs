@@ -22,9 +22,14 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
     let (name, granted) = (sandbox.name_any(), story::enterable(&sandbox)?);
-    let connection =
-        ask(format!("cannot open the console of {name}"), cluster.access(&granted).console(&granted)).await?;
-    note(format!("{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"));
+    let connection = ask(
+        format!("cannot open the console of {name}"),
+        cluster.access(&granted).console(&granted),
+    )
+    .await?;
+    note(format!(
+        "{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"
+    ));
     let watched = cluster.watch(&sandbox);
     let parting = tokio::select! {
         parting = attach(connection, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
@@ -36,9 +41,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         (Parting::Left, _) => Ok(()),
         (Parting::Closed, None) => Err(story::deleted(&name)),
         (Parting::Closed, Some(latest)) if latest.is_over() => Err(story::over(latest)),
-        (Parting::Closed, Some(_)) => {
-            Err(Error::new("the console closed: the guest has stopped, or somebody else has opened it")
-                .hint(format!("`glovebox show {name}` says which")))
-        }
+        (Parting::Closed, Some(_)) => Err(Error::new(
+            "the console closed: the guest has stopped, or somebody else has opened it",
+        )
+        .hint(format!("`glovebox show {name}` says which"))),
     }
 }

@@ -35,18 +35,34 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         (
             "local".into(),
             Some(sole.ok_or_else(|| {
-                Error::new("this machine's controller is already running").hint("see `glovebox local status`")
+                Error::new("this machine's controller is already running")
+                    .hint("see `glovebox local status`")
             })?),
         )
     } else {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-        (format!("{host}_{}_{}", std::process::id(), jiff::Timestamp::now().as_microsecond()), None)
+        let host = rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .into_owned();
+        (
+            format!(
+                "{host}_{}_{}",
+                std::process::id(),
+                jiff::Timestamp::now().as_microsecond()
+            ),
+            None,
+        )
     };
     let metrics = Arc::new(Metrics::default());
     if let Some(address) = args.listen {
         health::serve(address, endpoint.client.clone(), metrics.clone()).await?;
     }
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = endpoint.description, identity, "starting");
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        cluster = endpoint.description,
+        identity,
+        "starting"
+    );
     crate::controller::run(
         endpoint.client,
         (endpoint.is_local || args.qemu).then_some(endpoint.dirs),

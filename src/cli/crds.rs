@@ -20,15 +20,22 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             .try_for_each(|crd| yaml(crd).map(|document| print(format!("---\n{document}"))));
     }
     let endpoint = target.connect().await?;
-    let upgraded =
-        ask("cannot bring the cluster up to date", api::migration::upgrade(&endpoint.client)).await;
+    let upgraded = ask(
+        "cannot bring the cluster up to date",
+        api::migration::upgrade(&endpoint.client),
+    )
+    .await;
     upgraded.map_err(|error| match error.find() {
-        Some(kube::Error::Api(status)) if status.code == 404 => {
-            Error::new(format!("{} does not serve CustomResourceDefinitions", endpoint.description))
-                .hint("check the server's address in your kubeconfig")
-        }
+        Some(kube::Error::Api(status)) if status.code == 404 => Error::new(format!(
+            "{} does not serve CustomResourceDefinitions",
+            endpoint.description
+        ))
+        .hint("check the server's address in your kubeconfig"),
         _ => error,
     })?;
-    print_line(format!("the CRDs on {} are up to date", endpoint.description));
+    print_line(format!(
+        "the CRDs on {} are up to date",
+        endpoint.description
+    ));
     Ok(())
 }

@@ -10,8 +10,8 @@ use super::target::Target;
 use super::{clock, delete, story};
 use crate::api::patience::ask;
 use crate::api::{
-    Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Span, Time,
-    Workspace, WorkspaceRequest,
+    Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size,
+    Span, Time, Workspace, WorkspaceRequest,
 };
 use crate::error::{Error, Result};
 use crate::finding;
@@ -69,20 +69,33 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    if let Some(path) =
-        args.kernel.as_ref().filter(|text| request::is_kernel_path(text) && text.contains(['/', '.']))
+    if let Some(path) = args
+        .kernel
+        .as_ref()
+        .filter(|text| request::is_kernel_path(text) && text.contains(['/', '.']))
     {
-        return Err(Error::new("--kernel takes a catalogue name or an OCI image, not a file")
-            .hint(format!("create the sandbox without it, then run `glovebox kernel boot {path}`")));
+        return Err(
+            Error::new("--kernel takes a catalogue name or an OCI image, not a file").hint(
+                format!("create the sandbox without it, then run `glovebox kernel boot {path}`"),
+            ),
+        );
     }
     let mut spec = args.shape.spec()?;
     spec.kernel = request::kernel(args.kernel.as_deref(), args.kernel_arguments.all());
     spec.lease.not_before = args.at;
     let cluster = Cluster::connect(target).await?;
     spec.owner = cluster.user().await?;
-    let mut name = args.name.clone().unwrap_or_else(|| story::short_user_name(&spec.owner));
+    let mut name = args
+        .name
+        .clone()
+        .unwrap_or_else(|| story::short_user_name(&spec.owner));
     // To ask when another could start, nobody should have to think of a name for it.
-    if args.dry_run && args.name.is_none() && cluster.get(&name).await?.is_some_and(|taken| !taken.is_over())
+    if args.dry_run
+        && args.name.is_none()
+        && cluster
+            .get(&name)
+            .await?
+            .is_some_and(|taken| !taken.is_over())
     {
         name += "-next";
     }
@@ -92,15 +105,20 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let draft = Draft::new(&cluster, &name, spec, &args.shape.ssh_keys).await?;
     advise(&args, &draft, pool);
     if args.dry_run {
-        let sandbox = Sandbox { status: Some(draft.forecast), ..draft.sandbox };
-        return args
-            .output
-            .print(&sandbox, || dry_run_line(&sandbox, draft.held_up_by.as_deref(), Time::now()));
+        let sandbox = Sandbox {
+            status: Some(draft.forecast),
+            ..draft.sandbox
+        };
+        return args.output.print(&sandbox, || {
+            dry_run_line(&sandbox, draft.held_up_by.as_deref(), Time::now())
+        });
     }
     let sandbox = draft.submit(&cluster).await?;
     let start = async {
         if args.no_wait || args.at.is_some() {
-            booked(&cluster, sandbox).await.map(|sandbox| (sandbox, Ok(())))
+            booked(&cluster, sandbox)
+                .await
+                .map(|sandbox| (sandbox, Ok(())))
         } else {
             set_up(&cluster, sandbox).await
         }
@@ -113,19 +131,26 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         }
         started = start => started?,
     };
-    let kept = sandbox.spec.workspace.as_ref().filter(|_| sandbox.phase() == Some(Phase::Running));
+    let kept = sandbox
+        .spec
+        .workspace
+        .as_ref()
+        .filter(|_| sandbox.phase() == Some(Phase::Running));
     let kept = kept.map(|_| match pool.spec.storage.keep_workspace {
         Some(time) => format!("; /workspace is kept for {time} after that"),
         None => "; /workspace is kept after that".into(),
     });
-    args.output.print(&sandbox, || story::line(&sandbox) + &kept.unwrap_or_default())?;
+    args.output.print(&sandbox, || {
+        story::line(&sandbox) + &kept.unwrap_or_default()
+    })?;
     checked
 }
 
 /// Where the pool can make none, one that was not asked for is left out.
 fn workspace(args: &Args, name: &str, pool: &SandboxPool) -> Option<WorkspaceRequest> {
     let is_asked_for = args.workspace.is_some() || args.workspace_size.is_some();
-    let by_default = !args.no_workspace && pool.status.as_ref().is_some_and(|status| status.workspaces);
+    let by_default =
+        !args.no_workspace && pool.status.as_ref().is_some_and(|status| status.workspaces);
     (is_asked_for || by_default).then(|| WorkspaceRequest {
         name: args.workspace.clone().unwrap_or(name.into()),
         size: args.workspace_size,
@@ -162,11 +187,23 @@ impl Draft {
         let mut sandbox = Sandbox::new(name, SandboxSpec { ssh_keys, ..spec });
         sandbox.metadata.namespace = Some(cluster.namespace.clone());
         let taken = others.iter().find(|other| other.name_any() == name);
-        let ended_record = taken.map(|taken| replaceable(taken, &sandbox)).transpose()?.cloned();
+        let ended_record = taken
+            .map(|taken| replaceable(taken, &sandbox))
+            .transpose()?
+            .cloned();
 
         let now = Time::now();
-        let terms = terms::resolve(&sandbox.spec, &cluster.namespace, &cluster.pools, &workspaces, now)?;
-        sandbox.spec.gpus.get_or_insert(GpuRequest { count: terms.booking.gpus, model: None });
+        let terms = terms::resolve(
+            &sandbox.spec,
+            &cluster.namespace,
+            &cluster.pools,
+            &workspaces,
+            now,
+        )?;
+        sandbox.spec.gpus.get_or_insert(GpuRequest {
+            count: terms.booking.gpus,
+            model: None,
+        });
         check_schema(cluster, &sandbox).await?;
         let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
         let booking = forecast.booking.clone().unwrap_or(terms.booking);
@@ -193,13 +230,24 @@ impl Draft {
             );
         }
         let installs = !sandbox.spec.tools.is_empty()
-            || booking.driver.iter().any(|driver| driver.to_install().is_some());
-        if installs && cluster.endpoint.is_local && Plane::new(&cluster.endpoint.dirs).is_offline() {
+            || booking
+                .driver
+                .iter()
+                .any(|driver| driver.to_install().is_some());
+        if installs && cluster.endpoint.is_local && Plane::new(&cluster.endpoint.dirs).is_offline()
+        {
             note(
                 "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that",
             );
         }
-        Ok(Self { sandbox, booking, forecast, ended_record, key_files: key_files.to_vec(), held_up_by })
+        Ok(Self {
+            sandbox,
+            booking,
+            forecast,
+            ended_record,
+            key_files: key_files.to_vec(),
+            held_up_by,
+        })
     }
 
     pub async fn submit(mut self, cluster: &Cluster) -> Result<Sandbox> {
@@ -241,14 +289,25 @@ async fn objection(
     }
     let reading = NamespaceLimits::read(&cluster.endpoint.client, &cluster.namespace);
     let limits = ask("cannot read the namespace's quotas", reading).await?;
-    let is_new = |wanted: &&WorkspaceRequest| workspaces.iter().all(|found| found.name_any() != wanted.name);
-    let new_workspace = booking.workspace.as_ref().filter(is_new).and_then(|wanted| wanted.size);
+    let is_new = |wanted: &&WorkspaceRequest| {
+        workspaces
+            .iter()
+            .all(|found| found.name_any() != wanted.name)
+    };
+    let new_workspace = booking
+        .workspace
+        .as_ref()
+        .filter(is_new)
+        .and_then(|wanted| wanted.size);
     Ok(runtime::objection(&limits, pool, booking, new_workspace))
 }
 
 /// So that a request past a limit is refused before an image is fetched or an ended record deleted.
 async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
-    let trial = PostParams { dry_run: true, ..PostParams::default() };
+    let trial = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
     // The API server's audit log may keep even a trial.
     let mut without_secrets = sandbox.clone();
     without_secrets.spec.user_data.clear();
@@ -265,8 +324,10 @@ async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
 fn replaceable<'a>(taken: &'a Sandbox, new: &Sandbox) -> Result<&'a Sandbox> {
     let name = taken.name_any();
     if taken.spec.owner != new.spec.owner {
-        Err(Error::new(format!("the name {name} is taken by {}", taken.spec.owner))
-            .hint("give another: `glovebox create NAME`"))
+        Err(
+            Error::new(format!("the name {name} is taken by {}", taken.spec.owner))
+                .hint("give another: `glovebox create NAME`"),
+        )
     } else if taken.is_over() && taken.is_tracked() && !taken.is_deleted() {
         Err(Error::new(format!(
             "the record of {name} belongs to a tool that keeps applying it, such as Argo CD or Flux"
@@ -275,9 +336,13 @@ fn replaceable<'a>(taken: &'a Sandbox, new: &Sandbox) -> Result<&'a Sandbox> {
     } else if taken.is_over() || taken.is_deleted() {
         Ok(taken)
     } else {
-        Err(Error::new(format!("you already have {name}, which is {}", story::headline(taken))).hint(
-            format!("enter it with `glovebox ssh {name}`, or give another name: `glovebox create NAME`"),
+        Err(Error::new(format!(
+            "you already have {name}, which is {}",
+            story::headline(taken)
         ))
+        .hint(format!(
+            "enter it with `glovebox ssh {name}`, or give another name: `glovebox create NAME`"
+        )))
     }
 }
 
@@ -286,7 +351,12 @@ fn summary(booking: &Booking) -> String {
     if booking.cpus > 0 {
         parts.extend([count(booking.cpus, "CPU"), booking.memory.to_string()]);
     }
-    format!("{}, {}, for {}", parts.join(", "), booking.image, booking.duration)
+    format!(
+        "{}, {}, for {}",
+        parts.join(", "),
+        booking.image,
+        booking.duration
+    )
 }
 
 fn dry_run_line(sandbox: &Sandbox, held_up_by: Option<&str>, now: Time) -> String {
@@ -299,7 +369,11 @@ fn dry_run_line(sandbox: &Sandbox, held_up_by: Option<&str>, now: Time) -> Strin
             )
         }
         Some(booking) if booking.from <= now => {
-            format!("{}: would start now, on {}", sandbox.name_any(), booking.node)
+            format!(
+                "{}: would start now, on {}",
+                sandbox.name_any(),
+                booking.node
+            )
         }
         Some(booking) => format!(
             "{}: would start by {}, on {}",
@@ -311,11 +385,26 @@ fn dry_run_line(sandbox: &Sandbox, held_up_by: Option<&str>, now: Time) -> Strin
     }
 }
 
-fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &SandboxPool) {
+fn advise(
+    args: &Args,
+    Draft {
+        sandbox,
+        booking,
+        forecast,
+        ..
+    }: &Draft,
+    pool: &SandboxPool,
+) {
     let name = sandbox.name_any();
     match args.at {
-        Some(start) => note(format!("{name}: to start no sooner than {}", clock::with_zone(start))),
-        None if forecast.promised_start.is_some_and(|start| start - Time::now() >= LONG_WAIT) => {
+        Some(start) => note(format!(
+            "{name}: to start no sooner than {}",
+            clock::with_zone(start)
+        )),
+        None if forecast
+            .promised_start
+            .is_some_and(|start| start - Time::now() >= LONG_WAIT) =>
+        {
             note(
                 "hint: it starts as soon as it can, day or night, and its time runs from then; --at books a time that suits you",
             );
@@ -323,13 +412,18 @@ fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &
         None => {}
     }
     note(match &booking.workspace {
-        Some(WorkspaceRequest { name: workspace, size }) => format!(
+        Some(WorkspaceRequest {
+            name: workspace,
+            size,
+        }) => format!(
             "{name}: /workspace and your home are on the workspace {workspace} ({}), which is kept {}; all else ends with the lease",
             size.unwrap_or_default(),
             pool.spec
                 .storage
                 .keep_workspace
-                .map_or("until you delete it".into(), |time| format!("for {time} after the lease"))
+                .map_or("until you delete it".into(), |time| format!(
+                    "for {time} after the lease"
+                ))
         ),
         None if args.no_workspace => {
             format!("{name}: it has no workspace, so none of its files outlives the lease")
@@ -344,9 +438,18 @@ fn advise(args: &Args, Draft { sandbox, booking, forecast, .. }: &Draft, pool: &
 
 /// Here rather than in the controller, where there is neither a progress bar nor sudo.
 async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Booking) -> Result<()> {
-    let (dirs, pool) =
-        (&cluster.endpoint.dirs, cluster.pools.iter().find(|pool| pool.name_any() == booking.pool));
-    let web = ask("cannot read the pool's proxy settings", web_of(&cluster.endpoint.client, pool)).await?;
+    let (dirs, pool) = (
+        &cluster.endpoint.dirs,
+        cluster
+            .pools
+            .iter()
+            .find(|pool| pool.name_any() == booking.pool),
+    );
+    let web = ask(
+        "cannot read the pool's proxy settings",
+        web_of(&cluster.endpoint.client, pool),
+    )
+    .await?;
     if let Some(recipe) = Recipe::of(&booking.image) {
         recipe.build(dirs, &web, "").await?;
     }
@@ -357,7 +460,9 @@ async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Book
     if files.image.is_some_and(|image| image.direct_boot.is_none()) {
         machine::firmware()?;
         if let Some(why) = machine::without_kvm() {
-            note(format!("note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"));
+            note(format!(
+                "note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"
+            ));
         }
     }
     Ok(())
@@ -365,11 +470,24 @@ async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Book
 
 async fn booked(cluster: &Cluster, sandbox: Sandbox) -> Result<Sandbox> {
     let (name, mut watched) = (sandbox.name_any(), cluster.watch(&sandbox));
-    let answered =
-        watched.wait_for(|sandbox| sandbox.as_ref().is_none_or(|sandbox| sandbox.phase().is_some()));
-    tokio::time::timeout(std::time::Duration::from_secs(5), answered).await.map(drop).ok();
-    let latest = watched.borrow().clone().ok_or_else(|| story::deleted(&name))?;
-    if latest.phase() >= Some(Phase::Ending) { Err(story::over(&latest)) } else { Ok(latest) }
+    let answered = watched.wait_for(|sandbox| {
+        sandbox
+            .as_ref()
+            .is_none_or(|sandbox| sandbox.phase().is_some())
+    });
+    tokio::time::timeout(std::time::Duration::from_secs(5), answered)
+        .await
+        .map(drop)
+        .ok();
+    let latest = watched
+        .borrow()
+        .clone()
+        .ok_or_else(|| story::deleted(&name))?;
+    if latest.phase() >= Some(Phase::Ending) {
+        Err(story::over(&latest))
+    } else {
+        Ok(latest)
+    }
 }
 
 /// Waits until SSH answers and set-up has ended. The inner result is the check's.
@@ -377,11 +495,15 @@ pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Res
     let name = sandbox.name_any();
     let running = story::wait_until_running(cluster.watch(&sandbox), &name).await?;
     if !running.is(READY) {
-        return Err(Error::caused(story::line(&running), NeverBooted)
-            .hint(format!("`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back")));
+        return Err(
+            Error::caused(story::line(&running), NeverBooted).hint(format!(
+                "`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back"
+            )),
+        );
     }
     let visit = cluster.visit(&running).await?;
-    let checking = async { Ok(check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await) };
+    let checking =
+        async { Ok(check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await) };
     let checked = match story::unless_it_ends(&visit, checking).await? {
         Ok(findings) => {
             note(finding::render(&findings));

@@ -42,7 +42,15 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         }
     }
     delete(&cluster, &sandbox, !args.no_wait).await?;
-    print_line(format!("{}: {}", sandbox.name_any(), if args.no_wait { "being deleted" } else { "deleted" }));
+    print_line(format!(
+        "{}: {}",
+        sandbox.name_any(),
+        if args.no_wait {
+            "being deleted"
+        } else {
+            "deleted"
+        }
+    ));
     Ok(())
 }
 
@@ -50,9 +58,16 @@ async fn ask_first(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
     let name = sandbox.name_any();
     // Somebody who may not do it is told that, and is not asked.
     let trial = DeleteParams::default().dry_run();
-    ask(format!("cannot delete {name}"), cluster.api().delete(&name, &trial)).await?;
-    let stake =
-        format!("{name} belongs to {}, and is {}", printable(&sandbox.spec.owner), story::headline(sandbox));
+    ask(
+        format!("cannot delete {name}"),
+        cluster.api().delete(&name, &trial),
+    )
+    .await?;
+    let stake = format!(
+        "{name} belongs to {}, and is {}",
+        printable(&sandbox.spec.owner),
+        story::headline(sandbox)
+    );
     if confirm(&stake, "Delete it, and its root disk?")? {
         Ok(())
     } else {
@@ -64,9 +79,19 @@ async fn ask_first(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
 async fn sign(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
     let name = sandbox.name_any();
     let annotations = json!({DELETED_BY_ANNOTATION: cluster.user().await?});
-    let patch = Patch::Merge(json!({"metadata": {"uid": sandbox.uid(), "annotations": annotations}}));
-    let signing = async { unless_404(cluster.api().patch(&name, &PatchParams::default(), &patch).await) };
-    ask(format!("cannot delete {name}"), signing).await.map(drop)
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": sandbox.uid(), "annotations": annotations}}));
+    let signing = async {
+        unless_404(
+            cluster
+                .api()
+                .patch(&name, &PatchParams::default(), &patch)
+                .await,
+        )
+    };
+    ask(format!("cannot delete {name}"), signing)
+        .await
+        .map(drop)
 }
 
 pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<()> {
@@ -74,10 +99,14 @@ pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<
     if !sandbox.is_over() && !sandbox.is_deleted() {
         sign(cluster, sandbox).await?;
     }
-    let this_one =
-        DeleteParams::default().preconditions(Preconditions { uid: sandbox.uid(), resource_version: None });
-    ask(format!("cannot delete {name}"), async { unless_404(cluster.api().delete(&name, &this_one).await) })
-        .await?;
+    let this_one = DeleteParams::default().preconditions(Preconditions {
+        uid: sandbox.uid(),
+        resource_version: None,
+    });
+    ask(format!("cannot delete {name}"), async {
+        unless_404(cluster.api().delete(&name, &this_one).await)
+    })
+    .await?;
     if !wait {
         return Ok(());
     }
@@ -85,8 +114,8 @@ pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<
         .booking()
         .filter(|_| sandbox.phase().is_some_and(Phase::holds))
         .map(|booking| booking.shutdown_grace);
-    let _progress =
-        grace.map(|grace| Progress::new(format!("{name}: shutting down; this takes up to {grace}")));
+    let _progress = grace
+        .map(|grace| Progress::new(format!("{name}: shutting down; this takes up to {grace}")));
     let mut watched = cluster.watch(sandbox);
     if tokio::time::timeout(
         (grace.unwrap_or_default() + PATIENCE).duration(),
@@ -102,7 +131,12 @@ pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<
         .as_ref()
         .and_then(|latest| latest.condition(READY).cloned())
         .filter(|ready| ready.reason == reason::ENDING);
-    let why = ending.map_or("the controller has not removed it".into(), |ending| ending.message);
-    Err(Error::new(format!("{name} has not gone yet: {why}"))
-        .hint(format!("the deletion stands; `glovebox show {name}` says how far it is")))
+    let why = ending.map_or("the controller has not removed it".into(), |ending| {
+        ending.message
+    });
+    Err(
+        Error::new(format!("{name} has not gone yet: {why}")).hint(format!(
+            "the deletion stands; `glovebox show {name}` says how far it is"
+        )),
+    )
 }

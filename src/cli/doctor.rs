@@ -33,34 +33,55 @@ pub struct Examined {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let (subject, findings) = match target.connect().await {
         Ok(endpoint) => {
-            let _progress =
-                (!endpoint.is_local).then(|| Progress::new(format!("checking {}", endpoint.description)));
+            let _progress = (!endpoint.is_local)
+                .then(|| Progress::new(format!("checking {}", endpoint.description)));
             let findings = examine(&endpoint).await?.findings;
             (endpoint.description, findings)
         }
         Err(error) if error.find::<PlaneIsDown>().is_some() => {
             let down = Finding::warn("plane", "it is not running", "glovebox local up");
-            ("this machine".into(), [down].into_iter().chain(Machine::look(&[]).examine()).collect())
+            (
+                "this machine".into(),
+                [down]
+                    .into_iter()
+                    .chain(Machine::look(&[]).examine())
+                    .collect(),
+            )
         }
         Err(error) => return Err(error),
     };
-    args.output.print(&json!({"findings": findings}), || finding::render(&findings))?;
+    args.output.print(&json!({"findings": findings}), || {
+        finding::render(&findings)
+    })?;
     super::check::verdict(&subject, &findings)
 }
 
 pub async fn examine(endpoint: &Endpoint) -> Result<Examined> {
     let client = &endpoint.client;
-    let version = ask(format!("cannot reach {}", endpoint.description), client.apiserver_version()).await;
+    let version = ask(
+        format!("cannot reach {}", endpoint.description),
+        client.apiserver_version(),
+    )
+    .await;
     let version = version.map_err(|error| match error.next_step().or(advice(&error)) {
         Some(_) => error,
         None => error.hint("check that the kubeconfig names a Kubernetes API server"),
     })?;
     if endpoint.is_local {
-        let pools: Vec<SandboxPool> =
-            ask("cannot list the pools", list_readable(&Api::all(client.clone()))).await?;
+        let pools: Vec<SandboxPool> = ask(
+            "cannot list the pools",
+            list_readable(&Api::all(client.clone())),
+        )
+        .await?;
         let versions = [("kubernetes", version.git_version)].into();
-        return Ok(Examined { findings: Machine::look(&pools).examine(), versions });
+        return Ok(Examined {
+            findings: Machine::look(&pools).examine(),
+            versions,
+        });
     }
     let snapshot = Snapshot::take(client, version.git_version, Time::now()).await;
-    Ok(Examined { findings: doctor::examine(&snapshot), versions: snapshot.versions() })
+    Ok(Examined {
+        findings: doctor::examine(&snapshot),
+        versions: snapshot.versions(),
+    })
 }

@@ -31,7 +31,8 @@ pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.sandbox.name.as_deref()).await?;
     let visit = cluster.visit(&sandbox).await?;
-    runtime::allows(visit.granted.booking.runtime, Experiment::DriverLoad).context("cannot load modules")?;
+    runtime::allows(visit.granted.booking.runtime, Experiment::DriverLoad)
+        .context("cannot load modules")?;
     for module in story::unless_it_ends(&visit, modules::load(&visit, parcel, &paths)).await? {
         print_line(format!("{}: loaded {module}", visit.name()));
     }

@@ -19,13 +19,20 @@ const KEPT: usize = 100;
 
 /// Saves what a guest has printed so far, and says where. A guest that has printed nothing leaves no file.
 pub async fn save_console(cluster: &Cluster, sandbox: &Sandbox, run: &str) {
-    let Ok(granted) = Granted::of(sandbox) else { return };
+    let Ok(granted) = Granted::of(sandbox) else {
+        return;
+    };
     let read = async {
         if sandbox.is_over() {
             let kept = record::read(&cluster.endpoint.client, &granted.lease).await?;
             return Ok(kept.map(|(_, log)| log).unwrap_or_default());
         }
-        cluster.access(&granted).logs(&granted, Reach::All).await?.try_concat().await
+        cluster
+            .access(&granted)
+            .logs(&granted, Reach::All)
+            .await?
+            .try_concat()
+            .await
     };
     let name = sandbox.name_any();
     let saved = match ask(format!("cannot read the console of {name}"), read).await {
@@ -43,9 +50,21 @@ fn write(dirs: &Dirs, run: &str, log: &[u8]) -> Result<PathBuf> {
     let dir = dirs.state.join("consoles");
     files::private_dir(&dir)?;
     // Named so that the oldest come first.
-    let file = dir.join(format!("{}-{run}.log", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")));
+    let file = dir.join(format!(
+        "{}-{run}.log",
+        jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")
+    ));
     files::replace(&file, log)?;
-    let mut all: Vec<_> = dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut all: Vec<_> = dir
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+        .collect();
     all.sort();
-    all[..all.len().saturating_sub(KEPT)].iter().try_for_each(|old| files::remove(old)).map(|()| file)
+    all[..all.len().saturating_sub(KEPT)]
+        .iter()
+        .try_for_each(|old| files::remove(old))
+        .map(|()| file)
 }

@@ -36,13 +36,18 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
     let granted = booking(&sandbox)?.duration;
-    let wanted =
-        granted + args.by.map_or_else(|| span_until(&sandbox, args.until.unwrap_or_default()), Ok)?;
+    let wanted = granted
+        + args
+            .by
+            .map_or_else(|| span_until(&sandbox, args.until.unwrap_or_default()), Ok)?;
     check_maximum(&cluster, &sandbox, granted, wanted)?;
 
     let decided = ask_for(&cluster, &sandbox, wanted).await?;
     let got = booking(&decided)?.duration;
-    let state = match decided.expires_at().filter(|_| decided.phase() == Some(Phase::Running)) {
+    let state = match decided
+        .expires_at()
+        .filter(|_| decided.phase() == Some(Phase::Running))
+    {
         Some(expiry) => format!("ends at {}", clock::at_and_in(expiry)),
         None => format!("will run for {got}"),
     };
@@ -50,23 +55,35 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if got >= wanted {
         return Ok(());
     }
-    let why = decided.condition(LEASE_GRANTED).map(|condition| &*condition.message).unwrap_or_default();
-    let share = if got > granted { format!("only {}", got - granted) } else { "none".into() };
+    let why = decided
+        .condition(LEASE_GRANTED)
+        .map(|condition| &*condition.message)
+        .unwrap_or_default();
+    let share = if got > granted {
+        format!("only {}", got - granted)
+    } else {
+        "none".into()
+    };
     Err(Error::new(format!(
         "{name} got {share} of the {} asked for and {state}, because {why}",
         wanted - granted
     ))
-    .hint(format!("the rest is granted if room appears; `glovebox extend {name} --by 0s` withdraws it")))
+    .hint(format!(
+        "the rest is granted if room appears; `glovebox extend {name} --by 0s` withdraws it"
+    )))
 }
 
 /// Asks for a lease of `wanted` in all, and returns the sandbox once the controller has decided.
 pub async fn ask_for(cluster: &Cluster, sandbox: &Sandbox, wanted: Span) -> Result<Sandbox> {
     let name = sandbox.name_any();
-    let patch =
-        Patch::Merge(json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}));
-    let asked =
-        ask(format!("cannot extend {name}"), cluster.api().patch(&name, &PatchParams::default(), &patch))
-            .await?;
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}),
+    );
+    let asked = ask(
+        format!("cannot extend {name}"),
+        cluster.api().patch(&name, &PatchParams::default(), &patch),
+    )
+    .await?;
     let is_decided = |latest: &Option<Sandbox>| {
         latest.as_ref().is_none_or(|latest| {
             latest.is_over()
@@ -77,7 +94,8 @@ pub async fn ask_for(cluster: &Cluster, sandbox: &Sandbox, wanted: Span) -> Resu
         })
     };
     let mut watched = cluster.watch(&asked);
-    let Ok(Ok(decided)) = tokio::time::timeout(Duration::from_secs(12), watched.wait_for(is_decided)).await
+    let Ok(Ok(decided)) =
+        tokio::time::timeout(Duration::from_secs(12), watched.wait_for(is_decided)).await
     else {
         return Err(Error::new(format!(
             "the controller has not answered, so {name} is still {}",
@@ -92,26 +110,34 @@ fn booking(sandbox: &Sandbox) -> Result<&Booking> {
     match sandbox.booking() {
         _ if sandbox.is_over() => Err(story::over(sandbox)),
         Some(booking) => Ok(booking),
-        None => Err(Error::new(story::line(sandbox)).hint("it can be extended once it has a promised start")),
+        None => Err(Error::new(story::line(sandbox))
+            .hint("it can be extended once it has a promised start")),
     }
 }
 
 fn span_until(sandbox: &Sandbox, until: Time) -> Result<Span> {
     let name = sandbox.name_any();
-    match sandbox.expires_at().filter(|_| sandbox.phase() == Some(Phase::Running)) {
+    match sandbox
+        .expires_at()
+        .filter(|_| sandbox.phase() == Some(Phase::Running))
+    {
         Some(expiry) if until >= expiry => Ok(until - expiry),
-        Some(expiry) => {
-            Err(Error::new(format!("{name} already runs until {expiry}, which is after {until}"))
-                .hint(format!("a lease is never shortened; `glovebox delete {name}` gives it back")))
-        }
-        None => Err(Error::new(format!("the clock of {name} has not started, so its end is not known"))
-            .hint("use --by")),
+        Some(expiry) => Err(Error::new(format!(
+            "{name} already runs until {expiry}, which is after {until}"
+        ))
+        .hint(format!(
+            "a lease is never shortened; `glovebox delete {name}` gives it back"
+        ))),
+        None => Err(Error::new(format!(
+            "the clock of {name} has not started, so its end is not known"
+        ))
+        .hint("use --by")),
     }
 }
 
 fn check_maximum(cluster: &Cluster, sandbox: &Sandbox, granted: Span, wanted: Span) -> Result<()> {
-    let Some(pool) =
-        terms::pool_of(sandbox, &cluster.pools).filter(|pool| wanted > pool.spec.lease.max.max(granted))
+    let Some(pool) = terms::pool_of(sandbox, &cluster.pools)
+        .filter(|pool| wanted > pool.spec.lease.max.max(granted))
     else {
         return Ok(());
     };

@@ -9,8 +9,8 @@ use super::output::{self, Output, header, table};
 use super::story::short_user_name;
 use super::target::Target;
 use crate::api::{
-    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, Sandbox, SandboxPool, SandboxSpec, Span, Time,
-    TimelineEntry,
+    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, Sandbox, SandboxPool, SandboxSpec,
+    Span, Time, TimelineEntry,
 };
 use crate::error::Result;
 use crate::lease::forecast::Forecast;
@@ -41,7 +41,11 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
-    let pools: Vec<_> = cluster.pools.iter().filter(|pool| pool.serves(&cluster.namespace)).collect();
+    let pools: Vec<_> = cluster
+        .pools
+        .iter()
+        .filter(|pool| pool.serves(&cluster.namespace))
+        .collect();
     if pools.is_empty() {
         return Err(terms::no_pool_serves(&cluster.namespace, &cluster.pools));
     }
@@ -59,8 +63,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
     let mut forecast = Forecast::new(pool, namespace, sandboxes, now.timestamp().into());
     let models = count_models(pool.nodes(), &forecast.timeline);
-    let summary =
-        pool.condition(READY).map_or("no status; is `glovebox controller` running?", |ready| &ready.message);
+    let summary = pool
+        .condition(READY)
+        .map_or("no status; is `glovebox controller` running?", |ready| {
+            &ready.message
+        });
     let mut parts = vec![wrap(&format!("Pool {}: {summary}", pool.name_any()))];
     parts.extend(
         pool.condition(NODES_EXCLUSIVE)
@@ -90,29 +97,57 @@ fn draw_models(
 ) -> String {
     let mut next_start = |model: &ModelCount, count| {
         let spec = SandboxSpec {
-            gpus: Some(GpuRequest { count, model: Some(model.resource.clone()) }),
+            gpus: Some(GpuRequest {
+                count,
+                model: Some(model.resource.clone()),
+            }),
             ..SandboxSpec::default()
         };
-        let terms =
-            terms::resolve(&spec, namespace, std::slice::from_ref(pool), &[], now.timestamp().into()).ok();
+        let terms = terms::resolve(
+            &spec,
+            namespace,
+            std::slice::from_ref(pool),
+            &[],
+            now.timestamp().into(),
+        )
+        .ok();
         match terms.and_then(|terms| forecast.status(&terms).promised_start) {
             Some(start) if start <= now.timestamp().into() => "now".into(),
             Some(start) => brief(start, now),
             None => "-".into(),
         }
     };
-    let mut rows = vec![header(&["MODEL", "FREE", "1 GPU", "2 GPUS", "4 GPUS", "8 GPUS"])];
+    let mut rows = vec![header(&[
+        "MODEL", "FREE", "1 GPU", "2 GPUS", "4 GPUS", "8 GPUS",
+    ])];
     for model in models {
-        let counts = [clip(&model.model, 22), format!("{}/{}", model.free, model.total)];
-        rows.push(counts.into_iter().chain(SIZES.map(|count| next_start(model, count))).collect());
+        let counts = [
+            clip(&model.model, 22),
+            format!("{}/{}", model.free, model.total),
+        ];
+        rows.push(
+            counts
+                .into_iter()
+                .chain(SIZES.map(|count| next_start(model, count)))
+                .collect(),
+        );
     }
     let lease = pool.spec.lease.default.min(pool.spec.lease.max);
-    let mut lines =
-        vec![table(rows), format!("Each time is the latest that a new lease of {lease} would start.")];
+    let mut lines = vec![
+        table(rows),
+        format!("Each time is the latest that a new lease of {lease} would start."),
+    ];
     for model in models {
-        let troubles = [(model.missing, "missing"), (model.foreign, "held by other pods")];
-        let troubles =
-            listed(troubles.iter().filter(|(gpus, _)| *gpus > 0).map(|(gpus, how)| format!("{gpus} {how}")));
+        let troubles = [
+            (model.missing, "missing"),
+            (model.foreign, "held by other pods"),
+        ];
+        let troubles = listed(
+            troubles
+                .iter()
+                .filter(|(gpus, _)| *gpus > 0)
+                .map(|(gpus, how)| format!("{gpus} {how}")),
+        );
         lines.extend((!troubles.is_empty()).then(|| wrap(&format!("{}: {troubles}", model.model))));
     }
     lines.join("\n")
@@ -124,44 +159,80 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
     for entry in timeline.iter().filter(|entry| entry.gpus > 0) {
         by_node.entry(&entry.node).or_default().push(entry);
     }
-    let horizon = by_node.values().flatten().map(|entry| entry.until - start).max().unwrap_or_default();
-    let cell = CELL_LENGTHS.into_iter().find(|cell| cell.0 * CELLS >= horizon.0).unwrap_or(Span::hours(4));
+    let horizon = by_node
+        .values()
+        .flatten()
+        .map(|entry| entry.until - start)
+        .max()
+        .unwrap_or_default();
+    let cell = CELL_LENGTHS
+        .into_iter()
+        .find(|cell| cell.0 * CELLS >= horizon.0)
+        .unwrap_or(Span::hours(4));
 
-    let mut nodes: Vec<_> = pool.nodes().iter().filter(|node| !node.gpus.is_empty()).collect();
+    let mut nodes: Vec<_> = pool
+        .nodes()
+        .iter()
+        .filter(|node| !node.gpus.is_empty())
+        .collect();
     nodes.sort_by_key(|node| (node.name.len(), &node.name));
-    let (idle, busy): (Vec<_>, Vec<_>) =
-        nodes.into_iter().partition(|node| !by_node.contains_key(&node.name) && trouble(node).is_none());
-    let name_width =
-        busy.iter().map(|node| short_name(&node.name).len()).max().unwrap_or(0).max("NODE".len());
+    let (idle, busy): (Vec<_>, Vec<_>) = nodes
+        .into_iter()
+        .partition(|node| !by_node.contains_key(&node.name) && trouble(node).is_none());
+    let name_width = busy
+        .iter()
+        .map(|node| short_name(&node.name).len())
+        .max()
+        .unwrap_or(0)
+        .max("NODE".len());
     let line = |name: &str, free: &str, cells: &str, who: &str| {
-        let line = format!("{name:name_width$}  {free:5}  {cells:width$}  {who}", width = CELLS as usize);
+        let line = format!(
+            "{name:name_width$}  {free:5}  {cells:width$}  {who}",
+            width = CELLS as usize
+        );
         clip(line.trim_end(), WIDTH)
     };
     let mut lines = Vec::new();
     for node in &busy {
         let entries = by_node.get(&node.name).map_or(&[][..], Vec::as_slice);
-        let counts =
-            count_models(std::slice::from_ref(node), &entries.iter().copied().cloned().collect::<Vec<_>>());
+        let counts = count_models(
+            std::slice::from_ref(node),
+            &entries.iter().copied().cloned().collect::<Vec<_>>(),
+        );
         let free = format!(
             "{}/{}",
             counts.iter().map(|count| count.free).sum::<u32>(),
             counts.iter().map(|count| count.total).sum::<u32>()
         );
-        let cells: String =
-            (0..CELLS).map(|index| draw_cell(node, entries, start + Span(cell.0 * index), cell)).collect();
-        let mut who =
-            trouble(node).into_iter().chain(people(entries, now, WIDTH - line("", "", "", ".").len() + 1));
-        lines.push(line(&short_name(&node.name), &free, &cells, &who.next().unwrap_or_default()));
+        let cells: String = (0..CELLS)
+            .map(|index| draw_cell(node, entries, start + Span(cell.0 * index), cell))
+            .collect();
+        let mut who = trouble(node).into_iter().chain(people(
+            entries,
+            now,
+            WIDTH - line("", "", "", ".").len() + 1,
+        ));
+        lines.push(line(
+            &short_name(&node.name),
+            &free,
+            &cells,
+            &who.next().unwrap_or_default(),
+        ));
         lines.extend(who.map(|more| line("", "", "", &more)));
     }
     if !busy.is_empty() {
         let scale = format!("{:12}+{}", "now", Span(cell.0 * CELLS / 2));
         lines.insert(0, line("NODE", "FREE", &scale, "WHO"));
-        lines.push(format!("Each mark is {cell}: a digit counts the GPUs booked, # is all, . is none."));
+        lines.push(format!(
+            "Each mark is {cell}: a digit counts the GPUs booked, # is all, . is none."
+        ));
     }
     if !idle.is_empty() {
         let names = listed(idle.iter().map(|node| short_name(&node.name)));
-        lines.push(clip(&format!("All free on {}: {names}", count(idle.len() as u64, "node")), WIDTH));
+        lines.push(clip(
+            &format!("All free on {}: {names}", count(idle.len() as u64, "node")),
+            WIDTH,
+        ));
     }
     lines.join("\n")
 }
@@ -175,7 +246,10 @@ fn draw_cell(node: &PoolNode, entries: &[&TimelineEntry], from: Time, length: Sp
             .map(|entry| entry.gpus)
             .sum::<u32>()
     };
-    let rises = entries.iter().map(|entry| entry.from).filter(|time| (from..from + length).contains(time));
+    let rises = entries
+        .iter()
+        .map(|entry| entry.from)
+        .filter(|time| (from..from + length).contains(time));
     match rises.chain([from]).map(booked_at).max().unwrap_or(0) {
         0 => '.',
         booked if booked >= node.total_gpus() => '#',
@@ -184,25 +258,46 @@ fn draw_cell(node: &PoolNode, entries: &[&TimelineEntry], from: Time, length: Sp
 }
 
 fn trouble(node: &PoolNode) -> Option<String> {
-    let missing: u32 = node.gpus.iter().map(|gpus| gpus.total.saturating_sub(gpus.offered)).sum();
+    let missing: u32 = node
+        .gpus
+        .iter()
+        .map(|gpus| gpus.total.saturating_sub(gpus.offered))
+        .sum();
     let foreign: u32 = node.gpus.iter().map(|gpus| gpus.foreign).sum();
-    let counts = [(missing, "missing"), (foreign, "in other pods")].into_iter().filter(|(gpus, _)| *gpus > 0);
+    let counts = [(missing, "missing"), (foreign, "in other pods")]
+        .into_iter()
+        .filter(|(gpus, _)| *gpus > 0);
     Some(listed(
-        node.unavailable.clone().into_iter().chain(counts.map(|(gpus, how)| format!("{gpus} {how}"))),
+        node.unavailable
+            .clone()
+            .into_iter()
+            .chain(counts.map(|(gpus, how)| format!("{gpus} {how}"))),
     ))
     .filter(|text| !text.is_empty())
 }
 
 /// A line of who holds the node, as many as fit in `width`, and a line of who is next.
 fn people(entries: &[&TimelineEntry], now: &Zoned, width: usize) -> Vec<String> {
-    let person =
-        |entry: &TimelineEntry| format!("{} {}", clip(&short_user_name(&entry.owner), 10), entry.gpus);
-    let holders: Vec<_> = entries.iter().filter(|entry| entry.holds).map(|entry| person(entry)).collect();
+    let person = |entry: &TimelineEntry| {
+        format!(
+            "{} {}",
+            clip(&short_user_name(&entry.owner), 10),
+            entry.gpus
+        )
+    };
+    let holders: Vec<_> = entries
+        .iter()
+        .filter(|entry| entry.holds)
+        .map(|entry| person(entry))
+        .collect();
     let first = |shown: usize| match holders.len() - shown {
         0 => listed(&holders),
         more => format!("{} +{more} more", listed(&holders[..shown])),
     };
-    let holding = (1..=holders.len()).rev().map(first).find(|text| text.len() <= width);
+    let holding = (1..=holders.len())
+        .rev()
+        .map(first)
+        .find(|text| text.len() <= width);
     let next = entries
         .iter()
         .find(|entry| !entry.holds)
@@ -213,12 +308,20 @@ fn people(entries: &[&TimelineEntry], now: &Zoned, width: usize) -> Vec<String> 
 /// At most 10 columns.
 fn brief(time: Time, now: &Zoned) -> String {
     let spoken = spoken(time, now);
-    spoken.split(' ').next().filter(|date| date.len() == 10).map_or(spoken.clone(), Into::into)
+    spoken
+        .split(' ')
+        .next()
+        .filter(|date| date.len() == 10)
+        .map_or(spoken.clone(), Into::into)
 }
 
 /// Without its domain, and by its end, where nodes' names differ.
 fn short_name(node: &str) -> String {
-    let host = node.split('.').next().filter(|host| host.parse::<u8>().is_err()).unwrap_or(node);
+    let host = node
+        .split('.')
+        .next()
+        .filter(|host| host.parse::<u8>().is_err())
+        .unwrap_or(node);
     match host.len().checked_sub(NODE_NAME_WIDTH) {
         Some(excess @ 1..) => format!("~{}", host.get(excess + 1..).unwrap_or(host)),
         _ => host.into(),
@@ -261,36 +364,57 @@ mod tests {
     #[test]
     fn the_readme_shows_what_is_drawn() {
         let mut world = World::new(
-            (1..=4).map(|number| node(&format!("gpu-{number}"), H100, 8)).chain([node("small-1", L4, 2)]),
+            (1..=4)
+                .map(|number| node(&format!("gpu-{number}"), H100, 8))
+                .chain([node("small-1", L4, 2)]),
         );
         world.node(3).unavailable = Some("cordoned".into());
         let h100s = |name, gpus, duration| {
             let mut sandbox = ask(name, gpus, duration);
-            sandbox.spec.gpus = Some(GpuRequest { count: gpus, model: Some("h100".into()) });
+            sandbox.spec.gpus = Some(GpuRequest {
+                count: gpus,
+                model: Some("h100".into()),
+            });
             sandbox
         };
-        for (name, gpus, duration) in
-            [("alice", 8, "3h"), ("bob", 4, "6h"), ("carol", 2, "2h"), ("dan", 4, "9h"), ("erin", 4, "5h")]
-        {
+        for (name, gpus, duration) in [
+            ("alice", 8, "3h"),
+            ("bob", 4, "6h"),
+            ("carol", 2, "2h"),
+            ("dan", 4, "9h"),
+            ("erin", 4, "5h"),
+        ] {
             world.run(h100s(name, gpus, duration));
         }
         world.submit(h100s("frank", 8, "4h"));
-        assert!(include_str!("../../README.md").contains(&drawn(&world)), "\n{}", drawn(&world));
+        assert!(
+            include_str!("../../README.md").contains(&drawn(&world)),
+            "\n{}",
+            drawn(&world)
+        );
     }
 
     #[test]
     fn a_hundred_busy_nodes_with_long_names_fit_in_80_columns() {
-        let mut world = World::new(
-            (1..=100).map(|number| node(&format!("gke-research-a3-highgpu-8g-{number}.c.internal"), H100, 8)),
-        );
-        world.sandboxes.extend(
-            (0..330)
-                .map(|number| ask(&format!("a-rather-long-name-{number}"), [1, 1, 2, 8][number % 4], "2d")),
-        );
+        let mut world = World::new((1..=100).map(|number| {
+            node(
+                &format!("gke-research-a3-highgpu-8g-{number}.c.internal"),
+                H100,
+                8,
+            )
+        }));
+        world.sandboxes.extend((0..330).map(|number| {
+            ask(
+                &format!("a-rather-long-name-{number}"),
+                [1, 1, 2, 8][number % 4],
+                "2d",
+            )
+        }));
         world.settle();
         let drawing = drawn(&world);
         assert!(
-            drawing.lines().all(|line| line.chars().count() <= WIDTH) && drawing.lines().count() < 160,
+            drawing.lines().all(|line| line.chars().count() <= WIDTH)
+                && drawing.lines().count() < 160,
             "{drawing}"
         );
         assert!(drawing.contains("~-highgpu-8g-100 "), "{drawing}");

@@ -66,13 +66,18 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::List { output } => return list(&output, target, &dirs).await,
         Command::Build(args) => print_line(build(args, target, &dirs).await?.to_string_lossy()),
-        Command::Push { source, reference, initrd } => {
+        Command::Push {
+            source,
+            reference,
+            initrd,
+        } => {
             let (_, web) = settings(target, &dirs).await;
             let registry = Registry::for_push(&web, &reference)?;
-            let source = match Recipe::named(&source.to_string_lossy()).filter(|_| !source.is_file()) {
-                Some(recipe) => recipe.build(&dirs, &web, "").await?,
-                None => source,
-            };
+            let source =
+                match Recipe::named(&source.to_string_lossy()).filter(|_| !source.is_file()) {
+                    Some(recipe) => recipe.build(&dirs, &web, "").await?,
+                    None => source,
+                };
             files::private_dir(&dirs.cache)?;
             let progress = Progress::new(format!("packing {}", source.display()));
             let layer = image::layer::pack(&source, initrd.as_deref(), &dirs.cache)?;
@@ -84,17 +89,27 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
 }
 
 async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
-    let recipe =
-        Recipe::named(&args.name).ok_or_else(|| Error::new(format!("there is no recipe {}", args.name)))?;
-    if let Some(built) = recipe.built(dirs, "").filter(|_| args.tools.is_empty() && args.driver.is_none()) {
+    let recipe = Recipe::named(&args.name)
+        .ok_or_else(|| Error::new(format!("there is no recipe {}", args.name)))?;
+    if let Some(built) = recipe
+        .built(dirs, "")
+        .filter(|_| args.tools.is_empty() && args.driver.is_none())
+    {
         return Ok(built);
     } else if args.driver.is_some() && recipe.name != "debian" {
-        return Err(Error::new(format!("{} has no kernel that a driver can be built for", recipe.name))
-            .hint("use the recipe debian"));
+        return Err(Error::new(format!(
+            "{} has no kernel that a driver can be built for",
+            recipe.name
+        ))
+        .hint("use the recipe debian"));
     }
     let (pool, web) = settings(target, dirs).await;
-    let system = System::of(&Image { name: Some(recipe.name.into()), ..Image::default() });
-    if let (Some(version), Some(system), None) = (&args.driver, system, &pool.spec.packages.nvidia_repository)
+    let system = System::of(&Image {
+        name: Some(recipe.name.into()),
+        ..Image::default()
+    });
+    if let (Some(version), Some(system), None) =
+        (&args.driver, system, &pool.spec.packages.nvidia_repository)
     {
         system.check(version)?;
     }
@@ -104,7 +119,11 @@ async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
         ..Driver::default()
     });
     let software = Software::new(driver.as_ref(), &args.tools, &pool.spec)?;
-    let bake = if software.is_empty() { String::new() } else { scripts::bake(software)? };
+    let bake = if software.is_empty() {
+        String::new()
+    } else {
+        scripts::bake(software)?
+    };
     recipe.build(dirs, &web, &bake).await
 }
 
@@ -112,31 +131,54 @@ async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
 /// building needs no cluster at all.
 async fn settings(target: &Target, dirs: &Dirs) -> (SandboxPool, Web) {
     let cluster = Cluster::connect(target).await.ok();
-    let pool = cluster
-        .as_ref()
-        .and_then(|cluster| cluster.pools.iter().find(|pool| pool.serves(&cluster.namespace)));
+    let pool = cluster.as_ref().and_then(|cluster| {
+        cluster
+            .pools
+            .iter()
+            .find(|pool| pool.serves(&cluster.namespace))
+    });
     let web = match cluster.as_ref().filter(|cluster| cluster.endpoint.is_local) {
-        Some(cluster) => web_of(&cluster.endpoint.client, pool).await.unwrap_or_default(),
+        Some(cluster) => web_of(&cluster.endpoint.client, pool)
+            .await
+            .unwrap_or_default(),
         None => Web::default(),
     };
-    (pool.cloned().unwrap_or_else(|| crate::local::default_pool(dirs)), web)
+    (
+        pool.cloned()
+            .unwrap_or_else(|| crate::local::default_pool(dirs)),
+        web,
+    )
 }
 
 async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
     let pools = match Cluster::connect(target).await {
-        Ok(cluster) => cluster.pools.into_iter().filter(|pool| pool.serves(&cluster.namespace)).collect(),
+        Ok(cluster) => cluster
+            .pools
+            .into_iter()
+            .filter(|pool| pool.serves(&cluster.namespace))
+            .collect(),
         // What a plane would offer is known without one.
-        Err(error) if error.find::<PlaneIsDown>().is_some() => vec![crate::local::default_pool(dirs)],
+        Err(error) if error.find::<PlaneIsDown>().is_some() => {
+            vec![crate::local::default_pool(dirs)]
+        }
         Err(error) => return Err(error),
     };
     let entries: Vec<_> = pools
         .iter()
-        .flat_map(|pool| runtime::catalog(pool).into_iter().map(move |image| (pool, image)))
+        .flat_map(|pool| {
+            runtime::catalog(pool)
+                .into_iter()
+                .map(move |image| (pool, image))
+        })
         .collect();
     let rows = entries.iter().map(|(pool, image)| row(pool, image, dirs));
     let images: Vec<_> = entries.iter().map(|(_, image)| image).collect();
     output.print(&output::list(&images), || {
-        table([header(&["NAME", "POOL", "NOTE", "SOURCE"])].into_iter().chain(rows))
+        table(
+            [header(&["NAME", "POOL", "NOTE", "SOURCE"])]
+                .into_iter()
+                .chain(rows),
+        )
     })
 }
 
@@ -144,14 +186,30 @@ fn row(pool: &SandboxPool, image: &Image, dirs: &Dirs) -> Vec<String> {
     let recipe = Recipe::of(image);
     let cached = image::cached(dirs, image).is_some();
     let notes = [
-        (image.name.as_ref() == Some(&pool.spec.defaults.image), "default"),
-        (cached && runtime::boots_from_this_machine(pool.spec.runtime), "cached"),
+        (
+            image.name.as_ref() == Some(&pool.spec.defaults.image),
+            "default",
+        ),
+        (
+            cached && runtime::boots_from_this_machine(pool.spec.runtime),
+            "cached",
+        ),
     ];
     let source = image
         .reference
         .clone()
         .or(image.url.clone())
         .or(recipe.map(|recipe| format!("built here: {}", recipe.summary)));
-    let notes = crate::text::listed(notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| note));
-    vec![image.to_string(), pool.name_any(), notes, source.unwrap_or_default()]
+    let notes = crate::text::listed(
+        notes
+            .iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note),
+    );
+    vec![
+        image.to_string(),
+        pool.name_any(),
+        notes,
+        source.unwrap_or_default(),
+    ]
 }

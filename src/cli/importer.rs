@@ -13,19 +13,35 @@ pub enum Command {
     /// Copy this program
     Install { to: PathBuf },
     /// Write out the one disk that a directory holds
-    Fill { directory: PathBuf, target: PathBuf, size: Size },
+    Fill {
+        directory: PathBuf,
+        target: PathBuf,
+        size: Size,
+    },
 }
 
 pub fn run(command: Command) -> Result<()> {
     match command {
-        Command::Install { to } => {
-            std::fs::copy(process::this_program()?, &to).map(drop).context(cannot("write", &to))
-        }
-        Command::Fill { directory, target, size } => {
-            let files: Vec<_> = directory.read_dir().into_iter().flatten().flatten().collect();
+        Command::Install { to } => std::fs::copy(process::this_program()?, &to)
+            .map(drop)
+            .context(cannot("write", &to)),
+        Command::Fill {
+            directory,
+            target,
+            size,
+        } => {
+            let files: Vec<_> = directory
+                .read_dir()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect();
             let [disk] = &files[..] else {
-                return Err(Error::new(format!("it must have exactly one file in {}", directory.display()))
-                    .hint("`glovebox image push` makes such an image of a disk"));
+                return Err(Error::new(format!(
+                    "it must have exactly one file in {}",
+                    directory.display()
+                ))
+                .hint("`glovebox image push` makes such an image of a disk"));
             };
             image::convert::to_raw(&disk.path(), &target, size)
         }

@@ -52,8 +52,15 @@ pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
     };
     match super::story::unless_it_ends(&visit, kernel::boot(&visit, &request)).await? {
         Outcome::Booted { release, driver } => {
-            let how_long = if args.keep { "from now on" } else { "until its next boot" };
-            print_line(format!("{}: runs {release} {how_long}, {driver}", visit.name()));
+            let how_long = if args.keep {
+                "from now on"
+            } else {
+                "until its next boot"
+            };
+            print_line(format!(
+                "{}: runs {release} {how_long}, {driver}",
+                visit.name()
+            ));
             Ok(())
         }
         Outcome::NeverCameUp(error) => Err(error),

@@ -22,7 +22,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     sandboxes.sort_by_key(|sandbox| sandbox.phase() == Some(Phase::Ended));
     args.output.print(&output::list(&sandboxes), || {
         if sandboxes.is_empty() {
-            note(format!("no sandboxes in the namespace {}; `glovebox create` makes one", cluster.namespace));
+            note(format!(
+                "no sandboxes in the namespace {}; `glovebox create` makes one",
+                cluster.namespace
+            ));
             return String::new();
         }
         table(
@@ -35,8 +38,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
 fn row(sandbox: &Sandbox) -> Vec<String> {
     let status = sandbox.status.clone().unwrap_or_default();
-    let when =
-        |verb: &str, time: Option<_>| time.map_or("-".into(), |time| format!("{verb} {}", at_and_in(time)));
+    let when = |verb: &str, time: Option<_>| {
+        time.map_or("-".into(), |time| format!("{verb} {}", at_and_in(time)))
+    };
     let (state, when) = match status.phase {
         None => ("New".into(), "-".into()),
         Some(Phase::Queued) if status.promised_start.is_none() => {
@@ -45,10 +49,16 @@ fn row(sandbox: &Sandbox) -> Vec<String> {
         Some(Phase::Queued) => ("Queued".into(), when("starts by", status.promised_start)),
         Some(Phase::Starting) => ("Starting".into(), when("ends by", status.expires_at)),
         Some(Phase::Running) => match sandbox.condition(READY).filter(|_| !sandbox.is(READY)) {
-            Some(ready) => (format!("Running ({})", ready.reason), when("ends", status.expires_at)),
+            Some(ready) => (
+                format!("Running ({})", ready.reason),
+                when("ends", status.expires_at),
+            ),
             None => ("Running".into(), when("ends", status.expires_at)),
         },
-        Some(phase) => (format!("{phase:?} ({})", status.reason), when("ended", status.ended_at)),
+        Some(phase) => (
+            format!("{phase:?} ({})", status.reason),
+            when("ended", status.ended_at),
+        ),
     };
     let (gpus, node) = match status.booking {
         Some(booking) if booking.gpus == 0 => ("-".into(), booking.node),
@@ -63,5 +73,12 @@ fn row(sandbox: &Sandbox) -> Vec<String> {
             "-".into(),
         ),
     };
-    vec![sandbox.name_any(), sandbox.spec.owner.clone(), state, gpus, node, when]
+    vec![
+        sandbox.name_any(),
+        sandbox.spec.owner.clone(),
+        state,
+        gpus,
+        node,
+        when,
+    ]
 }

@@ -44,7 +44,9 @@ pub async fn run(command: Command) -> Result<()> {
     let dirs = Dirs::from_env()?;
     let plane = Plane::new(&dirs);
     match command {
-        Command::Up { offline, online } => up(&plane, &dirs, (offline || online).then_some(offline)).await,
+        Command::Up { offline, online } => {
+            up(&plane, &dirs, (offline || online).then_some(offline)).await
+        }
         Command::Status { output } => status(&plane, &dirs, &output),
         Command::Down => {
             let guests = plane.down().await?;
@@ -75,19 +77,26 @@ pub async fn run(command: Command) -> Result<()> {
 }
 
 fn running_guests(dirs: &Dirs) -> usize {
-    Guest::all(dirs).iter().filter(|guest| matches!(guest.process(), Ok(Some(_)))).count()
+    Guest::all(dirs)
+        .iter()
+        .filter(|guest| matches!(guest.process(), Ok(Some(_))))
+        .count()
 }
 
 async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
     if let Some(offline) = offline.filter(|&offline| offline != plane.is_offline()) {
         plane.set_offline(offline)?;
         if running_guests(dirs) > 0 {
-            note("note: a guest that is running keeps the network that it has until `glovebox restart`");
+            note(
+                "note: a guest that is running keeps the network that it has until `glovebox restart`",
+            );
         }
     }
     let pool = plane.up().await?;
     if let Some(why) = machine::without_kvm() {
-        note(format!("note: {why}, so guests are emulated and slow; `--image mini` boots in seconds"));
+        note(format!(
+            "note: {why}, so guests are emulated and slow; `--image mini` boots in seconds"
+        ));
     }
     if plane.is_offline() {
         note("note: guests are offline; `glovebox local up --online` undoes that");
@@ -125,17 +134,27 @@ fn status(plane: &Plane, dirs: &Dirs, output: &Output) -> Result<()> {
         .collect();
     let report = json!({"processes": processes, "guests": guests, "kvm": kvm, "offline": plane.is_offline()});
     output.print(&report, || {
-        let state = |pid: Option<i32>| pid.map_or("stopped".into(), |pid| format!("running, pid {pid}"));
+        let state =
+            |pid: Option<i32>| pid.map_or("stopped".into(), |pid| format!("running, pid {pid}"));
         let how = format!(
             "{}, {}",
             if kvm { "with KVM" } else { "emulated" },
-            if plane.is_offline() { "offline" } else { "online" }
+            if plane.is_offline() {
+                "offline"
+            } else {
+                "online"
+            }
         );
         let rest = [
             vec!["guests".into(), format!("{guests} running; {how}")],
             vec!["logs".into(), dirs.plane().display().to_string()],
         ];
-        table(parts.iter().map(|&(part, pid)| vec![part.name().into(), state(pid)]).chain(rest))
+        table(
+            parts
+                .iter()
+                .map(|&(part, pid)| vec![part.name().into(), state(pid)])
+                .chain(rest),
+        )
     })?;
     match parts.iter().filter(|(_, pid)| pid.is_none()).count() {
         0 => Ok(()),

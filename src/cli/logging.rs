@@ -20,9 +20,12 @@ pub struct Logging {
 
 impl Logging {
     pub fn start(&self) {
-        let filter =
-            EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
-        let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(stderr).with_target(false);
+        let filter = EnvFilter::try_from_default_env()
+            .unwrap_or_else(|_| "warn,glovebox=info,kube_client=off".into());
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(stderr)
+            .with_target(false);
         // It would report a failed write on the same stream, and panic.
         let logs = logs.log_internal_errors(false);
         match self.log_format {

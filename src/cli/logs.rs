@@ -30,13 +30,28 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
     let log = if sandbox.is_over() {
-        let none = || Error::new(format!("{}, and none of its console was kept", story::line(&sandbox)));
+        let none = || {
+            Error::new(format!(
+                "{}, and none of its console was kept",
+                story::line(&sandbox)
+            ))
+        };
         kept(&cluster, &sandbox).await?.ok_or_else(none)?
     } else {
         let granted = story::enterable(&sandbox)?;
-        let (access, reach) =
-            (cluster.access(&granted), if args.follow { Reach::Follow } else { Reach::All });
-        let chunks = ask(format!("cannot read the console of {name}"), access.logs(&granted, reach)).await?;
+        let (access, reach) = (
+            cluster.access(&granted),
+            if args.follow {
+                Reach::Follow
+            } else {
+                Reach::All
+            },
+        );
+        let chunks = ask(
+            format!("cannot read the console of {name}"),
+            access.logs(&granted, reach),
+        )
+        .await?;
         if !args.previous {
             return tokio::select! {
                 printed = chunks.try_all(|chunk| std::future::ready(print_if_read(chunk))) => printed.map(drop),
@@ -56,16 +71,26 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         _ if sandbox.is_over() || sandbox.ready_reason() == reason::GUEST_OFF => return Err(none()),
         // Its log went with an earlier pod.
         _ => print(
-            console::boots(&kept(&cluster, &sandbox).await.ok().flatten().ok_or_else(none)?)
-                .last()
-                .ok_or_else(none)?,
+            console::boots(
+                &kept(&cluster, &sandbox)
+                    .await
+                    .ok()
+                    .flatten()
+                    .ok_or_else(none)?,
+            )
+            .last()
+            .ok_or_else(none)?,
         ),
     }
     Ok(())
 }
 
 async fn kept(cluster: &Cluster, sandbox: &Sandbox) -> Result<Option<Vec<u8>>> {
-    let Some(lease) = Lease::of(sandbox) else { return Ok(None) };
+    let Some(lease) = Lease::of(sandbox) else {
+        return Ok(None);
+    };
     let attempt = format!("cannot read the console of {}", sandbox.name_any());
-    Ok(ask(attempt, record::read(&cluster.endpoint.client, &lease)).await?.map(|(_, log)| log))
+    Ok(ask(attempt, record::read(&cluster.endpoint.client, &lease))
+        .await?
+        .map(|(_, log)| log))
 }

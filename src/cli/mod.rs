@@ -160,12 +160,18 @@ pub fn main() -> ExitCode {
     let Cli { command, target } = parse();
     crate::login::tls::install();
     // These pass on a remote command's status, so our own faults need one that few commands use.
-    let failure = if matches!(command, Command::Ssh(_) | Command::Run(_) | Command::Proxy(_)) {
+    let failure = if matches!(
+        command,
+        Command::Ssh(_) | Command::Run(_) | Command::Proxy(_)
+    ) {
         SSH_FAULT.into()
     } else {
         ExitCode::FAILURE
     };
-    let outcome = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
     let outcome = outcome.context("cannot start").and_then(|runtime| {
         let outcome = runtime.block_on(command.run(&target));
         // A pending read of stdin would hold an orderly shutdown for ever.
@@ -183,13 +189,20 @@ fn parse() -> Cli {
     let is_plugin = std::env::args_os()
         .next()
         .is_some_and(|program| std::path::Path::new(&program).ends_with("kubectl-glovebox"));
-    let command = Cli::command().bin_name(if is_plugin { "kubectl glovebox" } else { "glovebox" });
+    let command = Cli::command().bin_name(if is_plugin {
+        "kubectl glovebox"
+    } else {
+        "glovebox"
+    });
     Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
 }
 
 fn report(error: &Error) {
     let tidy = |text: &str| {
-        text.lines().map(|line| clock::localize(&crate::text::printable(line))).collect::<Vec<_>>().join("\n")
+        text.lines()
+            .map(|line| clock::localize(&crate::text::printable(line)))
+            .collect::<Vec<_>>()
+            .join("\n")
     };
     note(format!("error: {}", tidy(&error.explain())));
     if let Some(hint) = error.next_step().or_else(|| cluster::advice(error)) {

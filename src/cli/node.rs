@@ -9,7 +9,9 @@ use super::cluster::Cluster;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::patience::ask;
-use crate::api::{GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace, list_readable};
+use crate::api::{
+    GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace, list_readable,
+};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, note, print_line};
 use crate::node::{convert, snapshot};
@@ -70,15 +72,17 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     match command {
         Command::List { output } => list(&cluster, &output).await,
         Command::Add(work) => change_mode(&cluster, &work, NodeMode::Passthrough, true).await,
-        Command::Remove(Departure { work, abandon_workspaces }) => {
-            change_mode(&cluster, &work, NodeMode::Container, abandon_workspaces).await
-        }
+        Command::Remove(Departure {
+            work,
+            abandon_workspaces,
+        }) => change_mode(&cluster, &work, NodeMode::Container, abandon_workspaces).await,
         Command::Recycle(departure) => recycle(&cluster, &departure).await,
         Command::Quarantine { name, reason } => {
             check_known(&cluster, &name).await?;
             set(&cluster, &name, json!({"quarantine": {"reason": reason}})).await?;
-            let running =
-                leases(&cluster, &name).map(|leases| format!("; it keeps {leases}")).unwrap_or_default();
+            let running = leases(&cluster, &name)
+                .map(|leases| format!("; it keeps {leases}"))
+                .unwrap_or_default();
             print_line(format!("{name}: quarantined{running}"));
             Ok(())
         }
@@ -86,7 +90,12 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             check_known(&cluster, &name).await?;
             follow(
                 &cluster,
-                set(&cluster, &name, json!({"quarantine": null, "recycleRequestedAt": null})).await?,
+                set(
+                    &cluster,
+                    &name,
+                    json!({"quarantine": null, "recycleRequestedAt": null}),
+                )
+                .await?,
             )
             .await
         }
@@ -98,12 +107,20 @@ fn api(cluster: &Cluster) -> Api<GpuNode> {
 }
 
 fn pool_of<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a SandboxPool> {
-    cluster.pools.iter().find(|pool| pool.nodes().iter().any(|node| node.name == name))
+    cluster
+        .pools
+        .iter()
+        .find(|pool| pool.nodes().iter().any(|node| node.name == name))
 }
 
 async fn check_known(cluster: &Cluster, name: &str) -> Result<()> {
     if pool_of(cluster, name).is_some()
-        || ask(format!("cannot read the node {name}"), api(cluster).get_opt(name)).await?.is_some()
+        || ask(
+            format!("cannot read the node {name}"),
+            api(cluster).get_opt(name),
+        )
+        .await?
+        .is_some()
     {
         return Ok(());
     }
@@ -113,10 +130,20 @@ async fn check_known(cluster: &Cluster, name: &str) -> Result<()> {
 
 /// "2 leases, until 18:00", if it has any.
 fn leases(cluster: &Cluster, name: &str) -> Option<String> {
-    let entries = cluster.pools.iter().flat_map(|pool| &pool.status).flat_map(|status| &status.timeline);
-    let ends: Vec<_> =
-        entries.filter(|entry| entry.holds && entry.node == name).map(|entry| entry.until).collect();
-    Some(format!("{}, until {}", count(ends.len() as u64, "lease"), at_and_in(*ends.iter().max()?)))
+    let entries = cluster
+        .pools
+        .iter()
+        .flat_map(|pool| &pool.status)
+        .flat_map(|status| &status.timeline);
+    let ends: Vec<_> = entries
+        .filter(|entry| entry.holds && entry.node == name)
+        .map(|entry| entry.until)
+        .collect();
+    Some(format!(
+        "{}, until {}",
+        count(ends.len() as u64, "lease"),
+        at_and_in(*ends.iter().max()?)
+    ))
 }
 
 async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
@@ -126,7 +153,8 @@ async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 let spec: GpuNodeSpec =
                     serde_json::from_value(spec.clone()).map_err(kube::Error::SerdeError)?;
-                api.create(&PostParams::default(), &GpuNode::new(name, spec)).await
+                api.create(&PostParams::default(), &GpuNode::new(name, spec))
+                    .await
             }
             patched => patched,
         }
@@ -135,12 +163,19 @@ async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
 }
 
 async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
-    let nodes: Vec<GpuNode> =
-        ask("cannot list the nodes", list_readable(&Api::all(cluster.endpoint.client.clone()))).await?;
+    let nodes: Vec<GpuNode> = ask(
+        "cannot list the nodes",
+        list_readable(&Api::all(cluster.endpoint.client.clone())),
+    )
+    .await?;
     let row = |node: &GpuNode| {
-        let (name, status, pool) =
-            (node.name_any(), node.status.clone().unwrap_or_default(), pool_of(cluster, &node.name_any()));
-        let listed_as = pool.and_then(|pool| pool.nodes().iter().find(|listed| listed.name == name));
+        let (name, status, pool) = (
+            node.name_any(),
+            node.status.clone().unwrap_or_default(),
+            pool_of(cluster, &node.name_any()),
+        );
+        let listed_as =
+            pool.and_then(|pool| pool.nodes().iter().find(|listed| listed.name == name));
         let gpus = listed(
             listed_as
                 .iter()
@@ -156,44 +191,61 @@ async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
             if trouble.is_some() {
                 "Unavailable".into()
             } else {
-                status.phase.map_or("New".into(), |phase| format!("{phase:?}"))
+                status
+                    .phase
+                    .map_or("New".into(), |phase| format!("{phase:?}"))
             },
             gpus,
-            status
-                .reported_at
-                .map_or("never".into(), |time| format!("{} ago", (Time::now() - time).rounded())),
+            status.reported_at.map_or("never".into(), |time| {
+                format!("{} ago", (Time::now() - time).rounded())
+            }),
             trouble.unwrap_or(localize(&status.message)),
         ]
     };
     output.print(&output::list(&nodes), || {
         table(
-            [header(&["NAME", "POOL", "PHASE", "GPUS", "REPORTED", "NOTE"])]
-                .into_iter()
-                .chain(nodes.iter().map(row)),
+            [header(&[
+                "NAME", "POOL", "PHASE", "GPUS", "REPORTED", "NOTE",
+            ])]
+            .into_iter()
+            .chain(nodes.iter().map(row)),
         )
     })
 }
 
 async fn check_workspaces(cluster: &Cluster, name: &str, abandon: bool) -> Result<()> {
-    let all: Vec<Workspace> =
-        ask("cannot list the workspaces", list_readable(&Api::all(cluster.endpoint.client.clone()))).await?;
+    let all: Vec<Workspace> = ask(
+        "cannot list the workspaces",
+        list_readable(&Api::all(cluster.endpoint.client.clone())),
+    )
+    .await?;
     let here = all.iter().filter(|workspace| workspace.nodes() == [name]);
-    let here =
-        listed(here.map(|workspace| {
-            format!("{} of {}", crate::api::ObjectKey::of(workspace), workspace.spec.owner)
-        }));
+    let here = listed(here.map(|workspace| {
+        format!(
+            "{} of {}",
+            crate::api::ObjectKey::of(workspace),
+            workspace.spec.owner
+        )
+    }));
     if !here.is_empty() && !abandon {
-        return Err(Error::new(format!("these workspaces live on {name}: {here}"))
-            .hint("have their owners copy and delete them, or add --abandon-workspaces"));
+        return Err(
+            Error::new(format!("these workspaces live on {name}: {here}"))
+                .hint("have their owners copy and delete them, or add --abandon-workspaces"),
+        );
     } else if !here.is_empty() {
-        note(format!("warning: abandoning the workspaces {}", printable(&here)));
+        note(format!(
+            "warning: abandoning the workspaces {}",
+            printable(&here)
+        ));
     }
     Ok(())
 }
 
 fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
-    let steps: Vec<_> =
-        (1..).zip(steps).map(|(number, step)| format!("{number}. {}", printable(&step))).collect();
+    let steps: Vec<_> = (1..)
+        .zip(steps)
+        .map(|(number, step)| format!("{number}. {}", printable(&step)))
+        .collect();
     print_line(if steps.is_empty() {
         format!("{name}: there is nothing to do")
     } else {
@@ -201,7 +253,12 @@ fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
     });
 }
 
-async fn change_mode(cluster: &Cluster, work: &Work, to: NodeMode, abandon_workspaces: bool) -> Result<()> {
+async fn change_mode(
+    cluster: &Cluster,
+    work: &Work,
+    to: NodeMode,
+    abandon_workspaces: bool,
+) -> Result<()> {
     let name = &work.name;
     if cluster.endpoint.is_local {
         return Err(Error::new("one machine has no nodes to convert")
@@ -219,13 +276,17 @@ async fn change_mode(cluster: &Cluster, work: &Work, to: NodeMode, abandon_works
     let mut wait = None;
     if to == NodeMode::Container {
         check_workspaces(cluster, name, abandon_workspaces).await?;
-        wait = leases(cluster, name).map(|leases| format!("stop new bookings, and wait for {leases}"));
+        wait =
+            leases(cluster, name).map(|leases| format!("stop new bookings, and wait for {leases}"));
     } else if !cluster.pools.iter().any(|pool| {
         pool.spec.node_selector.iter().all(|(key, value)| {
-            snapshot.node.labels().get(key) == Some(value) || key == crate::gpu::operator::WORKLOAD_LABEL
+            snapshot.node.labels().get(key) == Some(value)
+                || key == crate::gpu::operator::WORKLOAD_LABEL
         })
     }) {
-        note(format!("warning: no pool's nodeSelector matches {name}, so none will serve it"));
+        note(format!(
+            "warning: no pool's nodeSelector matches {name}, so none will serve it"
+        ));
     }
     if work.dry_run {
         print_plan(name, wait.into_iter().chain(convert::plan(&snapshot, to)));
@@ -234,14 +295,23 @@ async fn change_mode(cluster: &Cluster, work: &Work, to: NodeMode, abandon_works
     start(cluster, work, json!({"mode": to})).await
 }
 
-async fn recycle(cluster: &Cluster, Departure { work, abandon_workspaces }: &Departure) -> Result<()> {
+async fn recycle(
+    cluster: &Cluster,
+    Departure {
+        work,
+        abandon_workspaces,
+    }: &Departure,
+) -> Result<()> {
     let name = &work.name;
     check_known(cluster, name).await?;
-    let Some(job) =
-        pool_of(cluster, name).map(|pool| &pool.spec.recycle).filter(|job| !job.cron_job.is_empty())
+    let Some(job) = pool_of(cluster, name)
+        .map(|pool| &pool.spec.recycle)
+        .filter(|job| !job.cron_job.is_empty())
     else {
-        return Err(Error::new(format!("the pool of {name} has no Job to recycle it with"))
-            .hint("set its spec.recycle, as docs/nodes.md shows"));
+        return Err(
+            Error::new(format!("the pool of {name} has no Job to recycle it with"))
+                .hint("set its spec.recycle, as docs/nodes.md shows"),
+        );
     };
     check_workspaces(cluster, name, *abandon_workspaces).await?;
     if work.dry_run {
@@ -250,7 +320,13 @@ async fn recycle(cluster: &Cluster, Departure { work, abandon_workspaces }: &Dep
             format!("run the Job of {}/{}", job.namespace, job.cron_job),
             "wait for a new boot and a healthy report".into(),
         ];
-        print_plan(name, ["stop new bookings".into()].into_iter().chain(wait).chain(rest));
+        print_plan(
+            name,
+            ["stop new bookings".into()]
+                .into_iter()
+                .chain(wait)
+                .chain(rest),
+        );
         return Ok(());
     }
     start(cluster, work, json!({"recycleRequestedAt": Time::now()})).await
@@ -258,8 +334,10 @@ async fn recycle(cluster: &Cluster, Departure { work, abandon_workspaces }: &Dep
 
 async fn start(cluster: &Cluster, work: &Work, spec: Value) -> Result<()> {
     let node = set(cluster, &work.name, spec).await?;
-    let goes_on =
-        format!("{}: the controller carries on; `glovebox node list` says how far it is", work.name);
+    let goes_on = format!(
+        "{}: the controller carries on; `glovebox node list` says how far it is",
+        work.name
+    );
     if work.no_wait {
         print_line(goes_on);
         return Ok(());
@@ -272,7 +350,11 @@ async fn start(cluster: &Cluster, work: &Work, spec: Value) -> Result<()> {
 
 /// Shows the controller's progress until the node is at rest or blocked.
 async fn follow(cluster: &Cluster, asked: GpuNode) -> Result<()> {
-    let (name, mut progress, since) = (asked.name_any(), Progress::default(), std::time::Instant::now());
+    let (name, mut progress, since) = (
+        asked.name_any(),
+        Progress::default(),
+        std::time::Instant::now(),
+    );
     loop {
         // A lost connection is ridden out, as the work goes on without us.
         let status = match ask("", api(cluster).get_opt(&name)).await {
@@ -300,9 +382,9 @@ async fn follow(cluster: &Cluster, asked: GpuNode) -> Result<()> {
                 return Ok(());
             }
             Some((_, message)) => progress.step(format!("{name}: {message}")),
-            None if since.elapsed() > Duration::from_secs(20) => {
-                progress.step(format!("{name}: the controller has not answered; is it running?"))
-            }
+            None if since.elapsed() > Duration::from_secs(20) => progress.step(format!(
+                "{name}: the controller has not answered; is it running?"
+            )),
             None => {}
         }
         tokio::time::sleep(Duration::from_millis(300)).await;

@@ -33,7 +33,10 @@ impl Output {
                 print_line(serde_json::to_string_pretty(object).context("cannot write JSON")?)
             }
             Some(Format::Yaml) => print(yaml(object)?),
-            None => Some(text()).filter(|text| !text.is_empty()).into_iter().for_each(print_line),
+            None => Some(text())
+                .filter(|text| !text.is_empty())
+                .into_iter()
+                .for_each(print_line),
         }
         Ok(())
     }
@@ -51,7 +54,10 @@ pub fn list(items: &[impl Serialize]) -> serde_json::Value {
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
     table.column_iter_mut().for_each(|column| {
         column.set_padding((0, 2));
     });

@@ -40,8 +40,17 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
         .host_key
         .as_ref()
         .ok_or_else(|| Error::new(story::line(&sandbox)).hint("try again in a moment"))?;
-    ssh::pin(&cluster.endpoint.dirs, &cluster.route(false)?.known_hosts, &name, host_key).await?;
-    if sandbox.condition(READY).is_some_and(|ready| ready.reason == PANICKED) {
+    ssh::pin(
+        &cluster.endpoint.dirs,
+        &cluster.route(false)?.known_hosts,
+        &name,
+        host_key,
+    )
+    .await?;
+    if sandbox
+        .condition(READY)
+        .is_some_and(|ready| ready.reason == PANICKED)
+    {
         return Err(Error::new(story::line(&sandbox)));
     }
     // Otherwise what the status says may be out of date, so it is no reason not to try.
@@ -51,9 +60,12 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
     // cloud-init and package upgrades restart sshd, which for a moment refuses although the sandbox is Ready.
     let access = cluster.access(&granted);
     let is_passing = |error: &Error| {
-        sandbox.is(READY) && matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 500)
+        sandbox.is(READY)
+            && matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 500)
     };
-    let pauses = ConstantBuilder::default().with_delay(Duration::from_millis(500)).with_max_times(REDIALS);
+    let pauses = ConstantBuilder::default()
+        .with_delay(Duration::from_millis(500))
+        .with_max_times(REDIALS);
     let dial = (|| access.dial(&granted)).retry(pauses).when(is_passing);
     let connection = ask(format!("cannot reach {name}"), dial).await?;
 
@@ -69,7 +81,12 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
 async fn relay(connection: Connection) {
     let (from_guest, mut to_guest) = tokio::io::split(connection);
     let up = async {
-        tokio::io::copy_buf(&mut BufReader::with_capacity(BUFFER, input()), &mut to_guest).await.ok();
+        tokio::io::copy_buf(
+            &mut BufReader::with_capacity(BUFFER, input()),
+            &mut to_guest,
+        )
+        .await
+        .ok();
         to_guest.shutdown().await.ok();
         // What the guest has already sent may still be on its way.
         tokio::time::sleep(Duration::from_secs(2)).await;
@@ -83,14 +100,22 @@ async fn relay(connection: Connection) {
 
 /// `ssh` gives us pipes. Anything else takes tokio's own streams, which hand each call to another thread.
 fn input() -> Box<dyn AsyncRead + Unpin + Send> {
-    match std::io::stdin().as_fd().try_clone_to_owned().and_then(pipe::Receiver::from_owned_fd) {
+    match std::io::stdin()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(pipe::Receiver::from_owned_fd)
+    {
         Ok(pipe) => Box::new(pipe),
         Err(_) => Box::new(tokio::io::stdin()),
     }
 }
 
 fn output() -> Box<dyn AsyncWrite + Unpin + Send> {
-    match std::io::stdout().as_fd().try_clone_to_owned().and_then(pipe::Sender::from_owned_fd) {
+    match std::io::stdout()
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(pipe::Sender::from_owned_fd)
+    {
         Ok(pipe) => Box::new(pipe),
         Err(_) => Box::new(tokio::io::stdout()),
     }

@@ -23,17 +23,28 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
     let endpoint = target.connect().await?;
     cluster::pools(&endpoint).await?;
-    let (reaper, deliveries) =
-        Reaper::new(&endpoint.client, endpoint.is_local.then_some(endpoint.dirs), args.margin);
+    let (reaper, deliveries) = Reaper::new(
+        &endpoint.client,
+        endpoint.is_local.then_some(endpoint.dirs),
+        args.margin,
+    );
     let deliveries = tokio::spawn(deliveries);
     let (harvest, swept) = (reaper.finish().await, reaper.sweep_until_gone().await);
     drop(reaper);
-    tokio::time::timeout(Duration::from_secs(15), deliveries).await.ok();
+    tokio::time::timeout(Duration::from_secs(15), deliveries)
+        .await
+        .ok();
 
     let harvest = harvest?;
     for sandbox in &harvest.sandboxes {
-        let waiting = sandbox.condition(READY).filter(|ready| ready.reason == reason::ENDING);
-        print_line(format!("{}: {}", sandbox.key(), waiting.map_or("ended", |ready| &ready.message)));
+        let waiting = sandbox
+            .condition(READY)
+            .filter(|ready| ready.reason == reason::ENDING);
+        print_line(format!(
+            "{}: {}",
+            sandbox.key(),
+            waiting.map_or("ended", |ready| &ready.message)
+        ));
     }
     harvest.failures.into_iter().next().map_or(swept, Err)
 }

@@ -26,7 +26,11 @@ fn cell(text: &str) -> String {
 fn describe_command(page: &mut String, command: &mut clap::Command) {
     let is_root = command.get_name() == "glovebox";
     if is_root || !command.has_subcommands() {
-        let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
+        let about = command
+            .get_long_about()
+            .or(command.get_about())
+            .unwrap()
+            .to_string();
         let usage = command.render_usage().to_string().replace("Usage: ", "");
         writeln!(
             page,
@@ -35,13 +39,17 @@ fn describe_command(page: &mut String, command: &mut clap::Command) {
         )
         .unwrap();
         let own = |argument: &&clap::Arg| {
-            argument.is_global_set() == is_root && !["help", "version"].contains(&argument.get_id().as_str())
+            argument.is_global_set() == is_root
+                && !["help", "version"].contains(&argument.get_id().as_str())
         };
         for (index, argument) in command.get_arguments().filter(own).enumerate() {
             let mut help = argument.get_help().unwrap().to_string();
             if argument.get_action().takes_values() {
-                let values: Vec<_> =
-                    argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
+                let values: Vec<_> = argument
+                    .get_possible_values()
+                    .iter()
+                    .map(|value| value.get_name().to_owned())
+                    .collect();
                 help.extend((!values.is_empty()).then(|| format!(": {}", values.join(", "))));
                 help.extend(
                     argument
@@ -50,13 +58,21 @@ fn describe_command(page: &mut String, command: &mut clap::Command) {
                         .map(|default| format!(" [default: {}]", default.display())),
                 );
             }
-            let short = argument.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
-            let head = if index == 0 { "\n| Argument | Meaning |\n|---|---|\n" } else { "" };
+            let short = argument
+                .get_short()
+                .map(|short| format!("-{short}, "))
+                .unwrap_or_default();
+            let head = if index == 0 {
+                "\n| Argument | Meaning |\n|---|---|\n"
+            } else {
+                ""
+            };
             writeln!(page, "{head}| `{short}{argument}` | {} |", cell(&help)).unwrap();
         }
     }
-    for subcommand in
-        command.get_subcommands_mut().filter(|command| !command.is_hide_set() && command.get_name() != "help")
+    for subcommand in command
+        .get_subcommands_mut()
+        .filter(|command| !command.is_hide_set() && command.get_name() != "help")
     {
         describe_command(page, subcommand);
     }
@@ -64,21 +80,32 @@ fn describe_command(page: &mut String, command: &mut clap::Command) {
 
 fn describe_fields(page: &mut String, path: &str, schema: &Value) {
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-        let (inner, brackets) = if field["type"] == "array" { (&field["items"], "[]") } else { (field, "") };
+        let (inner, brackets) = if field["type"] == "array" {
+            (&field["items"], "[]")
+        } else {
+            (field, "")
+        };
         let mut kind = inner["type"].as_str().unwrap().to_owned();
         if let Some(values) = inner["enum"].as_array() {
-            kind = values.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ");
+            kind = values
+                .iter()
+                .filter_map(Value::as_str)
+                .collect::<Vec<_>>()
+                .join(", ");
         }
-        let default =
-            field.get("default").filter(|default| !default.is_object()).map(|default| format!("`{default}`"));
+        let default = field
+            .get("default")
+            .filter(|default| !default.is_object())
+            .map(|default| format!("`{default}`"));
         let most = |schema: &Value, key, unit| Some(format!("{}{unit}", schema[key].as_f64()?));
         let limits = [
             most(field, "maxItems", " items"),
             most(inner, "maxLength", " characters"),
             most(inner, "maximum", ""),
         ];
-        let meaning =
-            field["description"].as_str().unwrap_or_else(|| panic!("{path}{name} has no doc comment"));
+        let meaning = field["description"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{path}{name} has no doc comment"));
         writeln!(
             page,
             "| `{path}{name}{brackets}` | {kind} | {} | {} | {} |",
@@ -113,10 +140,17 @@ fn the_crds_and_their_reference_are_current() {
          `1h30m` or `2d`; a size is one such as `512Mi`, `64Gi` or `1Ti`; a time is in RFC 3339.\n",
     );
     for crd in crate::api::crds() {
-        check(&format!("crds/{}.yaml", crd.spec.names.plural), &yaml(&crd).unwrap());
-        let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap()["openAPIV3Schema"].take();
-        let (kind, about, scope) =
-            (crd.spec.names.kind, schema["description"].as_str().unwrap(), crd.spec.scope);
+        check(
+            &format!("crds/{}.yaml", crd.spec.names.plural),
+            &yaml(&crd).unwrap(),
+        );
+        let schema =
+            serde_json::to_value(&crd.spec.versions[0].schema).unwrap()["openAPIV3Schema"].take();
+        let (kind, about, scope) = (
+            crd.spec.names.kind,
+            schema["description"].as_str().unwrap(),
+            crd.spec.scope,
+        );
         writeln!(page, "\n## {kind}\n\n{about} Scope: {scope}.\n\n| Field | Type | Default | At most | Meaning |\n|---|---|---|---|---|").unwrap();
         for part in ["spec", "status"] {
             describe_fields(&mut page, &format!("{part}."), &schema["properties"][part]);

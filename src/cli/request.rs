@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use clap::builder::NonEmptyStringValueParser;
 
 use super::cluster;
-use crate::api::{Driver, Flavor, GpuRequest, Image, Kernel, LeaseRequest, SandboxSpec, Size, Span};
+use crate::api::{
+    Driver, Flavor, GpuRequest, Image, Kernel, LeaseRequest, SandboxSpec, Size, Span,
+};
 use crate::error::{Error, Result};
 use crate::guest::user_data;
 use crate::host::files;
@@ -78,7 +80,10 @@ struct Words(Vec<String>);
 
 impl KernelArguments {
     pub fn all(&self) -> Vec<String> {
-        self.lines.iter().flat_map(|Words(words)| words.clone()).collect()
+        self.lines
+            .iter()
+            .flat_map(|Words(words)| words.clone())
+            .collect()
     }
 }
 
@@ -89,11 +94,16 @@ fn kernel_words(text: &str) -> Result<Words, String> {
         quoted ^= c == '"';
         c == ' ' && !quoted
     });
-    let words: Vec<_> = words.map(|word| word.replace('"', "")).filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> = words
+        .map(|word| word.replace('"', ""))
+        .filter(|word| !word.is_empty())
+        .collect();
     let is_plain = |word: &String| {
         word.len() <= 256
             && word.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && word.chars().all(|c| matches!(c, ' '..='~') && !"'\\".contains(c))
+            && word
+                .chars()
+                .all(|c| matches!(c, ' '..='~') && !"'\\".contains(c))
     };
     if quoted || words.is_empty() || !words.iter().all(is_plain) {
         return Err(r#"write it like nokaslr or 'dyndbg="file nv.c +p"': in ASCII, up to 256 characters, with no backslash or single quote"#.into());
@@ -119,16 +129,19 @@ pub fn catalog_name(text: &str) -> Result<String, String> {
 
 fn once_each(names: &[String]) -> Vec<String> {
     let mut seen = std::collections::BTreeSet::new();
-    names.iter().filter(|name| seen.insert(*name)).cloned().collect()
+    names
+        .iter()
+        .filter(|name| seen.insert(*name))
+        .cloned()
+        .collect()
 }
 
 impl Shape {
     /// With no owner, keys, kernel or workspace yet.
     pub fn spec(&self) -> Result<SandboxSpec> {
         if self.gpus == Some(0) && self.model.is_some() {
-            return Err(
-                Error::new("--model asks for GPUs, and --gpus 0 for none").hint("leave one of them out")
-            );
+            return Err(Error::new("--model asks for GPUs, and --gpus 0 for none")
+                .hint("leave one of them out"));
         }
         let count = self.gpus.or(self.model.as_ref().map(|_| 1));
         let driver = Driver {
@@ -139,7 +152,10 @@ impl Shape {
         };
         Ok(SandboxSpec {
             pool: self.pool.clone(),
-            gpus: count.map(|count| GpuRequest { count, model: self.model.clone() }),
+            gpus: count.map(|count| GpuRequest {
+                count,
+                model: self.model.clone(),
+            }),
             cpus: self.cpus,
             memory: self.memory,
             disk: self.disk,
@@ -147,9 +163,17 @@ impl Shape {
             driver: Some(driver).filter(|driver| *driver != Driver::default()),
             tools: once_each(&self.tools),
             mounts: once_each(&self.mounts),
-            user_data: self.user_data.as_deref().map(read_user_data).transpose()?.unwrap_or_default(),
+            user_data: self
+                .user_data
+                .as_deref()
+                .map(read_user_data)
+                .transpose()?
+                .unwrap_or_default(),
             host_ports: self.host_ports.clone(),
-            lease: LeaseRequest { duration: self.duration, not_before: None },
+            lease: LeaseRequest {
+                duration: self.duration,
+                not_before: None,
+            },
             ..SandboxSpec::default()
         })
     }
@@ -171,14 +195,25 @@ pub fn is_kernel_path(text: &str) -> bool {
 }
 
 pub fn kernel(source: Option<&str>, args: Vec<String>) -> Option<Kernel> {
-    let source =
-        source.map(|text| text.trim_start_matches("docker://").trim_start_matches("oci://").to_owned());
-    let (name, reference) = if source.as_ref().is_some_and(|text| text.contains(['/', ':'])) {
+    let source = source.map(|text| {
+        text.trim_start_matches("docker://")
+            .trim_start_matches("oci://")
+            .to_owned()
+    });
+    let (name, reference) = if source
+        .as_ref()
+        .is_some_and(|text| text.contains(['/', ':']))
+    {
         (None, source)
     } else {
         (source, None)
     };
-    Some(Kernel { name, reference, args }).filter(|kernel| *kernel != Kernel::default())
+    Some(Kernel {
+        name,
+        reference,
+        args,
+    })
+    .filter(|kernel| *kernel != Kernel::default())
 }
 
 pub fn image_source(text: &str) -> Result<Image> {
@@ -193,9 +228,8 @@ pub fn image_source(text: &str) -> Result<Image> {
         Some(("docker" | "oci", reference)) => image.reference = Some(reference.into()),
         Some(("http" | "https" | "file", _)) => image.url = Some(text.into()),
         Some((scheme, _)) => {
-            return Err(
-                Error::new(format!("cannot fetch an image over {scheme}")).hint("give an http or https URL")
-            );
+            return Err(Error::new(format!("cannot fetch an image over {scheme}"))
+                .hint("give an http or https URL"));
         }
         None if looks_like_a_file => image.url = Some(image::file_url(path)?),
         None if text.contains(['/', ':']) => image.reference = Some(text.into()),
@@ -223,7 +257,11 @@ mod tests {
 
     #[test]
     fn a_driver_is_a_branch_a_version_or_none() {
-        assert!(["580", "580.65.06", "None"].iter().all(|good| driver_version(good).is_ok()));
+        assert!(
+            ["580", "580.65.06", "None"]
+                .iter()
+                .all(|good| driver_version(good).is_ok())
+        );
         assert!(
             ["", "58", "580-open", "580.", "580.1.2.3", "latest"]
                 .iter()

@@ -41,7 +41,9 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     } else {
         (Some(visit.mark().await), visit.restart(hard).await?)
     };
-    if matches!(restart, Restart::Started | Restart::Replaced) && !visit.granted.booking.persistent_root {
+    if matches!(restart, Restart::Started | Restart::Replaced)
+        && !visit.granted.booking.persistent_root
+    {
         note("note: its root disk is not persistent, so it starts from a fresh one");
     }
     let Some(mark) = mark else { return Ok(()) };
@@ -58,31 +60,62 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     visit.until_ready().await;
     drop(progress);
-    story::enterable(watched.borrow().as_ref().ok_or_else(|| story::deleted(&name))?)?;
+    story::enterable(
+        watched
+            .borrow()
+            .as_ref()
+            .ok_or_else(|| story::deleted(&name))?,
+    )?;
     print_line(format!("{name}: restarted, and SSH answers"));
     Ok(())
 }
 
 /// Those of the image's own kernel are in its boot loader, and the controller never logs in to change them.
 async fn pass_on_kernel_arguments(visit: &Visit<'_>) {
-    let has_a_boot_loader = runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot).is_ok();
-    if let Some(own) =
-        visit.granted.sandbox.spec.kernel.as_ref().filter(|kernel| has_a_boot_loader && !kernel.is_external())
+    let has_a_boot_loader =
+        runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot).is_ok();
+    if let Some(own) = visit
+        .granted
+        .sandbox
+        .spec
+        .kernel
+        .as_ref()
+        .filter(|kernel| has_a_boot_loader && !kernel.is_external())
         && let Err(error) = kernel::set_arguments(visit, &own.args).await
     {
-        note(format!("warning: its kernel arguments stay as they were: {}", error.explain()));
+        note(format!(
+            "warning: its kernel arguments stay as they were: {}",
+            error.explain()
+        ));
     }
 }
 
 /// Returns when the guest will not come up.
-async fn tell_of_delays(watched: &mut watch::Receiver<Option<Sandbox>>, progress: &mut Progress) -> Error {
-    let name = watched.borrow().as_ref().map(Sandbox::name_any).unwrap_or_default();
-    let before = watched.borrow().as_ref().and_then(|sandbox| sandbox.condition(READY).cloned());
+async fn tell_of_delays(
+    watched: &mut watch::Receiver<Option<Sandbox>>,
+    progress: &mut Progress,
+) -> Error {
+    let name = watched
+        .borrow()
+        .as_ref()
+        .map(Sandbox::name_any)
+        .unwrap_or_default();
+    let before = watched
+        .borrow()
+        .as_ref()
+        .and_then(|sandbox| sandbox.condition(READY).cloned());
     while watched.changed().await.is_ok() {
-        let Some(latest) = watched.borrow_and_update().clone() else { break };
-        match latest.condition(READY).filter(|&ready| Some(ready) != before.as_ref()) {
+        let Some(latest) = watched.borrow_and_update().clone() else {
+            break;
+        };
+        match latest
+            .condition(READY)
+            .filter(|&ready| Some(ready) != before.as_ref())
+        {
             _ if latest.is_over() => return story::over(&latest),
-            Some(ready) if ready.reason == reason::CANNOT_START => return Error::new(story::line(&latest)),
+            Some(ready) if ready.reason == reason::CANNOT_START => {
+                return Error::new(story::line(&latest));
+            }
             Some(ready) if ready.reason == reason::PENDING => {
                 progress.step(format!("{name}: {}", printable(&ready.message)))
             }

@@ -67,8 +67,10 @@ fn output_path(text: &str) -> Result<PathBuf, String> {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
-    let (files, sources): (Vec<_>, Vec<_>) =
-        args.kernels.iter().partition(|text| request::is_kernel_path(text));
+    let (files, sources): (Vec<_>, Vec<_>) = args
+        .kernels
+        .iter()
+        .partition(|text| request::is_kernel_path(text));
     let places: Vec<Place> = files.iter().flat_map(|text| text.parse()).collect();
     let arguments = args.kernel_arguments.all();
     if !places.is_empty() {
@@ -90,7 +92,11 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
     let at_creation = request::kernel(
         sources.first().map(|text| text.as_str()),
-        if places.is_empty() { arguments.clone() } else { Vec::new() },
+        if places.is_empty() {
+            arguments.clone()
+        } else {
+            Vec::new()
+        },
     );
     let boot = (!places.is_empty()).then_some(kernel::Request {
         places,
@@ -100,7 +106,10 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         keep: false,
     });
 
-    let (cluster, own_name) = (Cluster::connect(target).await?, format!("run-{:.8}", process::unique_id()));
+    let (cluster, own_name) = (
+        Cluster::connect(target).await?,
+        format!("run-{:.8}", process::unique_id()),
+    );
     let job = Job::new(&own_name);
     let work = async {
         let sandbox = match &args.name {
@@ -113,7 +122,11 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             },
         };
         let visit = cluster.visit(&sandbox).await?;
-        story::unless_it_ends(&visit, execute(&cluster, &visit, &args, boot.as_ref(), parcel, &job)).await
+        story::unless_it_ends(
+            &visit,
+            execute(&cluster, &visit, &args, boot.as_ref(), parcel, &job),
+        )
+        .await
     };
     let outcome = tokio::select! {
         biased;
@@ -140,14 +153,18 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
 
 async fn destroy(cluster: &Cluster, name: &str, has_failed: bool) {
     let destroy = async {
-        let Some(sandbox) = cluster.get(name).await? else { return Ok(()) };
+        let Some(sandbox) = cluster.get(name).await? else {
+            return Ok(());
+        };
         if has_failed {
             evidence::save_console(cluster, &sandbox, name).await;
         }
         delete::delete(cluster, &sandbox, false).await
     };
     if let Err(error) = destroy.await {
-        report(&error.hint(format!("run `glovebox delete {name}`, or its lease runs to its end")));
+        report(&error.hint(format!(
+            "run `glovebox delete {name}`, or its lease runs to its end"
+        )));
     }
 }
 
@@ -166,18 +183,36 @@ fn never_booted(error: &Error) -> Verdict {
     Verdict::NeverBooted
 }
 
-async fn lease(cluster: &Cluster, name: &str, args: &Args, kernel: Option<Kernel>) -> Result<Sandbox> {
+async fn lease(
+    cluster: &Cluster,
+    name: &str,
+    args: &Args,
+    kernel: Option<Kernel>,
+) -> Result<Sandbox> {
     let is_under_test = kernel.as_ref().is_some_and(Kernel::is_external);
-    let spec = SandboxSpec { owner: cluster.user().await?, kernel, ..args.shape.spec()? };
-    let sandbox = Draft::new(cluster, name, spec, &args.shape.ssh_keys).await?.submit(cluster).await?;
+    let spec = SandboxSpec {
+        owner: cluster.user().await?,
+        kernel,
+        ..args.shape.spec()?
+    };
+    let sandbox = Draft::new(cluster, name, spec, &args.shape.ssh_keys)
+        .await?
+        .submit(cluster)
+        .await?;
     let mut watched = cluster.watch(&sandbox);
     let stays_silent = async {
         let has_booted = |latest: &Option<Sandbox>| {
-            latest.iter().flat_map(|latest| &latest.status).any(|status| status.booted_at.is_some())
+            latest
+                .iter()
+                .flat_map(|latest| &latest.status)
+                .any(|status| status.booted_at.is_some())
         };
         watched.wait_for(has_booted).await.map(drop).ok();
         tokio::time::sleep(args.boot_timeout.duration()).await;
-        watched.borrow().as_ref().is_some_and(|latest| latest.phase() == Some(Phase::Starting))
+        watched
+            .borrow()
+            .as_ref()
+            .is_some_and(|latest| latest.phase() == Some(Phase::Starting))
     };
     let (sandbox, checked) = tokio::select! {
         set_up = create::set_up(cluster, sandbox) => set_up?,
@@ -227,14 +262,20 @@ async fn execute(
     }
     let verdict = match job.run(visit, parcel, &args.command).await? {
         End::Status(status) => {
-            job.fetch(visit, &args.outputs).await.map_err(|error| not_fetched(visit, job, &error))?;
+            job.fetch(visit, &args.outputs)
+                .await
+                .map_err(|error| not_fetched(visit, job, &error))?;
             Verdict::Exited(status)
         }
         End::Panic(words) => {
             report(&Error::new(visit.panicked(&words).await.explain()));
             let latest = visit.watched.borrow().clone();
-            evidence::save_console(cluster, latest.as_ref().unwrap_or(visit.granted.sandbox), &job.name)
-                .await;
+            evidence::save_console(
+                cluster,
+                latest.as_ref().unwrap_or(visit.granted.sandbox),
+                &job.name,
+            )
+            .await;
             if args.name.is_none() && args.outputs.is_empty() {
                 return Ok(Verdict::Panicked);
             }

@@ -55,7 +55,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     removed.retain(|key| !staying.contains(key));
     let keys_matter = !new_keys.is_empty() || !removed.is_empty();
     if keys_matter && let Err(error) = update_guest(&cluster, after, &removed).await {
-        let problem = format!("{done}, but the keys in its guest are as they were: {}", error.explain());
+        let problem = format!(
+            "{done}, but the keys in its guest are as they were: {}",
+            error.explain()
+        );
         return Err(Error::new(problem).hint(match args.remove {
             true => "they cannot connect to use them; `glovebox restart` ends a session that they have open through virtctl",
             false => "run this again when `glovebox ssh` works",
@@ -78,15 +81,17 @@ async fn update(
     let name = sandbox.name_any();
     loop {
         let spec = json!({"collaborators": collaborators(&sandbox, args, new_keys)?});
-        let patch =
-            Patch::Merge(json!({"metadata": {"resourceVersion": sandbox.resource_version()}, "spec": spec}));
+        let patch = Patch::Merge(
+            json!({"metadata": {"resourceVersion": sandbox.resource_version()}, "spec": spec}),
+        );
         match ask(
             format!("cannot change who shares {name}"),
             cluster.api().patch(&name, &PatchParams::default(), &patch),
         )
         .await
         {
-            Err(error) if matches!(error.find(), Some(kube::Error::Api(status)) if status.is_conflict()) => {
+            Err(error) if matches!(error.find(), Some(kube::Error::Api(status)) if status.is_conflict()) =>
+            {
                 sandbox = cluster.find(Some(&name)).await?;
             }
             other => return other,
@@ -95,8 +100,14 @@ async fn update(
 }
 
 fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<Vec<Collaborator>> {
-    let (name, user, mut all) = (sandbox.name_any(), &args.user, sandbox.spec.collaborators.clone());
-    let found = all.iter().position(|collaborator| collaborator.name == *user);
+    let (name, user, mut all) = (
+        sandbox.name_any(),
+        &args.user,
+        sandbox.spec.collaborators.clone(),
+    );
+    let found = all
+        .iter()
+        .position(|collaborator| collaborator.name == *user);
     match found {
         _ if sandbox.is_over() && !args.remove => return Err(story::over(sandbox)),
         _ if *user == sandbox.spec.owner => {
@@ -104,17 +115,27 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
         }
         Some(index) if args.remove => drop(all.remove(index)),
         None if args.remove => {
-            let others =
-                if all.is_empty() { "nobody".into() } else { listed(all.iter().map(|other| &other.name)) };
+            let others = if all.is_empty() {
+                "nobody".into()
+            } else {
+                listed(all.iter().map(|other| &other.name))
+            };
             return Err(Error::new(format!("{name} is not shared with {user}"))
                 .hint(format!("it is shared with {others}")));
         }
         Some(index) => {
             let held = &mut all[index].ssh_keys;
-            held.retain(|key| new_keys.iter().all(|new| keys::identity(new) != keys::identity(key)));
+            held.retain(|key| {
+                new_keys
+                    .iter()
+                    .all(|new| keys::identity(new) != keys::identity(key))
+            });
             held.extend_from_slice(new_keys);
         }
-        None => all.push(Collaborator { name: user.clone(), ssh_keys: new_keys.to_vec() }),
+        None => all.push(Collaborator {
+            name: user.clone(),
+            ssh_keys: new_keys.to_vec(),
+        }),
     }
     Ok(all)
 }
@@ -123,7 +144,9 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
 async fn clear_the_console(cluster: &Cluster, sandbox: &Sandbox) {
     if let Ok(granted) = story::enterable(sandbox) {
         // It fails where the guest is off or has no console, and then nobody is on it.
-        ask("", cluster.access(&granted).console(&granted)).await.ok();
+        ask("", cluster.access(&granted).console(&granted))
+            .await
+            .ok();
     }
 }
 
@@ -139,9 +162,13 @@ async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox, removed: &[String
     let visit = cluster.visit(&sandbox).await?;
     process::output(visit.shell.scripted(&[]).arg(line)).await?;
     if !removed.is_empty() {
-        let arguments: Vec<_> =
-            [guest::USER].into_iter().chain(removed.iter().map(|key| keys::identity(key))).collect();
-        visit.as_root(guest::scripts::DISCONNECT, &arguments, |_, _| {}).await?;
+        let arguments: Vec<_> = [guest::USER]
+            .into_iter()
+            .chain(removed.iter().map(|key| keys::identity(key)))
+            .collect();
+        visit
+            .as_root(guest::scripts::DISCONNECT, &arguments, |_, _| {})
+            .await?;
     }
     Ok(())
 }

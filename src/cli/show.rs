@@ -23,23 +23,42 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
     args.output.print(&sandbox, || {
-        let rows = facts(&sandbox).into_iter().chain(ways_in(&cluster, &sandbox));
-        format!("{}\n\n{}", story::line(&sandbox), table(rows.map(|(label, fact)| vec![label.into(), fact])))
+        let rows = facts(&sandbox)
+            .into_iter()
+            .chain(ways_in(&cluster, &sandbox));
+        format!(
+            "{}\n\n{}",
+            story::line(&sandbox),
+            table(rows.map(|(label, fact)| vec![label.into(), fact]))
+        )
     })
 }
 
 fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     let status = sandbox.status.clone().unwrap_or_default();
     let mut facts = vec![("Owner", sandbox.spec.owner.clone())];
-    let others =
-        crate::text::listed(sandbox.spec.collaborators.iter().map(|collaborator| &collaborator.name));
+    let others = crate::text::listed(
+        sandbox
+            .spec
+            .collaborators
+            .iter()
+            .map(|collaborator| &collaborator.name),
+    );
     facts.extend((!others.is_empty()).then_some(("Shared with", others)));
     facts.extend(status.phase.map(|phase| ("Phase", format!("{phase:?}"))));
     if let Some(booking) = &status.booking {
-        let disk = crate::runtime::root_disk_caveat(booking)
-            .map_or(format!("{}, kept until the lease ends", booking.disk), Into::into);
+        let disk = crate::runtime::root_disk_caveat(booking).map_or(
+            format!("{}, kept until the lease ends", booking.disk),
+            Into::into,
+        );
         facts.extend([
-            ("Place", format!("node {}, pool {} ({:?})", booking.node, booking.pool, booking.runtime)),
+            (
+                "Place",
+                format!(
+                    "node {}, pool {} ({:?})",
+                    booking.node, booking.pool, booking.runtime
+                ),
+            ),
             (
                 "Size",
                 format!(
@@ -55,29 +74,57 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
         ]);
     }
     let spec = &sandbox.spec;
-    let kernel =
-        spec.kernel.iter().flat_map(|kernel| kernel.name.iter().chain(&kernel.reference).chain(&kernel.args));
+    let kernel = spec.kernel.iter().flat_map(|kernel| {
+        kernel
+            .name
+            .iter()
+            .chain(&kernel.reference)
+            .chain(&kernel.args)
+    });
     let extras = [
-        ("Workspace", spec.workspace.as_ref().map(|workspace| workspace.name.clone()).unwrap_or_default()),
+        (
+            "Workspace",
+            spec.workspace
+                .as_ref()
+                .map(|workspace| workspace.name.clone())
+                .unwrap_or_default(),
+        ),
         ("Kernel", kernel.cloned().collect::<Vec<_>>().join(" ")),
-        ("Driver", sandbox.booking().and_then(|booking| booking.driver.clone()?.version).unwrap_or_default()),
+        (
+            "Driver",
+            sandbox
+                .booking()
+                .and_then(|booking| booking.driver.clone()?.version)
+                .unwrap_or_default(),
+        ),
         ("Tools", spec.tools.join(", ")),
         ("Mounts", spec.mounts.join(", ")),
     ];
     facts.extend(extras.into_iter().filter(|(_, fact)| !fact.is_empty()));
     facts.extend(status.started_at.map(|time| ("Started", at_and_in(time))));
     match status.phase {
-        Some(Phase::Starting) => facts.extend(status.expires_at.map(|time| ("Ends by", at_and_in(time)))),
-        Some(Phase::Running) => facts.extend(status.expires_at.map(|time| ("Ends", at_and_in(time)))),
+        Some(Phase::Starting) => {
+            facts.extend(status.expires_at.map(|time| ("Ends by", at_and_in(time))))
+        }
+        Some(Phase::Running) => {
+            facts.extend(status.expires_at.map(|time| ("Ends", at_and_in(time))))
+        }
         _ => facts.extend(status.ended_at.map(|time| ("Ended", at_and_in(time)))),
     }
     let trouble = |condition| {
-        sandbox.condition(condition).filter(|found| found.status == "False" && !found.message.is_empty())
+        sandbox
+            .condition(condition)
+            .filter(|found| found.status == "False" && !found.message.is_empty())
     };
-    if let (Some(asked), Some(short), false) =
-        (sandbox.spec.lease.duration, trouble(LEASE_GRANTED), sandbox.is_over())
-    {
-        facts.push(("Asked for", format!("{asked}, but {}", localize(&short.message))));
+    if let (Some(asked), Some(short), false) = (
+        sandbox.spec.lease.duration,
+        trouble(LEASE_GRANTED),
+        sandbox.is_over(),
+    ) {
+        facts.push((
+            "Asked for",
+            format!("{asked}, but {}", localize(&short.message)),
+        ));
     }
     facts.extend(trouble(PROMISE_KEPT).map(|moved| ("Moved", localize(&moved.message))));
     facts.extend(
@@ -90,13 +137,20 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
 }
 
 fn ways_in(cluster: &Cluster, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
-    let Ok(granted) = story::enterable(sandbox) else { return Vec::new() };
+    let Ok(granted) = story::enterable(sandbox) else {
+        return Vec::new();
+    };
     let has_console =
-        crate::runtime::allows(granted.booking.runtime, crate::runtime::Experiment::Console).is_ok();
+        crate::runtime::allows(granted.booking.runtime, crate::runtime::Experiment::Console)
+            .is_ok();
     let ours = ["ssh"]
         .into_iter()
         .chain(has_console.then_some("console"))
         .map(|command| format!("glovebox {command} {}", sandbox.name_any()));
     let all = ours.chain(cluster.access(&granted).other_ways_in(&sandbox.key()));
-    ["Get in"].into_iter().chain(std::iter::repeat("")).zip(all).collect()
+    ["Get in"]
+        .into_iter()
+        .chain(std::iter::repeat(""))
+        .zip(all)
+        .collect()
 }

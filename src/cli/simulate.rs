@@ -48,11 +48,15 @@ pub fn run(args: Args) -> Result<()> {
     let rows = rows.map_err(|error| {
         error.hint("a trace starts `id,submit,gpus,lease,used`, and its times are whole seconds")
     })?;
-    if let Some(row) =
-        rows.iter().find(|row| row.user.is_none() && args.gpus_per_user.or(args.sandboxes_per_user).is_some())
+    if let Some(row) = rows
+        .iter()
+        .find(|row| row.user.is_none() && args.gpus_per_user.or(args.sandboxes_per_user).is_some())
     {
-        return Err(Error::new(format!("a limit per user needs to know whose request {:?} is", row.id))
-            .hint("add a column `user` to the trace"));
+        return Err(Error::new(format!(
+            "a limit per user needs to know whose request {:?} is",
+            row.id
+        ))
+        .hint("add a column `user` to the trace"));
     }
     let pool = simulation::Pool {
         nodes: args.nodes,
@@ -64,24 +68,56 @@ pub fn run(args: Args) -> Result<()> {
     };
     let replay = simulation::replay(&rows, pool);
     let summary = summarise(&rows, &replay, f64::from(args.nodes * args.gpus_per_node));
-    args.output.print(&Report { requests: &replay.outcomes, summary: &summary }, || text(&args, &summary))
+    args.output.print(
+        &Report {
+            requests: &replay.outcomes,
+            summary: &summary,
+        },
+        || text(&args, &summary),
+    )
 }
 
 fn text(args: &Args, summary: &Summary) -> String {
     let row = |label: String, waits: &Waits| {
-        let hours = [waits.mean, waits.median as f64, waits.p95 as f64, waits.max as f64]
-            .map(|seconds| format!("{:.2} h", seconds / 3600.0));
-        [label, waits.requests.to_string()].into_iter().chain(hours).collect()
+        let hours = [
+            waits.mean,
+            waits.median as f64,
+            waits.p95 as f64,
+            waits.max as f64,
+        ]
+        .map(|seconds| format!("{:.2} h", seconds / 3600.0));
+        [label, waits.requests.to_string()]
+            .into_iter()
+            .chain(hours)
+            .collect()
     };
-    let mut rows = vec![header(&["GPUS", "REQUESTS", "MEAN WAIT", "MEDIAN", "95%", "WORST"])];
-    rows.extend(summary.wait_by_gpus.iter().map(|(gpus, waits)| row(gpus.to_string(), waits)));
+    let mut rows = vec![header(&[
+        "GPUS",
+        "REQUESTS",
+        "MEAN WAIT",
+        "MEDIAN",
+        "95%",
+        "WORST",
+    ])];
+    rows.extend(
+        summary
+            .wait_by_gpus
+            .iter()
+            .map(|(gpus, waits)| row(gpus.to_string(), waits)),
+    );
     rows.push(row("all".into(), &summary.wait));
     let (booking, rebooking) = (&summary.booking, &summary.rebooking);
     let facts = [
-        ("Utilisation", format!("{:.1}%", summary.utilisation * 100.0)),
+        (
+            "Utilisation",
+            format!("{:.1}%", summary.utilisation * 100.0),
+        ),
         ("Longest queue", summary.most_waiting.to_string()),
         ("Promises broken", summary.promises_broken.to_string()),
-        ("Refused", format!("{} (larger than a node or a limit)", summary.refused)),
+        (
+            "Refused",
+            format!("{} (larger than a node or a limit)", summary.refused),
+        ),
         (
             "Planning",
             format!(
@@ -98,5 +134,9 @@ fn text(args: &Args, summary: &Summary) -> String {
         count(args.nodes, "node"),
         count(args.gpus_per_node, "GPU")
     );
-    format!("{title}\n\n{}\n\n{}", table(rows), table(facts.map(|(label, fact)| vec![label.into(), fact])))
+    format!(
+        "{title}\n\n{}\n\n{}",
+        table(rows),
+        table(facts.map(|(label, fact)| vec![label.into(), fact]))
+    )
 }

@@ -34,10 +34,20 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     let granted = story::enterable(&sandbox)?;
     // If the proxy were the one to find it off, ssh would add a puzzling complaint of its own.
     if sandbox.ready_reason() == reason::GUEST_OFF {
-        ask(format!("cannot reach {name}"), cluster.access(&granted).dial(&granted)).await?;
+        ask(
+            format!("cannot reach {name}"),
+            cluster.access(&granted).dial(&granted),
+        )
+        .await?;
     }
 
-    let mut ssh = Session::start(cluster.shell(&sandbox).await?.command(&[]).args(args.command))?;
+    let mut ssh = Session::start(
+        cluster
+            .shell(&sandbox)
+            .await?
+            .command(&[])
+            .args(args.command),
+    )?;
     let status = tokio::select! {
         status = ssh.wait() => status?,
         () = process::termination() => {
@@ -47,11 +57,19 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     };
     // A command that the shutdown cut short has not failed of itself, and must not look as if it had.
     if !status.success() {
-        match cluster.get(&name).await.map(|latest| latest.filter(|latest| latest.uid() == sandbox.uid())) {
+        match cluster
+            .get(&name)
+            .await
+            .map(|latest| latest.filter(|latest| latest.uid() == sandbox.uid()))
+        {
             Ok(Some(latest)) if latest.is_over() => return Err(story::over(&latest)),
             Ok(None) => return Err(story::deleted(&name)),
             Ok(Some(_)) | Err(_) => {}
         }
     }
-    Ok(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(SSH_FAULT).into())
+    Ok(status
+        .code()
+        .and_then(|code| u8::try_from(code).ok())
+        .unwrap_or(SSH_FAULT)
+        .into())
 }

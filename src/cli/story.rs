@@ -15,10 +15,15 @@ use crate::text::printable;
 
 /// "alice" from "alice@example.com" or "oidc:Alice".
 pub fn short_user_name(user: &str) -> String {
-    let local_part =
-        user.rsplit([':', '#', '/', '\\']).next().and_then(|name| name.split('@').next()).unwrap_or(user);
-    let words: Vec<_> =
-        local_part.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let local_part = user
+        .rsplit([':', '#', '/', '\\'])
+        .next()
+        .and_then(|name| name.split('@').next())
+        .unwrap_or(user);
+    let words: Vec<_> = local_part
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .collect();
     let short = format!("{:.24}", words.join("-").to_lowercase());
     super::cluster::name(short.trim_end_matches('-'))
         .unwrap_or_else(|_| format!("box-{:.6}", fingerprint(user)))
@@ -29,7 +34,10 @@ pub fn headline(sandbox: &Sandbox) -> String {
     let status = sandbox.status.clone().unwrap_or_default();
     let (message, node) = (
         localize(&printable(&status.message)),
-        status.booking.map(|booking| booking.node).unwrap_or_default(),
+        status
+            .booking
+            .map(|booking| booking.node)
+            .unwrap_or_default(),
     );
     let until = status.expires_at.map(at).unwrap_or_default();
     match status.phase {
@@ -58,9 +66,16 @@ pub fn headline(sandbox: &Sandbox) -> String {
 /// "NAME: HEADLINE", with how far off a promised start is.
 pub fn line(sandbox: &Sandbox) -> String {
     let (name, headline) = (sandbox.name_any(), headline(sandbox));
-    match sandbox.status.as_ref().and_then(|status| status.promised_start) {
+    match sandbox
+        .status
+        .as_ref()
+        .and_then(|status| status.promised_start)
+    {
         Some(start) if headline.ends_with(&format!("starts by {}", at(start))) => {
-            format!("{name}: {headline} (in {}), perhaps sooner", (start - Time::now()).rounded())
+            format!(
+                "{name}: {headline} (in {}), perhaps sooner",
+                (start - Time::now()).rounded()
+            )
         }
         _ => format!("{name}: {headline}"),
     }
@@ -70,15 +85,20 @@ pub fn line(sandbox: &Sandbox) -> String {
 pub fn enterable(sandbox: &Sandbox) -> Result<Granted<'_>> {
     match sandbox.phase() {
         Some(Phase::Starting | Phase::Running) => Granted::of(sandbox),
-        None | Some(Phase::Queued) => Err(Error::new(line(sandbox)).hint("it has no guest until it starts")),
+        None | Some(Phase::Queued) => {
+            Err(Error::new(line(sandbox)).hint("it has no guest until it starts"))
+        }
         Some(Phase::Ending | Phase::Ended) => Err(over(sandbox)),
     }
 }
 
 pub fn over(sandbox: &Sandbox) -> Error {
     let name = sandbox.name_any();
-    let has_console =
-        sandbox.status.as_ref().is_some_and(|status| status.booted_at.is_some()) && !sandbox.is_deleted();
+    let has_console = sandbox
+        .status
+        .as_ref()
+        .is_some_and(|status| status.booted_at.is_some())
+        && !sandbox.is_deleted();
     let console = if has_console {
         format!("`glovebox logs {name}` has the last of its console; ")
     } else {
@@ -98,25 +118,37 @@ pub async fn wait_until_running(
 ) -> Result<Sandbox> {
     let (mut progress, mut told, mut told_of_delay) = (Progress::default(), String::new(), None);
     loop {
-        let sandbox = watched.borrow_and_update().clone().ok_or_else(|| deleted(name))?;
+        let sandbox = watched
+            .borrow_and_update()
+            .clone()
+            .ok_or_else(|| deleted(name))?;
         match sandbox.phase() {
             Some(Phase::Running) => return Ok(sandbox),
-            Some(Phase::Starting) if sandbox.ready_reason() == reason::PANICKED => return Ok(sandbox),
+            Some(Phase::Starting) if sandbox.ready_reason() == reason::PANICKED => {
+                return Ok(sandbox);
+            }
             Some(Phase::Ending | Phase::Ended) => return Err(over(&sandbox)),
             None | Some(Phase::Queued | Phase::Starting) => {}
         }
-        let delay = sandbox.condition(PROMISE_KEPT).map(|condition| condition.message.clone());
-        if let Some(why) = delay.filter(|why| told_of_delay.replace(why.clone()).as_ref() != Some(why)) {
+        let delay = sandbox
+            .condition(PROMISE_KEPT)
+            .map(|condition| condition.message.clone());
+        if let Some(why) =
+            delay.filter(|why| told_of_delay.replace(why.clone()).as_ref() != Some(why))
+        {
             progress.step(format!("{name}: {}", localize(&printable(&why))));
         }
         if sandbox.phase().is_some() && std::mem::replace(&mut told, headline(&sandbox)) != told {
             progress.step(line(&sandbox));
         }
-        if tokio::time::timeout(std::time::Duration::from_secs(10), watched.changed()).await.is_err()
+        if tokio::time::timeout(std::time::Duration::from_secs(10), watched.changed())
+            .await
+            .is_err()
             && sandbox.phase().is_none()
         {
-            progress
-                .step(format!("{name}: the controller has not answered; is `glovebox controller` running?"));
+            progress.step(format!(
+                "{name}: the controller has not answered; is `glovebox controller` running?"
+            ));
         }
     }
 }
@@ -126,7 +158,9 @@ pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>, warn: f
     let (mut warned_of, mut said_over) = (None, false);
     loop {
         let (now, sandbox) = (Time::now(), watched.borrow_and_update().clone());
-        if let Some((sandbox, Some(status))) = sandbox.as_ref().map(|sandbox| (sandbox, &sandbox.status)) {
+        if let Some((sandbox, Some(status))) =
+            sandbox.as_ref().map(|sandbox| (sandbox, &sandbox.status))
+        {
             let (name, expiry) = (sandbox.name_any(), status.expires_at.unwrap_or_default());
             let due = life::due_warning(status, now)
                 .filter(|_| status.phase == Some(Phase::Running))
@@ -146,11 +180,19 @@ pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>, warn: f
 }
 
 /// What the end of a lease cuts short has not failed of itself, and must not look as if it had.
-pub async fn unless_it_ends<T>(visit: &Visit<'_>, work: impl Future<Output = Result<T>>) -> Result<T> {
+pub async fn unless_it_ends<T>(
+    visit: &Visit<'_>,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
     let mut watched = visit.watched.clone();
     let ends = async {
-        let latest = watched.wait_for(|latest| latest.as_ref().is_none_or(Sandbox::is_over)).await;
-        latest.ok().and_then(|latest| latest.as_ref().map(over)).unwrap_or_else(|| deleted(visit.name()))
+        let latest = watched
+            .wait_for(|latest| latest.as_ref().is_none_or(Sandbox::is_over))
+            .await;
+        latest
+            .ok()
+            .and_then(|latest| latest.as_ref().map(over))
+            .unwrap_or_else(|| deleted(visit.name()))
     };
     tokio::select! {
         biased;
@@ -165,8 +207,16 @@ mod tests {
 
     #[test]
     fn any_user_name_gives_a_sandbox_name() {
-        let users = ["Alice.Ng@Example.com", "oidc:bob", "https://login.example.com#carol", "CORP\\Dan"];
-        assert_eq!(users.map(short_user_name), ["alice-ng", "bob", "carol", "dan"]);
+        let users = [
+            "Alice.Ng@Example.com",
+            "oidc:bob",
+            "https://login.example.com#carol",
+            "CORP\\Dan",
+        ];
+        assert_eq!(
+            users.map(short_user_name),
+            ["alice-ng", "bob", "carol", "dan"]
+        );
         let [one, other] = ["山田", "Ольга"].map(short_user_name);
         assert!(one != other && super::super::cluster::name(&one).is_ok());
     }

@@ -76,8 +76,14 @@ impl Target {
         if let Some(namespace) = &self.namespace {
             config.default_namespace.clone_from(namespace);
         }
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = login.client().context(format!("cannot log in to {server}"))?;
+        let server = config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
+        let client = login
+            .client()
+            .context(format!("cannot log in to {server}"))?;
 
         let (mut variables, mut flags) = (Vec::new(), Vec::new());
         let (description, identity) = match context {
@@ -87,40 +93,64 @@ impl Target {
             }
             Some(context) => {
                 let mut variable = OsString::from("KUBECONFIG=");
-                variable.push(std::env::join_paths(&files).context("cannot pass the kubeconfig's path on")?);
+                variable.push(
+                    std::env::join_paths(&files).context("cannot pass the kubeconfig's path on")?,
+                );
                 variables.push(variable);
                 flags.push(format!("--context={context}").into());
                 (format!("{context} ({server})"), server)
             }
             None => (server.clone(), server),
         };
-        Ok(Endpoint { client, dirs, is_local, description, identity, variables, flags })
+        Ok(Endpoint {
+            client,
+            dirs,
+            is_local,
+            description,
+            identity,
+            variables,
+            flags,
+        })
     }
 
     fn kubeconfig_files(&self) -> Vec<PathBuf> {
-        let files = match (&self.kubeconfig, std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty())) {
+        let files = match (
+            &self.kubeconfig,
+            std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()),
+        ) {
             (Some(file), _) => vec![file.clone()],
             (None, Some(list)) => std::env::split_paths(&list).collect(),
-            (None, None) => etcetera::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+            (None, None) => etcetera::home_dir()
+                .map(|home| home.join(".kube/config"))
+                .into_iter()
+                .collect(),
         };
-        files.into_iter().filter_map(|file| std::path::absolute(file).ok()).collect()
+        files
+            .into_iter()
+            .filter_map(|file| std::path::absolute(file).ok())
+            .collect()
     }
 
     /// `None` where nothing was asked for and nothing is there.
     fn read(&self, files: &[PathBuf]) -> Result<Option<Kubeconfig>> {
-        let named =
-            self.kubeconfig.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty());
+        let named = self.kubeconfig.is_some()
+            || std::env::var_os("KUBECONFIG").is_some_and(|list| !list.is_empty());
         // As in kubectl, a list may name files that do not exist. If none does, that is a mistake.
         let any_exists = files.iter().any(|file| file.exists());
         let mut merged = Kubeconfig::default();
-        for file in files.iter().filter(|file| file.exists() || named && !any_exists) {
+        for file in files
+            .iter()
+            .filter(|file| file.exists() || named && !any_exists)
+        {
             let next = Kubeconfig::read_from(file).and_then(|next| merged.merge(next));
             merged = next
                 .context(cannot("read the kubeconfig", file))
                 .map_err(|error| error.hint("check that file, or use --local"))?;
         }
-        Ok((!merged.contexts.is_empty() || self.kubeconfig.is_some() || self.context.is_some())
-            .then_some(merged))
+        Ok(
+            (!merged.contexts.is_empty() || self.kubeconfig.is_some() || self.context.is_some())
+                .then_some(merged),
+        )
     }
 
     fn load(
@@ -129,22 +159,37 @@ impl Target {
         files: &[PathBuf],
         dirs: &Dirs,
     ) -> Result<(Login, Option<String>)> {
-        let context =
-            self.context.clone().or(kubeconfig.current_context.clone()).filter(|name| !name.is_empty());
-        let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.clone()).collect();
-        if !context.as_ref().is_some_and(|context| known.contains(context)) {
-            let problem =
-                context.map_or("no current context".into(), |context| format!("no context {context}"));
+        let context = self
+            .context
+            .clone()
+            .or(kubeconfig.current_context.clone())
+            .filter(|name| !name.is_empty());
+        let known: Vec<_> = kubeconfig
+            .contexts
+            .iter()
+            .map(|context| context.name.clone())
+            .collect();
+        if !context
+            .as_ref()
+            .is_some_and(|context| known.contains(context))
+        {
+            let problem = context.map_or("no current context".into(), |context| {
+                format!("no context {context}")
+            });
             let choices = if known.is_empty() {
                 String::new()
             } else {
                 format!("choose one with --context ({}), or ", listed(&known))
             };
-            return Err(
-                Error::new(format!("the kubeconfig has {problem}")).hint(format!("{choices}use --local"))
-            );
+            return Err(Error::new(format!("the kubeconfig has {problem}"))
+                .hint(format!("{choices}use --local")));
         }
-        let login = Login::new(kubeconfig, context.as_deref().unwrap_or_default(), files, dirs);
+        let login = Login::new(
+            kubeconfig,
+            context.as_deref().unwrap_or_default(),
+            files,
+            dirs,
+        );
         Ok((login.context("cannot use the kubeconfig")?, context))
     }
 
@@ -155,7 +200,10 @@ impl Target {
         let (attempt, otherwise) = if self.local || plane.kubeconfig().exists() {
             ("cannot connect", "")
         } else {
-            ("there is no kubeconfig", ", or point KUBECONFIG at a cluster")
+            (
+                "there is no kubeconfig",
+                ", or point KUBECONFIG at a cluster",
+            )
         };
         Err(PlaneIsDown)
             .context(attempt)

@@ -54,12 +54,18 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         }),
         Command::Delete { name, yes } => {
             let missing = || {
-                Error::new(format!("there is no workspace {name} in the namespace {}", cluster.namespace))
-                    .hint("`glovebox workspace list` shows those that there are")
+                Error::new(format!(
+                    "there is no workspace {name} in the namespace {}",
+                    cluster.namespace
+                ))
+                .hint("`glovebox workspace list` shows those that there are")
             };
             delete(
                 &cluster,
-                workspaces.iter().find(|workspace| workspace.name_any() == name).ok_or_else(missing)?,
+                workspaces
+                    .iter()
+                    .find(|workspace| workspace.name_any() == name)
+                    .ok_or_else(missing)?,
                 yes,
             )
             .await
@@ -75,7 +81,11 @@ fn row(workspace: &Workspace) -> Vec<String> {
         (None, Some(since)) => format!("unused for {}", (Time::now() - since).rounded()),
         (None, None) => "new".into(),
     };
-    state.extend(status.delete_after.map(|date| format!("; kept until {}", at_and_in(date))));
+    state.extend(
+        status
+            .delete_after
+            .map(|date| format!("; kept until {}", at_and_in(date))),
+    );
     state.extend(
         status
             .conditions
@@ -94,23 +104,38 @@ fn row(workspace: &Workspace) -> Vec<String> {
 
 async fn delete(cluster: &Cluster, workspace: &Workspace, yes: bool) -> Result<()> {
     let name = workspace.name_any();
-    if let Some(user) = rules::user(workspace, cluster.sandboxes().await?.iter()).map(ResourceExt::name_any) {
-        return Err(Error::new(format!("the workspace {name} is in use by {user}"))
-            .hint(format!("`glovebox delete {user}` first")));
+    if let Some(user) =
+        rules::user(workspace, cluster.sandboxes().await?.iter()).map(ResourceExt::name_any)
+    {
+        return Err(
+            Error::new(format!("the workspace {name} is in use by {user}"))
+                .hint(format!("`glovebox delete {user}` first")),
+        );
     } else if !yes && !confirmed(workspace)? {
         return Err(Error::new(format!("the workspace {name} is kept")));
     }
     let api = Api::<Workspace>::namespaced(cluster.endpoint.client.clone(), &cluster.namespace);
-    let this_one =
-        DeleteParams::default().preconditions(Preconditions { uid: workspace.uid(), resource_version: None });
-    ask(format!("cannot delete the workspace {name}"), api.delete(&name, &this_one)).await?;
+    let this_one = DeleteParams::default().preconditions(Preconditions {
+        uid: workspace.uid(),
+        resource_version: None,
+    });
+    ask(
+        format!("cannot delete the workspace {name}"),
+        api.delete(&name, &this_one),
+    )
+    .await?;
     let gone = async {
         while !matches!(api.get_opt(&name).await, Ok(None)) {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
     };
-    let is_gone = tokio::time::timeout(Duration::from_secs(12), gone).await.is_ok();
-    print_line(format!("the workspace {name} is {}", if is_gone { "deleted" } else { "being deleted" }));
+    let is_gone = tokio::time::timeout(Duration::from_secs(12), gone)
+        .await
+        .is_ok();
+    print_line(format!(
+        "the workspace {name} is {}",
+        if is_gone { "deleted" } else { "being deleted" }
+    ));
     Ok(())
 }
 

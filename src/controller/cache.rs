@@ -36,7 +36,10 @@ impl<K> Default for Cache<K> {
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     /// Where an object that becomes unreadable stays as it last was, and does not drop out.
     pub fn keeping_last_readable() -> Self {
-        Self { keeps_last_readable: true, ..Self::default() }
+        Self {
+            keeps_last_readable: true,
+            ..Self::default()
+        }
     }
 
     pub fn unreadable(&self) -> BTreeSet<ObjectKey> {
@@ -53,7 +56,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
 
     /// For a kind that has no namespace.
     pub fn named(&self, name: &str) -> Option<Arc<K>> {
-        self.get(&ObjectKey { namespace: String::new(), name: name.into() })
+        self.get(&ObjectKey {
+            namespace: String::new(),
+            name: name.into(),
+        })
     }
 
     /// Oldest first.
@@ -105,7 +111,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
             match object {
                 Some(new) => {
                     unreadable.remove(&key);
-                    if objects.get(&key).is_none_or(|known| version(&new) >= version(&**known)) {
+                    if objects
+                        .get(&key)
+                        .is_none_or(|known| version(&new) >= version(&**known))
+                    {
                         objects.insert(key.clone(), Arc::new(new));
                     }
                 }
@@ -124,5 +133,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
 
 /// Versions of one kind are etcd's revisions, which only grow.
 pub fn version(object: &impl Resource) -> u128 {
-    object.meta().resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    object
+        .meta()
+        .resource_version
+        .as_deref()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }

@@ -32,12 +32,16 @@ pub async fn advance(
             (Teardown::Gone, Some(leader)) if granted.booking.gpus > 0 => {
                 hand_over::check(leader, &granted).await?
             }
-            (Teardown::Gone, None) if granted.booking.gpus > 0 => {
-                (hand_over::without_controller(&store.client, &granted).await?, granted.status.hand_over)
-            }
+            (Teardown::Gone, None) if granted.booking.gpus > 0 => (
+                hand_over::without_controller(&store.client, &granted).await?,
+                granted.status.hand_over,
+            ),
             (teardown, _) => (teardown, granted.status.hand_over),
         };
-        let status = SandboxStatus { hand_over, ..life::torn_down(&sandbox, teardown, Time::now()) };
+        let status = SandboxStatus {
+            hand_over,
+            ..life::torn_down(&sandbox, teardown, Time::now())
+        };
         // The reaper has nothing to add to what the controller says of a check.
         if leader.is_some() || hand_over.is_none() {
             sandbox = store.set_status(&sandbox, status).await?;
@@ -61,7 +65,10 @@ pub async fn advance(
 
 /// A request that is deleted gets no other status, so no notice would follow by itself.
 fn tell_of_withdrawal(store: &Store, sandbox: &Sandbox) {
-    let ended = Arc::new(Sandbox { status: Some(life::deleted(sandbox, Time::now())), ..sandbox.clone() });
+    let ended = Arc::new(Sandbox {
+        status: Some(life::deleted(sandbox, Time::now())),
+        ..sandbox.clone()
+    });
     let notice = Notice::ended(&ended);
     if notice.is_by_another {
         store.notifier.send(&ended, notice);
@@ -75,8 +82,16 @@ async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) ->
         let is_first_step = granted.sandbox.ready_reason() != reason::ENDING;
         let wanted = !granted.sandbox.is_deleted()
             && (is_first_step
-                || record::run(&store.client, &granted.lease).await.ok()?.as_deref() != Some(record::LAST));
-        if wanted { runtime.console_tail(granted).await.ok() } else { None }
+                || record::run(&store.client, &granted.lease)
+                    .await
+                    .ok()?
+                    .as_deref()
+                    != Some(record::LAST));
+        if wanted {
+            runtime.console_tail(granted).await.ok()
+        } else {
+            None
+        }
     };
     let kill = Time::now() >= life::kill_time(granted.status);
     let (console, teardown) = tokio::join!(
@@ -95,7 +110,9 @@ async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) ->
 
 /// Whether what is left of `lease` is this sandbox's. One with no status may be about to adopt it.
 pub fn claims(sandbox: &Sandbox, lease: &Lease) -> bool {
-    sandbox.phase().is_none_or(|phase| phase.holds() && Lease::of(sandbox).as_ref() == Some(lease))
+    sandbox
+        .phase()
+        .is_none_or(|phase| phase.holds() && Lease::of(sandbox).as_ref() == Some(lease))
 }
 
 /// Where something of ours may have been left.
@@ -103,8 +120,13 @@ pub fn namespaces<'a>(
     sandboxes: impl Iterator<Item = &'a Sandbox>,
     pools: impl Iterator<Item = &'a SandboxPool>,
 ) -> BTreeSet<String> {
-    let granted = sandboxes.filter_map(Lease::of).map(|lease| lease.key.namespace);
-    pools.flat_map(|pool| pool.spec.namespaces.clone()).chain(granted).collect()
+    let granted = sandboxes
+        .filter_map(Lease::of)
+        .map(|lease| lease.key.namespace);
+    pools
+        .flat_map(|pool| pool.spec.namespaces.clone())
+        .chain(granted)
+        .collect()
 }
 
 /// Removes what belongs to ended or absent sandboxes, and returns whether all of that has gone.
@@ -119,14 +141,28 @@ pub async fn sweep(
 ) -> Result<bool> {
     let mut all_gone = true;
     for runtime in runtimes.all() {
-        for lease in runtime.leases(namespaces).await?.iter().filter(|lease| !is_live(lease)) {
+        for lease in runtime
+            .leases(namespaces)
+            .await?
+            .iter()
+            .filter(|lease| !is_live(lease))
+        {
             match store.read(&lease.key).await {
-                Ok(sandbox) if !sandbox.as_ref().is_some_and(|sandbox| claims(sandbox, lease)) => {
+                Ok(sandbox)
+                    if !sandbox
+                        .as_ref()
+                        .is_some_and(|sandbox| claims(sandbox, lease)) =>
+                {
                     let has_ended =
                         sandbox.is_some_and(|sandbox| Lease::of(&sandbox).as_ref() == Some(lease));
-                    let guest =
-                        if has_ended { None } else { orphans::running_guest(runtime, &lease.key).await? };
-                    if let Some(orphan) = guest.filter(|guest| Lease::of(guest).as_ref() == Some(lease)) {
+                    let guest = if has_ended {
+                        None
+                    } else {
+                        orphans::running_guest(runtime, &lease.key).await?
+                    };
+                    if let Some(orphan) =
+                        guest.filter(|guest| Lease::of(guest).as_ref() == Some(lease))
+                    {
                         spare(orphan);
                         continue;
                     }

@@ -17,16 +17,19 @@ pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) ->
         .context("cannot read its GPUNode")?
         .and_then(readable);
     Ok(match node.as_ref().and_then(GpuNode::report) {
-        Some(_) => {
-            Teardown::Waiting("the guest has gone; waiting for the controller to check its GPUs".into())
-        }
+        Some(_) => Teardown::Waiting(
+            "the guest has gone; waiting for the controller to check its GPUs".into(),
+        ),
         None => Teardown::Gone,
     })
 }
 
 /// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
 pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
-    let (node, asked) = (leader.nodes.named(&granted.booking.node), granted.status.hand_over);
+    let (node, asked) = (
+        leader.nodes.named(&granted.booking.node),
+        granted.status.hand_over,
+    );
     // A quarantined node grants nothing, and to restore it is to vouch for it.
     let Some((node, report)) = node
         .as_ref()
@@ -39,17 +42,30 @@ pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, 
     // A GPUNode that was made anew counts from zero.
     let Some(asked) = asked.filter(|asked| asked.check <= report.checks_requested) else {
         let check = report.checks_requested + 1;
-        nodes::set_status(leader, node, GpuNodeStatus { checks_requested: check, ..report.clone() }).await?;
+        nodes::set_status(
+            leader,
+            node,
+            GpuNodeStatus {
+                checks_requested: check,
+                ..report.clone()
+            },
+        )
+        .await?;
         return Ok((
             waiting("the node's agent has not checked the GPUs"),
-            Some(HandOver { check, requested_at: Time::now() }),
+            Some(HandOver {
+                check,
+                requested_at: Time::now(),
+            }),
         ));
     };
     let teardown = match health::hand_over(report, asked, explained(leader, granted), Time::now()) {
         Verdict::Clean => Teardown::Gone,
         Verdict::Wait(why) => waiting(&why),
         // Stored first, so that the planner never sees the GPUs free on a node that is open.
-        Verdict::Quarantine(why) => nodes::quarantine(leader, node, why).await.map(|_| Teardown::Gone)?,
+        Verdict::Quarantine(why) => nodes::quarantine(leader, node, why)
+            .await
+            .map(|_| Teardown::Gone)?,
     };
     Ok((teardown, Some(asked)))
 }
@@ -60,16 +76,23 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
         other.key() != granted.lease.key
             && other.phase().is_some_and(Phase::holds)
             && other.ready_reason() != reason::GUEST_OFF
-            && other
-                .status
-                .as_ref()
-                .is_some_and(|status| runtime::has_opened_gpus(status) && status.hand_over.is_none())
+            && other.status.as_ref().is_some_and(|status| {
+                runtime::has_opened_gpus(status) && status.hand_over.is_none()
+            })
     };
-    let (sandboxes, pools, name) =
-        (leader.sandboxes_and_orphans(), leader.pools.all(), &granted.booking.node);
-    let bookings =
-        sandboxes.iter().filter(|other| may_have_a_guest(other)).filter_map(|other| other.booking());
-    let listed = pools.iter().flat_map(|pool| pool.nodes()).filter(|node| node.name == *name);
+    let (sandboxes, pools, name) = (
+        leader.sandboxes_and_orphans(),
+        leader.pools.all(),
+        &granted.booking.node,
+    );
+    let bookings = sandboxes
+        .iter()
+        .filter(|other| may_have_a_guest(other))
+        .filter_map(|other| other.booking());
+    let listed = pools
+        .iter()
+        .flat_map(|pool| pool.nodes())
+        .filter(|node| node.name == *name);
     bookings
         .filter(|booking| booking.node == *name)
         .map(|booking| booking.gpus)
@@ -79,7 +102,10 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
 
 /// Counts a first start that the node has failed, and forgets them all when one succeeds.
 pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestState) -> Result<()> {
-    let Some(node) = leader.nodes.named(&granted.booking.node).filter(|_| granted.status.booted_at.is_none())
+    let Some(node) = leader
+        .nodes
+        .named(&granted.booking.node)
+        .filter(|_| granted.status.booted_at.is_none())
     else {
         return Ok(());
     };

@@ -41,7 +41,11 @@ pub struct LeaderLock {
 
 impl LeaderLock {
     pub fn new(client: &Client, identity: String) -> Self {
-        Self { api: Api::default_namespaced(client.clone()), identity, seen: None }
+        Self {
+            api: Api::default_namespaced(client.clone()),
+            identity,
+            seen: None,
+        }
     }
 
     pub async fn acquire(&mut self) -> Fence {
@@ -56,7 +60,11 @@ impl LeaderLock {
 
     /// Renews the lock, and returns when the last renewal can no longer be trusted.
     pub async fn keep(&mut self, fence: &Fence) {
-        while timeout_at(fence.deadline(), sleep(RETRY_PERIOD)).await.is_ok() && fence.holds() {
+        while timeout_at(fence.deadline(), sleep(RETRY_PERIOD))
+            .await
+            .is_ok()
+            && fence.holds()
+        {
             let asked = Instant::now();
             if self.claim(fence.deadline()).await && fence.holds() {
                 *lock(&fence.0) = asked + TRUSTED_FOR;
@@ -68,8 +76,15 @@ impl LeaderLock {
     pub async fn release(&self) {
         let release = async {
             let mut lease = self.api.get(NAME).await.ok()?;
-            lease.spec.as_mut()?.holder_identity.take_if(|holder| *holder == self.identity)?;
-            self.api.replace(NAME, &PostParams::default(), &lease).await.ok()
+            lease
+                .spec
+                .as_mut()?
+                .holder_identity
+                .take_if(|holder| *holder == self.identity)?;
+            self.api
+                .replace(NAME, &PostParams::default(), &lease)
+                .await
+                .ok()
         };
         timeout(RETRY_PERIOD, release).await.ok();
     }
@@ -94,25 +109,52 @@ impl LeaderLock {
         let found = self.api.get_opt(NAME).await?;
         // A lock that was deleted under its holder is waited out like one that is no longer renewed.
         let theirs = match &found {
-            Some(lease) => lease
-                .spec
-                .clone()
-                .filter(|spec| spec.holder_identity.as_ref().is_some_and(|holder| *holder != self.identity)),
+            Some(lease) => lease.spec.clone().filter(|spec| {
+                spec.holder_identity
+                    .as_ref()
+                    .is_some_and(|holder| *holder != self.identity)
+            }),
             None => self.seen.as_ref().map(|(spec, _)| spec.clone()),
         };
         if let Some(theirs) = theirs {
             self.seen.take_if(|(seen, _)| *seen != theirs);
-            if self.seen.get_or_insert((theirs, Instant::now())).1.elapsed() < LAPSES_AFTER {
+            if self
+                .seen
+                .get_or_insert((theirs, Instant::now()))
+                .1
+                .elapsed()
+                < LAPSES_AFTER
+            {
                 return Ok(false);
             }
         }
         match found {
             Some(lease) => {
-                self.api.replace(NAME, &PostParams::default(), &Lease { spec: ours, ..lease }).await?
+                self.api
+                    .replace(
+                        NAME,
+                        &PostParams::default(),
+                        &Lease {
+                            spec: ours,
+                            ..lease
+                        },
+                    )
+                    .await?
             }
             None => {
-                let metadata = ObjectMeta { name: Some(NAME.into()), ..ObjectMeta::default() };
-                self.api.create(&PostParams::default(), &Lease { metadata, spec: ours }).await?
+                let metadata = ObjectMeta {
+                    name: Some(NAME.into()),
+                    ..ObjectMeta::default()
+                };
+                self.api
+                    .create(
+                        &PostParams::default(),
+                        &Lease {
+                            metadata,
+                            spec: ours,
+                        },
+                    )
+                    .await?
             }
         };
         self.seen = None;

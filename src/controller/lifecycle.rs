@@ -33,7 +33,11 @@ impl Lifecycles {
         if leader.sandboxes.get(&key).is_none() {
             self.wakers.remove(&key);
             self.tasks.spawn(orphans::look_for(leader.clone(), key));
-        } else if self.wakers.get(&key).is_none_or(|waker| waker.try_send(()).is_err() && waker.is_closed()) {
+        } else if self
+            .wakers
+            .get(&key)
+            .is_none_or(|waker| waker.try_send(()).is_err() && waker.is_closed())
+        {
             let (waker, woken) = mpsc::channel(1);
             self.wakers.insert(key.clone(), waker);
             self.tasks.spawn(tend(leader.clone(), key, woken));
@@ -51,7 +55,11 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
         let wait = match leader.sandboxes.get(&key) {
             None => RESYNC_PERIOD,
             // Boxed, so that a sleeping task stays small.
-            Some(sandbox) => match leader.store.while_leading(Box::pin(step(&leader, sandbox))).await {
+            Some(sandbox) => match leader
+                .store
+                .while_leading(Box::pin(step(&leader, sandbox)))
+                .await
+            {
                 Ok(wait) => {
                     backoff = fresh.build();
                     wait
@@ -72,21 +80,35 @@ async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>
 
 /// Returns how long the next step can wait if nothing changes.
 async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
-    let mut sandbox =
-        ending::advance(&leader.store, &leader.runtimes, Some(leader), sandbox, Span(0)).await?;
+    let mut sandbox = ending::advance(
+        &leader.store,
+        &leader.runtimes,
+        Some(leader),
+        sandbox,
+        Span(0),
+    )
+    .await?;
     // The scheduler does this for a new one, before it answers.
     if sandbox.phase().is_some() && sandbox.spec.has_user_data() && !sandbox.is_deleted() {
         sandbox = user_data::keep_private(&leader.store, &sandbox).await;
     }
-    let Some(status) = &sandbox.status else { return Ok(RESYNC_PERIOD) };
+    let Some(status) = &sandbox.status else {
+        return Ok(RESYNC_PERIOD);
+    };
     match status.phase {
         Some(Phase::Starting | Phase::Running) => run(leader, &sandbox).await,
         Some(Phase::Ending) => Ok(ENDING_PERIOD),
         Some(Phase::Ended) if !sandbox.is_deleted() => {
-            let pool = leader.pools.all().into_iter().find(|pool| pool.serves(&sandbox.key().namespace));
+            let pool = leader
+                .pools
+                .all()
+                .into_iter()
+                .find(|pool| pool.serves(&sandbox.key().namespace));
             let forget = life::forget_time(
                 status,
-                pool.map_or(LeaseTerms::default().keep_record, |pool| pool.spec.lease.keep_record),
+                pool.map_or(LeaseTerms::default().keep_record, |pool| {
+                    pool.spec.lease.keep_record
+                }),
             );
             if Time::now() >= forget && !sandbox.is_tracked() {
                 leader.store.delete(&sandbox).await?;
@@ -95,7 +117,11 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
             if status.observed_generation != sandbox.metadata.generation {
                 follow_collaborators(leader, &sandbox).await?;
             }
-            Ok(if sandbox.is_tracked() { RESYNC_PERIOD } else { forget.remaining() })
+            Ok(if sandbox.is_tracked() {
+                RESYNC_PERIOD
+            } else {
+                forget.remaining()
+            })
         }
         None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
     }
@@ -104,7 +130,9 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
 /// Somebody who is taken off an ended sandbox must lose its console too.
 async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
     if let Ok(granted) = Granted::of(sandbox)
-        && record::run(&leader.store.client, &granted.lease).await?.is_some()
+        && record::run(&leader.store.client, &granted.lease)
+            .await?
+            .is_some()
     {
         record::allow_readers(&leader.store.client, &granted).await?;
     }
@@ -118,7 +146,10 @@ async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result
 async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     let granted = Granted::of(sandbox)?;
     let pool = leader.pools.named(&granted.booking.pool);
-    let ensure = leader.runtimes.get(granted.booking.runtime)?.ensure(&granted, pool.as_deref());
+    let ensure = leader
+        .runtimes
+        .get(granted.booking.runtime)?
+        .ensure(&granted, pool.as_deref());
     let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::remaining);
     let Ok(seen) = tokio::time::timeout(until_expiry.min(RESYNC_PERIOD), ensure).await else {
         return Ok(Duration::ZERO);
@@ -128,8 +159,8 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     let observation = seen.as_ref().cloned().unwrap_or(GuestState::Unknown.into());
     hand_over::note_start(leader, &granted, &observation.state).await?;
     if granted.status.pod.is_some() && granted.status.booted_at.is_some() {
-        let has_stopped =
-            matches!(observation.state, GuestState::Off(_)) && sandbox.ready_reason() != reason::GUEST_OFF;
+        let has_stopped = matches!(observation.state, GuestState::Off(_))
+            && sandbox.ready_reason() != reason::GUEST_OFF;
         if let Ok(Err(error)) =
             tokio::time::timeout(STARTING_PERIOD, keep_console(leader, &granted, has_stopped)).await
         {
@@ -140,9 +171,14 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
     // A guest that is silent may have panicked, which only its log shows.
     let is_steady = matches!(observation.state, GuestState::Ready | GuestState::Off(_));
     let status = life::observed(sandbox, observation, now);
-    let period =
-        if status.phase == Some(Phase::Running) && is_steady { RESYNC_PERIOD } else { STARTING_PERIOD };
-    let wait = life::next_deadline(&status, now).map_or(period, Time::remaining).min(period);
+    let period = if status.phase == Some(Phase::Running) && is_steady {
+        RESYNC_PERIOD
+    } else {
+        STARTING_PERIOD
+    };
+    let wait = life::next_deadline(&status, now)
+        .map_or(period, Time::remaining)
+        .min(period);
     leader.store.set_status(sandbox, status).await?;
     seen.map(|_| wait)
 }
@@ -151,7 +187,11 @@ async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
 async fn keep_console(leader: &Leader, granted: &Granted<'_>, has_stopped: bool) -> Result<()> {
     let client = &leader.store.client;
     if has_stopped {
-        let console = leader.runtimes.get(granted.booking.runtime)?.console_tail(granted).await?;
+        let console = leader
+            .runtimes
+            .get(granted.booking.runtime)?
+            .console_tail(granted)
+            .await?;
         record::save(client, granted, &Time::now().to_string(), console).await
     } else if record::run(client, &granted.lease).await?.is_some() {
         record::allow_readers(client, granted).await

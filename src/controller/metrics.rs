@@ -64,7 +64,9 @@ impl Default for Metrics {
             wait: metric!(
                 "wait_seconds",
                 "From a request, or the time that it was booked for, to its grant",
-                minutes(&[0.1, 1.0, 5.0, 15.0, 60.0, 120.0, 240.0, 480.0, 1440.0, 2880.0, 10_080.0])
+                minutes(&[
+                    0.1, 1.0, 5.0, 15.0, 60.0, 120.0, 240.0, 480.0, 1440.0, 2880.0, 10_080.0
+                ])
             ),
             time_to_ready: metric!(
                 "time_to_ready_seconds",
@@ -106,27 +108,46 @@ impl Metrics {
         self.leader.set(leading.into());
         self.take_stock(&[], &[]);
         // From zero, so that the first failure shows as an increase.
-        for reason in [reason::EXPIRED, reason::DELETED, reason::REFUSED, reason::START_FAILED] {
-            self.ended.get_or_create(&vec![("reason", reason.into())]).inc_by(0);
+        for reason in [
+            reason::EXPIRED,
+            reason::DELETED,
+            reason::REFUSED,
+            reason::START_FAILED,
+        ] {
+            self.ended
+                .get_or_create(&vec![("reason", reason.into())])
+                .inc_by(0);
         }
     }
 
     pub(super) fn count(&self, sandbox: &Sandbox, notice: &Notice) {
-        let since =
-            |time: Time| jiff::Timestamp::now().duration_since(time.timestamp()).as_secs_f64().max(0.0);
+        let since = |time: Time| {
+            jiff::Timestamp::now()
+                .duration_since(time.timestamp())
+                .as_secs_f64()
+                .max(0.0)
+        };
         let created = sandbox.creation_timestamp().map(|time| Time::from(time.0));
         match (notice.kind, sandbox.booking()) {
-            (Kind::Granted, _) => {
-                self.wait.observe(created.max(sandbox.spec.lease.not_before).map_or(0.0, since))
-            }
+            (Kind::Granted, _) => self.wait.observe(
+                created
+                    .max(sandbox.spec.lease.not_before)
+                    .map_or(0.0, since),
+            ),
             (Kind::Ready, Some(booking)) => self.time_to_ready.observe(since(booking.from)),
             (Kind::PromiseMoved, _) => _ = self.promises_moved.inc(),
             (Kind::Ended, _) => {
-                _ = self.ended.get_or_create(&vec![("reason", notice.reason.clone())]).inc();
+                _ = self
+                    .ended
+                    .get_or_create(&vec![("reason", notice.reason.clone())])
+                    .inc();
             }
             _ => {}
         }
-        if let Some(expiry) = sandbox.expires_at().filter(|_| notice.reason == reason::EXPIRED) {
+        if let Some(expiry) = sandbox
+            .expires_at()
+            .filter(|_| notice.reason == reason::EXPIRED)
+        {
             self.expiry_lateness.observe(since(expiry));
         }
     }
@@ -134,25 +155,39 @@ impl Metrics {
     /// Sets the gauges, and charges the holders for the time since the last call.
     pub(super) fn take_stock(&self, pools: &[SandboxPool], sandboxes: &[Arc<Sandbox>]) {
         let mut stock_taken = lock(&self.stock_taken);
-        let hours =
-            stock_taken.replace(Instant::now()).map_or(0.0, |last| last.elapsed().as_secs_f64() / 3600.0);
-        [&self.gpus, &self.sandboxes, &self.queued_gpus, &self.overdue, &self.quarantined]
-            .into_iter()
-            .for_each(Family::clear);
+        let hours = stock_taken
+            .replace(Instant::now())
+            .map_or(0.0, |last| last.elapsed().as_secs_f64() / 3600.0);
+        [
+            &self.gpus,
+            &self.sandboxes,
+            &self.queued_gpus,
+            &self.overdue,
+            &self.quarantined,
+        ]
+        .into_iter()
+        .for_each(Family::clear);
         let add = |family: &Family<Labels, Gauge>,
                    pool: &str,
                    labels: &[(&'static str, &str)],
                    amount: u32| {
-            let labels =
-                [("pool", pool)].iter().chain(labels).map(|&(name, value)| (name, value.into())).collect();
+            let labels = [("pool", pool)]
+                .iter()
+                .chain(labels)
+                .map(|&(name, value)| (name, value.into()))
+                .collect();
             family.get_or_create(&labels).inc_by(amount.into());
         };
         for pool in pools {
             let name = pool.name_any();
-            [&self.queued_gpus, &self.overdue].into_iter().for_each(|family| add(family, &name, &[], 0));
+            [&self.queued_gpus, &self.overdue]
+                .into_iter()
+                .for_each(|family| add(family, &name, &[], 0));
             add(&self.sandboxes, &name, &[("phase", "Queued")], 0);
-            let quarantined =
-                pool.nodes().iter().filter(|node| node.unavailable.as_deref() == Some(QUARANTINED));
+            let quarantined = pool
+                .nodes()
+                .iter()
+                .filter(|node| node.unavailable.as_deref() == Some(QUARANTINED));
             add(&self.quarantined, &name, &[], quarantined.count() as u32);
             for count in pool.status.iter().flat_map(|status| &status.models) {
                 let states = [
@@ -161,22 +196,44 @@ impl Metrics {
                     ("foreign", count.foreign),
                     ("missing", count.missing),
                 ];
-                let unavailable = count.total.saturating_sub(states.iter().map(|(_, gpus)| gpus).sum());
+                let unavailable = count
+                    .total
+                    .saturating_sub(states.iter().map(|(_, gpus)| gpus).sum());
                 for (state, gpus) in states.into_iter().chain([("unavailable", unavailable)]) {
-                    add(&self.gpus, &name, &[("model", &count.model), ("state", state)], gpus);
+                    add(
+                        &self.gpus,
+                        &name,
+                        &[("model", &count.model), ("state", state)],
+                        gpus,
+                    );
                 }
             }
         }
         for sandbox in sandboxes {
-            let Some(phase) = sandbox.phase().filter(|&phase| phase != Phase::Ended) else { continue };
-            let pool =
-                crate::lease::terms::pool_of(sandbox, pools).map(ResourceExt::name_any).unwrap_or_default();
-            add(&self.sandboxes, &pool, &[("phase", &format!("{phase:?}"))], 1);
+            let Some(phase) = sandbox.phase().filter(|&phase| phase != Phase::Ended) else {
+                continue;
+            };
+            let pool = crate::lease::terms::pool_of(sandbox, pools)
+                .map(ResourceExt::name_any)
+                .unwrap_or_default();
+            add(
+                &self.sandboxes,
+                &pool,
+                &[("phase", &format!("{phase:?}"))],
+                1,
+            );
             match sandbox.booking() {
                 Some(booking) if phase.holds() => {
-                    add(&self.overdue, &pool, &[], (Time::now() > booking.until + OVERDUE_AFTER).into());
+                    add(
+                        &self.overdue,
+                        &pool,
+                        &[],
+                        (Time::now() > booking.until + OVERDUE_AFTER).into(),
+                    );
                     let labels = vec![("pool", booking.pool.clone())];
-                    self.gpu_hours.get_or_create(&labels).inc_by(f64::from(booking.gpus) * hours);
+                    self.gpu_hours
+                        .get_or_create(&labels)
+                        .inc_by(f64::from(booking.gpus) * hours);
                 }
                 Some(booking) => add(&self.queued_gpus, &pool, &[], booking.gpus),
                 None => add(

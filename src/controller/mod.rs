@@ -113,16 +113,24 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
         leader.replan.notify_one();
         leader.nodes_changed.notify_one();
         // An edit of the spec can change the network rules of running guests.
-        let generation = leader.pools.get(&key).and_then(|pool| pool.metadata.generation);
+        let generation = leader
+            .pools
+            .get(&key)
+            .and_then(|pool| pool.metadata.generation);
         if generations.insert(key, generation) != Some(generation) {
-            for holder in
-                leader.sandboxes.all().iter().filter(|sandbox| sandbox.phase().is_some_and(Phase::holds))
+            for holder in leader
+                .sandboxes
+                .all()
+                .iter()
+                .filter(|sandbox| sandbox.phase().is_some_and(Phase::holds))
             {
                 changes.send(Change::Guest(holder.key())).ok();
             }
         }
     });
-    let watch_workspaces = leader.workspaces.follow(Api::all(client.clone()), |_| leader.replan.notify_one());
+    let watch_workspaces = leader
+        .workspaces
+        .follow(Api::all(client.clone()), |_| leader.replan.notify_one());
     let watch_nodes = leader.nodes.follow(Api::all(client.clone()), |_| {
         leader.replan.notify_one();
         leader.nodes_changed.notify_one();
@@ -156,24 +164,48 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
         );
         let plan = async {
             // It finds the guests that have no Sandbox, whose GPUs would otherwise look free.
-            tokio::time::timeout(FIRST_SWEEP_PATIENCE, sweep(&leader)).await.ok();
+            tokio::time::timeout(FIRST_SWEEP_PATIENCE, sweep(&leader))
+                .await
+                .ok();
             scheduler::run(&leader).await;
         };
-        tokio::join!(plan, nodes::run(&leader), orphans::run(&leader), dispatch, keep_sweeping);
+        tokio::join!(
+            plan,
+            nodes::run(&leader),
+            orphans::run(&leader),
+            dispatch,
+            keep_sweeping
+        );
     };
-    tokio::join!(watch_sandboxes, watch_pools, watch_workspaces, watch_nodes, agent, deliveries, work);
+    tokio::join!(
+        watch_sandboxes,
+        watch_pools,
+        watch_workspaces,
+        watch_nodes,
+        agent,
+        deliveries,
+        work
+    );
 }
 
 async fn sweep(leader: &Leader) {
     let sandboxes = leader.sandboxes.all();
     let pools = leader.pools.all();
-    let namespaces = ending::namespaces(sandboxes.iter().map(Arc::as_ref), pools.iter().map(Arc::as_ref));
+    let namespaces = ending::namespaces(
+        sandboxes.iter().map(Arc::as_ref),
+        pools.iter().map(Arc::as_ref),
+    );
     let is_live = |lease: &Lease| {
         leader.orphans.has(lease)
-            || leader.sandboxes.get(&lease.key).is_some_and(|sandbox| ending::claims(&sandbox, lease))
+            || leader
+                .sandboxes
+                .get(&lease.key)
+                .is_some_and(|sandbox| ending::claims(&sandbox, lease))
     };
     let spare = |orphan| orphans::hold(leader, orphan);
-    if let Err(error) = ending::sweep(&leader.store, &leader.runtimes, &namespaces, is_live, spare).await {
+    if let Err(error) =
+        ending::sweep(&leader.store, &leader.runtimes, &namespaces, is_live, spare).await
+    {
         tracing::warn!(error = error.explain(), "cannot sweep up");
     }
 }

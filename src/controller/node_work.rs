@@ -9,7 +9,9 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::{Leader, nodes};
-use crate::api::{GpuNode, GpuNodeSpec, GpuNodeStatus, NodeMode, NodePhase, ObjectKey, Phase, SandboxPool};
+use crate::api::{
+    GpuNode, GpuNodeSpec, GpuNodeStatus, NodeMode, NodePhase, ObjectKey, Phase, SandboxPool,
+};
 use crate::error::{Context, Result};
 use crate::node::convert::{self, Step};
 use crate::node::recycle;
@@ -20,7 +22,12 @@ use crate::text::count;
 type Standing = (NodePhase, String);
 
 async fn look(leader: &Leader, node: &GpuNode) -> Result<Option<Snapshot>> {
-    let pools = leader.pools.all().iter().map(|pool| SandboxPool::clone(pool)).collect();
+    let pools = leader
+        .pools
+        .all()
+        .iter()
+        .map(|pool| SandboxPool::clone(pool))
+        .collect();
     snapshot::read(&leader.store.client, &node.name_any(), pools).await
 }
 
@@ -37,10 +44,15 @@ fn draining(leader: &Leader, node: &GpuNode) -> Option<Standing> {
         .iter()
         .filter(|sandbox| sandbox.phase().is_some_and(Phase::holds))
         .filter_map(|sandbox| sandbox.booking());
-    let ends: Vec<_> =
-        holders.filter(|booking| booking.node == node.name_any()).map(|booking| booking.until).collect();
+    let ends: Vec<_> = holders
+        .filter(|booking| booking.node == node.name_any())
+        .map(|booking| booking.until)
+        .collect();
     let message = match ends.iter().max() {
-        Some(last) => format!("waiting for {} to end, by {last}", count(ends.len() as u64, "lease")),
+        Some(last) => format!(
+            "waiting for {} to end, by {last}",
+            count(ends.len() as u64, "lease")
+        ),
         None if is_open => "closing it to new bookings".into(),
         None => return None,
     };
@@ -50,7 +62,10 @@ fn draining(leader: &Leader, node: &GpuNode) -> Option<Standing> {
 /// `None` once the node is in that mode.
 pub async fn convert(leader: &Leader, node: &GpuNode, to: NodeMode) -> Result<Option<Standing>> {
     let Some(snapshot) = look(leader, node).await? else {
-        return Ok(Some((NodePhase::Blocked, "there is no Node of this name".into())));
+        return Ok(Some((
+            NodePhase::Blocked,
+            "there is no Node of this name".into(),
+        )));
     };
     if let Some(refusal) = convert::refusal(&snapshot, to) {
         return Ok(Some((NodePhase::Blocked, refusal.explain_with_hint())));
@@ -62,13 +77,18 @@ pub async fn convert(leader: &Leader, node: &GpuNode, to: NodeMode) -> Result<Op
         Step::Done => return Ok(None),
         Step::Wait(what) => Ok(what),
         Step::Edit(what, edited) => edit(leader, &snapshot.node, &edited).await.map(|()| what),
-        Step::Evict(what, pods) => evict(leader, &snapshot, &pods).await.map(|held_up| what + &held_up),
+        Step::Evict(what, pods) => evict(leader, &snapshot, &pods)
+            .await
+            .map(|held_up| what + &held_up),
     };
     match done {
         Err(error) if matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 403) => {
             Ok(Some((
                 NodePhase::Blocked,
-                format!("{}; the chart's nodes.conversion gives the controller that right", error.explain()),
+                format!(
+                    "{}; the chart's nodes.conversion gives the controller that right",
+                    error.explain()
+                ),
             )))
         }
         done => Ok(Some((NodePhase::Converting, done?))),
@@ -77,11 +97,18 @@ pub async fn convert(leader: &Leader, node: &GpuNode, to: NodeMode) -> Result<Op
 
 /// Undoes what a conversion to passthrough had done, if its `mode` was removed before the label was changed.
 pub async fn call_off(leader: &Leader, node: &GpuNode) -> Result<()> {
-    let Some(snapshot) = look(leader, node).await?.filter(|snapshot| !snapshot.is_passthrough()) else {
+    let Some(snapshot) = look(leader, node)
+        .await?
+        .filter(|snapshot| !snapshot.is_passthrough())
+    else {
         return Ok(());
     };
     let mut restored = snapshot.node.clone();
-    if convert::undo(&mut restored) { edit(leader, &snapshot.node, &restored).await } else { Ok(()) }
+    if convert::undo(&mut restored) {
+        edit(leader, &snapshot.node, &restored).await
+    } else {
+        Ok(())
+    }
 }
 
 /// A patch, since writing the whole Node would drop fields that are newer than our types.
@@ -111,11 +138,9 @@ async fn edit(leader: &Leader, old: &Node, new: &Node) -> Result<()> {
 /// Returns what holds any of them up.
 async fn evict(leader: &Leader, snapshot: &Snapshot, keys: &[ObjectKey]) -> Result<String> {
     let mut held_up = String::new();
-    for pod in snapshot
-        .pods
-        .iter()
-        .filter(|pod| keys.contains(&ObjectKey::of(*pod)) && pod.metadata.deletion_timestamp.is_none())
-    {
+    for pod in snapshot.pods.iter().filter(|pod| {
+        keys.contains(&ObjectKey::of(*pod)) && pod.metadata.deletion_timestamp.is_none()
+    }) {
         let key = ObjectKey::of(pod);
         match Api::<Pod>::namespaced(leader.store.client.clone(), &key.namespace)
             .evict(&key.name, &EvictParams::default())
@@ -137,15 +162,22 @@ pub async fn stop_earlier_job(
     node: &GpuNode,
     status: &mut GpuNodeStatus,
 ) -> Result<Option<Standing>> {
-    let stored = status.recycle_job.as_deref().and_then(|job| job.split_once('/'));
-    let Some((namespace, name)) = stored.filter(|(_, name)| *name != recycle::job_name(node)) else {
+    let stored = status
+        .recycle_job
+        .as_deref()
+        .and_then(|job| job.split_once('/'));
+    let Some((namespace, name)) = stored.filter(|(_, name)| *name != recycle::job_name(node))
+    else {
         return Ok(None);
     };
     let jobs = Api::<Job>::namespaced(leader.store.client.clone(), namespace);
     // In the foreground, so that it outlasts its pods.
     let deleted = children::unless_404(jobs.delete(name, &DeleteParams::foreground()).await);
     if deleted.context("cannot stop the earlier Job")?.is_some() {
-        return Ok(Some((NodePhase::Recycling, format!("stopping the Job {namespace}/{name}"))));
+        return Ok(Some((
+            NodePhase::Recycling,
+            format!("stopping the Job {namespace}/{name}"),
+        )));
     }
     status.recycle_job = None;
     Ok(None)
@@ -161,15 +193,23 @@ pub async fn recycle(
         return Ok(waiting);
     }
     let Some(snapshot) = look(leader, node).await? else {
-        return Ok((NodePhase::Recycling, "waiting for its Node to be registered".into()));
+        return Ok((
+            NodePhase::Recycling,
+            "waiting for its Node to be registered".into(),
+        ));
     };
     let boot = recycle::boot_id(&snapshot.node);
-    let is_new_boot = status.recycling_from_boot.as_ref().is_some_and(|old| old != boot);
+    let is_new_boot = status
+        .recycling_from_boot
+        .as_ref()
+        .is_some_and(|old| old != boot);
     let pool = nodes::pool_of(leader, node);
-    let settings =
-        pool.as_ref().map(|pool| &pool.spec.recycle).filter(|settings| !settings.cron_job.is_empty());
-    let jobs =
-        settings.map(|settings| Api::<Job>::namespaced(leader.store.client.clone(), &settings.namespace));
+    let settings = pool
+        .as_ref()
+        .map(|pool| &pool.spec.recycle)
+        .filter(|settings| !settings.cron_job.is_empty());
+    let jobs = settings
+        .map(|settings| Api::<Job>::namespaced(leader.store.client.clone(), &settings.namespace));
     let name = recycle::job_name(node);
     if is_new_boot {
         if let Some(obstacle) = recycle::obstacle(node, &snapshot) {
@@ -183,7 +223,11 @@ pub async fn recycle(
         *node = nodes::set_spec(
             leader,
             node,
-            GpuNodeSpec { recycle_requested_at: None, quarantine: None, ..node.spec.clone() },
+            GpuNodeSpec {
+                recycle_requested_at: None,
+                quarantine: None,
+                ..node.spec.clone()
+            },
         )
         .await?;
         status.failed_starts.clear();
@@ -191,7 +235,10 @@ pub async fn recycle(
         return Ok((NodePhase::Ready, String::new()));
     }
     let Some((settings, jobs)) = settings.zip(jobs) else {
-        return Ok((NodePhase::Blocked, "it is in no pool that has a recycle.cronJob".into()));
+        return Ok((
+            NodePhase::Blocked,
+            "it is in no pool that has a recycle.cronJob".into(),
+        ));
     };
     // Stored before the Job exists, so that no reboot can go unnoticed.
     if status.recycling_from_boot.is_none() || status.recycle_job.is_none() {
@@ -206,12 +253,20 @@ pub async fn recycle(
         let template = Api::<CronJob>::namespaced(leader.store.client.clone(), &settings.namespace)
             .get(&settings.cron_job)
             .await;
-        let job = recycle::job(node, settings, template.context("cannot read the pool's recycle.cronJob")?);
-        jobs.create(&PostParams::default(), &job).await.context("cannot start the Job")
+        let job = recycle::job(
+            node,
+            settings,
+            template.context("cannot read the pool's recycle.cronJob")?,
+        );
+        jobs.create(&PostParams::default(), &job)
+            .await
+            .context("cannot start the Job")
     };
     match start.await {
         Ok(job) => Ok(recycle::progress(&job, settings)),
-        Err(error) if super::store::is_definite(&error) => Ok((NodePhase::Blocked, error.explain())),
+        Err(error) if super::store::is_definite(&error) => {
+            Ok((NodePhase::Blocked, error.explain()))
+        }
         Err(error) => Err(error),
     }
 }

@@ -32,8 +32,17 @@ pub struct Subject {
 }
 
 impl Subject {
-    pub fn new(object: &impl Resource<DynamicType = ()>, owner: &str, pool: Option<String>) -> Self {
-        Self { reference: object.object_ref(&()), key: ObjectKey::of(object), owner: owner.into(), pool }
+    pub fn new(
+        object: &impl Resource<DynamicType = ()>,
+        owner: &str,
+        pool: Option<String>,
+    ) -> Self {
+        Self {
+            reference: object.object_ref(&()),
+            key: ObjectKey::of(object),
+            owner: owner.into(),
+            pool,
+        }
     }
 }
 
@@ -49,13 +58,22 @@ impl Notifier {
         let ((events, event_queue), (chat, chat_queue)) = (unbounded(), unbounded());
         let client = client.clone();
         let deliveries = async move {
-            let publish = event_queue
-                .for_each_concurrent(4, |(subject, notice)| publish(client.clone(), subject, notice));
-            let post =
-                chat_queue.for_each_concurrent(16, |(subject, notice)| post(client.clone(), subject, notice));
+            let publish = event_queue.for_each_concurrent(4, |(subject, notice)| {
+                publish(client.clone(), subject, notice)
+            });
+            let post = chat_queue.for_each_concurrent(16, |(subject, notice)| {
+                post(client.clone(), subject, notice)
+            });
             tokio::join!(publish, post);
         };
-        (Self { events, chat, metrics }, Box::pin(deliveries))
+        (
+            Self {
+                events,
+                chat,
+                metrics,
+            },
+            Box::pin(deliveries),
+        )
     }
 
     /// For an orphan, which has no object to record an Event on.
@@ -67,7 +85,9 @@ impl Notifier {
         let booking = sandbox.booking();
         log(sandbox, &notice);
         self.metrics.count(sandbox, &notice);
-        let pool = booking.map(|booking| booking.pool.clone()).or(sandbox.spec.pool.clone());
+        let pool = booking
+            .map(|booking| booking.pool.clone())
+            .or(sandbox.spec.pool.clone());
         self.deliver(Subject::new(&**sandbox, &sandbox.spec.owner, pool), notice);
     }
 
@@ -79,7 +99,9 @@ impl Notifier {
 
     fn deliver(&self, subject: Subject, notice: Notice) {
         if notice.is_for_chat() {
-            self.chat.unbounded_send((subject.clone(), notice.clone())).ok();
+            self.chat
+                .unbounded_send((subject.clone(), notice.clone()))
+                .ok();
         }
         self.events.unbounded_send((subject, notice)).ok();
     }
@@ -104,18 +126,31 @@ fn log(sandbox: &Sandbox, notice: &Notice) {
 async fn publish(client: Client, subject: Subject, notice: Notice) {
     let mut note = notice.text();
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
-    let type_ = if notice.is_warning() { EventType::Warning } else { EventType::Normal };
+    let type_ = if notice.is_warning() {
+        EventType::Warning
+    } else {
+        EventType::Normal
+    };
     // The Sandbox goes, so this is how its owner's next command finds out what became of it.
     let secondary = notice.is_by_another.then(|| ObjectReference {
         kind: Some("User".into()),
         name: Some(subject.owner.clone()),
         ..ObjectReference::default()
     });
-    let event = Event { type_, reason: notice.reason, note: Some(note), action: "Lease".into(), secondary };
+    let event = Event {
+        type_,
+        reason: notice.reason,
+        note: Some(note),
+        action: "Lease".into(),
+        secondary,
+    };
     // A recorder of its own: a shared one would fold a second warning into the first, and keep the old text.
     let recorder = Recorder::new(client, Reporter::from("glovebox"));
-    let published =
-        tokio::time::timeout(Duration::from_secs(10), recorder.publish(&event, &subject.reference)).await;
+    let published = tokio::time::timeout(
+        Duration::from_secs(10),
+        recorder.publish(&event, &subject.reference),
+    )
+    .await;
     if !matches!(published, Ok(Ok(()))) {
         tracing::warn!(about = %subject.key, outcome = ?published, "cannot record an Event");
     }

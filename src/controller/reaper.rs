@@ -36,7 +36,11 @@ pub struct Reaper {
 
 impl Reaper {
     /// The future delivers its notices, and resolves once the reaper is dropped and they are all out.
-    pub fn new(client: &Client, local: Option<Dirs>, margin: Span) -> (Self, BoxFuture<'static, ()>) {
+    pub fn new(
+        client: &Client,
+        local: Option<Dirs>,
+        margin: Span,
+    ) -> (Self, BoxFuture<'static, ()>) {
         let (notifier, deliveries) = Notifier::new(client, Arc::default());
         let reaper = Self {
             store: Store::for_reaper(client.clone(), notifier),
@@ -47,7 +51,9 @@ impl Reaper {
     }
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
-        list_readable(&Api::all(self.store.client.clone())).await.context("cannot list the sandboxes")
+        list_readable(&Api::all(self.store.client.clone()))
+            .await
+            .context("cannot list the sandboxes")
     }
 
     /// Takes everything that is overdue, deleted or Ending one step on.
@@ -58,13 +64,31 @@ impl Reaper {
                 || sandbox.phase() == Some(Phase::Ending)
                 || life::end_if_due(sandbox, now, self.margin).is_some()
         };
-        let due = self.sandboxes().await?.into_iter().filter(is_due).map(Arc::new);
+        let due = self
+            .sandboxes()
+            .await?
+            .into_iter()
+            .filter(is_due)
+            .map(Arc::new);
         let advance = async |sandbox: Arc<Sandbox>| {
-            (ending::advance(&self.store, &self.runtimes, None, sandbox.clone(), self.margin).await, sandbox)
+            (
+                ending::advance(
+                    &self.store,
+                    &self.runtimes,
+                    None,
+                    sandbox.clone(),
+                    self.margin,
+                )
+                .await,
+                sandbox,
+            )
         };
         let mut harvest = Harvest::default();
-        for (outcome, before) in
-            futures::stream::iter(due).map(advance).buffered(32).collect::<Vec<_>>().await
+        for (outcome, before) in futures::stream::iter(due)
+            .map(advance)
+            .buffered(32)
+            .collect::<Vec<_>>()
+            .await
         {
             match outcome {
                 Ok(after) => harvest.sandboxes.push(after),
@@ -82,8 +106,13 @@ impl Reaper {
         let (mut finished, mut due_at_first) = (Vec::new(), None::<Vec<_>>);
         loop {
             let mut harvest = self.step().await?;
-            let due_at_first = due_at_first
-                .get_or_insert_with(|| harvest.sandboxes.iter().map(|sandbox| sandbox.key()).collect());
+            let due_at_first = due_at_first.get_or_insert_with(|| {
+                harvest
+                    .sandboxes
+                    .iter()
+                    .map(|sandbox| sandbox.key())
+                    .collect()
+            });
             let worth_waiting_for = |sandbox: &Arc<Sandbox>| match &sandbox.status {
                 _ if !due_at_first.contains(&sandbox.key()) => false,
                 Some(status) if status.phase == Some(Phase::Ending) => {
@@ -96,7 +125,10 @@ impl Reaper {
                 return Ok(harvest);
             }
             finished.extend(
-                harvest.sandboxes.into_iter().filter(|sandbox| sandbox.phase() == Some(Phase::Ended)),
+                harvest
+                    .sandboxes
+                    .into_iter()
+                    .filter(|sandbox| sandbox.phase() == Some(Phase::Ended)),
             );
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
@@ -113,11 +145,14 @@ impl Reaper {
 
     /// Returns whether everything that was left behind has gone.
     pub async fn sweep(&self) -> Result<bool> {
-        let pools: Vec<SandboxPool> =
-            list_readable(&Api::all(self.store.client.clone())).await.context("cannot list the pools")?;
+        let pools: Vec<SandboxPool> = list_readable(&Api::all(self.store.client.clone()))
+            .await
+            .context("cannot list the pools")?;
         let sandboxes = self.sandboxes().await?;
         let is_live = |lease: &Lease| {
-            sandboxes.iter().any(|sandbox| sandbox.key() == lease.key && ending::claims(sandbox, lease))
+            sandboxes
+                .iter()
+                .any(|sandbox| sandbox.key() == lease.key && ending::claims(sandbox, lease))
         };
         ending::sweep(
             &self.store,

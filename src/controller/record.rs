@@ -31,7 +31,10 @@ pub async fn read(client: &Client, lease: &Lease) -> Result<Option<(String, Vec<
         .await?
         .filter(|secret| children::belongs(secret, lease));
     Ok(secret.and_then(|secret| {
-        Some((secret.annotations().get(RUN_ANNOTATION)?.clone(), secret.data?.remove(KEY)?.0))
+        Some((
+            secret.annotations().get(RUN_ANNOTATION)?.clone(),
+            secret.data?.remove(KEY)?.0,
+        ))
     }))
 }
 
@@ -39,22 +42,38 @@ pub(super) async fn run(client: &Client, lease: &Lease) -> Result<Option<String>
     Ok(read(client, lease).await?.map(|(run, _)| run))
 }
 
-pub(super) async fn save(client: &Client, granted: &Granted<'_>, run: &str, console: Vec<u8>) -> Result<()> {
+pub(super) async fn save(
+    client: &Client,
+    granted: &Granted<'_>,
+    run: &str,
+    console: Vec<u8>,
+) -> Result<()> {
     let name = name(&granted.lease);
     let mut metadata = children::metadata(granted, name.clone());
-    metadata.labels.get_or_insert_default().insert(LABEL.into(), "true".into());
+    metadata
+        .labels
+        .get_or_insert_default()
+        .insert(LABEL.into(), "true".into());
     metadata.annotations = Some([(RUN_ANNOTATION.into(), run.into())].into());
-    let secret =
-        Secret { metadata, data: Some([(KEY.into(), ByteString(console))].into()), ..Secret::default() };
+    let secret = Secret {
+        metadata,
+        data: Some([(KEY.into(), ByteString(console))].into()),
+        ..Secret::default()
+    };
     // An earlier holder of the name must be out before the Secret has anything of this one's.
-    if let Some(earlier) =
-        children::get(&secrets(client, &granted.lease), &name).await?.as_ref().and_then(children::lease_of)
+    if let Some(earlier) = children::get(&secrets(client, &granted.lease), &name)
+        .await?
+        .as_ref()
+        .and_then(children::lease_of)
         && earlier != granted.lease
     {
         remove(client, &earlier).await?;
     }
     children::ensure(&secrets(client, &granted.lease), secret, |found, _| {
-        found.annotations().get(RUN_ANNOTATION).is_some_and(|kept| kept == run || kept == LAST)
+        found
+            .annotations()
+            .get(RUN_ANNOTATION)
+            .is_some_and(|kept| kept == run || kept == LAST)
     })
     .await?;
     allow_readers(client, granted).await
@@ -63,7 +82,13 @@ pub(super) async fn save(client: &Client, granted: &Granted<'_>, run: &str, cons
 /// Also called when the collaborators change.
 pub(super) async fn allow_readers(client: &Client, granted: &Granted<'_>) -> Result<()> {
     let name = name(&granted.lease);
-    children::allow(client, granted, &name, vec![children::rule("", &["secrets"], &name, "get")]).await
+    children::allow(
+        client,
+        granted,
+        &name,
+        vec![children::rule("", &["secrets"], &name, "get")],
+    )
+    .await
 }
 
 pub(super) async fn remove(client: &Client, lease: &Lease) -> Result<()> {
@@ -75,16 +100,24 @@ pub(super) async fn remove(client: &Client, lease: &Lease) -> Result<()> {
 pub(super) async fn sweep(client: &Client, namespaces: &BTreeSet<String>) -> Result<()> {
     for namespace in namespaces {
         let records =
-            children::leases_in(&Api::<Secret>::namespaced(client.clone(), namespace), LABEL).await?;
+            children::leases_in(&Api::<Secret>::namespaced(client.clone(), namespace), LABEL)
+                .await?;
         if records.is_empty() {
             continue;
         }
         // Listed after the records, so that none of them is newer than this list.
-        let sandboxes =
-            Api::<Sandbox>::namespaced(client.clone(), namespace).list_metadata(&ListParams::default()).await;
-        let names: BTreeSet<_> =
-            sandboxes.context("cannot list the sandboxes")?.iter().map(ResourceExt::name_any).collect();
-        for lease in records.iter().filter(|lease| !names.contains(&lease.key.name)) {
+        let sandboxes = Api::<Sandbox>::namespaced(client.clone(), namespace)
+            .list_metadata(&ListParams::default())
+            .await;
+        let names: BTreeSet<_> = sandboxes
+            .context("cannot list the sandboxes")?
+            .iter()
+            .map(ResourceExt::name_any)
+            .collect();
+        for lease in records
+            .iter()
+            .filter(|lease| !names.contains(&lease.key.name))
+        {
             remove(client, lease).await?;
         }
     }

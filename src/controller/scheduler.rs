@@ -13,7 +13,9 @@ use tokio::time::{Instant, sleep};
 use super::cache::version;
 use super::store::{is_definite, is_stale};
 use super::{Leader, user_data, workspaces};
-use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_sorting_out};
+use crate::api::{
+    ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_sorting_out,
+};
 use crate::error::{Context, Error, Result};
 use crate::lease::schedule::{Write, schedule};
 use crate::lease::{life, pool, terms};
@@ -50,7 +52,9 @@ pub async fn run(leader: &Leader) {
             }
             Duration::from_secs(1)
         });
-        tokio::time::timeout(wait.min(IDLE_PERIOD), leader.replan.notified()).await.ok();
+        tokio::time::timeout(wait.min(IDLE_PERIOD), leader.replan.notified())
+            .await
+            .ok();
         sleep(PAUSE).await;
     }
 }
@@ -65,29 +69,42 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
     // With no sight of a pool's nodes, its queue stands still.
     sandboxes.retain(|sandbox| {
-        let waits_on =
-            |pool: &SandboxPool| blind.contains(&pool.name_any()) && pool.serves(&sandbox.key().namespace);
+        let waits_on = |pool: &SandboxPool| {
+            blind.contains(&pool.name_any()) && pool.serves(&sandbox.key().namespace)
+        };
         sandbox.phase() > Some(Phase::Queued) || !pools.iter().any(waits_on)
     });
     // A holder stays in the ledger, though. To leave its writes out only makes it look larger than it is.
-    memory.sidelined.retain(|_, since| since.elapsed() < SIDELINE_PERIOD);
+    memory
+        .sidelined
+        .retain(|_, since| since.elapsed() < SIDELINE_PERIOD);
     sandboxes.retain(|sandbox| {
         sandbox.phase() > Some(Phase::Queued) || !memory.sidelined.contains_key(&sandbox.key())
     });
-    let seen: Vec<_> =
-        pools.iter().cloned().map(|pool| closed_if(blind.contains(&pool.name_any()), pool)).collect();
+    let seen: Vec<_> = pools
+        .iter()
+        .cloned()
+        .map(|pool| closed_if(blind.contains(&pool.name_any()), pool))
+        .collect();
 
     let disks = provide_workspaces(leader, &mut sandboxes, &seen).await;
-    let mut planned =
-        schedule(&seen, &disks, &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(), Time::now());
+    let mut planned = schedule(
+        &seen,
+        &disks,
+        &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
+        Time::now(),
+    );
     planned.writes.retain(|write| {
         let sandbox = &sandboxes[write.sandbox];
         !sandbox.is_orphan() && !memory.sidelined.contains_key(&sandbox.key())
     });
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
-    let (deadline, mut writes) =
-        (Instant::now() + WRITING_TIME.max(planning.elapsed() * 3), planned.writes.into_iter());
-    let in_time = std::iter::from_fn(|| (Instant::now() < deadline).then(|| writes.next()).flatten());
+    let (deadline, mut writes) = (
+        Instant::now() + WRITING_TIME.max(planning.elapsed() * 3),
+        planned.writes.into_iter(),
+    );
+    let in_time =
+        std::iter::from_fn(|| (Instant::now() < deadline).then(|| writes.next()).flatten());
     let stored_all = store_in_order(leader, sandboxes, in_time, memory).await;
     if more_to_receive || writes.len() > 0 {
         wait = Duration::ZERO;
@@ -102,7 +119,9 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         );
     }
     leader.metrics.take_stock(&pools, &sandboxes);
-    let may_publish = memory.published_at.is_none_or(|time| time.elapsed() >= POOL_WRITE_PERIOD);
+    let may_publish = memory
+        .published_at
+        .is_none_or(|time| time.elapsed() >= POOL_WRITE_PERIOD);
     for (pool, stored) in pools.iter().zip(&stored) {
         if pool.status == stored.status {
             continue;
@@ -112,8 +131,12 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         }
         leader.store.check_leading()?;
         let api = Api::<SandboxPool>::all(leader.store.client.clone());
-        let written = api.replace_status(&pool.name_any(), &PostParams::default(), pool).await;
-        leader.pools.learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
+        let written = api
+            .replace_status(&pool.name_any(), &PostParams::default(), pool)
+            .await;
+        leader
+            .pools
+            .learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
         memory.published_at = Some(Instant::now());
     }
     let workspaces_wait = workspaces::tend_all(leader, &pools, &mut memory.volumes).await;
@@ -126,7 +149,12 @@ async fn provide_workspaces(
     sandboxes: &mut Vec<Arc<Sandbox>>,
     pools: &[SandboxPool],
 ) -> Vec<Workspace> {
-    let mut known = leader.workspaces.all().iter().map(|workspace| Workspace::clone(workspace)).collect();
+    let mut known = leader
+        .workspaces
+        .all()
+        .iter()
+        .map(|workspace| Workspace::clone(workspace))
+        .collect();
     let mut left_out = BTreeSet::new();
     for sandbox in sandboxes.iter().filter(|sandbox| !sandbox.is_orphan()) {
         if let Err(error) = workspaces::provide(leader, sandbox, pools, &mut known).await {
@@ -141,12 +169,23 @@ async fn provide_workspaces(
 /// Oldest first, and the unreadable ones. Read afresh for a newcomer, whose pool may have been applied in
 /// the same breath.
 async fn read_pools(leader: &Leader) -> Result<(Vec<SandboxPool>, BTreeSet<ObjectKey>)> {
-    if leader.sandboxes.all().iter().all(|sandbox| sandbox.phase().is_some()) {
-        let pools = leader.pools.all().iter().map(|pool| SandboxPool::clone(pool)).collect();
+    if leader
+        .sandboxes
+        .all()
+        .iter()
+        .all(|sandbox| sandbox.phase().is_some())
+    {
+        let pools = leader
+            .pools
+            .all()
+            .iter()
+            .map(|pool| SandboxPool::clone(pool))
+            .collect();
         return Ok((pools, leader.pools.unreadable()));
     }
-    let (mut pools, unreadable) =
-        list_sorting_out(&Api::all(leader.store.client.clone())).await.context("cannot list the pools")?;
+    let (mut pools, unreadable) = list_sorting_out(&Api::all(leader.store.client.clone()))
+        .await
+        .context("cannot list the pools")?;
     pools.sort_by_key(|pool: &SandboxPool| pool.creation_timestamp());
     Ok((pools, unreadable))
 }
@@ -163,15 +202,24 @@ fn may_wait_on(unreadable: &BTreeSet<ObjectKey>, sandbox: &Sandbox, pools: &[San
 /// The sandboxes to plan over, in order of arrival, and whether more new ones wait. One that cannot be
 /// received yet sits this round out.
 async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bool) {
-    let (mut newcomers, mut sandboxes): (Vec<_>, Vec<_>) =
-        leader.sandboxes.all().into_iter().partition(|sandbox| sandbox.phase().is_none());
+    let (mut newcomers, mut sandboxes): (Vec<_>, Vec<_>) = leader
+        .sandboxes
+        .all()
+        .into_iter()
+        .partition(|sandbox| sandbox.phase().is_none());
     // Creation times are in whole seconds; within one, a newcomer's version gives the order.
     newcomers.sort_by_key(|sandbox| {
-        (sandbox.creation_timestamp(), sandbox.finalizers().is_empty(), version(&**sandbox))
+        (
+            sandbox.creation_timestamp(),
+            sandbox.finalizers().is_empty(),
+            version(&**sandbox),
+        )
     });
     newcomers.retain(|sandbox| !sandbox.is_deleted());
-    let (identity, known) =
-        (|sandbox: &Sandbox| (sandbox.key(), version(sandbox)), std::mem::take(&mut memory.received));
+    let (identity, known) = (
+        |sandbox: &Sandbox| (sandbox.key(), version(sandbox)),
+        std::mem::take(&mut memory.received),
+    );
     let receive_one = async |sandbox: Arc<Sandbox>| {
         if known.contains(&identity(&sandbox)) {
             return Some(sandbox);
@@ -181,11 +229,16 @@ async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bo
                 tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "cannot receive a new sandbox");
             }
         };
-        receive_new(leader, &sandbox).await.inspect_err(complain).ok()
+        receive_new(leader, &sandbox)
+            .await
+            .inspect_err(complain)
+            .ok()
     };
     let total = newcomers.len();
-    let received =
-        futures::stream::iter(newcomers).map(receive_one).buffered(8).filter_map(std::future::ready);
+    let received = futures::stream::iter(newcomers)
+        .map(receive_one)
+        .buffered(8)
+        .filter_map(std::future::ready);
     let received: Vec<_> = received.take(NEWCOMERS_PER_ROUND).collect().await;
     memory.received = received.iter().map(|sandbox| identity(sandbox)).collect();
     let more = received.len() == NEWCOMERS_PER_ROUND && total > NEWCOMERS_PER_ROUND;
@@ -198,28 +251,46 @@ async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bo
 async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
     let key = sandbox.key();
     let store = &leader.store;
-    let mirrors = futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
+    let mirrors =
+        futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
     let (sandbox, mirrors) = tokio::try_join!(store.hold(sandbox, true), mirrors)?;
     let sandbox = user_data::keep_private(store, &sandbox).await;
     let mut refusal = None;
     for mirror in mirrors.into_iter().flatten() {
         let gpus = mirror.status.booking.as_ref().map(|booking| booking.gpus);
         let is_its_own = mirror.owner == sandbox.spec.owner
-            && sandbox.spec.gpus.as_ref().is_none_or(|asked| Some(asked.count) == gpus);
+            && sandbox
+                .spec
+                .gpus
+                .as_ref()
+                .is_none_or(|asked| Some(asked.count) == gpus);
         if is_its_own {
             tracing::info!(sandbox = %key, "adopting its guest");
             return store
-                .set_status(&sandbox, SandboxStatus { observed_generation: None, ..mirror.status })
+                .set_status(
+                    &sandbox,
+                    SandboxStatus {
+                        observed_generation: None,
+                        ..mirror.status
+                    },
+                )
                 .await;
         } else if mirror.is_running(&key, Time::now()) {
-            let taken =
-                format!("a guest of {} runs under this name, and has no Sandbox just now", mirror.owner);
+            let taken = format!(
+                "a guest of {} runs under this name, and has no Sandbox just now",
+                mirror.owner
+            );
             refusal = Some(Error::new(taken).hint("choose another name"));
         }
     }
     match refusal.or(user_data::objection(&store.client, &sandbox).await?) {
         Some(why) => {
-            store.set_status(&sandbox, life::refused(&sandbox, why.explain_with_hint(), Time::now())).await
+            store
+                .set_status(
+                    &sandbox,
+                    life::refused(&sandbox, why.explain_with_hint(), Time::now()),
+                )
+                .await
         }
         None => Ok(sandbox),
     }
@@ -231,15 +302,20 @@ async fn take_inventory(
     stored: &[SandboxPool],
     sandboxes: &[Arc<Sandbox>],
 ) -> (Vec<SandboxPool>, BTreeSet<String>) {
-    let holders = sandboxes.iter().filter(|sandbox| sandbox.phase().is_some_and(Phase::holds));
-    let held = holders.filter_map(|sandbox| Some(Lease::of(sandbox)?.id)).collect();
+    let holders = sandboxes
+        .iter()
+        .filter(|sandbox| sandbox.phase().is_some_and(Phase::holds));
+    let held = holders
+        .filter_map(|sandbox| Some(Lease::of(sandbox)?.id))
+        .collect();
     let (mut pools, mut served, mut blind) = (stored.to_vec(), BTreeMap::new(), BTreeSet::new());
     for pool in &mut pools {
         let inventory = match leader.runtimes.get(pool.spec.runtime) {
             Ok(runtime) => runtime.inventory(pool, &held).await,
-            Err(unusable) => {
-                Ok(Inventory { notes: vec![unusable.explain_with_hint()], ..Inventory::default() })
-            }
+            Err(unusable) => Ok(Inventory {
+                notes: vec![unusable.explain_with_hint()],
+                ..Inventory::default()
+            }),
         };
         match inventory {
             Ok(mut inventory) => {
@@ -266,7 +342,12 @@ async fn take_inventory(
 
 /// No extension may take time on the nodes of a pool whose queue is out of the plan.
 fn closed_if(blind: bool, mut pool: SandboxPool) -> SandboxPool {
-    for node in pool.status.iter_mut().flat_map(|status| &mut status.nodes).filter(|_| blind) {
+    for node in pool
+        .status
+        .iter_mut()
+        .flat_map(|status| &mut status.nodes)
+        .filter(|_| blind)
+    {
         node.unavailable = Some("not seen".into());
     }
     pool
@@ -287,14 +368,21 @@ async fn store_in_order(
         // A write whose answer was lost may yet land, and no plan is safe until we know. Sent again with
         // the same version it either lands or conflicts, and then a read tells what is stored.
         let write = || leader.store.set_status(old, status.clone());
-        match write.retry(for_ever).when(|error| !is_definite(error)).await {
+        match write
+            .retry(for_ever)
+            .when(|error| !is_definite(error))
+            .await
+        {
             Ok(new) => sandboxes[sandbox] = new,
             Err(error) => {
                 let key = old.key();
-                let stored =
-                    (|| leader.store.read(&key)).retry(for_ever).when(|error| !is_definite(error)).await;
-                let lost_a_race = stored
-                    .is_ok_and(|stored| stored.is_none_or(|stored| version(&*stored) != version(&**old)));
+                let stored = (|| leader.store.read(&key))
+                    .retry(for_ever)
+                    .when(|error| !is_definite(error))
+                    .await;
+                let lost_a_race = stored.is_ok_and(|stored| {
+                    stored.is_none_or(|stored| version(&*stored) != version(&**old))
+                });
                 if !lost_a_race {
                     memory.sidelined.insert(key, Instant::now());
                 }

@@ -39,12 +39,25 @@ pub fn is_definite(error: &Error) -> bool {
 }
 
 impl Store {
-    pub fn for_leader(client: Client, notifier: Notifier, fence: Fence, cache: Arc<Cache<Sandbox>>) -> Self {
-        Self { client, notifier, leader: Some((fence, cache)) }
+    pub fn for_leader(
+        client: Client,
+        notifier: Notifier,
+        fence: Fence,
+        cache: Arc<Cache<Sandbox>>,
+    ) -> Self {
+        Self {
+            client,
+            notifier,
+            leader: Some((fence, cache)),
+        }
     }
 
     pub fn for_reaper(client: Client, notifier: Notifier) -> Self {
-        Self { client, notifier, leader: None }
+        Self {
+            client,
+            notifier,
+            leader: None,
+        }
     }
 
     fn api(&self, key: &ObjectKey) -> Api<Sandbox> {
@@ -53,7 +66,9 @@ impl Store {
 
     pub fn check_leading(&self) -> Result<()> {
         match &self.leader {
-            Some((fence, _)) if !fence.holds() => Err(Error::new("the leader lock may have lapsed")),
+            Some((fence, _)) if !fence.holds() => {
+                Err(Error::new("the leader lock may have lapsed"))
+            }
             _ => Ok(()),
         }
     }
@@ -75,7 +90,12 @@ impl Store {
     ) -> Result<Arc<Sandbox>> {
         self.check_leading()?;
         let failed = format!("cannot update the sandbox {key}");
-        Ok(self.learn(tokio::time::timeout(PATIENCE, write).await.context(&failed)?.context(failed)?))
+        Ok(self.learn(
+            tokio::time::timeout(PATIENCE, write)
+                .await
+                .context(&failed)?
+                .context(failed)?,
+        ))
     }
 
     fn learn(&self, mut sandbox: Sandbox) -> Arc<Sandbox> {
@@ -91,22 +111,41 @@ impl Store {
         match self.api(key).get(&key.name).await {
             Err(kube::Error::Api(status))
                 if status.code == 404
-                    && status.details.as_ref().is_some_and(|details| details.name == key.name) =>
+                    && status
+                        .details
+                        .as_ref()
+                        .is_some_and(|details| details.name == key.name) =>
             {
                 Ok(None)
             }
-            read => Ok(Some(self.learn(read.context(format!("cannot read the sandbox {key}"))?))),
+            read => Ok(Some(
+                self.learn(read.context(format!("cannot read the sandbox {key}"))?),
+            )),
         }
     }
 
     /// Stores `status` unless it is unchanged, and tells the owner what follows from it.
-    pub async fn set_status(&self, old: &Arc<Sandbox>, status: SandboxStatus) -> Result<Arc<Sandbox>> {
+    pub async fn set_status(
+        &self,
+        old: &Arc<Sandbox>,
+        status: SandboxStatus,
+    ) -> Result<Arc<Sandbox>> {
         if old.status.as_ref() == Some(&status) {
             return Ok(old.clone());
         }
-        let (key, wanted) = (old.key(), Sandbox { status: Some(status), ..Sandbox::clone(old) });
+        let (key, wanted) = (
+            old.key(),
+            Sandbox {
+                status: Some(status),
+                ..Sandbox::clone(old)
+            },
+        );
         let new = self
-            .send(&key, self.api(&key).replace_status(&key.name, &PostParams::default(), &wanted))
+            .send(
+                &key,
+                self.api(&key)
+                    .replace_status(&key.name, &PostParams::default(), &wanted),
+            )
             .await?;
         for notice in notice::between(old, &new, Time::now()) {
             self.notifier.send(&new, notice);
@@ -116,11 +155,19 @@ impl Store {
 
     pub async fn patch(&self, sandbox: &Sandbox, patch: Value) -> Result<Arc<Sandbox>> {
         let key = sandbox.key();
-        self.send(&key, self.api(&key).patch(&key.name, &PatchParams::default(), &Patch::Merge(patch))).await
+        self.send(
+            &key,
+            self.api(&key)
+                .patch(&key.name, &PatchParams::default(), &Patch::Merge(patch)),
+        )
+        .await
     }
 
     pub async fn hold(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {
-        Ok(self.set_finalizer(sandbox, present).await?.map_or(sandbox.clone(), |new| self.learn(new)))
+        Ok(self
+            .set_finalizer(sandbox, present)
+            .await?
+            .map_or(sandbox.clone(), |new| self.learn(new)))
     }
 
     /// `None` if it was so already.
@@ -128,8 +175,11 @@ impl Store {
     where
         K: Child<Scope = NamespaceResourceScope, DynamicType = ()>,
     {
-        let (ours, mut finalizers): (Vec<_>, Vec<_>) =
-            object.finalizers().iter().map(String::as_str).partition(|&name| name == FINALIZER);
+        let (ours, mut finalizers): (Vec<_>, Vec<_>) = object
+            .finalizers()
+            .iter()
+            .map(String::as_str)
+            .partition(|&name| name == FINALIZER);
         // None can be added to an object that is being deleted.
         if ours.is_empty() != present || present && object.meta().deletion_timestamp.is_some() {
             return Ok(None);
@@ -140,8 +190,10 @@ impl Store {
             json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}}),
         );
         let (key, params) = (ObjectKey::of(&**object), PatchParams::default());
-        let (api, failed) =
-            (Api::namespaced(self.client.clone(), &key.namespace), format!("cannot update {key}"));
+        let (api, failed) = (
+            Api::namespaced(self.client.clone(), &key.namespace),
+            format!("cannot update {key}"),
+        );
         tokio::time::timeout(PATIENCE, api.patch(&key.name, &params, &patch))
             .await
             .context(&failed)?
@@ -152,10 +204,17 @@ impl Store {
     pub async fn delete(&self, sandbox: &Sandbox) -> Result<()> {
         let (key, this_one) = (
             sandbox.key(),
-            Preconditions { uid: sandbox.uid(), resource_version: sandbox.resource_version() },
+            Preconditions {
+                uid: sandbox.uid(),
+                resource_version: sandbox.resource_version(),
+            },
         );
-        let deleted =
-            self.api(&key).delete(&key.name, &DeleteParams::default().preconditions(this_one)).await;
-        deleted.map(drop).context(format!("cannot delete the record of {key}"))
+        let deleted = self
+            .api(&key)
+            .delete(&key.name, &DeleteParams::default().preconditions(this_one))
+            .await;
+        deleted
+            .map(drop)
+            .context(format!("cannot delete the record of {key}"))
     }
 }

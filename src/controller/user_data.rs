@@ -28,12 +28,15 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// and the sandbox's next step tries again.
 pub async fn keep_private(store: &Store, sandbox: &Arc<Sandbox>) -> Arc<Sandbox> {
     let outcome = tokio::time::timeout(PATIENCE, try_to_keep_private(store, sandbox)).await;
-    outcome.context("cannot store the user data").flatten().unwrap_or_else(|error| {
-        if !is_stale(&error) {
-            tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
-        }
-        sandbox.clone()
-    })
+    outcome
+        .context("cannot store the user data")
+        .flatten()
+        .unwrap_or_else(|error| {
+            if !is_stale(&error) {
+                tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
+            }
+            sandbox.clone()
+        })
 }
 
 async fn try_to_keep_private(store: &Store, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
@@ -73,7 +76,14 @@ async fn allow_owner(client: &Client, secret: &Secret, owner: &str) -> Result<()
         ..ObjectMeta::default()
     };
     let rules = Some(vec![children::rule("", &["secrets"], &name, "get")]);
-    create_unless_there(client, Role { metadata: metadata.clone(), rules }).await?;
+    create_unless_there(
+        client,
+        Role {
+            metadata: metadata.clone(),
+            rules,
+        },
+    )
+    .await?;
     create_unless_there(client, children::role_binding(metadata, [owner])).await
 }
 
@@ -92,7 +102,9 @@ where
 
 /// For a sandbox that is about to go. Another of its owner's may name the same Secret.
 pub async fn release(client: &Client, sandbox: &Sandbox) -> Result<()> {
-    let Ok(Some(secret)) = user_data::secret_of(client, sandbox).await else { return Ok(()) };
+    let Ok(Some(secret)) = user_data::secret_of(client, sandbox).await else {
+        return Ok(());
+    };
     remove_unless_named(client, &sandbox.key().namespace, &[secret]).await
 }
 
@@ -100,14 +112,22 @@ pub async fn release(client: &Client, sandbox: &Sandbox) -> Result<()> {
 pub async fn sweep(client: &Client, namespaces: &BTreeSet<String>) -> Result<()> {
     let of_user_data = ListParams::default().fields(&format!("type={SECRET_TYPE}"));
     for namespace in namespaces {
-        let mut secrets = match Api::<Secret>::namespaced(client.clone(), namespace).list(&of_user_data).await
+        let mut secrets = match Api::<Secret>::namespaced(client.clone(), namespace)
+            .list(&of_user_data)
+            .await
         {
             // A pool can name a namespace that we have no rights in.
             Err(kube::Error::Api(status)) if status.code == 403 => continue,
-            listed => listed.context("cannot list the Secrets with user data")?.items,
+            listed => {
+                listed
+                    .context("cannot list the Secrets with user data")?
+                    .items
+            }
         };
         secrets.retain(|secret| {
-            secret.creation_timestamp().is_some_and(|made| Time::from(made.0) + UNNAMED_FOR < Time::now())
+            secret
+                .creation_timestamp()
+                .is_some_and(|made| Time::from(made.0) + UNNAMED_FOR < Time::now())
         });
         if !secrets.is_empty() {
             remove_unless_named(client, namespace, &secrets).await?;
@@ -120,10 +140,18 @@ async fn remove_unless_named(client: &Client, namespace: &str, secrets: &[Secret
     let listing = list_sorting_out::<Sandbox>(&Api::namespaced(client.clone(), namespace)).await;
     let (sandboxes, unreadable) = listing.context("cannot list the sandboxes")?;
     let staying = sandboxes.iter().filter(|sandbox| !sandbox.is_deleted());
-    let named: BTreeSet<_> = staying.filter_map(|sandbox| sandbox.spec.user_data_secret.clone()).collect();
-    for secret in secrets.iter().filter(|secret| unreadable.is_empty() && !named.contains(&secret.name_any()))
+    let named: BTreeSet<_> = staying
+        .filter_map(|sandbox| sandbox.spec.user_data_secret.clone())
+        .collect();
+    for secret in secrets
+        .iter()
+        .filter(|secret| unreadable.is_empty() && !named.contains(&secret.name_any()))
     {
-        remove_dependent(&Api::<RoleBinding>::namespaced(client.clone(), namespace), secret).await?;
+        remove_dependent(
+            &Api::<RoleBinding>::namespaced(client.clone(), namespace),
+            secret,
+        )
+        .await?;
         remove_dependent(&Api::<Role>::namespaced(client.clone(), namespace), secret).await?;
         children::delete(&Api::namespaced(client.clone(), namespace), secret).await?;
     }
@@ -132,8 +160,12 @@ async fn remove_unless_named(client: &Client, namespace: &str, secrets: &[Secret
 
 /// One machine has no garbage collector.
 async fn remove_dependent<K: Child>(api: &Api<K>, secret: &Secret) -> Result<()> {
-    let is_its =
-        |object: &K| object.owner_references().iter().any(|owner| Some(&owner.uid) == secret.uid().as_ref());
+    let is_its = |object: &K| {
+        object
+            .owner_references()
+            .iter()
+            .any(|owner| Some(&owner.uid) == secret.uid().as_ref())
+    };
     match children::get(api, &secret.name_any()).await?.filter(is_its) {
         Some(object) => children::delete(api, &object).await,
         None => Ok(()),

@@ -15,13 +15,21 @@ use crate::runtime::web::{secret_url, web_of};
 use crate::text::printable;
 
 pub async fn post(client: &Client, subject: &Subject, notice: &Notice) -> Result<()> {
-    let pools: Vec<SandboxPool> =
-        list_readable(&Api::all(client.clone())).await.context("cannot list the pools")?;
+    let pools: Vec<SandboxPool> = list_readable(&Api::all(client.clone()))
+        .await
+        .context("cannot list the pools")?;
     let is_its = |pool: &&SandboxPool| {
-        subject.pool.as_ref().map_or(pool.serves(&subject.key.namespace), |name| *name == pool.name_any())
+        subject
+            .pool
+            .as_ref()
+            .map_or(pool.serves(&subject.key.namespace), |name| {
+                *name == pool.name_any()
+            })
     };
-    let Some(pool) =
-        pools.iter().find(is_its).filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
+    let Some(pool) = pools
+        .iter()
+        .find(is_its)
+        .filter(|pool| !pool.spec.notifications.secret_ref.name.is_empty())
     else {
         return Ok(());
     };
@@ -43,14 +51,31 @@ pub async fn post(client: &Client, subject: &Subject, notice: &Notice) -> Result
             .error_for_status()
     };
     // About two minutes in all, after which a notice is stale news.
-    let sent =
-        send.retry(ExponentialBuilder::default().with_max_times(7).with_jitter()).when(is_transient).await;
-    sent.map(drop).map_err(reqwest::Error::without_url).context("cannot call the webhook")
+    let sent = send
+        .retry(
+            ExponentialBuilder::default()
+                .with_max_times(7)
+                .with_jitter(),
+        )
+        .when(is_transient)
+        .await;
+    sent.map(drop)
+        .map_err(reqwest::Error::without_url)
+        .context("cannot call the webhook")
 }
 
 fn payload(subject: &Subject, notice: &Notice) -> Value {
-    let Subject { reference, key, owner, .. } = subject;
-    let whose = if owner.is_empty() { String::new() } else { format!(" of {}", literal(owner)) };
+    let Subject {
+        reference,
+        key,
+        owner,
+        ..
+    } = subject;
+    let whose = if owner.is_empty() {
+        String::new()
+    } else {
+        format!(" of {}", literal(owner))
+    };
     let mut text = format!(
         "{} {}{whose}: {}",
         reference.kind.as_deref().unwrap_or_default(),
@@ -67,7 +92,11 @@ fn payload(subject: &Subject, notice: &Notice) -> Value {
 fn literal(text: &str) -> String {
     format!(
         "`{}`",
-        printable(text).replace('`', "'").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+        printable(text)
+            .replace('`', "'")
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
     )
 }
 
@@ -79,8 +108,13 @@ mod tests {
 
     #[test]
     fn a_users_text_stays_text() {
-        let sandbox =
-            Sandbox::new("dev", SandboxSpec { owner: "<!channel>` @all".into(), ..SandboxSpec::default() });
+        let sandbox = Sandbox::new(
+            "dev",
+            SandboxSpec {
+                owner: "<!channel>` @all".into(),
+                ..SandboxSpec::default()
+            },
+        );
         let notice = Notice::new(Kind::Ended, "ended".into(), "\"a\"\n[b](c)");
         assert_eq!(
             payload(&Subject::new(&sandbox, &sandbox.spec.owner, None), &notice)["text"],

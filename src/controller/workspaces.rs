@@ -37,7 +37,10 @@ pub async fn provide(
     known: &mut Vec<Workspace>,
 ) -> Result<()> {
     let (namespace, spec) = (sandbox.key().namespace, &sandbox.spec);
-    let Some(request) = spec.workspace.as_ref().filter(|_| !sandbox.is_over() && !sandbox.is_deleted())
+    let Some(request) = spec
+        .workspace
+        .as_ref()
+        .filter(|_| !sandbox.is_over() && !sandbox.is_deleted())
     else {
         return Ok(());
     };
@@ -46,8 +49,13 @@ pub async fn provide(
         return Ok(());
     }
     // Read afresh, since the owner may have deleted it a moment ago.
-    let (api, key) =
-        (api(leader, &namespace), ObjectKey { namespace: namespace.clone(), name: request.name.clone() });
+    let (api, key) = (
+        api(leader, &namespace),
+        ObjectKey {
+            namespace: namespace.clone(),
+            name: request.name.clone(),
+        },
+    );
     let found = children::get(&api, &key.name).await?;
     known.retain(|other| ObjectKey::of(other) != key);
     known.extend(found.clone());
@@ -57,16 +65,30 @@ pub async fn provide(
             .ok()
             .and_then(|terms| terms.booking.workspace),
     };
-    let Some(size) = size.and_then(|workspace| workspace.size) else { return Ok(()) };
+    let Some(size) = size.and_then(|workspace| workspace.size) else {
+        return Ok(());
+    };
     leader.store.check_leading()?;
     let stored = match found {
         Some(found) if found.spec.size >= size => return Ok(()),
         Some(found) => {
-            let grown = Workspace { spec: WorkspaceSpec { size, ..found.spec.clone() }, ..found };
+            let grown = Workspace {
+                spec: WorkspaceSpec {
+                    size,
+                    ..found.spec.clone()
+                },
+                ..found
+            };
             api.replace(&key.name, &PostParams::default(), &grown).await
         }
         None => {
-            let mut new = Workspace::new(&key.name, WorkspaceSpec { owner: spec.owner.clone(), size });
+            let mut new = Workspace::new(
+                &key.name,
+                WorkspaceSpec {
+                    owner: spec.owner.clone(),
+                    size,
+                },
+            );
             new.finalizers_mut().push(FINALIZER.into());
             api.create(&PostParams::default(), &new).await
         }
@@ -86,7 +108,10 @@ pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks)
     for sandbox in &sandboxes {
         if let Some(workspace) = &sandbox.spec.workspace {
             users
-                .entry(ObjectKey { name: workspace.name.clone(), ..sandbox.key() })
+                .entry(ObjectKey {
+                    name: workspace.name.clone(),
+                    ..sandbox.key()
+                })
                 .or_default()
                 .push(sandbox);
         }
@@ -101,7 +126,9 @@ pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks)
                 wait = wait.min(soon);
             }
             Err(error) if is_stale(&error) => {}
-            Err(error) => tracing::warn!(workspace = %key, error = error.explain(), "will try again"),
+            Err(error) => {
+                tracing::warn!(workspace = %key, error = error.explain(), "will try again")
+            }
         }
         if writes == WRITES_PER_ROUND {
             return Duration::ZERO;
@@ -118,9 +145,17 @@ async fn tend(
     looks: &mut Looks,
 ) -> Result<(Arc<Workspace>, Duration)> {
     leader.store.check_leading()?;
-    let (key, old) = (ObjectKey::of(&*workspace), workspace.status.clone().unwrap_or_default());
-    let (api, failed) = (api(leader, &key.namespace), format!("cannot update the workspace {key}"));
-    let runtime = old.runtime.or(user.and_then(Sandbox::booking).map(|booking| booking.runtime));
+    let (key, old) = (
+        ObjectKey::of(&*workspace),
+        workspace.status.clone().unwrap_or_default(),
+    );
+    let (api, failed) = (
+        api(leader, &key.namespace),
+        format!("cannot update the workspace {key}"),
+    );
+    let runtime = old.runtime.or(user
+        .and_then(Sandbox::booking)
+        .map(|booking| booking.runtime));
     let runtime = runtime.map(|kind| leader.runtimes.get(kind)).transpose()?;
     if workspace.is_deleted() && user.is_none() {
         if looks.insert(key.clone(), Instant::now()).is_some() {
@@ -128,20 +163,27 @@ async fn tend(
         }
         // One with no status was restored from a backup, and may have a volume of any runtime.
         for runtime in runtime.map_or(leader.runtimes.all().collect(), |known| vec![known]) {
-            if is_named_now(leader, &workspace).await? || !runtime.remove_volume(&workspace).await? {
+            if is_named_now(leader, &workspace).await? || !runtime.remove_volume(&workspace).await?
+            {
                 return Ok((workspace, VOLUME_PERIOD));
             }
         }
         return Ok((
-            leader.store.set_finalizer(&workspace, false).await?.map_or(workspace, Arc::new),
+            leader
+                .store
+                .set_finalizer(&workspace, false)
+                .await?
+                .map_or(workspace, Arc::new),
             Duration::MAX,
         ));
     } else if let Some(new) = leader.store.set_finalizer(&workspace, true).await? {
         workspace = leader.workspaces.learn(new);
     }
 
-    let is_sized =
-        old.conditions.iter().any(|condition| condition.type_ == SIZED && condition.status == "True");
+    let is_sized = old
+        .conditions
+        .iter()
+        .any(|condition| condition.type_ == SIZED && condition.status == "True");
     let is_settling = user.is_some_and(|user| user.phase().is_some_and(Phase::holds)) && !is_sized;
     let has_changed = old.observed_generation != workspace.metadata.generation
         || old.in_use_by != user.map(ResourceExt::name_any);
@@ -154,30 +196,52 @@ async fn tend(
     };
     let status = rules::status(&workspace, user, pools, volume, Time::now());
     if workspace.status.as_ref() != Some(&status) {
-        let wanted = Workspace { status: Some(status.clone()), ..Workspace::clone(&workspace) };
-        workspace = leader
-            .workspaces
-            .learn(api.replace_status(&key.name, &PostParams::default(), &wanted).await.context(&failed)?);
-        if let (None, Some(_), Some(date)) = (old.warned_at, status.warned_at, status.delete_after) {
-            let headline =
-                format!("will be deleted at {date}; `glovebox create --workspace {}` keeps it", key.name);
+        let wanted = Workspace {
+            status: Some(status.clone()),
+            ..Workspace::clone(&workspace)
+        };
+        workspace = leader.workspaces.learn(
+            api.replace_status(&key.name, &PostParams::default(), &wanted)
+                .await
+                .context(&failed)?,
+        );
+        if let (None, Some(_), Some(date)) = (old.warned_at, status.warned_at, status.delete_after)
+        {
+            let headline = format!(
+                "will be deleted at {date}; `glovebox create --workspace {}` keeps it",
+                key.name
+            );
             let subject = Subject::new(&*workspace, &workspace.spec.owner, status.pool.clone());
-            leader.store.notifier.tell(subject, Notice::new(Kind::WorkspaceExpiring, headline, ""));
+            leader
+                .store
+                .notifier
+                .tell(subject, Notice::new(Kind::WorkspaceExpiring, headline, ""));
         }
     } else if rules::is_due(&status, Time::now()) && !is_named_now(leader, &workspace).await? {
         tracing::info!(audit = true, event = "WorkspaceDeleted", workspace = %key, owner = workspace.spec.owner, "its date has passed");
-        let this_one = Preconditions { uid: workspace.uid(), resource_version: workspace.resource_version() };
-        api.delete(&key.name, &DeleteParams::default().preconditions(this_one)).await.context(failed)?;
+        let this_one = Preconditions {
+            uid: workspace.uid(),
+            resource_version: workspace.resource_version(),
+        };
+        api.delete(&key.name, &DeleteParams::default().preconditions(this_one))
+            .await
+            .context(failed)?;
     }
-    let date = status.delete_after.map_or(Duration::MAX, |date| date.remaining().max(Duration::from_secs(1)));
+    let date = status.delete_after.map_or(Duration::MAX, |date| {
+        date.remaining().max(Duration::from_secs(1))
+    });
     Ok((workspace, if is_settling { VOLUME_PERIOD } else { date }))
 }
 
 /// The API server's own word, since a cache that lags would cost somebody their files. A sandbox that cannot
 /// be read might name it.
 async fn is_named_now(leader: &Leader, workspace: &Workspace) -> Result<bool> {
-    let api = Api::namespaced(leader.store.client.clone(), &workspace.namespace().unwrap_or_default());
-    let (sandboxes, unreadable) =
-        list_sorting_out::<Sandbox>(&api).await.context("cannot list the sandboxes")?;
+    let api = Api::namespaced(
+        leader.store.client.clone(),
+        &workspace.namespace().unwrap_or_default(),
+    );
+    let (sandboxes, unreadable) = list_sorting_out::<Sandbox>(&api)
+        .await
+        .context("cannot list the sandboxes")?;
     Ok(!unreadable.is_empty() || rules::user(workspace, sandboxes.iter()).is_some())
 }

@@ -14,12 +14,19 @@ pub const CHECKS: &[Check] = &[("cdi", cdi)];
 const HONOR_GATE: &str = "HonorWaitForFirstConsumer";
 
 fn cdi(snapshot: &Snapshot) -> Checked {
-    if !snapshot.pools_in("kubevirt")?.iter().any(|pool| pool.spec.storage.persistent_root) {
+    if !snapshot
+        .pools_in("kubevirt")?
+        .iter()
+        .any(|pool| pool.spec.storage.persistent_root)
+    {
         return Ok(Vec::new());
     }
     let Some(cdi) = snapshot.oldest("cdis")? else {
         let pools = snapshot.pools_in("kubevirt")?;
-        let has_volumes = pools.iter().flat_map(|pool| &pool.status).any(|status| status.persistent_root);
+        let has_volumes = pools
+            .iter()
+            .flat_map(|pool| &pool.status)
+            .any(|status| status.persistent_root);
         let lack = warn(
             "there is no CDI and no volume for root disks, so they have only their image's size, and do not survive a poweroff",
             "give the cluster a default storage class, as docs/install.md says",
@@ -27,9 +34,18 @@ fn cdi(snapshot: &Snapshot) -> Checked {
         return Ok(if has_volumes { Vec::new() } else { vec![lack] });
     };
     let nodes = snapshot.passthrough_nodes()?;
-    let undeployed = (text(cdi, "/status/phase") != "Deployed")
-        .then(|| fail("CDI is not deployed yet", "kubectl get pods -A -l cdi.kubevirt.io"));
-    let problems = [undeployed, tolerations(cdi, &nodes), node_selector(cdi, &nodes), first_consumer(cdi)];
+    let undeployed = (text(cdi, "/status/phase") != "Deployed").then(|| {
+        fail(
+            "CDI is not deployed yet",
+            "kubectl get pods -A -l cdi.kubevirt.io",
+        )
+    });
+    let problems = [
+        undeployed,
+        tolerations(cdi, &nodes),
+        node_selector(cdi, &nodes),
+        first_consumer(cdi),
+    ];
     Ok(problems.into_iter().flatten().collect())
 }
 
@@ -45,7 +61,8 @@ fn fix(cdi: &Value, fields: Value) -> String {
 }
 
 fn tolerations(cdi: &Value, nodes: &[Node]) -> Option<Problem> {
-    let has = Vec::<Toleration>::deserialize(&cdi["spec"]["workload"]["tolerations"]).unwrap_or_default();
+    let has =
+        Vec::<Toleration>::deserialize(&cdi["spec"]["workload"]["tolerations"]).unwrap_or_default();
     let mend = |tolerations| fix(cdi, json!({"workload": {"tolerations": tolerations}}));
     if let Some(found) = kept_off(nodes, &has) {
         let cause = format!(
@@ -55,7 +72,11 @@ fn tolerations(cdi: &Value, nodes: &[Node]) -> Option<Problem> {
         return Some(fail(cause, mend(found.tolerations)));
     }
     let mut added = Node::default();
-    let taint = Taint { key: "nvidia.com/gpu".into(), effect: "NoSchedule".into(), ..Taint::default() };
+    let taint = Taint {
+        key: "nvidia.com/gpu".into(),
+        effect: "NoSchedule".into(),
+        ..Taint::default()
+    };
     added.spec.get_or_insert_default().taints = Some(vec![taint]);
     let found = kept_off(&[added], &has)?;
     Some(warn(
@@ -67,9 +88,16 @@ fn tolerations(cdi: &Value, nodes: &[Node]) -> Option<Problem> {
 fn node_selector(cdi: &Value, nodes: &[Node]) -> Option<Problem> {
     let selector = cdi["spec"]["workload"]["nodeSelector"].as_object()?;
     let is_selected = |node: &Node| {
-        selector.iter().all(|(key, value)| node.labels().get(key).is_some_and(|has| value == has))
+        selector
+            .iter()
+            .all(|(key, value)| node.labels().get(key).is_some_and(|has| value == has))
     };
-    let left_out = listed(nodes.iter().filter(|node| !is_selected(node)).map(ResourceExt::name_any));
+    let left_out = listed(
+        nodes
+            .iter()
+            .filter(|node| !is_selected(node))
+            .map(ResourceExt::name_any),
+    );
     (!left_out.is_empty()).then(|| {
         warn(
             format!("CDI's spec.workload.nodeSelector keeps its importer off {left_out}"),

@@ -20,7 +20,11 @@ pub const CHECKS: &[Check] = &[
     ("gpu-health", |snapshot| each_report(snapshot, gpu_health)),
     ("iommu-groups", |snapshot| {
         each_report(snapshot, |node, report| {
-            groups(node, report, "make vfio-pci or pci-stub claim it at boot, with that driver's ids option")
+            groups(
+                node,
+                report,
+                "make vfio-pci or pci-stub claim it at boot, with that driver's ids option",
+            )
         })
     }),
 ];
@@ -28,8 +32,10 @@ pub const IOMMU_FIX: &str = "turn VT-d or AMD-Vi on in the firmware, add intel_i
 
 fn each_report(snapshot: &Snapshot, judge: fn(&str, &GpuNodeStatus) -> Vec<Problem>) -> Checked {
     let nodes: Vec<GpuNode> = snapshot.typed("gpunodes")?;
-    let reports: Vec<_> =
-        nodes.iter().filter_map(|node| Some(judge(&node.name_any(), node.report()?))).collect();
+    let reports: Vec<_> = nodes
+        .iter()
+        .filter_map(|node| Some(judge(&node.name_any(), node.report()?)))
+        .collect();
     if reports.is_empty() {
         Err(Unseen("no agent reports".into()))
     } else {
@@ -39,9 +45,13 @@ fn each_report(snapshot: &Snapshot, judge: fn(&str, &GpuNodeStatus) -> Vec<Probl
 
 pub fn gpu_health(node: &str, report: &GpuNodeStatus) -> Vec<Problem> {
     let fix = format!("power-cycle it, then run `glovebox node restore {node}`");
-    let faults = health::faults(report).into_iter().map(|fault| fail(format!("on {node}, {fault}"), &fix));
-    let unresettable =
-        report.devices.iter().filter(|device| is_vfio(&device.driver) && device.reset_methods.is_empty());
+    let faults = health::faults(report)
+        .into_iter()
+        .map(|fault| fail(format!("on {node}, {fault}"), &fix));
+    let unresettable = report
+        .devices
+        .iter()
+        .filter(|device| is_vfio(&device.driver) && device.reset_methods.is_empty());
     let reboot = |device: &ReportedDevice| {
         warn(
             format!(
@@ -58,11 +68,21 @@ pub fn gpu_health(node: &str, report: &GpuNodeStatus) -> Vec<Problem> {
 pub fn groups(node: &str, report: &GpuNodeStatus, rebind: &str) -> Vec<Problem> {
     let acs = "turn ACS on in the firmware; until then, give that node to one lease at a time";
     let mut problems = Vec::from_iter(report.acs_override.then(|| {
-        warn(format!("{node} boots with pcie_acs_override, which only pretends to part its devices"), acs)
+        warn(
+            format!("{node} boots with pcie_acs_override, which only pretends to part its devices"),
+            acs,
+        )
     }));
     let card = |address: &str| address.split('.').next().map(str::to_owned);
-    for device in report.devices.iter().filter(|device| is_vfio(&device.driver)) {
-        let place = format!("on {node}, {} shares IOMMU group {} with", device.address, device.iommu_group);
+    for device in report
+        .devices
+        .iter()
+        .filter(|device| is_vfio(&device.driver))
+    {
+        let place = format!(
+            "on {node}, {} shares IOMMU group {} with",
+            device.address, device.iommu_group
+        );
         for member in &device.group_members {
             let class = u32::from_str_radix(&member.class, 16).unwrap_or(0);
             let what = if class == 0x0403 {
@@ -76,7 +96,10 @@ pub fn groups(node: &str, report: &GpuNodeStatus, rebind: &str) -> Vec<Problem> 
                     rebind.replace("ADDRESS", &device.address),
                 ));
             } else if class != BRIDGE && card(&member.address) != card(&device.address) {
-                problems.push(warn(format!("{place} {what}, which is another device"), acs));
+                problems.push(warn(
+                    format!("{place} {what}, which is another device"),
+                    acs,
+                ));
             }
         }
     }
@@ -105,32 +128,40 @@ fn binding(snapshot: &Snapshot) -> Checked {
             .iter()
             .filter_map(holders::failing_init)
             .any(|(container, _)| container == "vfio-pci-validation");
-        problems.push(match reported.iter().find(|device| !is_vfio(&device.driver)) {
-            Some(device) if device.iommu_group.is_empty() => {
-                fail(format!("{name} offers no GPU, since its IOMMU is off"), IOMMU_FIX)
-            }
-            Some(device) => fail(
-                format!(
-                    "{name} offers no GPU, since {} is on {:?} and not on vfio-pci",
-                    device.address, device.driver
+        problems.push(
+            match reported.iter().find(|device| !is_vfio(&device.driver)) {
+                Some(device) if device.iommu_group.is_empty() => fail(
+                    format!("{name} offers no GPU, since its IOMMU is off"),
+                    IOMMU_FIX,
                 ),
-                restart(snapshot, &name, "name=nvidia-vfio-manager"),
-            ),
-            None if validator_fails => {
-                fail(format!("{name} offers no GPU, since not all of them are on vfio-pci"), IOMMU_FIX)
-            }
-            None => fail(
-                format!("{name} is in passthrough mode, and offers no GPU"),
-                format!("kubectl get pods -A --field-selector spec.nodeName={name}"),
-            ),
-        });
+                Some(device) => fail(
+                    format!(
+                        "{name} offers no GPU, since {} is on {:?} and not on vfio-pci",
+                        device.address, device.driver
+                    ),
+                    restart(snapshot, &name, "name=nvidia-vfio-manager"),
+                ),
+                None if validator_fails => fail(
+                    format!("{name} offers no GPU, since not all of them are on vfio-pci"),
+                    IOMMU_FIX,
+                ),
+                None => fail(
+                    format!("{name} is in passthrough mode, and offers no GPU"),
+                    format!("kubectl get pods -A --field-selector spec.nodeName={name}"),
+                ),
+            },
+        );
     }
     Ok(problems)
 }
 
 fn restart(snapshot: &Snapshot, node: &str, selector: &str) -> String {
-    let namespace = snapshot.policy().map_or("gpu-operator".into(), |policy| policy.namespace);
-    format!("kubectl -n {namespace} delete pod -l '{selector}' --field-selector spec.nodeName={node}")
+    let namespace = snapshot
+        .policy()
+        .map_or("gpu-operator".into(), |policy| policy.namespace);
+    format!(
+        "kubectl -n {namespace} delete pod -l '{selector}' --field-selector spec.nodeName={node}"
+    )
 }
 
 fn count(snapshot: &Snapshot) -> Checked {
@@ -165,26 +196,46 @@ fn nvlink(snapshot: &Snapshot) -> Checked {
         offered().any(needs_switches) && !offered().any(|(resource, _)| is_switch(resource))
     };
     let nodes = crate::text::listed(
-        snapshot.passthrough_nodes()?.iter().filter(|node| lacks_switches(node)).map(ResourceExt::name_any),
+        snapshot
+            .passthrough_nodes()?
+            .iter()
+            .filter(|node| lacks_switches(node))
+            .map(ResourceExt::name_any),
     );
     let policy = snapshot.policy()?;
     let bind = serde_json::json!({"vfioManager": policy.with_variables("vfioManager", &[("BIND_NVSWITCHES", "true")])});
-    let fix = format!("while no lease runs, since this restarts vfio-manager:\n{}", policy.fix(&bind));
+    let fix = format!(
+        "while no lease runs, since this restarts vfio-manager:\n{}",
+        policy.fix(&bind)
+    );
     Ok((!nodes.is_empty())
-        .then(|| warn(format!("no NVSwitch is offered on {nodes}, so even a whole node has no NVLink"), fix))
+        .then(|| {
+            warn(
+                format!("no NVSwitch is offered on {nodes}, so even a whole node has no NVLink"),
+                fix,
+            )
+        })
         .into_iter()
         .collect())
 }
 
 fn confidential_mode(snapshot: &Snapshot) -> Checked {
     let nodes = snapshot.passthrough_nodes()?;
-    let is_on =
-        |node: &&Node| node.labels().get("nvidia.com/cc.mode.state").is_some_and(|state| state == "on");
+    let is_on = |node: &&Node| {
+        node.labels()
+            .get("nvidia.com/cc.mode.state")
+            .is_some_and(|state| state == "on")
+    };
     let problem = |name| {
         fail(
             format!("{name} is in confidential-computing mode, which turns GPU counters off"),
             format!("kubectl label node {name} --overwrite nvidia.com/cc.mode=off"),
         )
     };
-    Ok(nodes.iter().filter(is_on).map(ResourceExt::name_any).map(problem).collect())
+    Ok(nodes
+        .iter()
+        .filter(is_on)
+        .map(ResourceExt::name_any)
+        .map(problem)
+        .collect())
 }

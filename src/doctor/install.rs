@@ -19,7 +19,8 @@ pub const CHECKS: &[Check] = &[
     ("quarantine", quarantine),
     ("storage-class", storage),
 ];
-const INSTALL: &str = "helm upgrade --install glovebox ./chart -n glovebox --create-namespace --reuse-values";
+const INSTALL: &str =
+    "helm upgrade --install glovebox ./chart -n glovebox --create-namespace --reuse-values";
 
 fn age(snapshot: &Snapshot, object: &Value, pointer: &str) -> Option<Span> {
     Some(snapshot.now - text(object, pointer).parse::<Time>().ok()?)
@@ -27,21 +28,35 @@ fn age(snapshot: &Snapshot, object: &Value, pointer: &str) -> Option<Span> {
 
 fn pools(snapshot: &Snapshot) -> Checked {
     let missing = listed(
-        ["sandboxpools", "sandboxes", "gpunodes"].into_iter().filter(|plural| !snapshot.serves(plural)),
+        ["sandboxpools", "sandboxes", "gpunodes"]
+            .into_iter()
+            .filter(|plural| !snapshot.serves(plural)),
     );
     if !missing.is_empty() {
-        return Ok(vec![fail(format!("the CRDs of {missing} are not installed"), INSTALL)]);
+        return Ok(vec![fail(
+            format!("the CRDs of {missing} are not installed"),
+            INSTALL,
+        )]);
     }
     let pools = snapshot.pools()?;
     let trouble = |pool: &SandboxPool| {
-        let ready = pool.condition(READY).filter(|ready| ready.status != "True")?;
+        let ready = pool
+            .condition(READY)
+            .filter(|ready| ready.status != "True")?;
         Some(fail(
-            format!("pool {} can take no sandbox: {}", pool.name_any(), ready.message),
+            format!(
+                "pool {} can take no sandbox: {}",
+                pool.name_any(),
+                ready.message
+            ),
             "see the findings below, or run `glovebox node add NODE`",
         ))
     };
     Ok(if pools.is_empty() {
-        vec![fail("there is no SandboxPool", format!("{INSTALL} --set pool.create=true"))]
+        vec![fail(
+            "there is no SandboxPool",
+            format!("{INSTALL} --set pool.create=true"),
+        )]
     } else {
         pools.iter().filter_map(trouble).collect()
     })
@@ -50,7 +65,10 @@ fn pools(snapshot: &Snapshot) -> Checked {
 fn objects(snapshot: &Snapshot) -> Checked {
     fn unreadable<K: DeserializeOwned>(snapshot: &Snapshot, plural: &str) -> Checked {
         let judge = |object: &Value| {
-            let (name, error) = (text(object, "/metadata/name"), K::deserialize(object).err()?);
+            let (name, error) = (
+                text(object, "/metadata/name"),
+                K::deserialize(object).err()?,
+            );
             let scope = match text(object, "/metadata/namespace") {
                 "" => String::new(),
                 namespace => format!(" -n {namespace}"),
@@ -91,7 +109,10 @@ fn controller(snapshot: &Snapshot) -> Checked {
         )],
         [_] => Vec::new(),
         _ => vec![fail(
-            format!("controllers lead in each of {}, and book the same GPUs", listed(held)),
+            format!(
+                "controllers lead in each of {}, and book the same GPUs",
+                listed(held)
+            ),
             "stop all but those of one namespace",
         )],
     })
@@ -99,7 +120,10 @@ fn controller(snapshot: &Snapshot) -> Checked {
 
 fn reaper(snapshot: &Snapshot) -> Checked {
     let Some(job) = snapshot.all("cronjobs")?.first() else {
-        return Ok(vec![fail("there is no reaper, so leases end only while the controller runs", INSTALL)]);
+        return Ok(vec![fail(
+            "there is no reaper, so leases end only while the controller runs",
+            INSTALL,
+        )]);
     };
     let kubectl = format!("kubectl -n {}", text(job, "/metadata/namespace"));
     let logs = format!("{kubectl} logs -l app.kubernetes.io/component=reaper");
@@ -107,51 +131,90 @@ fn reaper(snapshot: &Snapshot) -> Checked {
     if job["spec"]["suspend"] == true {
         problems.push(fail(
             "the reaper is suspended",
-            format!(r#"{kubectl} patch cronjob glovebox-reaper -p '{{"spec": {{"suspend": false}}}}'"#),
+            format!(
+                r#"{kubectl} patch cronjob glovebox-reaper -p '{{"spec": {{"suspend": false}}}}'"#
+            ),
         ));
     } else if let Some(idle) = age(snapshot, job, "/status/lastSuccessfulTime")
         .or(age(snapshot, job, "/metadata/creationTimestamp"))
         .filter(|&idle| idle > Span::minutes(15))
     {
-        problems.push(fail(format!("the reaper has not succeeded for {}", idle.rounded()), &logs));
+        problems.push(fail(
+            format!("the reaper has not succeeded for {}", idle.rounded()),
+            &logs,
+        ));
     }
     let sandboxes: Vec<Sandbox> = snapshot.typed("sandboxes")?;
     let is_overdue = |sandbox: &&Sandbox| {
         sandbox.phase() < Some(Phase::Ending)
-            && sandbox.expires_at().is_some_and(|end| snapshot.now - end > Span::minutes(5))
+            && sandbox
+                .expires_at()
+                .is_some_and(|end| snapshot.now - end > Span::minutes(5))
     };
-    problems.extend(
-        sandboxes.iter().filter(is_overdue).map(|sandbox| {
-            fail(format!("{} is past its end, and nothing has ended it", sandbox.key()), &logs)
-        }),
-    );
+    problems.extend(sandboxes.iter().filter(is_overdue).map(|sandbox| {
+        fail(
+            format!(
+                "{} is past its end, and nothing has ended it",
+                sandbox.key()
+            ),
+            &logs,
+        )
+    }));
     Ok(problems)
 }
 
 fn policies(snapshot: &Snapshot) -> Checked {
     let bindings = snapshot.all("validatingadmissionpolicybindings")?;
-    let is_missing = |name: &String| bindings.iter().all(|binding| text(binding, "/metadata/name") != name);
+    let is_missing = |name: &String| {
+        bindings
+            .iter()
+            .all(|binding| text(binding, "/metadata/name") != name)
+    };
     let missing = listed(
-        ["ownership", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"]
-            .map(|name| format!("glovebox-{name}"))
-            .into_iter()
-            .filter(is_missing),
+        [
+            "ownership",
+            "user-data",
+            "gpu-pods",
+            "gpu-vms",
+            "sandbox-vms",
+            "agent",
+        ]
+        .map(|name| format!("glovebox-{name}"))
+        .into_iter()
+        .filter(is_missing),
     );
     Ok((!missing.is_empty())
-        .then(|| fail(format!("{missing} is not in force, so engineers are not kept apart"), INSTALL))
+        .then(|| {
+            fail(
+                format!("{missing} is not in force, so engineers are not kept apart"),
+                INSTALL,
+            )
+        })
         .into_iter()
         .collect())
 }
 
 fn agents(snapshot: &Snapshot) -> Checked {
     let (nodes, pools): (Vec<GpuNode>, _) = (snapshot.typed("gpunodes")?, snapshot.pools()?);
-    let reported = |name: &String| nodes.iter().find(|node| node.name_any() == *name)?.report()?.reported_at;
-    let names = || pools.iter().flat_map(SandboxPool::nodes).map(|node| &node.name);
+    let reported = |name: &String| {
+        nodes
+            .iter()
+            .find(|node| node.name_any() == *name)?
+            .report()?
+            .reported_at
+    };
+    let names = || {
+        pools
+            .iter()
+            .flat_map(SandboxPool::nodes)
+            .map(|node| &node.name)
+    };
     let (none, stale) = (
         listed(names().filter(|name| reported(name).is_none())),
         listed(names().filter(|name| {
-            reported(name)
-                .is_some_and(|time| snapshot.now - time > crate::agent::HEARTBEAT + crate::agent::HEARTBEAT)
+            reported(name).is_some_and(|time| {
+                snapshot.now - time > crate::agent::HEARTBEAT + crate::agent::HEARTBEAT
+            })
         })),
     );
     let look = "kubectl -n glovebox get pods -o wide -l app.kubernetes.io/component=agent";
@@ -178,39 +241,55 @@ fn quarantine(snapshot: &Snapshot) -> Checked {
     let judge = |node: &GpuNode| {
         let (name, reason) = (node.name_any(), &node.spec.quarantine.as_ref()?.reason);
         Some(warn(
-            format!("{name} is quarantined, and takes no new sandbox: {}", printable(reason)),
-            format!("glovebox node restore {name}  # once that is mended; or `glovebox node recycle {name}`"),
+            format!(
+                "{name} is quarantined, and takes no new sandbox: {}",
+                printable(reason)
+            ),
+            format!(
+                "glovebox node restore {name}  # once that is mended; or `glovebox node recycle {name}`"
+            ),
         ))
     };
-    Ok(snapshot.typed("gpunodes")?.iter().filter_map(judge).collect())
+    Ok(snapshot
+        .typed("gpunodes")?
+        .iter()
+        .filter_map(judge)
+        .collect())
 }
 
 fn storage(snapshot: &Snapshot) -> Checked {
     let classes = snapshot.all("storageclasses")?;
     let is_default = |class: &&Value| {
-        text(class, "/metadata/annotations/storageclass.kubernetes.io~1is-default-class") == "true"
+        text(
+            class,
+            "/metadata/annotations/storageclass.kubernetes.io~1is-default-class",
+        ) == "true"
     };
     let judge = |pool: &SandboxPool| {
         let (wanted, name) = (&pool.spec.storage.class_name, pool.name_any());
         let fix = format!("{INSTALL} --set pool.spec.storage.className=CLASS");
-        match classes
-            .iter()
-            .find(|class| text(class, "/metadata/name") == wanted || wanted.is_empty() && is_default(class))
-        {
+        match classes.iter().find(|class| {
+            text(class, "/metadata/name") == wanted || wanted.is_empty() && is_default(class)
+        }) {
             None if wanted.is_empty() => Some(warn(
                 format!("there is no default storage class, so pool {name} has no workspaces"),
                 fix,
             )),
-            None => {
-                Some(fail(format!("pool {name} names the storage class {wanted}, which does not exist"), fix))
-            }
-            Some(class) if text(class, "/volumeBindingMode") != "WaitForFirstConsumer" => Some(warn(
-                format!(
-                    "the storage class {} binds at once, which fails guests if its volumes are tied to a node or zone",
-                    text(class, "/metadata/name")
-                ),
-                format!("if they are, make a copy with volumeBindingMode: WaitForFirstConsumer, then\n{fix}"),
+            None => Some(fail(
+                format!("pool {name} names the storage class {wanted}, which does not exist"),
+                fix,
             )),
+            Some(class) if text(class, "/volumeBindingMode") != "WaitForFirstConsumer" => {
+                Some(warn(
+                    format!(
+                        "the storage class {} binds at once, which fails guests if its volumes are tied to a node or zone",
+                        text(class, "/metadata/name")
+                    ),
+                    format!(
+                        "if they are, make a copy with volumeBindingMode: WaitForFirstConsumer, then\n{fix}"
+                    ),
+                ))
+            }
             Some(_) => None,
         }
     };

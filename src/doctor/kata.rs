@@ -19,26 +19,43 @@ pub const CHECKS: &[Check] = &[
 fn runtime_classes(snapshot: &Snapshot) -> Checked {
     let (nodes, mut problems) = (snapshot.passthrough_nodes()?, Vec::new());
     for pool in snapshot.pools_in("kata")? {
-        let kernels = pool.spec.catalog.kernels.iter().filter_map(|kernel| kernel.runtime_class.as_ref());
+        let kernels = pool
+            .spec
+            .catalog
+            .kernels
+            .iter()
+            .filter_map(|kernel| kernel.runtime_class.as_ref());
         for name in [&pool.spec.kata.runtime_class].into_iter().chain(kernels) {
-            let Some(class) =
-                snapshot.all("runtimeclasses")?.iter().find(|class| text(class, "/metadata/name") == name)
+            let Some(class) = snapshot
+                .all("runtimeclasses")?
+                .iter()
+                .find(|class| text(class, "/metadata/name") == name)
             else {
                 problems.push(fail(
-                    format!("pool {} needs the RuntimeClass {name}, which does not exist", pool.name_any()),
+                    format!(
+                        "pool {} needs the RuntimeClass {name}, which does not exist",
+                        pool.name_any()
+                    ),
                     "install it with the kata-deploy chart, version 4.1.0 or later",
                 ));
                 continue;
             };
             // Another kernel may well be on only some nodes.
-            for node in nodes.iter().filter(|_| *name == pool.spec.kata.runtime_class) {
+            for node in nodes
+                .iter()
+                .filter(|_| *name == pool.spec.kata.runtime_class)
+            {
                 let (at, whole) = (node.name_any(), serde_json::json!(node));
-                let mut selector = class["scheduling"]["nodeSelector"].as_object().into_iter().flatten();
+                let mut selector = class["scheduling"]["nodeSelector"]
+                    .as_object()
+                    .into_iter()
+                    .flatten();
                 let handlers = items(&whole, "/status/runtimeHandlers");
-                let deploy =
-                    format!("kubectl get pods -A -l name=kata-deploy --field-selector spec.nodeName={at}");
-                if let Some((key, value)) =
-                    selector.find(|(key, value)| node.labels().get(*key).is_none_or(|has| **value != **has))
+                let deploy = format!(
+                    "kubectl get pods -A -l name=kata-deploy --field-selector spec.nodeName={at}"
+                );
+                if let Some((key, value)) = selector
+                    .find(|(key, value)| node.labels().get(*key).is_none_or(|has| **value != **has))
                 {
                     let fix = if key.starts_with("nvidia.com/cc.") {
                         format!("kubectl label node {at} --overwrite nvidia.com/cc.mode=off")
@@ -50,10 +67,15 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
                         fix,
                     ));
                 } else if !handlers.is_empty()
-                    && handlers.iter().all(|handler| handler["name"] != class["handler"])
+                    && handlers
+                        .iter()
+                        .all(|handler| handler["name"] != class["handler"])
                 {
                     problems.push(fail(
-                        format!("containerd on {at} has no handler {}", text(class, "/handler")),
+                        format!(
+                            "containerd on {at} has no handler {}",
+                            text(class, "/handler")
+                        ),
                         deploy,
                     ));
                 }
@@ -64,14 +86,22 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
 }
 
 fn gate(snapshot: &Snapshot) -> Checked {
-    let lacking = snapshot.pools_in("kata")?.into_iter().filter(|pool| pool.spec.kata.gate_image.is_none());
+    let lacking = snapshot
+        .pools_in("kata")?
+        .into_iter()
+        .filter(|pool| pool.spec.kata.gate_image.is_none());
     let fix = |name| {
         format!(
             r#"kubectl patch sandboxpool {name} --type merge -p '{{"spec": {{"kata": {{"gateImage": "GLOVEBOX-IMAGE"}}}}}}'"#
         )
     };
     Ok(lacking
-        .map(|pool| fail(format!("pool {} has no kata.gateImage", pool.name_any()), fix(pool.name_any())))
+        .map(|pool| {
+            fail(
+                format!("pool {} has no kata.gateImage", pool.name_any()),
+                fix(pool.name_any()),
+            )
+        })
         .collect())
 }
 
@@ -80,14 +110,23 @@ fn kubelet(snapshot: &Snapshot) -> Checked {
     let old = crate::text::listed(
         nodes
             .iter()
-            .filter(|node| minor(text(&serde_json::json!(node), "/status/nodeInfo/kubeletVersion")) < 34)
+            .filter(|node| {
+                minor(text(
+                    &serde_json::json!(node),
+                    "/status/nodeInfo/kubeletVersion",
+                )) < 34
+            })
             .map(ResourceExt::name_any),
     );
-    let cause =
-        format!("the kubelet of {old} is older than 1.34, where Kata needs a feature gate to find its GPUs");
+    let cause = format!(
+        "the kubelet of {old} is older than 1.34, where Kata needs a feature gate to find its GPUs"
+    );
     Ok((!old.is_empty())
         .then(|| {
-            warn(cause, "set featureGates: {KubeletPodResourcesGet: true} in the kubelet's configuration")
+            warn(
+                cause,
+                "set featureGates: {KubeletPodResourcesGet: true} in the kubelet's configuration",
+            )
         })
         .into_iter()
         .collect())

@@ -24,13 +24,18 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn resource(snapshot: &Snapshot) -> Result<&Value, Unseen> {
-    snapshot.oldest("kubevirts")?.ok_or(Unseen("KubeVirt is not installed".into()))
+    snapshot
+        .oldest("kubevirts")?
+        .ok_or(Unseen("KubeVirt is not installed".into()))
 }
 
 /// How to set these fields of KubeVirt's spec, or `on_openshift` of the HyperConverged that owns it there.
 fn fix(kubevirt: &Value, fields: Value, on_openshift: Option<Value>) -> String {
-    let (namespace, name, patch) =
-        (text(kubevirt, "/metadata/namespace"), text(kubevirt, "/metadata/name"), json!({"spec": fields}));
+    let (namespace, name, patch) = (
+        text(kubevirt, "/metadata/namespace"),
+        text(kubevirt, "/metadata/name"),
+        json!({"spec": fields}),
+    );
     match (namespace, on_openshift) {
         ("openshift-cnv", Some(fields)) => format!(
             "oc -n {namespace} patch hyperconverged kubevirt-hyperconverged --type merge -p '{}'",
@@ -40,7 +45,9 @@ fn fix(kubevirt: &Value, fields: Value, on_openshift: Option<Value>) -> String {
             "set {patch} through the annotation kubevirt.kubevirt.io/jsonpatch of the HyperConverged, which undoes direct edits"
         ),
         ("cozy-kubevirt", _) => {
-            format!("set {patch} through Cozystack's Package for KubeVirt, since Flux undoes direct edits")
+            format!(
+                "set {patch} through Cozystack's Package for KubeVirt, since Flux undoes direct edits"
+            )
         }
         _ => format!("kubectl -n {namespace} patch kubevirt {name} --type merge -p '{patch}'"),
     }
@@ -53,23 +60,31 @@ pub fn placement_fix(snapshot: &Snapshot, tolerations: &Value) -> Result<String,
 
 fn installed(snapshot: &Snapshot) -> Checked {
     let Some(kubevirt) = snapshot.oldest("kubevirts")? else {
-        return Ok(vec![fail("KubeVirt is not installed", "install it as docs/install.md says")]);
+        return Ok(vec![fail(
+            "KubeVirt is not installed",
+            "install it as docs/install.md says",
+        )]);
     };
     let kubectl = format!("kubectl -n {}", text(kubevirt, "/metadata/namespace"));
-    let mut problems = Vec::from_iter(
-        (text(kubevirt, "/status/phase") != "Deployed")
-            .then(|| fail("KubeVirt is not deployed yet", format!("{kubectl} get pods"))),
-    );
-    for node in snapshot
-        .passthrough_nodes()?
-        .iter()
-        .filter(|node| node.labels().get("kubevirt.io/schedulable").is_none_or(|value| value != "true"))
-    {
+    let mut problems = Vec::from_iter((text(kubevirt, "/status/phase") != "Deployed").then(|| {
+        fail(
+            "KubeVirt is not deployed yet",
+            format!("{kubectl} get pods"),
+        )
+    }));
+    for node in snapshot.passthrough_nodes()?.iter().filter(|node| {
+        node.labels()
+            .get("kubevirt.io/schedulable")
+            .is_none_or(|value| value != "true")
+    }) {
         let fix = format!(
             "{kubectl} get pods -l kubevirt.io=virt-handler --field-selector spec.nodeName={}",
             node.name_any()
         );
-        problems.push(fail(format!("virt-handler is not ready on {}", node.name_any()), fix));
+        problems.push(fail(
+            format!("virt-handler is not ready on {}", node.name_any()),
+            fix,
+        ));
     }
     Ok(problems)
 }
@@ -85,12 +100,17 @@ fn permitted_devices(snapshot: &Snapshot) -> Checked {
     {
         match classify(&name, &devices) {
             Resource::Gpu(model) => offered.insert(name, model.pci_ids.first().cloned()),
-            _ if is_switch(&name) => offered.insert(name.clone(), crate::gpu::model::switch_id(&name)),
+            _ if is_switch(&name) => {
+                offered.insert(name.clone(), crate::gpu::model::switch_id(&name))
+            }
             _ => None,
         };
     }
     let configuration = &kubevirt["spec"]["configuration"];
-    let (list, mut problems) = (items(configuration, "/permittedHostDevices/pciHostDevices"), Vec::new());
+    let (list, mut problems) = (
+        items(configuration, "/permittedHostDevices/pciHostDevices"),
+        Vec::new(),
+    );
     let gates = items(configuration, "/developerConfiguration/featureGates");
     if offered.keys().any(|name| is_switch(name)) && !gates.contains(&json!("HostDevices")) {
         let gates = json!({"configuration": {"developerConfiguration": {"featureGates": ([gates, &[json!("HostDevices")]].concat())}}});
@@ -101,14 +121,18 @@ fn permitted_devices(snapshot: &Snapshot) -> Checked {
     }
     // Without the list, KubeVirt permits anything.
     let is_right = |name: &String| {
-        list.iter().any(|entry| entry["resourceName"] == **name && entry["externalResourceProvider"] == true)
+        list.iter().any(|entry| {
+            entry["resourceName"] == **name && entry["externalResourceProvider"] == true
+        })
     };
     offered.retain(|name, _| !configuration["permittedHostDevices"].is_null() && !is_right(name));
     if offered.is_empty() {
         return Ok(problems);
     }
     let entries = |selector: &str| {
-        let kept = list.iter().filter(|entry| !offered.contains_key(text(entry, "/resourceName")));
+        let kept = list
+            .iter()
+            .filter(|entry| !offered.contains_key(text(entry, "/resourceName")));
         let kept = kept.map(|entry| {
             (
                 text(entry, "/resourceName"),
@@ -116,9 +140,13 @@ fn permitted_devices(snapshot: &Snapshot) -> Checked {
                 entry["externalResourceProvider"] == true,
             )
         });
-        let new = offered
-            .iter()
-            .map(|(name, id)| (name.as_str(), id.as_deref().unwrap_or("vendor:device").to_uppercase(), true));
+        let new = offered.iter().map(|(name, id)| {
+            (
+                name.as_str(),
+                id.as_deref().unwrap_or("vendor:device").to_uppercase(),
+                true,
+            )
+        });
         kept.chain(new).map(|(name, id, external): (_, String, _)| json!({selector: id, "resourceName": name, "externalResourceProvider": external})).collect::<Value>()
     };
     let how = match text(kubevirt, "/metadata/namespace") {
@@ -149,12 +177,16 @@ fn audio_functions(snapshot: &Snapshot) -> Checked {
         text(set, "/metadata/name") == "nvidia-sandbox-device-plugin-daemonset"
             && text(set, "/spec/template/spec/containers/0/image").contains(":v1.5.")
     });
-    let mut resources =
-        snapshot.passthrough_nodes()?.into_iter().flat_map(|node| NodeFacts::of(node).capacity);
+    let mut resources = snapshot
+        .passthrough_nodes()?
+        .into_iter()
+        .flat_map(|node| NodeFacts::of(node).capacity);
     if !is_old || !resources.any(|(name, count)| count > 0 && name.contains("AUDIO")) {
         return Ok(Vec::new());
     }
-    let fix = snapshot.policy()?.fix(&json!({"sandboxDevicePlugin": {"version": "v1.6.0"}}));
+    let fix = snapshot
+        .policy()?
+        .fix(&json!({"sandboxDevicePlugin": {"version": "v1.6.0"}}));
     Ok(vec![fail(
         "with device plugin v1.5, an audio function can take a GPU's place in a VM with several",
         fix,
@@ -163,7 +195,12 @@ fn audio_functions(snapshot: &Snapshot) -> Checked {
 
 fn image_volume(snapshot: &Snapshot) -> Checked {
     let kubevirt = resource(snapshot)?;
-    let gates = |list: &str| items(kubevirt, &format!("/spec/configuration/developerConfiguration/{list}"));
+    let gates = |list: &str| {
+        items(
+            kubevirt,
+            &format!("/spec/configuration/developerConfiguration/{list}"),
+        )
+    };
     let is_on = gates("featureGates").contains(&json!("ImageVolume"))
         || minor(text(kubevirt, "/status/observedKubeVirtVersion")) >= 9;
     if !is_on
@@ -173,7 +210,10 @@ fn image_volume(snapshot: &Snapshot) -> Checked {
         return Ok(Vec::new());
     }
     let disabled = [gates("disabledFeatureGates"), &[json!("ImageVolume")]].concat();
-    let enabled: Vec<_> = gates("featureGates").iter().filter(|gate| *gate != "ImageVolume").collect();
+    let enabled: Vec<_> = gates("featureGates")
+        .iter()
+        .filter(|gate| *gate != "ImageVolume")
+        .collect();
     Ok(vec![fail(
         format!(
             "KubeVirt uses image volumes, which Kubernetes {} drops unless you have turned its own gate on",
@@ -205,21 +245,34 @@ fn pod_security(snapshot: &Snapshot) -> Checked {
     let has_a_profile = resource(snapshot)?
         .pointer("/spec/configuration/seccompConfiguration/virtualMachineInstanceProfile")
         .is_some();
-    namespaces_above(snapshot, "kubevirt", if has_a_profile { &[] } else { &["restricted"] }, "baseline")
+    namespaces_above(
+        snapshot,
+        "kubevirt",
+        if has_a_profile { &[] } else { &["restricted"] },
+        "baseline",
+    )
 }
 
 /// From KubeVirt 1.9 on, it needs no gate.
 fn expand_disks(snapshot: &Snapshot) -> Checked {
     let kubevirt = resource(snapshot)?;
-    let gates = items(kubevirt, "/spec/configuration/developerConfiguration/featureGates");
-    if minor(text(kubevirt, "/status/observedKubeVirtVersion")) >= 9 || gates.contains(&json!("ExpandDisks"))
+    let gates = items(
+        kubevirt,
+        "/spec/configuration/developerConfiguration/featureGates",
+    );
+    if minor(text(kubevirt, "/status/observedKubeVirtVersion")) >= 9
+        || gates.contains(&json!("ExpandDisks"))
     {
         return Ok(Vec::new());
     }
     let gates = [gates, &[json!("ExpandDisks")]].concat();
     Ok(vec![warn(
         "workspaces cannot grow, since this KubeVirt has its ExpandDisks gate off",
-        fix(kubevirt, json!({"configuration": {"developerConfiguration": {"featureGates": gates}}}), None),
+        fix(
+            kubevirt,
+            json!({"configuration": {"developerConfiguration": {"featureGates": gates}}}),
+            None,
+        ),
     )])
 }
 
@@ -229,10 +282,15 @@ fn helper_containers(snapshot: &Snapshot) -> Checked {
         return Ok(Vec::new());
     }
     let mut problems = Vec::new();
-    for namespace in snapshot.pools_in("kubevirt")?.iter().flat_map(|pool| &pool.spec.namespaces) {
+    for namespace in snapshot
+        .pools_in("kubevirt")?
+        .iter()
+        .flat_map(|pool| &pool.spec.namespaces)
+    {
         let limits = snapshot.namespace_limits(namespace)?;
-        let mut ranges =
-            HELPER_REQUESTS.iter().filter_map(|&(resource, request)| limits.minimum_above(resource, request));
+        let mut ranges = HELPER_REQUESTS
+            .iter()
+            .filter_map(|&(resource, request)| limits.minimum_above(resource, request));
         problems.extend(ranges.next().map(|range| {
             fail(
                 format!("the LimitRange {namespace}/{range} has a minimum above what KubeVirt's helper containers request, and so refuses every guest"),

@@ -30,7 +30,10 @@ pub struct Machine {
 
 impl Machine {
     pub fn look(pools: &[SandboxPool]) -> Self {
-        let named: Vec<_> = pools.iter().flat_map(|pool| pool.spec.devices.clone()).collect();
+        let named: Vec<_> = pools
+            .iter()
+            .flat_map(|pool| pool.spec.devices.clone())
+            .collect();
         let devices = crate::agent::devices(Path::new(PCI_DEVICES), &named, &[]);
         let files = devices
             .iter()
@@ -39,7 +42,11 @@ impl Machine {
         let closed_groups = files
             .filter(|file| rustix::fs::access(file, Access::READ_OK | Access::WRITE_OK).is_err())
             .collect();
-        let needs = [machine::qemu().err(), machine::qemu_img().err(), machine::firmware().err()];
+        let needs = [
+            machine::qemu().err(),
+            machine::qemu_img().err(),
+            machine::firmware().err(),
+        ];
         let limit = rustix::process::getrlimit(rustix::process::Resource::Memlock)
             .current
             .filter(|_| !rustix::process::geteuid().is_root());
@@ -49,11 +56,20 @@ impl Machine {
             missing: needs
                 .iter()
                 .flatten()
-                .map(|error| (error.explain(), error.next_step().unwrap_or_default().into()))
+                .map(|error| {
+                    (
+                        error.explain(),
+                        error.next_step().unwrap_or_default().into(),
+                    )
+                })
                 .collect(),
             has_iommu: std::fs::read_dir("/sys/kernel/iommu_groups")
                 .is_ok_and(|mut groups| groups.next().is_some()),
-            report: GpuNodeStatus { devices, acs_override, ..GpuNodeStatus::default() },
+            report: GpuNodeStatus {
+                devices,
+                acs_override,
+                ..GpuNodeStatus::default()
+            },
             closed_groups,
             memlock: limit.map(|bytes| Size((bytes / MEBIBYTE.unsigned_abs()).cast_signed())),
             memory: machine::memory_for_guests().unwrap_or_default(),
@@ -65,12 +81,18 @@ impl Machine {
         let any_bound = devices.iter().any(|device| is_vfio(&device.driver));
         // With no GPU to pass through, none of this stops a sandbox.
         let grade: fn(String, String) -> Problem = if devices.is_empty() { warn } else { fail };
-        let unbound = devices.iter().filter(|device| !is_vfio(&device.driver)).map(|device| {
-            warn(
-                format!("{} ({}) is not on vfio-pci, so no sandbox gets it", device.address, device.name),
-                format!("{BIND} {}", device.address),
-            )
-        });
+        let unbound = devices
+            .iter()
+            .filter(|device| !is_vfio(&device.driver))
+            .map(|device| {
+                warn(
+                    format!(
+                        "{} ({}) is not on vfio-pci, so no sandbox gets it",
+                        device.address, device.name
+                    ),
+                    format!("{BIND} {}", device.address),
+                )
+            });
         let none = devices.is_empty().then(|| {
             warn(
                 "there is no GPU, so sandboxes come without",
@@ -116,6 +138,9 @@ impl Machine {
             ),
             ("memlock", tight.into_iter().collect()),
         ];
-        checks.into_iter().flat_map(|(name, problems)| findings(name, Ok(problems))).collect()
+        checks
+            .into_iter()
+            .flat_map(|(name, problems)| findings(name, Ok(problems)))
+            .collect()
     }
 }

@@ -32,17 +32,33 @@ type Checked = Result<Vec<Problem>, Unseen>;
 type Check = (&'static str, fn(&Snapshot) -> Checked);
 
 pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
-    let mut checks = [install::CHECKS, namespace_limits::CHECKS, operator::CHECKS, devices::CHECKS].concat();
-    for (mode, more) in [("kubevirt", kubevirt::CHECKS), ("kubevirt", cdi::CHECKS), ("kata", kata::CHECKS)] {
+    let mut checks = [
+        install::CHECKS,
+        namespace_limits::CHECKS,
+        operator::CHECKS,
+        devices::CHECKS,
+    ]
+    .concat();
+    for (mode, more) in [
+        ("kubevirt", kubevirt::CHECKS),
+        ("kubevirt", cdi::CHECKS),
+        ("kata", kata::CHECKS),
+    ] {
         checks.extend(more.iter().filter(|_| snapshot.modes().contains(&mode)));
     }
-    checks.into_iter().flat_map(|(name, check)| findings(name, check(snapshot))).collect()
+    checks
+        .into_iter()
+        .flat_map(|(name, check)| findings(name, check(snapshot)))
+        .collect()
 }
 
 fn findings(check: &'static str, checked: Checked) -> Vec<Finding> {
     match checked {
         Ok(problems) if problems.is_empty() => vec![Finding::pass(check, "")],
-        Ok(problems) => problems.into_iter().map(|Problem(finding)| Finding { check, ..finding }).collect(),
+        Ok(problems) => problems
+            .into_iter()
+            .map(|Problem(finding)| Finding { check, ..finding })
+            .collect(),
         Err(Unseen(why)) => vec![Finding::skip(check, why)],
     }
 }

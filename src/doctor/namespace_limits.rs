@@ -15,21 +15,33 @@ fn namespace_limits(snapshot: &Snapshot) -> Checked {
     let mut problems = Vec::new();
     for pool in snapshot.pools()? {
         for namespace in &pool.spec.namespaces {
-            problems.extend(judge(&pool, namespace, &snapshot.namespace_limits(namespace)?, snapshot.now));
+            problems.extend(judge(
+                &pool,
+                namespace,
+                &snapshot.namespace_limits(namespace)?,
+                snapshot.now,
+            ));
         }
     }
     Ok(problems)
 }
 
 /// To refuse the usual sandbox is a failure. To refuse the largest may be meant.
-fn judge(pool: &SandboxPool, namespace: &str, limits: &NamespaceLimits, now: Time) -> Option<Problem> {
+fn judge(
+    pool: &SandboxPool,
+    namespace: &str,
+    limits: &NamespaceLimits,
+    now: Time,
+) -> Option<Problem> {
     let refusal = |gpus: Option<u32>| {
         let spec = SandboxSpec {
             gpus: gpus.map(|count| GpuRequest { count, model: None }),
             ..SandboxSpec::default()
         };
         let terms = terms::resolve(&spec, namespace, std::slice::from_ref(pool), &[], now).ok()?;
-        let booking = Forecast::new(pool, namespace, &[], now).status(&terms).booking?;
+        let booking = Forecast::new(pool, namespace, &[], now)
+            .status(&terms)
+            .booking?;
         let has_workspaces = pool.status.as_ref().is_some_and(|status| status.workspaces);
         let workspace = has_workspaces.then_some(pool.spec.storage.workspace_size);
         let Objection::Never(why) = runtime::objection(limits, pool, &booking, workspace)? else {
@@ -40,8 +52,15 @@ fn judge(pool: &SandboxPool, namespace: &str, limits: &NamespaceLimits, now: Tim
             count(booking.gpus, "GPU")
         ))
     };
-    let fix = format!("kubectl -n {namespace} edit limitrange,resourcequota  # or lower the pool's defaults");
-    let largest = pool.nodes().iter().map(PoolNode::total_gpus).max()?.min(pool.spec.limits.gpus_per_user);
+    let fix = format!(
+        "kubectl -n {namespace} edit limitrange,resourcequota  # or lower the pool's defaults"
+    );
+    let largest = pool
+        .nodes()
+        .iter()
+        .map(PoolNode::total_gpus)
+        .max()?
+        .min(pool.spec.limits.gpus_per_user);
     match refusal(None) {
         Some(cause) => Some(fail(cause, fix)),
         None => refusal(Some(largest)).map(|cause| warn(cause, fix)),

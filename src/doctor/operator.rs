@@ -53,21 +53,26 @@ fn operator(snapshot: &Snapshot) -> Checked {
             "there is no ClusterPolicy",
             "install the GPU Operator with --set sandboxWorkloads.enabled=true, as docs/install.md says",
         )],
-        Ok(policy) if policy.state != "ready" && only_awaits_a_roll(snapshot, &policy)? => vec![warn(
-            format!(
-                "the ClusterPolicy {} is {:?} because its pods wait to be replaced, which is expected after a change under OnDelete",
-                policy.name, policy.state
-            ),
-            format!(
-                "on each node in turn, once no lease runs there, and on container nodes once they are drained:\n\
+        Ok(policy) if policy.state != "ready" && only_awaits_a_roll(snapshot, &policy)? => {
+            vec![warn(
+                format!(
+                    "the ClusterPolicy {} is {:?} because its pods wait to be replaced, which is expected after a change under OnDelete",
+                    policy.name, policy.state
+                ),
+                format!(
+                    "on each node in turn, once no lease runs there, and on container nodes once they are drained:\n\
                  glovebox node quarantine NODE --reason upgrade\n\
                  kubectl -n {} delete pod -l controller-revision-hash --field-selector spec.nodeName=NODE\n\
                  glovebox node restore NODE",
-                policy.namespace
-            ),
-        )],
+                    policy.namespace
+                ),
+            )]
+        }
         Ok(policy) if policy.state != "ready" => vec![fail(
-            format!("the ClusterPolicy {} is {:?}, not ready", policy.name, policy.state),
+            format!(
+                "the ClusterPolicy {} is {:?}, not ready",
+                policy.name, policy.state
+            ),
             format!("kubectl -n {} get pods", policy.namespace),
         )],
         Ok(_) => Vec::new(),
@@ -77,18 +82,27 @@ fn operator(snapshot: &Snapshot) -> Checked {
 /// Whether all the operator's pods are well, and some are of an older revision that it may not replace.
 fn only_awaits_a_roll(snapshot: &Snapshot, policy: &Policy) -> Result<bool, super::Unseen> {
     let sets: Vec<DaemonSet> = snapshot.typed("daemonsets")?;
-    let own = sets.iter().filter(|set| set.metadata.namespace.as_ref() == Some(&policy.namespace));
+    let own = sets
+        .iter()
+        .filter(|set| set.metadata.namespace.as_ref() == Some(&policy.namespace));
     let statuses: Vec<_> = own.filter_map(|set| set.status.as_ref()).collect();
-    Ok(text(&policy.spec, "/daemonsets/updateStrategy") == "OnDelete"
-        && statuses.iter().all(|status| status.number_ready == status.desired_number_scheduled)
-        && statuses
-            .iter()
-            .any(|status| status.updated_number_scheduled.unwrap_or(0) < status.desired_number_scheduled))
+    Ok(
+        text(&policy.spec, "/daemonsets/updateStrategy") == "OnDelete"
+            && statuses
+                .iter()
+                .all(|status| status.number_ready == status.desired_number_scheduled)
+            && statuses.iter().any(|status| {
+                status.updated_number_scheduled.unwrap_or(0) < status.desired_number_scheduled
+            }),
+    )
 }
 
 fn mode(snapshot: &Snapshot) -> Checked {
     let policy = snapshot.policy()?;
-    let faults = snapshot.modes().into_iter().filter_map(|mode| policy.lacks_for_mode(mode));
+    let faults = snapshot
+        .modes()
+        .into_iter()
+        .filter_map(|mode| policy.lacks_for_mode(mode));
     Ok(faults.map(|(fault, fix)| fail(fault, fix)).collect())
 }
 
@@ -100,7 +114,8 @@ fn labels(snapshot: &Snapshot) -> Checked {
                 format!("{name} is labelled {mode:?}, which the operator ignores"),
                 format!("kubectl label node {name} --overwrite {WORKLOAD_LABEL}={PASSTHROUGH}"),
             ))
-        } else if mode == PASSTHROUGH && label(node, &format!("{DEPLOY_LABEL}operands")) == "false" {
+        } else if mode == PASSTHROUGH && label(node, &format!("{DEPLOY_LABEL}operands")) == "false"
+        {
             Some(fail(
                 format!("the operator is told to leave {name} alone"),
                 format!("kubectl label node {name} {DEPLOY_LABEL}operands-"),
@@ -115,7 +130,8 @@ fn labels(snapshot: &Snapshot) -> Checked {
 }
 
 fn tolerations(snapshot: &Snapshot) -> Checked {
-    let (sets, nodes): (Vec<DaemonSet>, _) = (snapshot.typed("daemonsets")?, snapshot.passthrough_nodes()?);
+    let (sets, nodes): (Vec<DaemonSet>, _) =
+        (snapshot.typed("daemonsets")?, snapshot.passthrough_nodes()?);
     let needed = [
         "nvidia-vfio-manager",
         "nvidia-sandbox-",
@@ -127,24 +143,42 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
         "csi",
     ];
     let mut problems = Vec::new();
-    for set in sets.iter().filter(|set| needed.iter().any(|name| set.name_any().contains(name))) {
+    for set in sets
+        .iter()
+        .filter(|set| needed.iter().any(|name| set.name_any().contains(name)))
+    {
         let (name, has) = (
             set.name_any(),
-            set.spec.clone().and_then(|spec| spec.template.spec?.tolerations).unwrap_or_default(),
+            set.spec
+                .clone()
+                .and_then(|spec| spec.template.spec?.tolerations)
+                .unwrap_or_default(),
         );
-        let Some(KeptOff { node, taint: key, tolerations: all }) = kept_off(&nodes, &has) else { continue };
+        let Some(KeptOff {
+            node,
+            taint: key,
+            tolerations: all,
+        }) = kept_off(&nodes, &has)
+        else {
+            continue;
+        };
         let fix = match snapshot.policy() {
             Ok(policy) if name.starts_with("nvidia-") => format!(
                 "while no lease runs, since this restarts the operands:\n{}",
                 policy.fix(&json!({"daemonsets": {"tolerations": all}}))
             ),
             _ if name == "virt-handler" => super::kubevirt::placement_fix(snapshot, &all)?,
-            _ => format!("set the tolerations in the Helm values of {} to {all}", ObjectKey::of(set)),
+            _ => format!(
+                "set the tolerations in the Helm values of {} to {all}",
+                ObjectKey::of(set)
+            ),
         };
         // Guests' disks may well come from another storage driver.
         let problem = if name.contains("csi") { warn } else { fail };
         problems.push(problem(
-            format!("{name} does not tolerate the taint {key} of {node}, and will not start there again"),
+            format!(
+                "{name} does not tolerate the taint {key} of {node}, and will not start there again"
+            ),
             fix,
         ));
     }
@@ -154,18 +188,28 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
 fn way_back(snapshot: &Snapshot) -> Checked {
     let lacks = snapshot.policy()?.lacks_for_containers().into_iter();
     Ok(lacks
-        .map(|(off, fix)| warn(format!("no node can go back to containers, with {off} turned off"), fix))
+        .map(|(off, fix)| {
+            warn(
+                format!("no node can go back to containers, with {off} turned off"),
+                fix,
+            )
+        })
         .collect())
 }
 
 /// What vfio-manager's init container says on this node, if it keeps failing.
 fn manager_failure(snapshot: &Snapshot, node: &Node) -> Result<Option<String>, super::Unseen> {
     let pods = snapshot.pods_on(node)?;
-    let mut managers = pods.iter().filter(|pod| holders::is_operand(pod, VFIO_MANAGER));
+    let mut managers = pods
+        .iter()
+        .filter(|pod| holders::is_operand(pod, VFIO_MANAGER));
     Ok(managers.find_map(|pod| {
         Some(
             holders::failing_init(pod)?.1
-                + snapshot.init_logs.get(&ObjectKey::of(pod)).map_or("", String::as_str),
+                + snapshot
+                    .init_logs
+                    .get(&ObjectKey::of(pod))
+                    .map_or("", String::as_str),
         )
     }))
 }
@@ -175,11 +219,17 @@ fn host_driver(snapshot: &Snapshot) -> Checked {
     for node in snapshot.gpu_nodes()? {
         let (name, facts) = (node.name_any(), NodeFacts::of(node.clone()));
         let fix = format!("drain {name}, remove its NVIDIA packages, and reboot it");
-        let serves_containers = facts.allocatable.get("nvidia.com/gpu").is_some_and(|&gpus| gpus > 0);
+        let serves_containers = facts
+            .allocatable
+            .get("nvidia.com/gpu")
+            .is_some_and(|&gpus| gpus > 0);
         if manager_failure(snapshot, &node)?
             .is_some_and(|said| said.contains("driver is pre-installed on host"))
         {
-            problems.push(fail(format!("a driver installed on {name} keeps its GPUs from vfio-pci"), fix));
+            problems.push(fail(
+                format!("a driver installed on {name} keeps its GPUs from vfio-pci"),
+                fix,
+            ));
         } else if policy.finds_host_driver(node.labels(), serves_containers) {
             problems.push(warn(
                 format!("{name} has a driver installed on the host, and so cannot join a pool"),
@@ -198,8 +248,15 @@ fn conversion(snapshot: &Snapshot) -> Checked {
             let fix = format!(
                 "glovebox node add {name}  # evicts the pods that hold its GPUs; stop any daemon of the host that does"
             );
-            problems.push(fail(format!("vfio-manager cannot unload the driver on {name}"), fix));
-        } else if node.labels().values().any(|value| value == "paused-for-driver-upgrade") {
+            problems.push(fail(
+                format!("vfio-manager cannot unload the driver on {name}"),
+                fix,
+            ));
+        } else if node
+            .labels()
+            .values()
+            .any(|value| value == "paused-for-driver-upgrade")
+        {
             let fix = format!(
                 "kubectl get pods -A --field-selector spec.nodeName={name}  # if it stays so, see why k8s-driver-manager does not finish"
             );
@@ -235,8 +292,9 @@ fn dra_plugin(snapshot: &Snapshot) -> Checked {
                 true => DRA_PLUGIN_LABEL.into(),
                 false => format!("{DEPLOY_LABEL}dra-driver"),
             };
-            let fix =
-                format!("kubectl label node {name} --overwrite {label}=true  # and stop the plugin last");
+            let fix = format!(
+                "kubectl label node {name} --overwrite {label}=true  # and stop the plugin last"
+            );
             problems.push(fail(
                 format!("{name} has no DRA kubelet plugin, so these can never finish terminating: {stuck}"),
                 fix,
@@ -256,19 +314,29 @@ fn update_strategy(snapshot: &Snapshot) -> Checked {
 fn container_isolation(snapshot: &Snapshot) -> Checked {
     let policy = snapshot.policy()?;
     let toolkit = [
-        ("ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED", "false"),
+        (
+            "ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED",
+            "false",
+        ),
         ("ACCEPT_NVIDIA_VISIBLE_DEVICES_AS_VOLUME_MOUNTS", "true"),
     ];
     let plugin = [("DEVICE_LIST_STRATEGY", "volume-mounts")];
     let has = |part, wanted: &[(&str, &str)]| {
-        wanted.iter().all(|(name, value)| variable(&policy.spec, part, name) == *value)
+        wanted
+            .iter()
+            .all(|(name, value)| variable(&policy.spec, part, name) == *value)
     };
     let is_open = policy.has("devicePlugin")
         && policy.spec["cdi"]["enabled"] != true
         && !(has("toolkit", &toolkit) && has("devicePlugin", &plugin));
     let fix = policy.fix(&json!({"toolkit": policy.with_variables("toolkit", &toolkit), "devicePlugin": policy.with_variables("devicePlugin", &plugin)}));
     Ok(is_open
-        .then(|| warn("on container nodes, a pod can take GPUs that it has not asked for", fix))
+        .then(|| {
+            warn(
+                "on container nodes, a pod can take GPUs that it has not asked for",
+                fix,
+            )
+        })
         .into_iter()
         .collect())
 }
@@ -282,14 +350,21 @@ fn rke2_socket(snapshot: &Snapshot) -> Checked {
     let lacks = policy.has("toolkit")
         && policy.spec["cdi"]["nriPluginEnabled"] != true
         && variable(&policy.spec, "toolkit", "CONTAINERD_SOCKET").is_empty();
-    let socket =
-        policy.with_variables("toolkit", &[("CONTAINERD_SOCKET", "/run/k3s/containerd/containerd.sock")]);
+    let socket = policy.with_variables(
+        "toolkit",
+        &[("CONTAINERD_SOCKET", "/run/k3s/containerd/containerd.sock")],
+    );
     let fix = format!(
         "add {} to the valuesContent of the operator's HelmChart in kube-system",
         json!({"toolkit": socket})
     );
     Ok((is_rke2 && lacks)
-        .then(|| fail("the container toolkit does not know where RKE2's containerd is", fix))
+        .then(|| {
+            fail(
+                "the container toolkit does not know where RKE2's containerd is",
+                fix,
+            )
+        })
         .into_iter()
         .collect())
 }
@@ -300,11 +375,16 @@ fn driver_proxy(snapshot: &Snapshot) -> Checked {
         return Ok(Vec::new());
     }
     // On OpenShift the operator copies the cluster's own settings.
-    if let Some(proxy) =
-        snapshot.all("proxies")?.iter().find(|proxy| !text(proxy, "/spec/httpsProxy").is_empty())
+    if let Some(proxy) = snapshot
+        .all("proxies")?
+        .iter()
+        .find(|proxy| !text(proxy, "/spec/httpsProxy").is_empty())
     {
         let is_empty = !text(proxy, "/spec/trustedCA/name").is_empty()
-            && snapshot.all("configmaps")?.iter().all(|map| text(map, "/data/ca-bundle.crt").is_empty());
+            && snapshot
+                .all("configmaps")?
+                .iter()
+                .all(|map| text(map, "/data/ca-bundle.crt").is_empty());
         let fix = format!(
             "oc -n openshift-config get configmap {} -o yaml  # its key must be ca-bundle.crt",
             text(proxy, "/spec/trustedCA/name")
@@ -317,16 +397,22 @@ fn driver_proxy(snapshot: &Snapshot) -> Checked {
             .collect());
     }
     let mut problems = Vec::new();
-    if pools.iter().any(|pool| !pool.spec.proxy.secret_ref.name.is_empty())
-        && ["HTTPS_PROXY", "https_proxy"].iter().any(|name| variable(&policy.spec, "driver", name).is_empty())
+    if pools
+        .iter()
+        .any(|pool| !pool.spec.proxy.secret_ref.name.is_empty())
+        && ["HTTPS_PROXY", "https_proxy"]
+            .iter()
+            .any(|name| variable(&policy.spec, "driver", name).is_empty())
     {
-        let wanted =
-            ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"].map(|name| (name, "PROXY-URL"));
+        let wanted = ["HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"]
+            .map(|name| (name, "PROXY-URL"));
         problems.push(warn(
             "the pool has a proxy but the driver's pod has none, so a node may fail to go back to containers",
             policy.fix(&json!({"driver": policy.with_variables("driver", &wanted)})),
         ));
-    } else if pools.iter().any(|pool| !pool.spec.proxy.ca_bundle.config_map.is_empty())
+    } else if pools
+        .iter()
+        .any(|pool| !pool.spec.proxy.ca_bundle.config_map.is_empty())
         && text(&policy.spec, "/driver/certConfig/name").is_empty()
     {
         problems.push(warn(

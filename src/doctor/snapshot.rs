@@ -61,18 +61,28 @@ pub struct Snapshot {
 impl Snapshot {
     pub async fn take(client: &Client, version: String, now: Time) -> Self {
         let lists = futures::future::join_all(LISTS.map(|path| list(client, path))).await;
-        let mut snapshot =
-            Self { lists: lists.into_iter().flatten().collect(), version, now, ..Self::default() };
+        let mut snapshot = Self {
+            lists: lists.into_iter().flatten().collect(),
+            version,
+            now,
+            ..Self::default()
+        };
         for pod in snapshot
             .typed::<Pod>("pods")
             .unwrap_or_default()
             .iter()
             .filter(|pod| holders::is_operand(pod, "nvidia-vfio-manager"))
         {
-            let Some((container, _)) = holders::failing_init(pod) else { continue };
+            let Some((container, _)) = holders::failing_init(pod) else {
+                continue;
+            };
             let (key, params) = (
                 ObjectKey::of(pod),
-                LogParams { container: Some(container.into()), tail_lines: Some(20), ..LogParams::default() },
+                LogParams {
+                    container: Some(container.into()),
+                    tail_lines: Some(20),
+                    ..LogParams::default()
+                },
             );
             if let Ok(Ok(log)) = tokio::time::timeout(
                 PATIENCE,
@@ -91,18 +101,34 @@ impl Snapshot {
         let sources = [
             ("kubevirt", "kubevirts", "/status/observedKubeVirtVersion"),
             ("cdi", "cdis", "/status/observedVersion"),
-            ("gpu-operator", "clusterpolicies", "/metadata/labels/app.kubernetes.io~1version"),
-            ("chart", "cronjobs", "/metadata/labels/app.kubernetes.io~1version"),
-            ("container-runtime", "nodes", "/status/nodeInfo/containerRuntimeVersion"),
+            (
+                "gpu-operator",
+                "clusterpolicies",
+                "/metadata/labels/app.kubernetes.io~1version",
+            ),
+            (
+                "chart",
+                "cronjobs",
+                "/metadata/labels/app.kubernetes.io~1version",
+            ),
+            (
+                "container-runtime",
+                "nodes",
+                "/status/nodeInfo/containerRuntimeVersion",
+            ),
             ("node-kernel", "nodes", "/status/nodeInfo/kernelVersion"),
         ];
         let found = sources.map(|(name, plural, pointer)| {
             let objects = self.all(plural).unwrap_or_default().iter();
-            let versions = objects.map(|object| text(object, pointer)).filter(|version| !version.is_empty());
+            let versions = objects
+                .map(|object| text(object, pointer))
+                .filter(|version| !version.is_empty());
             (name, crate::text::listed(versions.collect::<BTreeSet<_>>()))
         });
         let known = found.into_iter().filter(|(_, version)| !version.is_empty());
-        known.chain([("kubernetes", self.version.clone())]).collect()
+        known
+            .chain([("kubernetes", self.version.clone())])
+            .collect()
     }
 
     pub fn serves(&self, plural: &str) -> bool {
@@ -110,11 +136,17 @@ impl Snapshot {
     }
 
     pub fn all(&self, plural: &str) -> Result<&[Value], Unseen> {
-        self.lists.get(plural).map_or(Ok(&[]), |list| list.as_deref().map_err(Clone::clone))
+        self.lists
+            .get(plural)
+            .map_or(Ok(&[]), |list| list.as_deref().map_err(Clone::clone))
     }
 
     pub fn typed<K: DeserializeOwned>(&self, plural: &str) -> Result<Vec<K>, Unseen> {
-        Ok(self.all(plural)?.iter().filter_map(|object| K::deserialize(object).ok()).collect())
+        Ok(self
+            .all(plural)?
+            .iter()
+            .filter_map(|object| K::deserialize(object).ok())
+            .collect())
     }
 
     pub fn pools(&self) -> Result<Vec<SandboxPool>, Unseen> {
@@ -129,7 +161,11 @@ impl Snapshot {
     }
 
     pub fn devices(&self) -> Vec<Device> {
-        self.pools().unwrap_or_default().into_iter().flat_map(|pool| pool.spec.devices).collect()
+        self.pools()
+            .unwrap_or_default()
+            .into_iter()
+            .flat_map(|pool| pool.spec.devices)
+            .collect()
     }
 
     /// The operator's words for the runtimes that the pools use. With no pool, the default's.
@@ -138,69 +174,106 @@ impl Snapshot {
     }
 
     pub fn oldest(&self, plural: &str) -> Result<Option<&Value>, Unseen> {
-        Ok(self.all(plural)?.iter().min_by_key(|object| text(object, "/metadata/creationTimestamp")))
+        Ok(self
+            .all(plural)?
+            .iter()
+            .min_by_key(|object| text(object, "/metadata/creationTimestamp")))
     }
 
     pub fn policy(&self) -> Result<Policy, Unseen> {
-        let oldest =
-            self.oldest("clusterpolicies")?.and_then(|policy| DynamicObject::deserialize(policy).ok());
-        oldest.map(Policy::of).ok_or(Unseen("there is no ClusterPolicy".into()))
+        let oldest = self
+            .oldest("clusterpolicies")?
+            .and_then(|policy| DynamicObject::deserialize(policy).ok());
+        oldest
+            .map(Policy::of)
+            .ok_or(Unseen("there is no ClusterPolicy".into()))
     }
 
     /// Those that have GPUs, or are labelled as if they had.
     pub fn gpu_nodes(&self) -> Result<Vec<Node>, Unseen> {
         let mut nodes: Vec<Node> = self.typed("nodes")?;
         nodes.retain(|node| {
-            ["nvidia.com/gpu.present", WORKLOAD_LABEL].iter().any(|&label| node.labels().contains_key(label))
+            ["nvidia.com/gpu.present", WORKLOAD_LABEL]
+                .iter()
+                .any(|&label| node.labels().contains_key(label))
         });
         Ok(nodes)
     }
 
     pub fn passthrough_nodes(&self) -> Result<Vec<Node>, Unseen> {
         self.all("clusterpolicies")?;
-        let (mut nodes, workloads) = (self.gpu_nodes()?, self.policy().ok().map(|policy| policy.workloads));
+        let (mut nodes, workloads) = (
+            self.gpu_nodes()?,
+            self.policy().ok().map(|policy| policy.workloads),
+        );
         nodes.retain(|node| is_passthrough(workloads.as_ref(), node.labels()));
         Ok(nodes)
     }
 
     pub fn namespace_limits(&self, namespace: &str) -> Result<NamespaceLimits, Unseen> {
-        let mut limits =
-            NamespaceLimits { ranges: self.typed("limitranges")?, quotas: self.typed("resourcequotas")? };
-        limits.ranges.retain(|range| range.namespace().as_deref() == Some(namespace));
-        limits.quotas.retain(|quota| quota.namespace().as_deref() == Some(namespace));
+        let mut limits = NamespaceLimits {
+            ranges: self.typed("limitranges")?,
+            quotas: self.typed("resourcequotas")?,
+        };
+        limits
+            .ranges
+            .retain(|range| range.namespace().as_deref() == Some(namespace));
+        limits
+            .quotas
+            .retain(|quota| quota.namespace().as_deref() == Some(namespace));
         Ok(limits)
     }
 
     pub fn pods_on(&self, node: &Node) -> Result<Vec<Pod>, Unseen> {
-        let here = self.all("pods")?.iter().filter(|pod| text(pod, "/spec/nodeName") == node.name_any());
+        let here = self
+            .all("pods")?
+            .iter()
+            .filter(|pod| text(pod, "/spec/nodeName") == node.name_any());
         Ok(here.filter_map(|pod| Pod::deserialize(pod).ok()).collect())
     }
 }
 
 pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
-    object.pointer(pointer).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    object
+        .pointer(pointer)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 /// The minor version of "v1.34.3+rke2r1".
 pub fn minor(version: &str) -> u32 {
-    version.split('.').nth(1).and_then(|minor| minor.parse().ok()).unwrap_or(0)
+    version
+        .split('.')
+        .nth(1)
+        .and_then(|minor| minor.parse().ok())
+        .unwrap_or(0)
 }
 
 async fn list(client: &Client, path: &str) -> Option<(String, Result<Vec<Value>, Unseen>)> {
     let plural = path.split('?').next()?.rsplit('/').next()?;
     let (mut all, mut next) = (Vec::new(), String::new());
     let unseen = loop {
-        let request =
-            http::Request::get(format!("{path}&limit=500&continue={next}")).body(Vec::new()).ok()?;
+        let request = http::Request::get(format!("{path}&limit=500&continue={next}"))
+            .body(Vec::new())
+            .ok()?;
         match tokio::time::timeout(PATIENCE, client.request::<Value>(request)).await {
             Ok(Ok(mut page)) => {
                 next = text(&page, "/metadata/continue").into();
-                for mut object in page["items"].as_array_mut().map(std::mem::take).unwrap_or_default() {
-                    object["metadata"].as_object_mut().map(|metadata| metadata.remove("managedFields"));
+                for mut object in page["items"]
+                    .as_array_mut()
+                    .map(std::mem::take)
+                    .unwrap_or_default()
+                {
+                    object["metadata"]
+                        .as_object_mut()
+                        .map(|metadata| metadata.remove("managedFields"));
                     all.push(object);
                 }
                 if next.is_empty() {

@@ -20,11 +20,19 @@ pub fn kept_off(nodes: &[Node], has: &[Toleration]) -> Option<KeptOff> {
         let mut taints = NodeFacts::of(node.clone()).taints;
         // Kubernetes' own pass with the state that they stand for, and ours lasts only for a conversion.
         taints.retain(|taint| {
-            !["node.kubernetes.io/", "glovebox.dev/"].iter().any(|own| taint.key.starts_with(own))
+            !["node.kubernetes.io/", "glovebox.dev/"]
+                .iter()
+                .any(|own| taint.key.starts_with(own))
         });
         let taint = repelling(&taints, has)?.key.clone();
-        let tolerations =
-            has.iter().map(|old| json!(old)).chain([json!({"key": taint, "operator": "Exists"})]);
-        Some(KeptOff { node: node.name_any(), tolerations: tolerations.collect(), taint })
+        let tolerations = has
+            .iter()
+            .map(|old| json!(old))
+            .chain([json!({"key": taint, "operator": "Exists"})]);
+        Some(KeptOff {
+            node: node.name_any(),
+            tolerations: tolerations.collect(),
+            taint,
+        })
     })
 }

@@ -33,9 +33,16 @@ fn healthy(runtime: &str) -> Value {
         "daemonsets": {"updateStrategy": "OnDelete"},
         "cdi": {"enabled": true},
     });
-    for part in
-        ["dcgm", "dcgmExporter", "devicePlugin", "driver", "gfd", "nodeStatusExporter", "operator", "toolkit"]
-    {
+    for part in [
+        "dcgm",
+        "dcgmExporter",
+        "devicePlugin",
+        "driver",
+        "gfd",
+        "nodeStatusExporter",
+        "operator",
+        "toolkit",
+    ] {
         policy[part] = json!({});
     }
     let permitted = json!({"pciHostDevices": [{"pciVendorSelector": "10DE:2331", "resourceName": H100, "externalResourceProvider": true}]});
@@ -66,10 +73,12 @@ fn healthy(runtime: &str) -> Value {
 /// Sets the value at a path whose parts are separated by blanks. Null removes a kind.
 fn edited(mut cluster: Value, edits: &Value) -> Value {
     for (path, value) in edits.as_object().unwrap() {
-        *path.split(' ').fold(&mut cluster, |at, part| match part.parse::<usize>() {
-            Ok(index) => &mut at[index],
-            Err(_) => &mut at[part],
-        }) = value.clone();
+        *path
+            .split(' ')
+            .fold(&mut cluster, |at, part| match part.parse::<usize>() {
+                Ok(index) => &mut at[index],
+                Err(_) => &mut at[part],
+            }) = value.clone();
     }
     cluster
 }
@@ -96,10 +105,11 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
     };
     let claimant = json!([{"metadata": {"name": "train", "namespace": "system"}, "spec": {"nodeName": "n1", "containers": [], "resourceClaims": [{"name": "g", "resourceClaimName": "claim"}]}}]);
     let overdue = json!([{"metadata": {"name": "late"}, "spec": {"owner": "a"}, "status": {"phase": "Running", "expiresAt": EARLIER}}]);
-    let (unlisted, nothing) =
-        ("kubevirts 0 spec configuration permittedHostDevices pciHostDevices", "nodes 0 status allocatable");
-    let limiting =
-        |spec: Value| json!([{"metadata": {"name": "cap", "namespace": "sandboxes"}, "spec": spec}]);
+    let (unlisted, nothing) = (
+        "kubevirts 0 spec configuration permittedHostDevices pciHostDevices",
+        "nodes 0 status allocatable",
+    );
+    let limiting = |spec: Value| json!([{"metadata": {"name": "cap", "namespace": "sandboxes"}, "spec": spec}]);
     let outdated = json!({"currentNumberScheduled": 1, "desiredNumberScheduled": 1, "numberReady": 1, "numberMisscheduled": 0});
     vec![
         (
@@ -122,7 +132,11 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"kubevirts 0 status observedKubeVirtVersion": "v1.8.2"}),
             r#"["ExpandDisks"]"#,
         ),
-        ("cdi", json!({"cdis 0 status phase": "Deploying"}), "not deployed yet"),
+        (
+            "cdi",
+            json!({"cdis 0 status phase": "Deploying"}),
+            "not deployed yet",
+        ),
         (
             "cdi",
             json!({"cdis 0 spec workload": {}}),
@@ -133,7 +147,11 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"cdis 0 spec workload": {}, "nodes 0 spec taints": []}),
             "once `glovebox node add` has tainted",
         ),
-        ("cdi", json!({"cdis 0 spec workload nodeSelector role": "infra"}), "keeps its importer off n1"),
+        (
+            "cdi",
+            json!({"cdis 0 spec workload nodeSelector role": "infra"}),
+            "keeps its importer off n1",
+        ),
         (
             "cdi",
             json!({"cdis 0 spec config featureGates": ["Other"]}),
@@ -146,25 +164,77 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
         ),
         ("pools", json!({"gpunodes": null}), "CRDs of gpunodes"),
         ("pools", json!({"sandboxpools": []}), "no SandboxPool"),
-        ("pools", json!({"sandboxpools 0 status conditions 0 status": "False"}), "can take no sandbox"),
-        ("objects", json!({"gpunodes 0 spec mode": "Later"}), "kubectl edit gpunodes.glovebox.dev n1"),
-        ("controller", json!({"leases 0 spec renewTime": EARLIER}), "no controller holds"),
+        (
+            "pools",
+            json!({"sandboxpools 0 status conditions 0 status": "False"}),
+            "can take no sandbox",
+        ),
+        (
+            "objects",
+            json!({"gpunodes 0 spec mode": "Later"}),
+            "kubectl edit gpunodes.glovebox.dev n1",
+        ),
+        (
+            "controller",
+            json!({"leases 0 spec renewTime": EARLIER}),
+            "no controller holds",
+        ),
         ("reaper", json!({"cronjobs": []}), "there is no reaper"),
-        ("reaper", json!({"cronjobs 0 status lastSuccessfulTime": EARLIER}), "has not succeeded for 1h"),
-        ("reaper", json!({"cronjobs 0 spec suspend": true}), "suspended"),
-        ("reaper", json!({"sandboxes": overdue}), "late is past its end"),
+        (
+            "reaper",
+            json!({"cronjobs 0 status lastSuccessfulTime": EARLIER}),
+            "has not succeeded for 1h",
+        ),
+        (
+            "reaper",
+            json!({"cronjobs 0 spec suspend": true}),
+            "suspended",
+        ),
+        (
+            "reaper",
+            json!({"sandboxes": overdue}),
+            "late is past its end",
+        ),
         (
             "admission-policies",
             json!({"validatingadmissionpolicybindings 0": {}}),
             "glovebox-ownership is not in force",
         ),
-        ("agents", json!({"gpunodes": []}), "not checked between leases"),
-        ("agents", json!({"gpunodes 0 status reportedAt": EARLIER}), "gone silent on n1"),
-        ("quarantine", json!({"gpunodes 0 spec quarantine reason": "smoke"}), "new sandbox: smoke"),
-        ("storage-class", json!({"storageclasses": []}), "has no workspaces"),
-        ("storage-class", json!({"sandboxpools 0 spec storage className": "typo"}), "does not exist"),
-        ("storage-class", json!({"storageclasses 0 volumeBindingMode": "Immediate"}), "binds at once"),
-        ("operator", json!({"clusterpolicies": null}), "no ClusterPolicy"),
+        (
+            "agents",
+            json!({"gpunodes": []}),
+            "not checked between leases",
+        ),
+        (
+            "agents",
+            json!({"gpunodes 0 status reportedAt": EARLIER}),
+            "gone silent on n1",
+        ),
+        (
+            "quarantine",
+            json!({"gpunodes 0 spec quarantine reason": "smoke"}),
+            "new sandbox: smoke",
+        ),
+        (
+            "storage-class",
+            json!({"storageclasses": []}),
+            "has no workspaces",
+        ),
+        (
+            "storage-class",
+            json!({"sandboxpools 0 spec storage className": "typo"}),
+            "does not exist",
+        ),
+        (
+            "storage-class",
+            json!({"storageclasses 0 volumeBindingMode": "Immediate"}),
+            "binds at once",
+        ),
+        (
+            "operator",
+            json!({"clusterpolicies": null}),
+            "no ClusterPolicy",
+        ),
         (
             "operator",
             json!({"clusterpolicies 0 status state": "notReady"}),
@@ -237,13 +307,21 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"clusterpolicies 0 spec daemonsets updateStrategy": "RollingUpdate"}),
             "OnDelete",
         ),
-        ("container-isolation", json!({"clusterpolicies 0 spec cdi enabled": false}), "DEVICE_LIST_STRATEGY"),
+        (
+            "container-isolation",
+            json!({"clusterpolicies 0 spec cdi enabled": false}),
+            "DEVICE_LIST_STRATEGY",
+        ),
         (
             "rke2-socket",
             json!({"nodes 0 status nodeInfo kubeletVersion": "v1.34.3+rke2r1"}),
             "/run/k3s/containerd",
         ),
-        ("driver-proxy", json!({"sandboxpools 0 spec proxy secretRef name": "proxy"}), "HTTPS_PROXY"),
+        (
+            "driver-proxy",
+            json!({"sandboxpools 0 spec proxy secretRef name": "proxy"}),
+            "HTTPS_PROXY",
+        ),
         (
             "driver-proxy",
             json!({"proxies": [{"spec": {"httpsProxy": "http://p", "trustedCA": {"name": "ca"}}}]}),
@@ -259,8 +337,16 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({nothing: {}, "gpunodes 0 status devices 0 driver": "nouveau"}),
             "is on \"nouveau\"",
         ),
-        ("gpu-count", json!({nothing: {H100: "7"}}), "offers 7 of its 8"),
-        ("gpu-count", json!({"nodes 0 status capacity nvidia.com/3182": "8"}), "10de:3182"),
+        (
+            "gpu-count",
+            json!({nothing: {H100: "7"}}),
+            "offers 7 of its 8",
+        ),
+        (
+            "gpu-count",
+            json!({"nodes 0 status capacity nvidia.com/3182": "8"}),
+            "10de:3182",
+        ),
         (
             "nvlink",
             json!({"nodes 0 status capacity nvidia.com/GH100_H100_SXM5_80GB": "8"}),
@@ -271,8 +357,16 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"nodes 0 metadata labels nvidia.com/cc.mode.state": "on"}),
             "nvidia.com/cc.mode=off",
         ),
-        ("gpu-health", json!({"gpunodes 0 status devices 0 responds": false}), "reads all ones"),
-        ("gpu-health", json!({"gpunodes 0 status devices 0 resetMethods": []}), "no way to be reset"),
+        (
+            "gpu-health",
+            json!({"gpunodes 0 status devices 0 responds": false}),
+            "reads all ones",
+        ),
+        (
+            "gpu-health",
+            json!({"gpunodes 0 status devices 0 resetMethods": []}),
+            "no way to be reset",
+        ),
         (
             "iommu-groups",
             json!({"gpunodes 0 status devices 0 groupMembers 1 driver": "snd_hda_intel"}),
@@ -283,14 +377,22 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"gpunodes 0 status devices 0 groupMembers 1 address": "0000:02:00.0"}),
             "another device",
         ),
-        ("iommu-groups", json!({"gpunodes 0 status acsOverride": true}), "pcie_acs_override"),
+        (
+            "iommu-groups",
+            json!({"gpunodes 0 status acsOverride": true}),
+            "pcie_acs_override",
+        ),
         ("kubevirt", json!({"kubevirts": null}), "not installed"),
         (
             "kubevirt",
             json!({"nodes 0 metadata labels kubevirt.io/schedulable": "false"}),
             "virt-handler is not ready on n1",
         ),
-        ("permitted-devices", json!({unlisted: []}), r#""pciVendorSelector":"10DE:2331""#),
+        (
+            "permitted-devices",
+            json!({unlisted: []}),
+            r#""pciVendorSelector":"10DE:2331""#,
+        ),
         (
             "permitted-devices",
             json!({unlisted: [], "kubevirts 0 metadata namespace": "openshift-cnv"}),
@@ -322,14 +424,26 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             "enforce=baseline",
         ),
         ("cdi", json!({"cdis": null}), "there is no CDI"),
-        ("runtime-class", json!({"runtimeclasses": []}), "does not exist"),
+        (
+            "runtime-class",
+            json!({"runtimeclasses": []}),
+            "does not exist",
+        ),
         (
             "runtime-class",
             json!({"runtimeclasses 0 scheduling nodeSelector nvidia.com/cc.ready.state": "false"}),
             "nvidia.com/cc.mode=off",
         ),
-        ("runtime-class", json!({"nodes 0 status runtimeHandlers 0 name": "runc"}), "has no handler kata"),
-        ("kata-gate", json!({"sandboxpools 0 spec kata": {}}), "gateImage"),
+        (
+            "runtime-class",
+            json!({"nodes 0 status runtimeHandlers 0 name": "runc"}),
+            "has no handler kata",
+        ),
+        (
+            "kata-gate",
+            json!({"sandboxpools 0 spec kata": {}}),
+            "gateImage",
+        ),
         (
             "kata-kubelet",
             json!({"nodes 0 status nodeInfo kubeletVersion": "v1.33.1"}),
@@ -345,7 +459,11 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
 
 fn broken(check: &str, edits: &Value) -> Value {
     edited(
-        healthy(if kata::CHECKS.iter().any(|(name, _)| *name == check) { "Kata" } else { "KubeVirt" }),
+        healthy(if kata::CHECKS.iter().any(|(name, _)| *name == check) {
+            "Kata"
+        } else {
+            "KubeVirt"
+        }),
         edits,
     )
 }
@@ -355,13 +473,23 @@ fn every_check_passes_on_a_healthy_cluster_and_trips_on_a_broken_one() {
     let mut untested = BTreeSet::new();
     for runtime in ["KubeVirt", "Kata"] {
         let findings = examine(&snapshot(&healthy(runtime)));
-        assert!(findings.iter().all(|finding| finding.outcome == Outcome::Pass), "{}", render(&findings));
+        assert!(
+            findings
+                .iter()
+                .all(|finding| finding.outcome == Outcome::Pass),
+            "{}",
+            render(&findings)
+        );
         untested.extend(findings.iter().map(|finding| finding.check));
     }
     for (check, edits, saying) in breakages() {
         let mut findings = examine(&snapshot(&broken(check, &edits)));
         findings.retain(|finding| finding.check == check && !finding.fix.is_empty());
-        assert!(render(&findings).contains(saying), "{check} {edits}: {}", render(&findings));
+        assert!(
+            render(&findings).contains(saying),
+            "{check} {edits}: {}",
+            render(&findings)
+        );
         untested.remove(check);
     }
     assert_eq!(untested, BTreeSet::new());
@@ -380,16 +508,33 @@ fn the_policies_of_these_tests_and_of_our_fixes_pass_nvidias_schema() {
     /// Fields that the schema lacks would be dropped without a word.
     fn check(value: &Value, schema: &Value, path: &str) {
         assert!(
-            schema.is_object() && schema["enum"].as_array().is_none_or(|allowed| allowed.contains(value)),
+            schema.is_object()
+                && schema["enum"]
+                    .as_array()
+                    .is_none_or(|allowed| allowed.contains(value)),
             "{path}"
         );
         match value {
             Value::Object(fields) => fields.iter().for_each(|(name, field)| {
-                check(field, &schema["properties"][name], &format!("{path}.{name}"))
+                check(
+                    field,
+                    &schema["properties"][name],
+                    &format!("{path}.{name}"),
+                )
             }),
-            Value::Array(all) => all.iter().for_each(|item| check(item, &schema["items"], path)),
+            Value::Array(all) => all
+                .iter()
+                .for_each(|item| check(item, &schema["items"], path)),
             other => {
-                assert_eq!(schema["type"], if other.is_boolean() { "boolean" } else { "string" }, "{path}")
+                assert_eq!(
+                    schema["type"],
+                    if other.is_boolean() {
+                        "boolean"
+                    } else {
+                        "string"
+                    },
+                    "{path}"
+                )
             }
         }
     }
@@ -397,9 +542,12 @@ fn the_policies_of_these_tests_and_of_our_fixes_pass_nvidias_schema() {
     let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
     for (name, edits, _) in breakages() {
         let cluster = broken(name, &edits);
-        cluster["clusterpolicies"].get(0).inspect(|policy| check(&policy["spec"], schema, name));
-        for finding in
-            examine(&snapshot(&cluster)).iter().filter(|finding| finding.fix.contains("patch clusterpolicy"))
+        cluster["clusterpolicies"]
+            .get(0)
+            .inspect(|policy| check(&policy["spec"], schema, name));
+        for finding in examine(&snapshot(&cluster))
+            .iter()
+            .filter(|finding| finding.fix.contains("patch clusterpolicy"))
         {
             check(
                 &serde_json::from_str::<Value>(finding.fix.split('\'').nth(1).unwrap()).unwrap()["spec"],
@@ -419,15 +567,26 @@ fn a_fix_keeps_the_variables_that_are_set_and_another_storage_driver_is_only_a_w
         "daemonsets 1 spec template spec tolerations": [],
     });
     let findings = examine(&snapshot(&edited(healthy("KubeVirt"), &edits)));
-    let of = |check| findings.iter().find(|finding| finding.check == check).unwrap();
-    assert!(of("container-isolation").fix.contains("THEIR_OWN"), "{}", render(&findings));
+    let of = |check| {
+        findings
+            .iter()
+            .find(|finding| finding.check == check)
+            .unwrap()
+    };
+    assert!(
+        of("container-isolation").fix.contains("THEIR_OWN"),
+        "{}",
+        render(&findings)
+    );
     assert_eq!(of("tolerations").outcome, Outcome::Warn);
 }
 
 #[test]
 fn a_check_that_may_not_be_made_is_skipped() {
     let mut snapshot = snapshot(&healthy("KubeVirt"));
-    snapshot.lists.insert("nodes".into(), Err(Unseen("you may not list nodes".into())));
+    snapshot
+        .lists
+        .insert("nodes".into(), Err(Unseen("you may not list nodes".into())));
     let findings = examine(&snapshot);
     assert!(
         findings.contains(&Finding::skip("gpu-count", "you may not list nodes"))
@@ -438,10 +597,24 @@ fn a_check_that_may_not_be_made_is_skipped() {
 #[test]
 fn every_check_of_one_machine_passes_and_trips() {
     let report: GpuNodeStatus = serde_json::from_value(report()).unwrap();
-    let healthy = Machine { has_iommu: true, report, memory: Size::gibibytes(64), ..Machine::default() };
-    assert!(healthy.examine().iter().all(|finding| finding.outcome == Outcome::Pass));
+    let healthy = Machine {
+        has_iommu: true,
+        report,
+        memory: Size::gibibytes(64),
+        ..Machine::default()
+    };
+    assert!(
+        healthy
+            .examine()
+            .iter()
+            .all(|finding| finding.outcome == Outcome::Pass)
+    );
     let breakages: [fn(&mut Machine); 8] = [
-        |machine| machine.missing.push(("no QEMU".into(), "install it".into())),
+        |machine| {
+            machine
+                .missing
+                .push(("no QEMU".into(), "install it".into()))
+        },
         |machine| machine.without_kvm = Some("no KVM"),
         |machine| machine.has_iommu = false,
         |machine| machine.report.devices[0].driver = "nvidia".into(),

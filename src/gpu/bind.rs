@@ -13,9 +13,9 @@ use crate::text::listed;
 /// The group of the function at `address`, without its bridges.
 pub fn group(pci_devices: &Path, address: &str) -> Result<Vec<Function>> {
     let (all, address) = (sysfs::functions(pci_devices), address.to_lowercase());
-    let function = all
-        .iter()
-        .find(|function| function.address == address || function.address == format!("0000:{address}"));
+    let function = all.iter().find(|function| {
+        function.address == address || function.address == format!("0000:{address}")
+    });
     let function = function.ok_or_else(|| {
         Error::new(format!("there is no PCI device {address}"))
             .hint("`lspci -D` lists them; write one like 0000:01:00.0")
@@ -26,23 +26,37 @@ pub fn group(pci_devices: &Path, address: &str) -> Result<Vec<Function>> {
     } else if function.class == BRIDGE {
         return Err(Error::new(format!("{address} is a bridge")).hint("name the device behind it"));
     }
-    Ok(function.group_in(&all).filter(|member| member.class != BRIDGE).cloned().collect())
+    Ok(function
+        .group_in(&all)
+        .filter(|member| member.class != BRIDGE)
+        .cloned()
+        .collect())
 }
 
 /// Why it must stay on the driver that it has.
 pub fn objection(function: &Function) -> Option<String> {
     let address = &function.address;
     if function.on_vfio() {
-        return function.is_open().then(|| format!("{address} is in use by a guest"));
+        return function
+            .is_open()
+            .then(|| format!("{address} is in use by a guest"));
     }
     let files = descendants(&function.dir, 7);
     let named = |name: &'static str| files.iter().filter(move |file| file.ends_with(name));
-    let read = |file: &PathBuf| fs::read_to_string(file).unwrap_or_default().trim().to_owned();
+    let read = |file: &PathBuf| {
+        fs::read_to_string(file)
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
+    };
     let under = |file: &&PathBuf, class: &str| {
-        file.strip_prefix(&function.dir).is_ok_and(|rest| rest.iter().any(|part| part == class))
+        file.strip_prefix(&function.dir)
+            .is_ok_and(|rest| rest.iter().any(|part| part == class))
     };
     if function.read("boot_vga") == "1"
-        || named("status").filter(|file| under(file, "drm")).any(|file| read(file) == "connected")
+        || named("status")
+            .filter(|file| under(file, "drm"))
+            .any(|file| read(file) == "connected")
     {
         return Some(format!("{address} drives a screen"));
     } else if named("operstate").any(|file| read(file) == "up") {
@@ -56,7 +70,10 @@ pub fn objection(function: &Function) -> Option<String> {
             == Some(rustix::io::Errno::BUSY)
     };
     if let Some(disk) = disks.into_iter().find(is_claimed) {
-        return Some(format!("{address} has the disk {}, which is in use", disk.display()));
+        return Some(format!(
+            "{address} has the disk {}, which is in use",
+            disk.display()
+        ));
     }
     let mut numbers: Vec<_> = named("dev").map(read).collect();
     // NVIDIA's own device files are not in sysfs.
@@ -67,7 +84,12 @@ pub fn objection(function: &Function) -> Option<String> {
         information
             .iter()
             .flat_map(|text| text.lines())
-            .filter_map(|line| Some(format!("195:{}", line.strip_prefix("Device Minor:")?.trim()))),
+            .filter_map(|line| {
+                Some(format!(
+                    "195:{}",
+                    line.strip_prefix("Device Minor:")?.trim()
+                ))
+            }),
     );
     let users = listed(users_of(&numbers));
     (!users.is_empty()).then(|| format!("{address} is in use by {users}"))
@@ -87,9 +109,17 @@ fn users_of(numbers: &[String]) -> Vec<String> {
     let is_one = |file: fs::Metadata| {
         let number = file.rdev() as rustix::fs::Dev;
         file.file_type().is_char_device()
-            && numbers.contains(&format!("{}:{}", rustix::fs::major(number), rustix::fs::minor(number)))
+            && numbers.contains(&format!(
+                "{}:{}",
+                rustix::fs::major(number),
+                rustix::fs::minor(number)
+            ))
     };
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|_| !numbers.is_empty());
+    let processes = fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter(|_| !numbers.is_empty());
     let has_one = |process: &fs::DirEntry| {
         fs::read_dir(process.path().join("fd"))
             .into_iter()
@@ -100,7 +130,9 @@ fn users_of(numbers: &[String]) -> Vec<String> {
     let name = |process: fs::DirEntry| {
         format!(
             "{} (pid {})",
-            fs::read_to_string(process.path().join("comm")).unwrap_or_default().trim(),
+            fs::read_to_string(process.path().join("comm"))
+                .unwrap_or_default()
+                .trim(),
             process.file_name().display()
         )
     };
@@ -110,12 +142,19 @@ fn users_of(numbers: &[String]) -> Vec<String> {
 /// Gives a function to `vfio-pci`, or with `false` to whichever driver the kernel picks.
 pub fn rebind(function: &Function, to_vfio: bool) -> Result<()> {
     let failed = format!("cannot rebind {}", function.address);
-    fs::write(function.dir.join("driver_override"), if to_vfio { "vfio-pci" } else { "\n" })
-        .context(&failed)?;
+    fs::write(
+        function.dir.join("driver_override"),
+        if to_vfio { "vfio-pci" } else { "\n" },
+    )
+    .context(&failed)?;
     if !function.driver.is_empty() {
         fs::write(function.dir.join("driver/unbind"), &function.address).context(&failed)?;
     }
-    fs::write(function.dir.join("subsystem/drivers_probe"), &function.address).context(failed)
+    fs::write(
+        function.dir.join("subsystem/drivers_probe"),
+        &function.address,
+    )
+    .context(failed)
 }
 
 #[cfg(test)]
@@ -128,15 +167,25 @@ mod tests {
         let root = machine(
             "0000:00:01.0 8086 1901 060400 1 pcieport\n0000:01:00.0 10de 2684 030000 1 nouveau\n0000:01:00.1 10de 22ba 040300 1 vfio-pci",
         );
-        let [gpu, audio] = &group(root.path(), "01:00.1").unwrap()[..] else { panic!() };
+        let [gpu, audio] = &group(root.path(), "01:00.1").unwrap()[..] else {
+            panic!()
+        };
         assert_eq!((objection(gpu), objection(audio)), (None, None));
         fs::create_dir_all(gpu.dir.join("drm/card0/card0-DP-1")).unwrap();
         fs::write(gpu.dir.join("drm/card0/card0-DP-1/status"), "connected\n").unwrap();
         fs::write(audio.dir.join("enable"), "1\n").unwrap();
         assert_eq!(
             [objection(gpu).unwrap(), objection(audio).unwrap()],
-            ["0000:01:00.0 drives a screen", "0000:01:00.1 is in use by a guest"]
+            [
+                "0000:01:00.0 drives a screen",
+                "0000:01:00.1 is in use by a guest"
+            ]
         );
-        assert!(group(root.path(), "09:00.0").unwrap_err().to_string().contains("no PCI device"));
+        assert!(
+            group(root.path(), "09:00.0")
+                .unwrap_err()
+                .to_string()
+                .contains("no PCI device")
+        );
     }
 }

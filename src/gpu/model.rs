@@ -20,7 +20,10 @@ pub struct PciId {
 impl PciId {
     pub fn parse(text: &str) -> Option<Self> {
         let (vendor, device) = text.split_once(':')?;
-        Some(Self { vendor: hex_id(vendor)?, device: hex_id(device)? })
+        Some(Self {
+            vendor: hex_id(vendor)?,
+            device: hex_id(device)?,
+        })
     }
 
     fn database_name(self) -> Option<&'static str> {
@@ -38,8 +41,12 @@ impl PciId {
 
     /// "H100 SXM5 80GB" from "GH100 [H100 SXM5 80GB]".
     pub fn model_name(self) -> String {
-        let Some(name) = self.database_name() else { return self.to_string() };
-        let product = name.split_once('[').and_then(|(_, rest)| rest.split_once(']'));
+        let Some(name) = self.database_name() else {
+            return self.to_string();
+        };
+        let product = name
+            .split_once('[')
+            .and_then(|(_, rest)| rest.split_once(']'));
         product.map_or(name, |(product, _)| product).into()
     }
 }
@@ -62,15 +69,24 @@ fn plugin_name(database_name: &str) -> String {
         .split_whitespace()
         .collect::<Vec<_>>()
         .join("_");
-    format!("{NVIDIA_PREFIX}{}", joined.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', ""))
+    format!(
+        "{NVIDIA_PREFIX}{}",
+        joined.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "")
+    )
 }
 
 static IDS_BY_RESOURCE: LazyLock<BTreeMap<String, Vec<PciId>>> = LazyLock::new(|| {
     let mut ids = BTreeMap::<_, Vec<_>>::new();
-    for device in pci_ids::Vendor::from_id(NVIDIA).into_iter().flat_map(pci_ids::Vendor::devices) {
+    for device in pci_ids::Vendor::from_id(NVIDIA)
+        .into_iter()
+        .flat_map(pci_ids::Vendor::devices)
+    {
         ids.entry(plugin_name(device.name()))
             .or_default()
-            .push(PciId { vendor: NVIDIA, device: device.id() });
+            .push(PciId {
+                vendor: NVIDIA,
+                device: device.id(),
+            });
     }
     ids
 });
@@ -86,16 +102,25 @@ pub enum Resource {
 }
 
 pub fn classify(resource: &str, configured: &[Device]) -> Resource {
-    if let Some(gpus) = configured.iter().filter_map(from_config).find(|gpus| gpus.resource == resource) {
+    if let Some(gpus) = configured
+        .iter()
+        .filter_map(from_config)
+        .find(|gpus| gpus.resource == resource)
+    {
         return Resource::Gpu(gpus);
     }
-    let Some(name) = resource.strip_prefix(NVIDIA_PREFIX) else { return Resource::Other };
+    let Some(name) = resource.strip_prefix(NVIDIA_PREFIX) else {
+        return Resource::Other;
+    };
     let gpu = |model, ids: &[PciId]| Resource::Gpu(named(model, resource.into(), ids));
     // Kata's plugin gives every model this one name, unless it is told not to.
     if name == "pgpu" {
         return gpu("NVIDIA GPU".into(), &[]);
     }
-    if let Some(id) = hex_id(name).map(|device| PciId { vendor: NVIDIA, device }) {
+    if let Some(id) = hex_id(name).map(|device| PciId {
+        vendor: NVIDIA,
+        device,
+    }) {
         // The plugin's database lacks this id; ours may have it.
         return match id.database_name() {
             Some(name) if is_companion(name) => Resource::Other,
@@ -104,32 +129,58 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
         };
     }
     // Containers' and MIG's names are in lower case; vGPU types start with the brand.
-    let is_plugin_name =
-        name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_' || c == '-');
-    if !is_plugin_name || is_companion(name) || name.starts_with("GRID_") || name.starts_with("NVIDIA_") {
+    let is_plugin_name = name
+        .chars()
+        .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_' || c == '-');
+    if !is_plugin_name
+        || is_companion(name)
+        || name.starts_with("GRID_")
+        || name.starts_with("NVIDIA_")
+    {
         return Resource::Other;
     }
     // Kata's plugin keeps the hyphens that KubeVirt's drops.
-    match IDS_BY_RESOURCE.get(&resource.replace('-', "")).map(Vec::as_slice) {
+    match IDS_BY_RESOURCE
+        .get(&resource.replace('-', ""))
+        .map(Vec::as_slice)
+    {
         Some(ids @ [first, ..]) => gpu(first.model_name(), ids),
-        _ => gpu(name.split_once('_').map_or(name, |(_chip, product)| product).replace('_', " "), &[]),
+        _ => gpu(
+            name.split_once('_')
+                .map_or(name, |(_chip, product)| product)
+                .replace('_', " "),
+            &[],
+        ),
     }
 }
 
 /// A device of this machine, with no counts filled in.
 pub fn identify(id: PciId, configured: &[Device]) -> NodeGpus {
-    let entry = configured.iter().find(|device| PciId::parse(&device.pci_id) == Some(id));
-    entry.and_then(from_config).unwrap_or_else(|| named(id.model_name(), id.resource(), &[id]))
+    let entry = configured
+        .iter()
+        .find(|device| PciId::parse(&device.pci_id) == Some(id));
+    entry
+        .and_then(from_config)
+        .unwrap_or_else(|| named(id.model_name(), id.resource(), &[id]))
 }
 
 fn from_config(device: &Device) -> Option<NodeGpus> {
     let id = PciId::parse(&device.pci_id)?;
     let model = device.model.clone().unwrap_or_else(|| id.model_name());
-    Some(named(model, device.resource.clone().unwrap_or_else(|| id.resource()), &[id]))
+    Some(named(
+        model,
+        device.resource.clone().unwrap_or_else(|| id.resource()),
+        &[id],
+    ))
 }
 
 fn named(model: String, resource: String, ids: &[PciId]) -> NodeGpus {
-    NodeGpus { model, resource, pci_ids: ids.iter().map(PciId::to_string).collect(), ..NodeGpus::default() }
+    NodeGpus {
+        model,
+        resource,
+        pci_ids: ids.iter().map(PciId::to_string).collect(),
+        ..NodeGpus::default()
+    }
 }
 
 pub fn is_switch(resource: &str) -> bool {
@@ -142,7 +193,9 @@ pub fn switch_id(resource: &str) -> Option<String> {
 
 fn is_companion(name: &str) -> bool {
     let name = name.to_uppercase();
-    ["AUDIO", "NVSWITCH", "USB", "UCSI"].iter().any(|word| name.contains(word))
+    ["AUDIO", "NVSWITCH", "USB", "UCSI"]
+        .iter()
+        .any(|word| name.contains(word))
 }
 
 /// The models that `wanted` could mean. An exact name, PCI id or resource name beats a match of words.
@@ -150,20 +203,30 @@ pub fn matching<'a>(wanted: &str, models: &[&'a NodeGpus]) -> Vec<&'a NodeGpus> 
     let wanted_words = words(wanted);
     let exact = |gpus: &&NodeGpus| {
         gpus.resource.eq_ignore_ascii_case(wanted)
-            || gpus.pci_ids.iter().any(|id| id.eq_ignore_ascii_case(wanted))
+            || gpus
+                .pci_ids
+                .iter()
+                .any(|id| id.eq_ignore_ascii_case(wanted))
             || words(&gpus.model) == wanted_words
     };
     let has_the_words = |gpus: &&NodeGpus| {
         let known = words(&format!("{} {}", gpus.model, gpus.resource));
         // "sxm" is a word of "SXM5", but "a10" is none of "A100".
         let stands_for = |word: &String, known: &String| {
-            word == known || word == known.trim_end_matches(|c: char| c.is_ascii_digit()) && word.len() > 2
+            word == known
+                || word == known.trim_end_matches(|c: char| c.is_ascii_digit()) && word.len() > 2
         };
         !wanted_words.is_empty()
-            && wanted_words.iter().all(|word| known.iter().any(|known| stands_for(word, known)))
+            && wanted_words
+                .iter()
+                .all(|word| known.iter().any(|known| stands_for(word, known)))
     };
     let exact: Vec<_> = models.iter().copied().filter(exact).collect();
-    if exact.is_empty() { models.iter().copied().filter(has_the_words).collect() } else { exact }
+    if exact.is_empty() {
+        models.iter().copied().filter(has_the_words).collect()
+    } else {
+        exact
+    }
 }
 
 fn words(text: &str) -> Vec<String> {
@@ -187,7 +250,10 @@ mod tests {
     #[test]
     fn only_whole_gpus_count() {
         assert_eq!(gpu("GH100_H100_SXM5_80GB").model, "H100 SXM5 80GB");
-        assert_eq!(gpu("GA100_A100_PCIE_40GB").pci_ids, ["10de:20b1", "10de:20f1"]);
+        assert_eq!(
+            gpu("GA100_A100_PCIE_40GB").pci_ids,
+            ["10de:20b1", "10de:20f1"]
+        );
         assert_eq!(gpu("GR100_R200_SXM").model, "R200 SXM");
         assert_eq!(gpu("2330").model, "H100 SXM5 80GB");
         for name in [
@@ -200,27 +266,56 @@ mod tests {
             "mig-1g.10gb",
             "NVIDIA_A10_12Q",
         ] {
-            assert_eq!(classify(&format!("nvidia.com/{name}"), &[]), Resource::Other, "{name}");
+            assert_eq!(
+                classify(&format!("nvidia.com/{name}"), &[]),
+                Resource::Other,
+                "{name}"
+            );
         }
     }
 
     #[test]
     fn an_unknown_id_counts_only_when_the_pool_names_it() {
-        let id = PciId { vendor: NVIDIA, device: 0x3182 };
+        let id = PciId {
+            vendor: NVIDIA,
+            device: 0x3182,
+        };
         assert_eq!(classify("nvidia.com/3182", &[]), Resource::Unidentified(id));
-        let b300 = Device { pci_id: "10DE:3182".into(), resource: None, model: Some("B300".into()) };
+        let b300 = Device {
+            pci_id: "10DE:3182".into(),
+            resource: None,
+            model: Some("B300".into()),
+        };
         let expected = named("B300".into(), "nvidia.com/3182".into(), &[id]);
-        assert_eq!(classify("nvidia.com/3182", &[b300]), Resource::Gpu(expected));
+        assert_eq!(
+            classify("nvidia.com/3182", &[b300]),
+            Resource::Gpu(expected)
+        );
     }
 
     #[test]
     fn models_match_by_whole_words() {
-        let all = ["GH100_H100_SXM5_80GB", "GH100_H100_PCIE", "GA102GL_A10", "GA100_A100_SXM4_80GB"].map(gpu);
+        let all = [
+            "GH100_H100_SXM5_80GB",
+            "GH100_H100_PCIE",
+            "GA102GL_A10",
+            "GA100_A100_SXM4_80GB",
+        ]
+        .map(gpu);
         let all: Vec<_> = all.iter().collect();
-        let found =
-            |wanted| matching(wanted, &all).iter().map(|gpus| gpus.model.as_str()).collect::<Vec<_>>();
+        let found = |wanted| {
+            matching(wanted, &all)
+                .iter()
+                .map(|gpus| gpus.model.as_str())
+                .collect::<Vec<_>>()
+        };
         assert_eq!(found("H100"), ["H100 SXM5 80GB", "H100 PCIe"]);
-        for wanted in ["h100-80gb", "h100 sxm", "10DE:2330", "nvidia.com/GH100_H100_SXM5_80GB"] {
+        for wanted in [
+            "h100-80gb",
+            "h100 sxm",
+            "10DE:2330",
+            "nvidia.com/GH100_H100_SXM5_80GB",
+        ] {
             assert_eq!(found(wanted), ["H100 SXM5 80GB"], "{wanted}");
         }
         assert_eq!(found("a10"), ["A10"]);
@@ -229,14 +324,25 @@ mod tests {
 
     #[test]
     fn resource_names_agree_with_the_plugins_table() {
-        let table = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/nvidia/resource-names.tsv");
+        let table = concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../shared/nvidia/resource-names.tsv"
+        );
         let Ok(table) = std::fs::read_to_string(table) else {
-            return crate::host::terminal::note("not checked: resource names, for want of ../shared/nvidia");
+            return crate::host::terminal::note(
+                "not checked: resource names, for want of ../shared/nvidia",
+            );
         };
         for line in table.lines().skip(1) {
-            let [id, _, resource, kind] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
+            let [id, _, resource, kind] = line.split('\t').collect::<Vec<_>>()[..] else {
+                panic!("{line}")
+            };
             assert_eq!(PciId::parse(id).unwrap().resource(), resource);
-            assert_eq!(matches!(classify(resource, &[]), Resource::Gpu(_)), kind == "gpu", "{resource}");
+            assert_eq!(
+                matches!(classify(resource, &[]), Resource::Gpu(_)),
+                kind == "gpu",
+                "{resource}"
+            );
         }
     }
 }

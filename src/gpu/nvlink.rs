@@ -8,7 +8,9 @@ use crate::api::Booking;
 
 /// `name` is a model's or a resource's.
 pub fn is_on_a_board(name: &str) -> bool {
-    ["SXM", "B200", "B300"].iter().any(|word| name.to_uppercase().contains(word))
+    ["SXM", "B200", "B300"]
+        .iter()
+        .any(|word| name.to_uppercase().contains(word))
 }
 
 pub fn is_wired_directly(name: &str, gpus_on_the_node: u32) -> bool {

@@ -27,9 +27,15 @@ pub struct Policy {
 
 impl Policy {
     pub fn of(object: DynamicObject) -> Self {
-        let status = |field: &str| object.data["status"][field].as_str().unwrap_or_default().into();
+        let status = |field: &str| {
+            object.data["status"][field]
+                .as_str()
+                .unwrap_or_default()
+                .into()
+        };
         let spec = object.data["spec"].clone();
-        let workloads = serde_json::from_value(spec["sandboxWorkloads"].clone()).unwrap_or_default();
+        let workloads =
+            serde_json::from_value(spec["sandboxWorkloads"].clone()).unwrap_or_default();
         Self {
             name: object.name_any(),
             namespace: status("namespace"),
@@ -46,8 +52,12 @@ impl Policy {
 
     /// The parts that containers need and that are off, and how to turn them on.
     pub fn lacks_for_containers(&self) -> Option<(String, String)> {
-        let off: Vec<_> = ["driver", "devicePlugin"].into_iter().filter(|part| !self.has(part)).collect();
-        let fix = self.fix(&json!({"driver": {"enabled": true}, "devicePlugin": {"enabled": true}}));
+        let off: Vec<_> = ["driver", "devicePlugin"]
+            .into_iter()
+            .filter(|part| !self.has(part))
+            .collect();
+        let fix =
+            self.fix(&json!({"driver": {"enabled": true}, "devicePlugin": {"enabled": true}}));
         (!off.is_empty()).then(|| (off.join(" and "), fix))
     }
 
@@ -59,16 +69,26 @@ impl Policy {
         ))
     }
 
-    pub fn finds_host_driver(&self, labels: &BTreeMap<String, String>, serves_containers: bool) -> bool {
-        labels.get(&format!("{DEPLOY_LABEL}driver")).is_some_and(|driver| driver == "pre-installed")
+    pub fn finds_host_driver(
+        &self,
+        labels: &BTreeMap<String, String>,
+        serves_containers: bool,
+    ) -> bool {
+        labels
+            .get(&format!("{DEPLOY_LABEL}driver"))
+            .is_some_and(|driver| driver == "pre-installed")
             || !self.has("driver") && serves_containers
     }
 
     /// For a patch, which replaces the whole list, so what is there already goes in it too.
     pub fn with_variables(&self, part: &str, wanted: &[(&str, &str)]) -> Value {
         let old = self.spec[part]["env"].as_array().into_iter().flatten();
-        let kept = old.filter(|variable| wanted.iter().all(|(name, _)| variable["name"] != *name)).cloned();
-        let new = wanted.iter().map(|(name, value)| json!({"name": name, "value": value}));
+        let kept = old
+            .filter(|variable| wanted.iter().all(|(name, _)| variable["name"] != *name))
+            .cloned();
+        let new = wanted
+            .iter()
+            .map(|(name, value)| json!({"name": name, "value": value}));
         json!({"env": kept.chain(new).collect::<Value>()})
     }
 
@@ -106,8 +126,9 @@ impl SandboxWorkloads {
     pub fn fault(&self, wanted: &str) -> Option<String> {
         let mode = self.mode.as_deref().unwrap_or("kubevirt");
         if self.enabled {
-            (mode != wanted)
-                .then(|| format!("the GPU Operator's sandboxWorkloads.mode is {mode}, not {wanted}"))
+            (mode != wanted).then(|| {
+                format!("the GPU Operator's sandboxWorkloads.mode is {mode}, not {wanted}")
+            })
         } else {
             Some("the GPU Operator's sandboxWorkloads.enabled is not true".into())
         }
@@ -115,9 +136,14 @@ impl SandboxWorkloads {
 }
 
 /// Whom a node's GPUs serve. With no operator, the label alone decides.
-pub fn workload<'a>(operator: Option<&'a SandboxWorkloads>, labels: &'a BTreeMap<String, String>) -> &'a str {
+pub fn workload<'a>(
+    operator: Option<&'a SandboxWorkloads>,
+    labels: &'a BTreeMap<String, String>,
+) -> &'a str {
     // The operator treats a misspelt label as none.
-    let label = labels.get(WORKLOAD_LABEL).filter(|mode| WORKLOADS.contains(&mode.as_str()));
+    let label = labels
+        .get(WORKLOAD_LABEL)
+        .filter(|mode| WORKLOADS.contains(&mode.as_str()));
     let mode = match operator {
         Some(operator) if !operator.enabled => None,
         Some(operator) => label.or(operator.default_workload.as_ref()),
@@ -126,7 +152,10 @@ pub fn workload<'a>(operator: Option<&'a SandboxWorkloads>, labels: &'a BTreeMap
     mode.map_or(CONTAINER, String::as_str)
 }
 
-pub fn is_passthrough(operator: Option<&SandboxWorkloads>, labels: &BTreeMap<String, String>) -> bool {
+pub fn is_passthrough(
+    operator: Option<&SandboxWorkloads>,
+    labels: &BTreeMap<String, String>,
+) -> bool {
     workload(operator, labels) == PASSTHROUGH
 }
 
@@ -149,13 +178,28 @@ mod tests {
             (cozystack.clone(), Some("vm-pasthrough"), true),
             (cozystack, Some("container"), false),
             (operator(true, "container", "kubevirt"), None, false),
-            (operator(true, "container", "kubevirt"), Some(PASSTHROUGH), true),
-            (operator(false, PASSTHROUGH, "kubevirt"), Some(PASSTHROUGH), false),
+            (
+                operator(true, "container", "kubevirt"),
+                Some(PASSTHROUGH),
+                true,
+            ),
+            (
+                operator(false, PASSTHROUGH, "kubevirt"),
+                Some(PASSTHROUGH),
+                false,
+            ),
             (None, Some(PASSTHROUGH), true),
             (None, None, false),
         ] {
-            let labels = label.map(|label| (WORKLOAD_LABEL.into(), label.into())).into_iter().collect();
-            assert_eq!(is_passthrough(operator.as_ref(), &labels), expected, "{operator:?} {label:?}");
+            let labels = label
+                .map(|label| (WORKLOAD_LABEL.into(), label.into()))
+                .into_iter()
+                .collect();
+            assert_eq!(
+                is_passthrough(operator.as_ref(), &labels),
+                expected,
+                "{operator:?} {label:?}"
+            );
         }
     }
 }

@@ -62,12 +62,17 @@ impl Function {
     }
 
     pub fn is_named(&self, configured: &[Device]) -> bool {
-        configured.iter().any(|device| PciId::parse(&device.pci_id) == Some(self.id))
+        configured
+            .iter()
+            .any(|device| PciId::parse(&device.pci_id) == Some(self.id))
     }
 
     /// One of its attributes, or nothing.
     pub fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.dir.join(file)).unwrap_or_default().trim().into()
+        fs::read_to_string(self.dir.join(file))
+            .unwrap_or_default()
+            .trim()
+            .into()
     }
 
     /// Whether a hypervisor has it. vfio-pci enables a device for just that long. Trying to open its
@@ -80,14 +85,17 @@ impl Function {
 
     /// Its IOMMU group, itself included.
     pub fn group_in<'a>(&self, all: &'a [Self]) -> impl Iterator<Item = &'a Self> + Clone {
-        all.iter().filter(|other| other.group == self.group && !self.group.is_empty())
+        all.iter()
+            .filter(|other| other.group == self.group && !self.group.is_empty())
     }
 }
 
 /// In order of address.
 pub fn functions(pci_devices: &Path) -> Vec<Function> {
     let entries = fs::read_dir(pci_devices).into_iter().flatten().flatten();
-    let mut all: Vec<_> = entries.filter_map(|entry| read_function(entry.path())).collect();
+    let mut all: Vec<_> = entries
+        .filter_map(|entry| read_function(entry.path()))
+        .collect();
     all.sort_by(|a, b| a.address.cmp(&b.address));
     all
 }
@@ -95,13 +103,21 @@ pub fn functions(pci_devices: &Path) -> Vec<Function> {
 /// Finds display controllers, and any device that the pool names, that are on `vfio-pci`.
 pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
     let (all, mut survey) = (functions(pci_devices), Survey::default());
-    let is_gpu =
-        |function: &&Function| function.on_vfio() && (function.is_display() || function.is_named(configured));
+    let is_gpu = |function: &&Function| {
+        function.on_vfio() && (function.is_display() || function.is_named(configured))
+    };
     let mut seen = BTreeSet::new();
-    for gpu in all.iter().filter(is_gpu).filter(|gpu| !gpu.group.is_empty() && seen.insert(&gpu.group)) {
+    for gpu in all
+        .iter()
+        .filter(is_gpu)
+        .filter(|gpu| !gpu.group.is_empty() && seen.insert(&gpu.group))
+    {
         let (number, members) = (gpu.group.clone(), gpu.group_in(&all));
-        if let Some(Function { address, driver, .. }) =
-            members.clone().find(|other| blocks_its_group(other.class, &other.driver))
+        if let Some(Function {
+            address, driver, ..
+        }) = members
+            .clone()
+            .find(|other| blocks_its_group(other.class, &other.driver))
         {
             survey.faults.push(format!(
                 "{} is left out: {address}, in its IOMMU group {number}, is on {driver} and must be on vfio-pci too",
@@ -110,40 +126,72 @@ pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
             continue;
         }
         if members.clone().filter(is_gpu).count() > 1 {
-            survey
-                .faults
-                .push(format!("the GPUs of IOMMU group {number} cannot be parted, so they count as one"));
+            survey.faults.push(format!(
+                "the GPUs of IOMMU group {number} cannot be parted, so they count as one"
+            ));
         }
-        let functions =
-            members.filter(|member| member.on_vfio()).map(|member| member.address.clone()).collect();
-        survey.groups.push(Group { number, gpus: identify(gpu.id, configured), functions });
+        let functions = members
+            .filter(|member| member.on_vfio())
+            .map(|member| member.address.clone())
+            .collect();
+        survey.groups.push(Group {
+            number,
+            gpus: identify(gpu.id, configured),
+            functions,
+        });
     }
-    let switches = all
-        .iter()
-        .filter(|function| function.on_vfio() && function.id.vendor == NVIDIA && function.class == 0x0680);
-    Survey { switches: switches.map(|switch| switch.address.clone()).collect(), ..survey }
+    let switches = all.iter().filter(|function| {
+        function.on_vfio() && function.id.vendor == NVIDIA && function.class == 0x0680
+    });
+    Survey {
+        switches: switches.map(|switch| switch.address.clone()).collect(),
+        ..survey
+    }
 }
 
 /// The bytes of address space that a function's regions take.
 pub fn region_bytes(pci_devices: &Path, address: &str) -> u64 {
-    let regions = fs::read_to_string(pci_devices.join(address).join("resource")).unwrap_or_default();
+    let regions =
+        fs::read_to_string(pci_devices.join(address).join("resource")).unwrap_or_default();
     let size = |line: &str| {
-        let mut numbers =
-            line.split_whitespace().map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+        let mut numbers = line
+            .split_whitespace()
+            .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
         let (start, end) = (numbers.next()??, numbers.next()??);
         end.checked_sub(start)
     };
-    regions.lines().filter_map(size).fold(0, u64::saturating_add)
+    regions
+        .lines()
+        .filter_map(size)
+        .fold(0, u64::saturating_add)
 }
 
 fn read_function(dir: PathBuf) -> Option<Function> {
     let number = |file| {
-        u32::from_str_radix(fs::read_to_string(dir.join(file)).ok()?.trim().strip_prefix("0x")?, 16).ok()
+        u32::from_str_radix(
+            fs::read_to_string(dir.join(file))
+                .ok()?
+                .trim()
+                .strip_prefix("0x")?,
+            16,
+        )
+        .ok()
     };
-    let link = |file| Some(fs::read_link(dir.join(file)).ok()?.file_name()?.to_str()?.to_owned());
+    let link = |file| {
+        Some(
+            fs::read_link(dir.join(file))
+                .ok()?
+                .file_name()?
+                .to_str()?
+                .to_owned(),
+        )
+    };
     Some(Function {
         address: dir.file_name()?.to_str()?.into(),
-        id: PciId { vendor: number("vendor")?.try_into().ok()?, device: number("device")?.try_into().ok()? },
+        id: PciId {
+            vendor: number("vendor")?.try_into().ok()?,
+            device: number("device")?.try_into().ok()?,
+        },
         class: number("class")? >> 8,
         driver: link("driver").unwrap_or_default(),
         group: link("iommu_group").unwrap_or_default(),
@@ -176,8 +224,16 @@ pub mod tests {
             for (file, value) in [("vendor", vendor), ("device", device), ("class", class)] {
                 fs::write(dir.join(file), format!("0x{value}\n")).unwrap();
             }
-            symlink(format!("../../../kernel/iommu_groups/{group}"), dir.join("iommu_group")).unwrap();
-            symlink(format!("../../../bus/pci/drivers/{driver}"), dir.join("driver")).unwrap();
+            symlink(
+                format!("../../../kernel/iommu_groups/{group}"),
+                dir.join("iommu_group"),
+            )
+            .unwrap();
+            symlink(
+                format!("../../../bus/pci/drivers/{driver}"),
+                dir.join("driver"),
+            )
+            .unwrap();
         }
         root
     }
@@ -196,7 +252,9 @@ pub mod tests {
              0000:03:00.0 144d a808 010802 3 vfio-pci",
             &[],
         );
-        let [group] = &survey.groups[..] else { panic!("{survey:?}") };
+        let [group] = &survey.groups[..] else {
+            panic!("{survey:?}")
+        };
         assert_eq!(group.gpus.model, "GeForce RTX 4090");
         assert_eq!(group.functions, ["0000:01:00.0", "0000:01:00.1"]);
         assert!(survey.faults.is_empty());
@@ -209,15 +267,24 @@ pub mod tests {
             &[],
         );
         assert!(survey.groups.is_empty());
-        assert!(survey.faults[0].contains("0000:01:00.1, in its IOMMU group 1, is on snd_hda_intel"));
+        assert!(
+            survey.faults[0].contains("0000:01:00.1, in its IOMMU group 1, is on snd_hda_intel")
+        );
     }
 
     #[test]
     fn the_pool_can_name_any_device() {
-        let edu = Device { pci_id: "1234:11e8".into(), resource: None, model: Some("edu".into()) };
+        let edu = Device {
+            pci_id: "1234:11e8".into(),
+            resource: None,
+            model: Some("edu".into()),
+        };
         let survey = survey_of("0000:02:00.0 1234 11e8 00ff00 14 vfio-pci", &[edu]);
         assert_eq!(
-            (&*survey.groups[0].gpus.model, &*survey.groups[0].gpus.resource),
+            (
+                &*survey.groups[0].gpus.model,
+                &*survey.groups[0].gpus.resource
+            ),
             ("edu", "glovebox.dev/1234-11e8")
         );
     }

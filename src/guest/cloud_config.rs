@@ -32,10 +32,18 @@ pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     // No line of base64 starts with a hyphen, and no archive holds its own fingerprint.
     let boundary = format!("glovebox-part-{}", fingerprint(own));
     // An archive is a part as it stands, headers and all.
-    let own = if user_data::is_mime(own) { own.into() } else { plain_part(own) };
+    let own = if user_data::is_mime(own) {
+        own.into()
+    } else {
+        plain_part(own)
+    };
     let mut message =
         format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n");
-    for part in [own, plain_part(&document(&lists)), plain_part(&document(&settings))] {
+    for part in [
+        own,
+        plain_part(&document(&lists)),
+        plain_part(&document(&settings)),
+    ] {
         message += &format!("--{boundary}\n{part}\n");
     }
     Ok(message + &format!("--{boundary}--\n"))
@@ -43,8 +51,14 @@ pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
 
 /// As plain text, cloud-init goes by the part's first line.
 fn plain_part(text: &str) -> String {
-    let lines: String = text.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
-    format!("Content-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}")
+    let lines: String = text
+        .as_bytes()
+        .chunks(57)
+        .map(|line| BASE64_STANDARD.encode(line) + "\n")
+        .collect();
+    format!(
+        "Content-Type: text/plain; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{lines}"
+    )
 }
 
 fn lists(profile: &Profile) -> Result<Value> {
@@ -60,7 +74,8 @@ fn lists(profile: &Profile) -> Result<Value> {
         user["ssh_authorized_keys"] = json!(profile.authorized_keys);
     }
     // As a string it is run from a file. An argument could not hold a large bundle of authorities.
-    let mut lists = json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile)?)]});
+    let mut lists =
+        json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile)?)]});
     if profile.needs_setup() {
         lists["write_files"] =
             json!([{"path": SETUP, "permissions": "0755", "content": scripts::setup(profile)?}]);
@@ -77,5 +92,11 @@ fn document(config: &Value) -> String {
         }
         _ => c.to_string(),
     };
-    format!("#cloud-config\n{}\n", format!("{config:#}").chars().map(escape).collect::<String>())
+    format!(
+        "#cloud-config\n{}\n",
+        format!("{config:#}")
+            .chars()
+            .map(escape)
+            .collect::<String>()
+    )
 }

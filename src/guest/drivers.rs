@@ -21,23 +21,41 @@ struct Branches {
 
 const DEBIAN_13: System = System {
     name: "Debian 13",
-    branches: Some(Branches { own: 550, oldest_from_nvidia: 590, usual: "595" }),
+    branches: Some(Branches {
+        own: 550,
+        oldest_from_nvidia: 590,
+        usual: "595",
+    }),
 };
 const DEBIAN_12: System = System {
     name: "Debian 12",
-    branches: Some(Branches { own: 535, oldest_from_nvidia: 545, usual: "580" }),
+    branches: Some(Branches {
+        own: 535,
+        oldest_from_nvidia: 545,
+        usual: "580",
+    }),
 };
-const FEDORA: System = System { name: "Fedora", branches: None };
-const MINI: System = System { name: "the mini image", branches: None };
+const FEDORA: System = System {
+    name: "Fedora",
+    branches: None,
+};
+const MINI: System = System {
+    name: "the mini image",
+    branches: None,
+};
 
 impl System {
     /// `None` also for Ubuntu, which has had every branch.
     pub fn of(image: &Image) -> Option<Self> {
         let stock = STOCK.iter().find(|stock| {
-            image.name.as_deref() == Some(stock.name) || image.reference.as_deref() == Some(stock.reference)
+            image.name.as_deref() == Some(stock.name)
+                || image.reference.as_deref() == Some(stock.reference)
         });
         let recipe = Recipe::of(image).or_else(|| Recipe::that_built(image.url.as_deref()?));
-        match stock.map(|stock| stock.name).or(recipe.map(|recipe| recipe.name))? {
+        match stock
+            .map(|stock| stock.name)
+            .or(recipe.map(|recipe| recipe.name))?
+        {
             "debian" | "debian-13" => Some(DEBIAN_13),
             "debian-12" => Some(DEBIAN_12),
             "fedora" => Some(FEDORA),
@@ -48,9 +66,14 @@ impl System {
 
     /// `version` if it can be installed here, and otherwise what can.
     pub fn nearest<'a>(&self, version: &'a str) -> &'a str {
-        let branch = version.split('.').next().and_then(|branch| branch.parse::<u32>().ok());
+        let branch = version
+            .split('.')
+            .next()
+            .and_then(|branch| branch.parse::<u32>().ok());
         match (&self.branches, branch) {
-            (Some(has), Some(branch)) if branch != has.own && branch < has.oldest_from_nvidia => has.usual,
+            (Some(has), Some(branch)) if branch != has.own && branch < has.oldest_from_nvidia => {
+                has.usual
+            }
             (Some(_), _) => version,
             (None, _) => Driver::NONE,
         }

@@ -30,7 +30,11 @@ const SHARED_MARK: &str = "shared-by-glovebox";
 
 /// The owner's keys, then the collaborators'.
 pub fn authorized_keys(spec: &SandboxSpec) -> Vec<String> {
-    spec.ssh_keys.iter().cloned().chain(shared_keys(spec)).collect()
+    spec.ssh_keys
+        .iter()
+        .cloned()
+        .chain(shared_keys(spec))
+        .collect()
 }
 
 /// Without any that is the owner's too, which cloud-init would otherwise replace with the marked line.

@@ -69,8 +69,13 @@ struct Module {
 
 /// Arguments as the kernel reads them from one line.
 pub fn kernel_command_line(arguments: &[String]) -> String {
-    let word =
-        |argument: &String| if argument.contains(' ') { format!("\"{argument}\"") } else { argument.clone() };
+    let word = |argument: &String| {
+        if argument.contains(' ') {
+            format!("\"{argument}\"")
+        } else {
+            argument.clone()
+        }
+    };
     arguments.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
@@ -90,7 +95,10 @@ impl Software {
         let toolkit_mirror = pool.packages.container_toolkit_repository.clone();
         Ok(Self {
             driver: driver.map(module),
-            driver_version: driver.and_then(Driver::to_install).unwrap_or_default().into(),
+            driver_version: driver
+                .and_then(Driver::to_install)
+                .unwrap_or_default()
+                .into(),
             flavor: if driver.and_then(|driver| driver.flavor) == Some(Flavor::Proprietary) {
                 "proprietary"
             } else {
@@ -101,7 +109,10 @@ impl Software {
             repository: mirror.unwrap_or(NVIDIAS_REPOSITORY.into()),
             only_toolkit_repository: toolkit_mirror.is_some(),
             toolkit_repository: toolkit_mirror.unwrap_or(NVIDIAS_TOOLKIT_REPOSITORY.into()),
-            tools: tools.iter().map(|name| tools::find(name, &pool.catalog.tools)).collect::<Result<_>>()?,
+            tools: tools
+                .iter()
+                .map(|name| tools::find(name, &pool.catalog.tools))
+                .collect::<Result<_>>()?,
         })
     }
 
@@ -122,7 +133,9 @@ impl Profile {
         let mut driver = booking.driver.clone();
         if let Some(driver) = driver.as_mut().filter(|_| nvlink::is_off(booking)) {
             // First, so that the owner's own value wins.
-            driver.module_options.insert(0, "NVreg_NvLinkDisable=1".into());
+            driver
+                .module_options
+                .insert(0, "NVreg_NvLinkDisable=1".into());
         }
         let software = Software::new(driver.as_ref(), &spec.tools, pool)?;
         let own_kernel = spec.kernel.as_ref().filter(|kernel| !kernel.is_external());
@@ -133,9 +146,17 @@ impl Profile {
             web: (*web != Web::default()).then(|| GuestWeb::new(web)),
             workspace: booking.workspace.is_some(),
             profiling: driver.as_ref().is_none_or(Driver::profiles),
-            kernel_arguments: own_kernel.map(|kernel| kernel.args.clone()).unwrap_or_default(),
-            mounts: Self::mounts(spec, pool)?.into_iter().map(Mount::new).collect(),
-            software: Software { fabric: booking.switches.is_some(), ..software },
+            kernel_arguments: own_kernel
+                .map(|kernel| kernel.args.clone())
+                .unwrap_or_default(),
+            mounts: Self::mounts(spec, pool)?
+                .into_iter()
+                .map(Mount::new)
+                .collect(),
+            software: Software {
+                fabric: booking.switches.is_some(),
+                ..software
+            },
             user_data,
         })
     }
@@ -144,12 +165,23 @@ impl Profile {
     pub fn mounts<'a>(spec: &SandboxSpec, pool: &'a PoolSpec) -> Result<Vec<&'a CatalogMount>> {
         let catalog = &pool.catalog.mounts;
         let find = |name: &String| {
-            catalog.iter().find(|entry| entry.name == *name).ok_or_else(|| {
-                Error::new(format!("there is no mount called {name}")).hint(match catalog.is_empty() {
-                    true => "the pool has none; an administrator adds them to catalog.mounts".into(),
-                    false => format!("there are: {}", listed(catalog.iter().map(|entry| &entry.name))),
+            catalog
+                .iter()
+                .find(|entry| entry.name == *name)
+                .ok_or_else(|| {
+                    Error::new(format!("there is no mount called {name}")).hint(
+                        match catalog.is_empty() {
+                            true => {
+                                "the pool has none; an administrator adds them to catalog.mounts"
+                                    .into()
+                            }
+                            false => format!(
+                                "there are: {}",
+                                listed(catalog.iter().map(|entry| &entry.name))
+                            ),
+                        },
+                    )
                 })
-            })
         };
         spec.mounts.iter().map(find).collect()
     }
@@ -163,22 +195,42 @@ impl GuestWeb {
     fn new(web: &Web) -> Self {
         // What a URL may hold unescaped in a password, and some file that we write would not take.
         let escape = |c: char| {
-            if "'$&!*(),;\"\\`#".contains(c) { format!("%{:02X}", u32::from(c)) } else { c.to_string() }
+            if "'$&!*(),;\"\\`#".contains(c) {
+                format!("%{:02X}", u32::from(c))
+            } else {
+                c.to_string()
+            }
         };
-        let proxy =
-            web.proxy.as_ref().map(|url| url.as_str().trim_end_matches('/').chars().map(escape).collect());
-        let direct =
-            ["localhost", "127.0.0.1", "::1"].into_iter().chain(web.no_proxy.iter().map(String::as_str));
-        Self { proxy, no_proxy: direct.collect::<Vec<_>>().join(","), authorities: web.authorities.clone() }
+        let proxy = web.proxy.as_ref().map(|url| {
+            url.as_str()
+                .trim_end_matches('/')
+                .chars()
+                .map(escape)
+                .collect()
+        });
+        let direct = ["localhost", "127.0.0.1", "::1"]
+            .into_iter()
+            .chain(web.no_proxy.iter().map(String::as_str));
+        Self {
+            proxy,
+            no_proxy: direct.collect::<Vec<_>>().join(","),
+            authorities: web.authorities.clone(),
+        }
     }
 }
 
 impl Mount {
     fn new(entry: &CatalogMount) -> Self {
-        let server =
-            if entry.server.contains(':') { format!("[{}]", entry.server) } else { entry.server.clone() };
-        let options =
-            entry.options.iter().map(String::as_str).chain([if entry.writable { "rw" } else { "ro" }]);
+        let server = if entry.server.contains(':') {
+            format!("[{}]", entry.server)
+        } else {
+            entry.server.clone()
+        };
+        let options = entry
+            .options
+            .iter()
+            .map(String::as_str)
+            .chain([if entry.writable { "rw" } else { "ro" }]);
         Self {
             name: entry.name.clone(),
             source: format!("{server}:{}", entry.path),

@@ -31,14 +31,20 @@ pub fn setup(profile: &Profile) -> Result<String> {
 
 /// Installs `software` in an image's tree, when it is run there with the argument `bake`.
 pub fn bake(software: Software) -> Result<String> {
-    setup(&Profile { software, ..Profile::default() })
+    setup(&Profile {
+        software,
+        ..Profile::default()
+    })
 }
 
 pub fn container(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     render(
         "container",
         profile,
-        &[("host_key", &host_key.private), ("keys", &profile.authorized_keys.join("\n"))],
+        &[
+            ("host_key", &host_key.private),
+            ("keys", &profile.authorized_keys.join("\n")),
+        ],
     )
 }
 
@@ -78,7 +84,10 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
             ("kernel_script", KERNEL),
             ("packages_script", include_str!("scripts/packages.sh")),
         ];
-        constants.iter().chain(more).for_each(|(key, value)| context.insert(*key, value));
+        constants
+            .iter()
+            .chain(more)
+            .for_each(|(key, value)| context.insert(*key, value));
         tera.render(&format!("{name}.sh.tera"), &context)
     };
     render().context("cannot render a guest script")

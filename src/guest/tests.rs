@@ -7,14 +7,20 @@ use super::*;
 use crate::api::*;
 use crate::host::web::Web;
 
-const NASTY: &str = "it's \"x\": {{ y }} {% z %} $(touch pwned) `touch pwned` #\u{2028}\nruncmd: [z] ключ 🔑";
+const NASTY: &str =
+    "it's \"x\": {{ y }} {% z %} $(touch pwned) `touch pwned` #\u{2028}\nruncmd: [z] ключ 🔑";
 
 /// Everything switched on, with `text` in each string that takes any.
 fn profile(text: &str, user_data: &str) -> Profile {
     let spec = SandboxSpec {
         ssh_keys: vec![format!("ssh-ed25519 AAAA {text}")],
-        kernel: Some(Kernel { args: vec!["a=$(touch pwned) {{ b }} `c`;d".into()], ..Kernel::default() }),
-        tools: ["cuda", "nsight", "docker", "kernel-dev", "own"].map(Into::into).into(),
+        kernel: Some(Kernel {
+            args: vec!["a=$(touch pwned) {{ b }} `c`;d".into()],
+            ..Kernel::default()
+        }),
+        tools: ["cuda", "nsight", "docker", "kernel-dev", "own"]
+            .map(Into::into)
+            .into(),
         mounts: vec!["data".into()],
         ..SandboxSpec::default()
     };
@@ -43,8 +49,19 @@ fn profile(text: &str, user_data: &str) -> Profile {
         ..CatalogMount::default()
     });
     let proxy = Some("http://me:p$(a)'s \"`%25@proxy:3128".parse().unwrap());
-    let web = Web { proxy, no_proxy: vec!["*.corp".into()], authorities: vec![text.into()] };
-    Profile::new(&Sandbox::new("no", spec), &booking, &pool, &web, user_data.into()).unwrap()
+    let web = Web {
+        proxy,
+        no_proxy: vec!["*.corp".into()],
+        authorities: vec![text.into()],
+    };
+    Profile::new(
+        &Sandbox::new("no", spec),
+        &booking,
+        &pool,
+        &web,
+        user_data.into(),
+    )
+    .unwrap()
 }
 
 fn parse(document: &str) -> Value {
@@ -58,7 +75,11 @@ fn parts(profile: &Profile) -> Vec<String> {
         return vec![message];
     }
     let archive = mailparse::parse_mail(message.as_bytes()).unwrap();
-    archive.parts().filter(|part| part.subparts.is_empty()).map(|part| part.get_body().unwrap()).collect()
+    archive
+        .parts()
+        .filter(|part| part.subparts.is_empty())
+        .map(|part| part.get_body().unwrap())
+        .collect()
 }
 
 fn archive(cloud_config: &str) -> String {
@@ -73,7 +94,9 @@ fn archive(cloud_config: &str) -> String {
 fn the_parts_of_a_mime_archive_come_before_ours() {
     let own = archive("merge_how: list(append)+dict(recurse_array)+str()\npackages: [git]");
     user_data::check(&own.replace('\n', "\r\n")).unwrap();
-    let [config, script, lists, _settings] = &parts(&profile("", &own))[..] else { panic!() };
+    let [config, script, lists, _settings] = &parts(&profile("", &own))[..] else {
+        panic!()
+    };
     assert!(config.trim_end().ends_with("packages: [git]") && script.starts_with("#!/bin/sh"));
     assert_eq!(parse(lists)["users"][0]["name"], USER);
 }
@@ -81,13 +104,19 @@ fn the_parts_of_a_mime_archive_come_before_ours() {
 #[test]
 fn a_users_text_stays_text() {
     let config = parse(&parts(&profile(NASTY, ""))[0]);
-    assert_eq!(config["users"][0]["ssh_authorized_keys"], json!([format!("ssh-ed25519 AAAA {NASTY}")]));
+    assert_eq!(
+        config["users"][0]["ssh_authorized_keys"],
+        json!([format!("ssh-ed25519 AAAA {NASTY}")])
+    );
     assert_eq!(
         (&config["hostname"], &config["runcmd"]),
         (&json!("no"), &json!([["/usr/local/sbin/glovebox-setup"]]))
     );
-    let echoed =
-        Command::new("sh").arg("-c").arg(format!("printf %s {}", scripts::quote(NASTY))).output().unwrap();
+    let echoed = Command::new("sh")
+        .arg("-c")
+        .arg(format!("printf %s {}", scripts::quote(NASTY)))
+        .output()
+        .unwrap();
     assert_eq!(echoed.stdout, NASTY.as_bytes());
     assert!(
         config["bootcmd"][0]
@@ -100,10 +129,15 @@ fn a_users_text_stays_text() {
 #[test]
 fn own_user_data_comes_first_and_untouched_and_our_settings_last() {
     let own = format!("#!/bin/sh\r\nprintf '1\r2' {NASTY}\r\n\n");
-    let [first, lists, settings] = &parts(&profile("", &format!("\u{feff}{own}")))[..] else { panic!() };
+    let [first, lists, settings] = &parts(&profile("", &format!("\u{feff}{own}")))[..] else {
+        panic!()
+    };
     assert_eq!(*first, own);
     assert!(
-        parse(lists)["merge_how"].as_str().unwrap().contains("list(prepend)")
+        parse(lists)["merge_how"]
+            .as_str()
+            .unwrap()
+            .contains("list(prepend)")
             && parse(settings)["ssh_keys"].is_object()
     );
 }
@@ -113,17 +147,41 @@ fn user_data_that_would_undo_ours_is_refused() {
     for (text, saying) in [
         ("packages: [git]", "would ignore"),
         ("\n#!/bin/sh", "blanks before"),
-        ("#cloud-config\nruncmd:\n", "runcmd in the user data is not a list"),
-        ("#cloud-config\nusers: {name: me}", "users in the user data is not a list"),
-        ("#cloud-config\ncloud_init_modules: []", "could lock you out"),
-        ("## template: jinja\n#cloud-config\nmerge_how: {{ a }}", "could lock you out"),
+        (
+            "#cloud-config\nruncmd:\n",
+            "runcmd in the user data is not a list",
+        ),
+        (
+            "#cloud-config\nusers: {name: me}",
+            "users in the user data is not a list",
+        ),
+        (
+            "#cloud-config\ncloud_init_modules: []",
+            "could lock you out",
+        ),
+        (
+            "## template: jinja\n#cloud-config\nmerge_how: {{ a }}",
+            "could lock you out",
+        ),
         ("#cloud-config\na: [", "not YAML"),
         ("#cloud-config\n- a", "not a YAML mapping"),
-        (&archive("users: me"), "users in the user data is not a list"),
+        (
+            &archive("users: me"),
+            "users in the user data is not a list",
+        ),
         (&archive("cloud_init_modules: []"), "could lock you out"),
-        (&archive("").replace("--b", "--other"), "a MIME archive with no parts"),
+        (
+            &archive("").replace("--b", "--other"),
+            "a MIME archive with no parts",
+        ),
     ] {
-        assert!(user_data::check(text).unwrap_err().to_string().contains(saying), "{text}");
+        assert!(
+            user_data::check(text)
+                .unwrap_err()
+                .to_string()
+                .contains(saying),
+            "{text}"
+        );
     }
     for text in [
         "#!/bin/sh\n:",
@@ -138,7 +196,10 @@ fn user_data_that_would_undo_ours_is_refused() {
 
 #[test]
 fn every_document_passes_cloud_inits_schema() {
-    let schema = concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/cloud-init/schema-cloud-config-v1.json");
+    let schema = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../shared/cloud-init/schema-cloud-config-v1.json"
+    );
     let Ok(schema) = std::fs::read(schema) else {
         return crate::host::terminal::note(
             "not checked: cloud-init's schema, for want of ../shared/cloud-init",
@@ -146,9 +207,14 @@ fn every_document_passes_cloud_inits_schema() {
     };
     let validator = jsonschema::draft4::new(&serde_json::from_slice(&schema).unwrap()).unwrap();
     assert!(!validator.is_valid(&json!({"no_such_key": 1})));
-    for profile in [Profile::default(), profile(NASTY, ""), profile(NASTY, "#cloud-config\npackages: [git]")]
-    {
-        parts(&profile).iter().for_each(|part| validator.validate(&parse(part)).unwrap());
+    for profile in [
+        Profile::default(),
+        profile(NASTY, ""),
+        profile(NASTY, "#cloud-config\npackages: [git]"),
+    ] {
+        parts(&profile)
+            .iter()
+            .for_each(|part| validator.validate(&parse(part)).unwrap());
     }
 }
 
@@ -156,7 +222,11 @@ fn every_document_passes_cloud_inits_schema() {
 fn part_of_a_board_gets_the_option_that_lets_cuda_start_under_each_of_the_modules_names() {
     let boot = scripts::boot(&profile("", "")).unwrap();
     assert!(boot.contains("for module in nvidia nvidia-current nvidia-current-open"));
-    assert!(boot.contains("'NVreg_RestrictProfilingToAdminUsers=0 NVreg_NvLinkDisable=1 NVreg_A=b=1;c=2'"));
+    assert!(
+        boot.contains(
+            "'NVreg_RestrictProfilingToAdminUsers=0 NVreg_NvLinkDisable=1 NVreg_A=b=1;c=2'"
+        )
+    );
 }
 
 #[test]
@@ -169,10 +239,17 @@ fn docker_gets_the_mtu_in_the_keys_that_its_version_knows_and_keeps_its_other_se
              set_docker_mtu \"$0\" 1450",
             include_str!("scripts/packages.sh")
         );
-        let output = Command::new("sh").args(["-ec", &script]).arg(file.path()).output().unwrap();
+        let output = Command::new("sh")
+            .args(["-ec", &script])
+            .arg(file.path())
+            .output()
+            .unwrap();
         serde_json::from_slice::<Value>(&output.stdout).unwrap()
     };
-    assert_eq!(after("--mtu"), json!({"mtu": 1450, "runtimes": {"nvidia": {}}}));
+    assert_eq!(
+        after("--mtu"),
+        json!({"mtu": 1450, "runtimes": {"nvidia": {}}})
+    );
     assert_eq!(
         after("--default-network-opt")["default-network-opts"]["bridge"]["com.docker.network.driver.mtu"],
         "1450"
@@ -180,8 +257,10 @@ fn docker_gets_the_mtu_in_the_keys_that_its_version_knows_and_keeps_its_other_se
 }
 
 fn shared_with(keys: &[&str]) -> SandboxSpec {
-    let collaborator =
-        Collaborator { name: "bob".into(), ssh_keys: keys.iter().map(|&key| key.into()).collect() };
+    let collaborator = Collaborator {
+        name: "bob".into(),
+        ssh_keys: keys.iter().map(|&key| key.into()).collect(),
+    };
     SandboxSpec {
         ssh_keys: vec!["ssh-ed25519 OWNER me".into()],
         collaborators: vec![collaborator],
@@ -192,19 +271,29 @@ fn shared_with(keys: &[&str]) -> SandboxSpec {
 #[test]
 fn sharing_touches_only_its_own_lines() {
     let home = tempfile::tempdir().unwrap();
-    let (file, by_hand) =
-        (home.path().join(".ssh/authorized_keys"), "ssh-ed25519 OWNER me\nssh-ed25519 BOB by hand");
+    let (file, by_hand) = (
+        home.path().join(".ssh/authorized_keys"),
+        "ssh-ed25519 OWNER me\nssh-ed25519 BOB by hand",
+    );
     std::fs::create_dir(home.path().join(".ssh")).unwrap();
     std::fs::write(&file, by_hand).unwrap();
     let after = |keys| {
         let script = scripts::share(&shared_with(keys)).unwrap();
         assert!(
-            Command::new("sh").args(["-c", &script]).env("HOME", home.path()).status().unwrap().success()
+            Command::new("sh")
+                .args(["-c", &script])
+                .env("HOME", home.path())
+                .status()
+                .unwrap()
+                .success()
         );
         std::fs::read_to_string(&file).unwrap()
     };
     let keys = ["ssh-ed25519 BOB '$(false)", "ssh-ed25519 OWNER"];
-    assert_eq!(after(&keys), format!("{by_hand}\nssh-ed25519 BOB shared-by-glovebox\n"));
+    assert_eq!(
+        after(&keys),
+        format!("{by_hand}\nssh-ed25519 BOB shared-by-glovebox\n")
+    );
     assert_eq!(after(&[]), format!("{by_hand}\n"));
 }
 
@@ -213,7 +302,9 @@ fn the_scripts_pass_shellcheck() {
     let mut texts = vec![scripts::share(&shared_with(&["ssh-ed25519 BOB"])).unwrap()];
     for profile in [Profile::default(), profile(NASTY, "")] {
         let container = scripts::container(&profile, &KeyPair::generate().unwrap());
-        texts.extend([scripts::boot(&profile), scripts::setup(&profile), container].map(Result::unwrap));
+        texts.extend(
+            [scripts::boot(&profile), scripts::setup(&profile), container].map(Result::unwrap),
+        );
     }
     for text in texts {
         let script = tempfile::NamedTempFile::new().unwrap();
@@ -224,6 +315,10 @@ fn the_scripts_pass_shellcheck() {
             .arg(script.path())
             .output()
             .unwrap();
-        assert!(check.status.success(), "{}", String::from_utf8_lossy(&check.stdout));
+        assert!(
+            check.status.success(),
+            "{}",
+            String::from_utf8_lossy(&check.stdout)
+        );
     }
 }

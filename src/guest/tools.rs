@@ -19,14 +19,33 @@ pub struct Tool {
 
 /// A pool's entry replaces a built-in one of its name.
 pub fn find(name: &str, catalog: &[CatalogTool]) -> Result<Tool> {
-    let tool = Tool { name: name.into(), ..Tool::default() };
+    let tool = Tool {
+        name: name.into(),
+        ..Tool::default()
+    };
     match catalog.iter().find(|entry| entry.name == name).cloned() {
-        Some(CatalogTool { packages, script, .. }) => Ok(Tool { packages, script, ..tool }),
-        None if BUILT_IN.contains(&name) => Ok(Tool { built_in: Some(name.replace('-', "_")), ..tool }),
+        Some(CatalogTool {
+            packages, script, ..
+        }) => Ok(Tool {
+            packages,
+            script,
+            ..tool
+        }),
+        None if BUILT_IN.contains(&name) => Ok(Tool {
+            built_in: Some(name.replace('-', "_")),
+            ..tool
+        }),
         None => {
-            let own = catalog.iter().map(|entry| &*entry.name).filter(|name| !BUILT_IN.contains(name));
-            Err(Error::new(format!("there is no tool called {name}"))
-                .hint(format!("there are: {}", listed(BUILT_IN.into_iter().chain(own)))))
+            let own = catalog
+                .iter()
+                .map(|entry| &*entry.name)
+                .filter(|name| !BUILT_IN.contains(name));
+            Err(
+                Error::new(format!("there is no tool called {name}")).hint(format!(
+                    "there are: {}",
+                    listed(BUILT_IN.into_iter().chain(own))
+                )),
+            )
         }
     }
 }

@@ -8,11 +8,22 @@ pub const MOST_BYTES: usize = 64 * 1024;
 /// Ours are put before these, which works only on a list.
 const JOINED: [&str; 4] = ["users", "bootcmd", "write_files", "runcmd"];
 /// These could turn off what makes our user, or how the parts are joined.
-const RESERVED: [&str; 5] =
-    ["cloud_init_modules", "cloud_config_modules", "cloud_final_modules", "merge_how", "merge_type"];
+const RESERVED: [&str; 5] = [
+    "cloud_init_modules",
+    "cloud_config_modules",
+    "cloud_final_modules",
+    "merge_how",
+    "merge_type",
+];
 /// How the formats start that hold no cloud-config for us to look at.
-const OPAQUE: [&str; 6] =
-    ["#!", "#include", "#cloud-boothook", "#part-handler", "#cloud-config-jsonp", "#cloud-config-archive"];
+const OPAQUE: [&str; 6] = [
+    "#!",
+    "#include",
+    "#cloud-boothook",
+    "#part-handler",
+    "#cloud-config-jsonp",
+    "#cloud-config-archive",
+];
 const JINJA: &str = "## template: jinja";
 
 /// A manifest can bring a file's byte-order mark along, which is no part of its text.
@@ -30,7 +41,8 @@ pub fn is_mime(text: &str) -> bool {
 pub fn check(text: &str) -> Result<()> {
     let text = without_mark(text);
     if text.len() > MOST_BYTES {
-        Err(Error::new("the user data is over 64 KiB").hint("have it fetch the large parts instead"))
+        Err(Error::new("the user data is over 64 KiB")
+            .hint("have it fetch the large parts instead"))
     } else if is_mime(text) {
         check_archive(text)
     } else {
@@ -42,12 +54,17 @@ fn check_archive(text: &str) -> Result<()> {
     let failed = "cannot read the user data as a MIME archive";
     let archive = mailparse::parse_mail(text.as_bytes()).context(failed)?;
     // The parts of an archive may say how they join each other, since ours come after them all.
-    let reserved: Vec<_> = RESERVED.into_iter().filter(|key| !key.starts_with("merge_")).collect();
+    let reserved: Vec<_> = RESERVED
+        .into_iter()
+        .filter(|key| !key.starts_with("merge_"))
+        .collect();
     for part in archive.parts() {
         let body = || part.get_body().context(failed);
         match part.ctype.mimetype.as_str() {
             "text/cloud-config" => check_cloud_config(&body()?, &reserved)?,
-            "text/plain" | "text/x-not-multipart" | "text/jinja2" => check_document(&body()?, &reserved)?,
+            "text/plain" | "text/x-not-multipart" | "text/jinja2" => {
+                check_document(&body()?, &reserved)?
+            }
             kind if kind.starts_with("multipart/") && part.subparts.is_empty() => {
                 return Err(Error::new("the user data is a MIME archive with no parts")
                     .hint("check that its boundary is the one that its Content-Type names"));
@@ -62,14 +79,19 @@ fn check_archive(text: &str) -> Result<()> {
 fn check_document(text: &str, reserved: &[&str]) -> Result<()> {
     // It skips blanks to find that line, but the kernel that runs a script does not.
     if text.trim_start().starts_with("#!") && !text.starts_with("#!") {
-        return Err(Error::new("the script in the user data has blanks before its `#!`").hint("remove them"));
+        return Err(
+            Error::new("the script in the user data has blanks before its `#!`")
+                .hint("remove them"),
+        );
     }
     let text = text.trim_start();
     if OPAQUE.iter().any(|start| text.starts_with(start)) {
         Ok(())
     } else if text.starts_with(JINJA) {
         // It need not be YAML until the guest has filled it in.
-        text.lines().filter_map(|line| line.split_once(':')).try_for_each(|(key, _)| allow(key, reserved))
+        text.lines()
+            .filter_map(|line| line.split_once(':'))
+            .try_for_each(|(key, _)| allow(key, reserved))
     } else if text.lines().next().map(str::trim_end) == Some("#cloud-config") {
         check_cloud_config(text, reserved)
     } else {
@@ -86,15 +108,21 @@ fn check_cloud_config(text: &str, reserved: &[&str]) -> Result<()> {
         Ok(Value::Object(fields)) => fields,
         Ok(Value::Null) => return Ok(()),
         Ok(_) => {
-            return Err(
-                Error::new("the user data is not a YAML mapping").hint("write it as `key: value` lines")
-            );
+            return Err(Error::new("the user data is not a YAML mapping")
+                .hint("write it as `key: value` lines"));
         }
         Err(error) => {
             let cause = error.to_string();
-            let cause = cause.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            let cause = cause
+                .lines()
+                .next()
+                .unwrap_or_default()
+                .trim_start_matches("error: ");
             // What follows is advice to a programmer.
-            let cause = cause.split(", set DuplicateKeyPolicy").next().unwrap_or(cause);
+            let cause = cause
+                .split(", set DuplicateKeyPolicy")
+                .next()
+                .unwrap_or(cause);
             return Err(Error::new(format!("the user data is not YAML: {cause}"))
                 .hint("`cloud-init schema -c FILE` checks it"));
         }
@@ -113,9 +141,10 @@ fn check_cloud_config(text: &str, reserved: &[&str]) -> Result<()> {
 
 fn allow(key: &str, reserved: &[&str]) -> Result<()> {
     if reserved.contains(&key) {
-        return Err(
-            Error::new(format!("the user data sets {key}, which could lock you out")).hint("remove that key")
-        );
+        return Err(Error::new(format!(
+            "the user data sets {key}, which could lock you out"
+        ))
+        .hint("remove that key"));
     }
     Ok(())
 }

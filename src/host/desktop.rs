@@ -15,10 +15,13 @@ pub fn notify(text: &str) {
         "-e",
         "end run",
     ];
-    let ways: [(&str, &[&str]); 2] =
-        [("notify-send", &["--urgency=critical", "--", "glovebox"]), ("osascript", &mac)];
-    if let Some((program, arguments)) =
-        ways.iter().find_map(|(name, arguments)| Some((process::find(name)?, *arguments)))
+    let ways: [(&str, &[&str]); 2] = [
+        ("notify-send", &["--urgency=critical", "--", "glovebox"]),
+        ("osascript", &mac),
+    ];
+    if let Some((program, arguments)) = ways
+        .iter()
+        .find_map(|(name, arguments)| Some((process::find(name)?, *arguments)))
     {
         let mut command = tokio::process::Command::new(program);
         command

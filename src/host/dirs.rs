@@ -18,7 +18,9 @@ pub struct Dirs {
 impl Dirs {
     pub fn from_env() -> Result<Self> {
         Ok(Self {
-            state: dir("GLOVEBOX_HOME", |xdg| xdg.state_dir().unwrap_or_else(|| xdg.data_dir()))?,
+            state: dir("GLOVEBOX_HOME", |xdg| {
+                xdg.state_dir().unwrap_or_else(|| xdg.data_dir())
+            })?,
             cache: dir("GLOVEBOX_CACHE", Xdg::cache_dir)?,
         })
     }
@@ -26,15 +28,22 @@ impl Dirs {
     /// Under sudo, with the state where the calling user has it by default.
     pub async fn of_sudos_caller(&self) -> Option<Self> {
         let mut getent = tokio::process::Command::new("getent");
-        let entry =
-            super::process::output(getent.arg("passwd").arg(std::env::var_os("SUDO_UID")?)).await.ok()?;
+        let entry = super::process::output(getent.arg("passwd").arg(std::env::var_os("SUDO_UID")?))
+            .await
+            .ok()?;
         let home = PathBuf::from(entry.split(':').nth(5)?);
-        Some(Self { state: home.join(".local/state/glovebox"), ..self.clone() })
+        Some(Self {
+            state: home.join(".local/state/glovebox"),
+            ..self.clone()
+        })
     }
 
     /// The variables that lead another glovebox process here, whatever else its environment says.
     pub fn env(&self) -> [(&'static str, &PathBuf); 2] {
-        [("GLOVEBOX_HOME", &self.state), ("GLOVEBOX_CACHE", &self.cache)]
+        [
+            ("GLOVEBOX_HOME", &self.state),
+            ("GLOVEBOX_CACHE", &self.cache),
+        ]
     }
 
     pub fn plane(&self) -> PathBuf {
@@ -57,7 +66,9 @@ impl Dirs {
 
 /// The user's `~/.ssh`.
 pub fn dot_ssh() -> Result<PathBuf> {
-    Ok(etcetera::home_dir().context("cannot find your home directory")?.join(".ssh"))
+    Ok(etcetera::home_dir()
+        .context("cannot find your home directory")?
+        .join(".ssh"))
 }
 
 fn dir(variable: &str, base: impl Fn(&Xdg) -> PathBuf) -> Result<PathBuf> {

@@ -23,7 +23,9 @@ pub fn fingerprint(content: impl AsRef<[u8]>) -> String {
 /// Whether trying again could help.
 pub fn is_transient(error: &reqwest::Error) -> bool {
     match error.status() {
-        Some(status) => status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS,
+        Some(status) => {
+            status.is_server_error() || status == reqwest::StatusCode::TOO_MANY_REQUESTS
+        }
         None => !error.is_builder(),
     }
 }
@@ -38,7 +40,9 @@ pub struct Version {
 /// Downloads `url` to `file`, which appears only when it is whole and matches the list at `sums_url`.
 /// The caller holds a lock on `file`.
 pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
-    download_if_changed(web, url, sums_url, file, &Version::default()).await.map(drop)
+    download_if_changed(web, url, sums_url, file, &Version::default())
+        .await
+        .map(drop)
 }
 
 /// As [`download`], but returns `None` and writes nothing if the server still has the version that is `known`.
@@ -49,7 +53,11 @@ pub async fn download_if_changed(
     file: &Path,
     known: &Version,
 ) -> Result<Option<Version>> {
-    let name = url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or(url);
+    let name = url
+        .split(['?', '#'])
+        .next()
+        .and_then(|path| path.rsplit('/').next())
+        .unwrap_or(url);
     let client = web
         .client()?
         .connect_timeout(Duration::from_secs(10))
@@ -71,7 +79,9 @@ pub async fn download_if_changed(
         .await;
     match fetched {
         Ok(None) => Ok(None),
-        Ok(version) => std::fs::rename(&partial, file).map(|()| version).context(cannot("write", file)),
+        Ok(version) => std::fs::rename(&partial, file)
+            .map(|()| version)
+            .context(cannot("write", file)),
         Err(error) => {
             files::remove(&partial)?;
             Err(error.hint("check the address, your connection and HTTPS_PROXY, then try again"))
@@ -80,8 +90,18 @@ pub async fn download_if_changed(
 }
 
 async fn published_sum(client: &reqwest::Client, url: &str, name: &str) -> Result<String> {
-    let list = async { client.get(url).send().await?.error_for_status()?.text().await };
-    let list = list.await.context(format!("cannot download the checksum of {name}"))?;
+    let list = async {
+        client
+            .get(url)
+            .send()
+            .await?
+            .error_for_status()?
+            .text()
+            .await
+    };
+    let list = list
+        .await
+        .context(format!("cannot download the checksum of {name}"))?;
     sum_for(&list, name).ok_or_else(|| Error::new(format!("{url} has no checksum for {name}")))
 }
 
@@ -89,8 +109,13 @@ async fn published_sum(client: &reqwest::Client, url: &str, name: &str) -> Resul
 fn sum_for(list: &str, name: &str) -> Option<String> {
     list.lines().find_map(|line| {
         let mut words = line.split_whitespace();
-        let sum = words.next().filter(|sum| matches!(sum.len(), 64 | 128) && hex::decode(sum).is_ok())?;
-        words.next().is_none_or(|listed| listed.trim_start_matches('*') == name).then(|| sum.to_lowercase())
+        let sum = words
+            .next()
+            .filter(|sum| matches!(sum.len(), 64 | 128) && hex::decode(sum).is_ok())?;
+        words
+            .next()
+            .is_none_or(|listed| listed.trim_start_matches('*') == name)
+            .then(|| sum.to_lowercase())
     })
 }
 
@@ -104,20 +129,36 @@ async fn fetch(
 ) -> Result<Option<Version>> {
     let failed = format!("cannot download {name}");
     let request = match known {
-        Version { etag: Some(etag), .. } => client.get(url).header(IF_NONE_MATCH, etag),
-        Version { modified: Some(time), .. } => client.get(url).header(IF_MODIFIED_SINCE, time),
+        Version {
+            etag: Some(etag), ..
+        } => client.get(url).header(IF_NONE_MATCH, etag),
+        Version {
+            modified: Some(time),
+            ..
+        } => client.get(url).header(IF_MODIFIED_SINCE, time),
         _ => client.get(url),
     };
-    let mut response = request.send().await.and_then(reqwest::Response::error_for_status).context(&failed)?;
+    let mut response = request
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status)
+        .context(&failed)?;
     if response.status() == reqwest::StatusCode::NOT_MODIFIED {
         return Ok(None);
     }
     let header = |name| Some(response.headers().get(name)?.to_str().ok()?.to_owned());
-    let version = Version { etag: header(ETAG), modified: header(LAST_MODIFIED) };
+    let version = Version {
+        etag: header(ETAG),
+        modified: header(LAST_MODIFIED),
+    };
     let mut progress = Progress::new(format!("downloading {name}"));
     let total = response.content_length();
     let long = expected.as_ref().is_some_and(|sum| sum.len() == 128);
-    let mut hash = digest::Context::new(if long { &digest::SHA512 } else { &digest::SHA256 });
+    let mut hash = digest::Context::new(if long {
+        &digest::SHA512
+    } else {
+        &digest::SHA256
+    });
     let mut file = File::create(to).context(cannot("write", to))?;
     let mut done = 0;
     while let Some(chunk) = response.chunk().await.context(&failed)? {
@@ -129,9 +170,9 @@ async fn fetch(
     file.sync_all().context(cannot("write", to))?;
     let actual = hex::encode(hash.finish());
     match expected {
-        Some(expected) if expected != actual => {
-            Err(Error::new(format!("{name} has the checksum {actual}, not the published {expected}")))
-        }
+        Some(expected) if expected != actual => Err(Error::new(format!(
+            "{name} has the checksum {actual}, not the published {expected}"
+        ))),
         _ => Ok(Some(version)),
     }
 }
@@ -145,9 +186,21 @@ mod tests {
     fn sums_are_found_in_each_publishers_format() {
         let (a, b) = ("a".repeat(64), "b".repeat(128));
         assert_eq!(sum_for(&a, "kube-apiserver"), Some(a.clone()));
-        assert_eq!(sum_for(&format!("{a}  other.qcow2\n{b}  ours.qcow2\n"), "ours.qcow2"), Some(b));
-        assert_eq!(sum_for(&format!("{a} *ours.img\r\n"), "ours.img"), Some(a.clone()));
-        assert_eq!(sum_for(&format!("{a}  other.img\n<html>"), "ours.img"), None);
+        assert_eq!(
+            sum_for(
+                &format!("{a}  other.qcow2\n{b}  ours.qcow2\n"),
+                "ours.qcow2"
+            ),
+            Some(b)
+        );
+        assert_eq!(
+            sum_for(&format!("{a} *ours.img\r\n"), "ours.img"),
+            Some(a.clone())
+        );
+        assert_eq!(
+            sum_for(&format!("{a}  other.img\n<html>"), "ours.img"),
+            None
+        );
     }
 
     proptest::proptest! {

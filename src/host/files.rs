@@ -18,7 +18,11 @@ pub fn cannot(verb: &str, path: &Path) -> String {
 
 /// Makes a directory, and any above it, that only this user can enter.
 pub fn private_dir(path: &Path) -> Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).context(cannot("create", path))
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .context(cannot("create", path))
 }
 
 /// Replaces a file in one step. A new one is private; an old one keeps its mode.
@@ -42,17 +46,28 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    read(path)?.map(|bytes| serde_json::from_slice(&bytes).context(cannot("read", path))).transpose()
+    read(path)?
+        .map(|bytes| serde_json::from_slice(&bytes).context(cannot("read", path)))
+        .transpose()
 }
 
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
-    replace(path, serde_json::to_vec_pretty(value).context(cannot("write", path))?)
+    replace(
+        path,
+        serde_json::to_vec_pretty(value).context(cannot("write", path))?,
+    )
 }
 
 /// Removes a file or a whole directory, if it exists.
 pub fn remove(path: &Path) -> Result<()> {
-    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-    unless_absent(removed).map(drop).context(cannot("remove", path))
+    let removed = if path.is_dir() {
+        fs::remove_dir_all(path)
+    } else {
+        fs::remove_file(path)
+    };
+    unless_absent(removed)
+        .map(drop)
+        .context(cannot("remove", path))
 }
 
 pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -65,7 +80,9 @@ pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// The last `limit` bytes of a file.
 pub fn tail(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(limit)))?;
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(limit),
+    ))?;
     let mut bytes = Vec::new();
     file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
@@ -75,7 +92,10 @@ pub fn tail(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
 pub fn last_lines(path: &Path, count: usize) -> String {
     let bytes = tail(path, 4096).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| !line.trim().is_empty())
+        .collect();
     lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
@@ -91,8 +111,12 @@ pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
         .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
         .context(cannot("read", path))?;
     if bytes.len() as u64 > limit {
-        return Err(Error::new(format!("{} is too large, at over {} KiB", path.display(), limit / 1024))
-            .hint("check that it is the file you mean"));
+        return Err(Error::new(format!(
+            "{} is too large, at over {} KiB",
+            path.display(),
+            limit / 1024
+        ))
+        .hint("check that it is the file you mean"));
     }
     decode(&bytes).context(cannot("read", path))
 }
@@ -133,7 +157,11 @@ pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
 impl Lock {
     /// `None` if somebody else holds it.
     pub fn try_take(path: &Path) -> Result<Option<Self>> {
-        let file = File::options().create(true).append(true).open(path).context(cannot("open", path))?;
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .context(cannot("open", path))?;
         match file.try_lock() {
             Ok(()) => Ok(Some(Self(file))),
             Err(TryLockError::WouldBlock) => Ok(None),

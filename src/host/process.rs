@@ -21,33 +21,48 @@ pub fn find(program: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let dirs = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
     let runs = |file: &PathBuf| {
-        file.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+        file.metadata()
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
-    dirs.map(|dir| dir.join(program)).find(runs).and_then(|found| std::path::absolute(found).ok())
+    dirs.map(|dir| dir.join(program))
+        .find(runs)
+        .and_then(|found| std::path::absolute(found).ok())
 }
 
 /// As [`find`], naming the Debian package to install if it is missing.
 pub fn require(program: &str, package: &str) -> Result<PathBuf> {
     find(program).ok_or_else(|| {
-        Error::new(format!("{program} is not installed"))
-            .hint(format!("on Debian or Ubuntu, run `sudo apt-get install {package}`"))
+        Error::new(format!("{program} is not installed")).hint(format!(
+            "on Debian or Ubuntu, run `sudo apt-get install {package}`"
+        ))
     })
 }
 
 pub fn this_program() -> Result<PathBuf> {
     let path = std::env::current_exe().context("cannot find the glovebox program")?;
     // Linux says so of a program that an upgrade has replaced while it runs.
-    Ok(path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).map_or(path.clone(), Into::into))
+    Ok(path
+        .to_str()
+        .and_then(|text| text.strip_suffix(" (deleted)"))
+        .map_or(path.clone(), Into::into))
 }
 
 /// Runs a short command and returns what it printed.
 pub async fn output(command: &mut tokio::process::Command) -> Result<String> {
     let program = PathBuf::from(command.as_std().get_program());
-    let output =
-        command.stdin(Stdio::null()).kill_on_drop(true).output().await.context(cannot("run", &program))?;
+    let output = command
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output()
+        .await
+        .context(cannot("run", &program))?;
     if !output.status.success() {
         let said = String::from_utf8_lossy(&output.stderr);
-        return Err(Error::new(format!("{} failed: {}", program.display(), said.trim())));
+        return Err(Error::new(format!(
+            "{} failed: {}",
+            program.display(),
+            said.trim()
+        )));
     }
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
@@ -67,11 +82,21 @@ pub struct Daemon {
 }
 
 impl Daemon {
-    pub fn new(program: &Path, args: impl IntoIterator<Item = impl AsRef<OsStr>>, dir: &Path) -> Self {
+    pub fn new(
+        program: &Path,
+        args: impl IntoIterator<Item = impl AsRef<OsStr>>,
+        dir: &Path,
+    ) -> Self {
         // The shell holds the program back until its record is stored, so none ever runs without one.
         let mut command = Command::new("/bin/sh");
-        command.args(["-c", r#"read -r _ && exec "$@" </dev/null"#, "sh"]).arg(program).args(args);
-        command.current_dir(dir).process_group(0).stdin(Stdio::piped());
+        command
+            .args(["-c", r#"read -r _ && exec "$@" </dev/null"#, "sh"])
+            .arg(program)
+            .args(args);
+        command
+            .current_dir(dir)
+            .process_group(0)
+            .stdin(Stdio::piped());
         Self { command }
     }
 
@@ -85,8 +110,19 @@ impl Daemon {
 
     /// Starts it, appending its output to `log` and writing to `record` how to know it again.
     pub fn start(mut self, record: &Path, log: &Path) -> Result<Process> {
-        let open = || File::options().create(true).append(true).open(log).context(cannot("write", log));
-        let mut child = self.command.stdout(open()?).stderr(open()?).spawn().context("cannot run /bin/sh")?;
+        let open = || {
+            File::options()
+                .create(true)
+                .append(true)
+                .open(log)
+                .context(cannot("write", log))
+        };
+        let mut child = self
+            .command
+            .stdout(open()?)
+            .stderr(open()?)
+            .spawn()
+            .context("cannot run /bin/sh")?;
         let (pid, gate) = (child.id().cast_signed(), child.stdin.take());
         std::thread::spawn(move || child.wait());
         let (Some(process), Some(mut gate)) = (Process::with_id(pid), gate) else {
@@ -112,19 +148,31 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         // After the name, which can hold anything, come proc(5)'s fields from the third on.
         let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        let (state, threads, start_ticks) =
-            (*fields.first()?, *fields.get(17)?, fields.get(19)?.parse().ok()?);
+        let (state, threads, start_ticks) = (
+            *fields.first()?,
+            *fields.get(17)?,
+            fields.get(19)?.parse().ok()?,
+        );
         // A zombie's other threads may still be letting go of its devices.
         if matches!(state, "Z" | "X") && matches!(threads, "0" | "1") {
             return None;
         }
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into();
-        Some(Self { pid, boot_id, start_ticks })
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .ok()?
+            .trim()
+            .into();
+        Some(Self {
+            pid,
+            boot_id,
+            start_ticks,
+        })
     }
 
     /// Does nothing if it has gone.
     pub fn signal(&self, signal: Signal) {
-        let Some(pid) = rustix::process::Pid::from_raw(self.pid) else { return };
+        let Some(pid) = rustix::process::Pid::from_raw(self.pid) else {
+            return;
+        };
         // Opened before the check, so that the id cannot change hands between check and signal.
         #[cfg(target_os = "linux")]
         if let Ok(handle) = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()) {
@@ -173,9 +221,18 @@ pub async fn termination() {
         .chain(has_terminal.then(SignalKind::hangup));
     let mut signals: Vec<_> = kinds.flat_map(signal).collect();
     let mut has_come = |context: &mut std::task::Context| {
-        signals.iter_mut().any(|signal| signal.poll_recv(context).is_ready())
+        signals
+            .iter_mut()
+            .any(|signal| signal.poll_recv(context).is_ready())
     };
-    std::future::poll_fn(|context| if has_come(context) { Poll::Ready(()) } else { Poll::Pending }).await
+    std::future::poll_fn(|context| {
+        if has_come(context) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
+    })
+    .await
 }
 
 #[cfg(all(test, target_os = "linux"))]
@@ -186,11 +243,19 @@ mod tests {
     async fn a_saved_id_never_names_a_stranger() {
         let dir = tempfile::tempdir().unwrap();
         let (record, log) = (dir.path().join("record"), dir.path().join("log"));
-        let sleeper = Daemon::new(Path::new("sleep"), ["60"], dir.path()).start(&record, &log).unwrap();
+        let sleeper = Daemon::new(Path::new("sleep"), ["60"], dir.path())
+            .start(&record, &log)
+            .unwrap();
         assert_eq!(Process::running(&record).unwrap(), Some(sleeper.clone()));
 
-        let before_a_reboot = Process { boot_id: "another".into(), ..sleeper.clone() };
-        let earlier_holder_of_the_id = Process { start_ticks: sleeper.start_ticks - 1, ..sleeper.clone() };
+        let before_a_reboot = Process {
+            boot_id: "another".into(),
+            ..sleeper.clone()
+        };
+        let earlier_holder_of_the_id = Process {
+            start_ticks: sleeper.start_ticks - 1,
+            ..sleeper.clone()
+        };
         for saved in [before_a_reboot, earlier_holder_of_the_id] {
             assert!(!saved.is_alive());
             saved.signal(Signal::KILL);

@@ -13,8 +13,14 @@ pub fn note(line: impl AsRef<str>) {
 /// A line on stderr while `ssh` or the console may have the terminal in raw mode.
 pub fn interject(line: &str) {
     let mut stderr = io::stderr();
-    let (before, after) = if stderr.is_terminal() { ("\r\n", "\r\n") } else { ("", "\n") };
-    stderr.write_all(format!("{before}glovebox: {line}{after}").as_bytes()).ok();
+    let (before, after) = if stderr.is_terminal() {
+        ("\r\n", "\r\n")
+    } else {
+        ("", "\n")
+    };
+    stderr
+        .write_all(format!("{before}glovebox: {line}{after}").as_bytes())
+        .ok();
 }
 
 /// Bytes on stdout. A closed pipe is no failure, and hides none that comes after it.
@@ -25,7 +31,10 @@ pub fn print(bytes: impl AsRef<[u8]>) {
 /// Returns false once nobody reads.
 pub fn print_if_read(bytes: impl AsRef<[u8]>) -> bool {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+    match stdout
+        .write_all(bytes.as_ref())
+        .and_then(|()| stdout.flush())
+    {
         Ok(()) => true,
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
         Err(error) => {
@@ -50,7 +59,11 @@ impl Default for Progress {
     fn default() -> Self {
         let bar = ProgressBar::new_spinner().with_style(style("{spinner} {elapsed}"));
         bar.enable_steady_tick(Duration::from_millis(120));
-        Self { bar, step: String::new(), reported_quarters: 0 }
+        Self {
+            bar,
+            step: String::new(),
+            reported_quarters: 0,
+        }
     }
 }
 
@@ -79,10 +92,16 @@ impl Progress {
             total.inspect(|&total| self.bar.set_length(total));
         }
         self.bar.set_position(done);
-        let quarters = total.and_then(|total| (done * 4).checked_div(total)).unwrap_or(0);
+        let quarters = total
+            .and_then(|total| (done * 4).checked_div(total))
+            .unwrap_or(0);
         if self.bar.is_hidden() && quarters > self.reported_quarters {
             self.reported_quarters = quarters;
-            note(format!("  {}% ({})", quarters * 25, indicatif::HumanBytes(done)));
+            note(format!(
+                "  {}% ({})",
+                quarters * 25,
+                indicatif::HumanBytes(done)
+            ));
         }
     }
 }

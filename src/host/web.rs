@@ -19,11 +19,20 @@ impl Web {
         if let Some(url) = &self.proxy {
             let proxy = reqwest::Proxy::all(url.clone()).map_err(reqwest::Error::without_url);
             let direct = reqwest::NoProxy::from_string(&self.no_proxy.join(","));
-            builder = builder.proxy(proxy.context("cannot use the pool's proxy")?.no_proxy(direct));
+            builder = builder.proxy(
+                proxy
+                    .context("cannot use the pool's proxy")?
+                    .no_proxy(direct),
+            );
         }
-        let authorities = self.authorities.iter().map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()));
+        let authorities = self
+            .authorities
+            .iter()
+            .map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()));
         Ok(builder.tls_certs_merge(
-            authorities.collect::<Result<Vec<_>, _>>().context("cannot use the pool's CA bundle")?,
+            authorities
+                .collect::<Result<Vec<_>, _>>()
+                .context("cannot use the pool's CA bundle")?,
         ))
     }
 }
@@ -32,9 +41,17 @@ impl Web {
 pub fn certificates(bundle: &str) -> Vec<String> {
     const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
     const END: &str = "-----END CERTIFICATE-----";
-    let bodies = bundle.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+    let bodies = bundle
+        .split(BEGIN)
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once(END)?.0));
     bodies
-        .map(|body| format!("{BEGIN}\n{}\n{END}", body.split_whitespace().collect::<Vec<_>>().join("\n")))
+        .map(|body| {
+            format!(
+                "{BEGIN}\n{}\n{END}",
+                body.split_whitespace().collect::<Vec<_>>().join("\n")
+            )
+        })
         .collect()
 }
 

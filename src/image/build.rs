@@ -69,7 +69,8 @@ const TOOLS: [(&str, &str); 6] = [
     ("qemu-img", "qemu-utils"),
 ];
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const PASSED_TO_SUDO: &str = "--preserve-env=http_proxy,https_proxy,no_proxy,GLOVEBOX_DEBIAN_MIRROR";
+const PASSED_TO_SUDO: &str =
+    "--preserve-env=http_proxy,https_proxy,no_proxy,GLOVEBOX_DEBIAN_MIRROR";
 
 impl Recipe {
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -78,19 +79,26 @@ impl Recipe {
 
     /// The recipe that a resolved image names, unless the pool gave that name another source.
     pub fn of(image: &Image) -> Option<&'static Self> {
-        Self::named(image.name.as_deref()?).filter(|_| image.url.is_none() && image.reference.is_none())
+        Self::named(image.name.as_deref()?)
+            .filter(|_| image.url.is_none() && image.reference.is_none())
     }
 
     /// The recipe behind a disk that `image build` has printed the path of.
     pub fn that_built(url: &str) -> Option<&'static Self> {
-        let (_, dir) = url.strip_prefix("file:")?.strip_suffix("/disk")?.rsplit_once("/images/")?;
+        let (_, dir) = url
+            .strip_prefix("file:")?
+            .strip_suffix("/disk")?
+            .rsplit_once("/images/")?;
         Self::named(dir.split_once('-')?.0)
     }
 
     /// Its disk or archive, if it has been built with this `bake` script, which may be empty.
     pub fn built(&self, dirs: &Dirs, bake: &str) -> Option<PathBuf> {
-        Some(self.dir(dirs, bake).join(if self.boots { "disk" } else { "files.tar" }))
-            .filter(|file| file.exists())
+        Some(
+            self.dir(dirs, bake)
+                .join(if self.boots { "disk" } else { "files.tar" }),
+        )
+        .filter(|file| file.exists())
     }
 
     /// Whether this machine has what building takes.
@@ -101,16 +109,21 @@ impl Recipe {
             .map(|(_, package)| *package)
             .collect();
         missing.extend((!Path::new(KEYRING).exists()).then_some("debian-archive-keyring"));
-        let otherwise =
-            format!("or use a ready-made image: `--image {}`, or a path or URL", super::OFFICIAL_DEBIAN);
+        let otherwise = format!(
+            "or use a ready-made image: `--image {}`, or a path or URL",
+            super::OFFICIAL_DEBIAN
+        );
         if !missing.is_empty() {
-            return Err(Error::new(format!("building an image needs {}", listed(&missing)))
-                .hint(format!("run `sudo apt-get install {}`, {otherwise}", missing.join(" "))));
+            return Err(
+                Error::new(format!("building an image needs {}", listed(&missing))).hint(format!(
+                    "run `sudo apt-get install {}`, {otherwise}",
+                    missing.join(" ")
+                )),
+            );
         }
         if !rustix::process::geteuid().is_root() && process::find("sudo").is_none() {
-            return Err(
-                Error::new("building an image needs root or sudo").hint(format!("install sudo, {otherwise}"))
-            );
+            return Err(Error::new("building an image needs root or sudo")
+                .hint(format!("install sudo, {otherwise}")));
         }
         Ok(())
     }
@@ -127,7 +140,8 @@ impl Recipe {
         let _lock = match Lock::try_take(&lock)? {
             Some(lock) => lock,
             None => {
-                let _progress = Progress::new(format!("waiting for another build of {}", self.name));
+                let _progress =
+                    Progress::new(format!("waiting for another build of {}", self.name));
                 Lock::take(&lock).await?
             }
         };
@@ -136,31 +150,46 @@ impl Recipe {
             self.unpack(&work)?;
             if !bake.is_empty() {
                 files::replace(&work.join("bake.sh"), bake)?;
-                files::replace(&work.join("authorities.pem"), web.authorities.join("\n") + "\n")?;
+                files::replace(
+                    &work.join("authorities.pem"),
+                    web.authorities.join("\n") + "\n",
+                )?;
             }
             self.run(&work, web, &dir.with_extension("log")).await?;
             files::remove(&dir)?;
             fs::rename(work.join("out"), &dir).context(cannot("write", &dir))?;
             files::remove(&work)?;
         }
-        self.built(dirs, bake).ok_or_else(|| Error::new(format!("the recipe of {} made no disk", self.name)))
+        self.built(dirs, bake)
+            .ok_or_else(|| Error::new(format!("the recipe of {} made no disk", self.name)))
     }
 
     /// Keyed by the recipe, so that a changed one is built anew.
     pub(super) fn dir(&self, dirs: &Dirs, bake: &str) -> PathBuf {
-        let recipe: String =
-            self.files.iter().flat_map(|(path, text)| [*path, *text]).chain([bake]).collect();
-        dirs.cache.join("images").join(format!("{}-{}", self.name, fingerprint(recipe)))
+        let recipe: String = self
+            .files
+            .iter()
+            .flat_map(|(path, text)| [*path, *text])
+            .chain([bake])
+            .collect();
+        dirs.cache
+            .join("images")
+            .join(format!("{}-{}", self.name, fingerprint(recipe)))
     }
 
     fn unpack(&self, work: &Path) -> Result<()> {
         files::private_dir(&work.join(self.name))?;
-        self.files.iter().try_for_each(|(path, text)| files::replace(&work.join(path), text))
+        self.files
+            .iter()
+            .try_for_each(|(path, text)| files::replace(&work.join(path), text))
     }
 
     async fn run(&self, work: &Path, web: &Web, log_path: &Path) -> Result<()> {
-        let mut log =
-            File::options().create(true).append(true).open(log_path).context(cannot("write", log_path))?;
+        let mut log = File::options()
+            .create(true)
+            .append(true)
+            .open(log_path)
+            .context(cannot("write", log_path))?;
         log.set_len(0).context(cannot("write", log_path))?;
         let proxy = web.proxy.iter().flat_map(|url| {
             [
@@ -188,17 +217,27 @@ impl Recipe {
             while let Ok(Some(line)) = lines.next_segment().await {
                 let line = String::from_utf8_lossy(&line);
                 writeln!(log, "{line}").ok();
-                line.strip_prefix("step: ").inspect(|step| progress.step(format!("  {step}")));
+                line.strip_prefix("step: ")
+                    .inspect(|step| progress.step(format!("  {step}")));
             }
         }
-        if child.wait().await.context("cannot run the recipe")?.success() {
+        if child
+            .wait()
+            .await
+            .context("cannot run the recipe")?
+            .success()
+        {
             return Ok(());
         }
-        Err(Error::new(format!("cannot build the {} image:\n{}", self.name, files::last_lines(log_path, 6)))
-            .hint(format!(
-                "the whole log is {}; GLOVEBOX_DEBIAN_MIRROR names another mirror",
-                log_path.display()
-            )))
+        Err(Error::new(format!(
+            "cannot build the {} image:\n{}",
+            self.name,
+            files::last_lines(log_path, 6)
+        ))
+        .hint(format!(
+            "the whole log is {}; GLOVEBOX_DEBIAN_MIRROR names another mirror",
+            log_path.display()
+        )))
     }
 }
 
@@ -208,11 +247,21 @@ async fn root_shell() -> Result<Command> {
     }
     note("building an image takes root, so the recipe runs under sudo");
     // Any password is asked for now, before a spinner takes the line.
-    let prompt = if std::io::stdin().is_terminal() { None } else { Some("--non-interactive") };
-    if !Command::new("sudo").args(prompt).arg("true").status().await.context("cannot run sudo")?.success() {
-        return Err(
-            Error::new("sudo refused").hint("run `glovebox image build` in a terminal, as a user with sudo")
-        );
+    let prompt = if std::io::stdin().is_terminal() {
+        None
+    } else {
+        Some("--non-interactive")
+    };
+    if !Command::new("sudo")
+        .args(prompt)
+        .arg("true")
+        .status()
+        .await
+        .context("cannot run sudo")?
+        .success()
+    {
+        return Err(Error::new("sudo refused")
+            .hint("run `glovebox image build` in a terminal, as a user with sudo"));
     }
     let mut sudo = Command::new("sudo");
     sudo.args(prompt).args([PASSED_TO_SUDO, "sh"]);

@@ -26,8 +26,10 @@ pub fn to_raw(source: &Path, target: &Path, size: Size) -> Result<()> {
     let disk = open(source, format).context(cannot("read", source))?;
     let needed = Size(disk.size().div_ceil(MEBIBYTE.unsigned_abs()).cast_signed());
     if needed > size {
-        return Err(Error::new(format!("the image needs a disk of {needed}, and this one has {size}"))
-            .hint("ask for a larger disk"));
+        return Err(Error::new(format!(
+            "the image needs a disk of {needed}, and this one has {size}"
+        ))
+        .hint("ask for a larger disk"));
     }
     copy(&disk, target, (size.0 * MEBIBYTE).unsigned_abs()).context(cannot("write", target))
 }
@@ -74,13 +76,26 @@ mod tests {
         std::fs::write(&raw, &content).unwrap();
         let mut compress = std::process::Command::new("qemu-img");
         assert!(
-            compress.args(["convert", "-c", "-O", "qcow2"]).args([&raw, &qcow2]).status().unwrap().success()
+            compress
+                .args(["convert", "-c", "-O", "qcow2"])
+                .args([&raw, &qcow2])
+                .status()
+                .unwrap()
+                .success()
         );
         content.resize(8 << 20, 0);
         for source in [raw, qcow2] {
             to_raw(&source, &target, Size(8)).unwrap();
-            assert!(std::fs::read(&target).unwrap() == content && target.metadata().unwrap().blocks() < 1024);
-            assert!(to_raw(&source, &target, Size(3)).unwrap_err().explain().contains("needs a disk of 4Mi"));
+            assert!(
+                std::fs::read(&target).unwrap() == content
+                    && target.metadata().unwrap().blocks() < 1024
+            );
+            assert!(
+                to_raw(&source, &target, Size(3))
+                    .unwrap_err()
+                    .explain()
+                    .contains("needs a disk of 4Mi")
+            );
         }
     }
 }

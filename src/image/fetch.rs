@@ -27,13 +27,17 @@ struct Download {
 pub fn file_url(path: &Path) -> Result<String> {
     let path = path.canonicalize().context(cannot("open", path))?;
     Format::of(&path, &path.to_string_lossy())?;
-    reqwest::Url::from_file_path(&path).map(String::from).map_err(|()| Error::new(cannot("use", &path)))
+    reqwest::Url::from_file_path(&path)
+        .map(String::from)
+        .map_err(|()| Error::new(cannot("use", &path)))
 }
 
 /// The copy that the cache has, which may be out of date.
 pub fn cached(dirs: &Dirs, url: &str) -> Option<PathBuf> {
     let entry = entry(dirs, url).ok()?;
-    let file = last_download(&entry).map_or(entry.clone(), |download| entry.with_file_name(download.file));
+    let file = last_download(&entry).map_or(entry.clone(), |download| {
+        entry.with_file_name(download.file)
+    });
     file.exists().then_some(file)
 }
 
@@ -48,7 +52,9 @@ pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
         (Some(source), None) => {
             let _progress = Progress::new(format!("copying {}", source.display()));
             let unchecked = entry.with_extension("unchecked");
-            tokio::fs::copy(&source, &unchecked).await.context(cannot("copy", &source))?;
+            tokio::fs::copy(&source, &unchecked)
+                .await
+                .context(cannot("copy", &source))?;
             keep_if_a_disk(&unchecked, &entry, url).map(|()| entry)
         }
         (None, copy) => refresh(web, url, &entry, copy).await,
@@ -57,7 +63,10 @@ pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
 
 async fn refresh(web: &Web, url: &str, entry: &Path, copy: Option<PathBuf>) -> Result<PathBuf> {
     let last = last_download(entry).filter(|_| copy.is_some());
-    let known = last.as_ref().map(|last| last.version.clone()).unwrap_or_default();
+    let known = last
+        .as_ref()
+        .map(|last| last.version.clone())
+        .unwrap_or_default();
     let unchecked = entry.with_extension("unchecked");
     let answer = download_if_changed(web, url, sums_url(url).as_deref(), &unchecked, &known).await;
     let version = match (answer, copy) {
@@ -73,7 +82,13 @@ async fn refresh(web: &Web, url: &str, entry: &Path, copy: Option<PathBuf>) -> R
     let name = format!("{}.img", unique_id());
     let file = entry.with_file_name(&name);
     keep_if_a_disk(&unchecked, &file, url)?;
-    files::write_json(&entry.with_extension("download"), &Download { file: name, version })?;
+    files::write_json(
+        &entry.with_extension("download"),
+        &Download {
+            file: name,
+            version,
+        },
+    )?;
     if let Some(outdated) = last {
         files::remove(&entry.with_file_name(outdated.file))?;
     }
@@ -81,8 +96,8 @@ async fn refresh(web: &Web, url: &str, entry: &Path, copy: Option<PathBuf>) -> R
 }
 
 fn keep_if_a_disk(unchecked: &Path, file: &Path, url: &str) -> Result<()> {
-    let kept =
-        Format::of(unchecked, url).and_then(|_| fs::rename(unchecked, file).context(cannot("write", file)));
+    let kept = Format::of(unchecked, url)
+        .and_then(|_| fs::rename(unchecked, file).context(cannot("write", file)));
     files::remove(unchecked).and(kept)
 }
 
@@ -97,14 +112,24 @@ fn entry(dirs: &Dirs, url: &str) -> Result<PathBuf> {
         let file = source.metadata().context(cannot("open", &source))?;
         identity += &format!(" {} {}.{}", file.len(), file.mtime(), file.mtime_nsec());
     }
-    Ok(dirs.cache.join("images").join(format!("{}.img", fingerprint(identity))))
+    Ok(dirs
+        .cache
+        .join("images")
+        .join(format!("{}.img", fingerprint(identity))))
 }
 
 fn source_file(url: &str) -> Option<PathBuf> {
-    reqwest::Url::parse(url).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
+    reqwest::Url::parse(url)
+        .ok()
+        .filter(|url| url.scheme() == "file")?
+        .to_file_path()
+        .ok()
 }
 
 fn sums_url(url: &str) -> Option<String> {
-    let (_, sums) = STOCK.iter().filter_map(|stock| stock.download).find(|(known, _)| *known == url)?;
+    let (_, sums) = STOCK
+        .iter()
+        .filter_map(|stock| stock.download)
+        .find(|(known, _)| *known == url)?;
     Some(format!("{}/{sums}", url.rsplit_once('/')?.0))
 }

@@ -28,8 +28,11 @@ impl Format {
             }
             Some(_) => Ok(Self::Qcow2),
             None if head.get(510..) == Some(&[0x55, 0xaa]) => Ok(Self::Raw),
-            None => Err(Error::new(format!("{name} is not a qcow2 or raw disk image"))
-                .hint("give a cloud image that boots with UEFI, unpacked if it came compressed")),
+            None => Err(
+                Error::new(format!("{name} is not a qcow2 or raw disk image")).hint(
+                    "give a cloud image that boots with UEFI, unpacked if it came compressed",
+                ),
+            ),
         }
     }
 }

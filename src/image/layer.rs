@@ -28,13 +28,19 @@ pub struct Layer {
 }
 
 pub fn digest(bytes: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(ring::digest::digest(&SHA256, bytes)))
+    format!(
+        "sha256:{}",
+        hex::encode(ring::digest::digest(&SHA256, bytes))
+    )
 }
 
 /// Whether a file starts as an x86 kernel does.
 pub fn is_kernel(path: &Path) -> bool {
     let mut head = [0; 518];
-    File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok() && head.ends_with(b"HdrS")
+    File::open(path)
+        .and_then(|mut file| file.read_exact(&mut head))
+        .is_ok()
+        && head.ends_with(b"HdrS")
 }
 
 /// `source` is a disk, a kernel, or the tar archive of a container's files. `scratch` has room for the result.
@@ -48,17 +54,26 @@ pub fn pack(source: &Path, initrd: Option<&Path>, scratch: &Path) -> Result<Laye
     };
     let mut content = open(source)?;
     if initrd.is_some() && !is_kernel(source) {
-        return Err(Error::new(format!("{} is not an x86 kernel image", source.display()))
-            .hint("--initrd goes with a bzImage or vmlinuz"));
+        return Err(
+            Error::new(format!("{} is not an x86 kernel image", source.display()))
+                .hint("--initrd goes with a bzImage or vmlinuz"),
+        );
     }
     let layer = if source.extension().is_some_and(|ending| ending == "tar") {
         write(scratch, |out| io::copy(&mut content.1, out).map(drop))
     } else if is_kernel(source) {
-        let initrd = initrd.map_or(Ok((EMPTY_INITRD.len() as u64, Box::new(EMPTY_INITRD) as _)), open)?;
-        write(scratch, |out| archive(out, "boot/", vec![(KERNEL, content), (INITRD, initrd)]))
+        let initrd = initrd.map_or(
+            Ok((EMPTY_INITRD.len() as u64, Box::new(EMPTY_INITRD) as _)),
+            open,
+        )?;
+        write(scratch, |out| {
+            archive(out, "boot/", vec![(KERNEL, content), (INITRD, initrd)])
+        })
     } else {
         Format::of(source, &source.to_string_lossy())?;
-        write(scratch, |out| archive(out, "disk/", vec![("disk/disk.img", content)]))
+        write(scratch, |out| {
+            archive(out, "disk/", vec![("disk/disk.img", content)])
+        })
     };
     layer.context(cannot("pack", source))
 }
@@ -77,30 +92,51 @@ fn archive(out: &mut dyn Write, directory: &str, members: Vec<Member>) -> io::Re
         header
     };
     let mut archive = tar::Builder::new(out);
-    archive.append_data(&mut header(tar::EntryType::Directory, 0o555, 0), directory, io::empty())?;
+    archive.append_data(
+        &mut header(tar::EntryType::Directory, 0o555, 0),
+        directory,
+        io::empty(),
+    )?;
     for (path, (size, content)) in members {
-        archive.append_data(&mut header(tar::EntryType::Regular, 0o444, size), path, content)?;
+        archive.append_data(
+            &mut header(tar::EntryType::Regular, 0o444, size),
+            path,
+            content,
+        )?;
     }
     archive.finish()
 }
 
 fn write(scratch: &Path, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<Layer> {
-    let packed = Hashing(BufWriter::new(tempfile::tempfile_in(scratch)?), Hash::new(&SHA256));
-    let mut plain = Hashing(GzEncoder::new(packed, flate2::Compression::fast()), Hash::new(&SHA256));
+    let packed = Hashing(
+        BufWriter::new(tempfile::tempfile_in(scratch)?),
+        Hash::new(&SHA256),
+    );
+    let mut plain = Hashing(
+        GzEncoder::new(packed, flate2::Compression::fast()),
+        Hash::new(&SHA256),
+    );
     fill(&mut plain)?;
     let Hashing(file, hash) = plain.0.finish()?;
     let mut file = file.into_inner()?;
     let size = file.stream_position()?;
     file.rewind()?;
     let named = |hash: Hash| format!("sha256:{}", hex::encode(hash.finish()));
-    Ok(Layer { file, size, digest: named(hash), diff_id: named(plain.1) })
+    Ok(Layer {
+        file,
+        size,
+        digest: named(hash),
+        diff_id: named(plain.1),
+    })
 }
 
 struct Hashing<W>(W, Hash);
 
 impl<W: Write> Write for Hashing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|&written| self.1.update(&bytes[..written]))
+        self.0
+            .write(bytes)
+            .inspect(|&written| self.1.update(&bytes[..written]))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -65,7 +65,11 @@ pub const STOCK: [Stock; 5] = [
             "SHA512SUMS",
         )),
     },
-    Stock { name: "fedora", reference: "quay.io/containerdisks/fedora:latest", download: None },
+    Stock {
+        name: "fedora",
+        reference: "quay.io/containerdisks/fedora:latest",
+        download: None,
+    },
 ];
 
 /// An image on this machine. Its files never change.
@@ -84,13 +88,20 @@ pub struct LocalKernel {
 
 impl LocalImage {
     pub fn in_dir(dir: &Path) -> Option<Self> {
-        Some(Self { disk: dir.join("disk"), direct_boot: LocalKernel::in_dir(dir) })
-            .filter(|image| image.disk.exists())
+        Some(Self {
+            disk: dir.join("disk"),
+            direct_boot: LocalKernel::in_dir(dir),
+        })
+        .filter(|image| image.disk.exists())
     }
 
     /// The same image in `dir`, where it stays whatever becomes of this one.
     pub fn linked_into(&self, dir: &Path) -> Result<Self> {
-        let direct_boot = self.direct_boot.as_ref().map(|kernel| kernel.linked_into(dir)).transpose()?;
+        let direct_boot = self
+            .direct_boot
+            .as_ref()
+            .map(|kernel| kernel.linked_into(dir))
+            .transpose()?;
         // Last, since it is the disk that says that an image is there.
         let disk = dir.join("disk");
         files::link_or_copy(&self.disk, &disk).map(|()| Self { disk, direct_boot })
@@ -99,12 +110,18 @@ impl LocalImage {
 
 impl LocalKernel {
     pub fn in_dir(dir: &Path) -> Option<Self> {
-        Some(Self { kernel: dir.join("kernel"), initrd: dir.join("initrd") })
-            .filter(|found| found.kernel.exists() && found.initrd.exists())
+        Some(Self {
+            kernel: dir.join("kernel"),
+            initrd: dir.join("initrd"),
+        })
+        .filter(|found| found.kernel.exists() && found.initrd.exists())
     }
 
     pub fn linked_into(&self, dir: &Path) -> Result<Self> {
-        let linked = Self { kernel: dir.join("kernel"), initrd: dir.join("initrd") };
+        let linked = Self {
+            kernel: dir.join("kernel"),
+            initrd: dir.join("initrd"),
+        };
         files::link_or_copy(&self.kernel, &linked.kernel)?;
         files::link_or_copy(&self.initrd, &linked.initrd).map(|()| linked)
     }
@@ -112,7 +129,10 @@ impl LocalKernel {
 
 pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
     match (&image.url, &image.reference) {
-        (Some(url), _) => Some(LocalImage { disk: fetch::cached(dirs, url)?, direct_boot: None }),
+        (Some(url), _) => Some(LocalImage {
+            disk: fetch::cached(dirs, url)?,
+            direct_boot: None,
+        }),
         (_, Some(reference)) => pulled_disk(&registry::pulled(dirs, reference)?, reference).ok(),
         _ => LocalImage::in_dir(&Recipe::of(image)?.dir(dirs, "")),
     }
@@ -122,8 +142,13 @@ pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
 /// is left to the user.
 pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
     match (&image.url, &image.reference) {
-        (Some(url), _) => Ok(LocalImage { disk: fetch::fetch(dirs, web, url).await?, direct_boot: None }),
-        (_, Some(reference)) => pulled_disk(&registry::pull(dirs, web, reference).await?, reference),
+        (Some(url), _) => Ok(LocalImage {
+            disk: fetch::fetch(dirs, web, url).await?,
+            direct_boot: None,
+        }),
+        (_, Some(reference)) => {
+            pulled_disk(&registry::pull(dirs, web, reference).await?, reference)
+        }
         _ => cached(dirs, image).ok_or_else(|| {
             Error::new(format!("the image {image} is not built on this machine"))
                 .hint(format!("run `glovebox image build {image}`"))
@@ -133,8 +158,12 @@ pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
 
 pub async fn get_kernel(dirs: &Dirs, web: &Web, reference: &str) -> Result<LocalKernel> {
     LocalKernel::in_dir(&registry::pull(dirs, web, reference).await?).ok_or_else(|| {
-        Error::new(format!("{reference} lacks /{} or /{}", layer::KERNEL, layer::INITRD))
-            .hint("`glovebox image push` makes such an image of a kernel")
+        Error::new(format!(
+            "{reference} lacks /{} or /{}",
+            layer::KERNEL,
+            layer::INITRD
+        ))
+        .hint("`glovebox image push` makes such an image of a kernel")
     })
 }
 
@@ -147,5 +176,8 @@ fn pulled_disk(dir: &Path, reference: &str) -> Result<LocalImage> {
 }
 
 fn warn_of_old_copy(cause: &Error) {
-    note(format!("warning: {}; using the copy in the cache, which may be out of date", cause.explain()));
+    note(format!(
+        "warning: {}; using the copy in the cache, which may be out of date",
+        cause.explain()
+    ));
 }

@@ -38,15 +38,30 @@ impl Registry {
         let reference: Reference = reference
             .parse()
             .context(format!("{reference} is not an image reference"))
-            .map_err(|error| error.hint("write it like registry.example.com/team/name:tag, in lower case"))?;
+            .map_err(|error| {
+                error.hint("write it like registry.example.com/team/name:tag, in lower case")
+            })?;
         let host = reference.registry().split(':').next().unwrap_or_default();
         // As with Docker, only this machine is trusted without TLS.
-        let is_loopback =
-            host == "localhost" || host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
-        let proxy = web.proxy.as_ref().filter(|_| !is_loopback).map(ToString::to_string);
-        let pem = |pem: &String| Certificate { encoding: CertificateEncoding::Pem, data: pem.clone().into() };
+        let is_loopback = host == "localhost"
+            || host
+                .parse()
+                .is_ok_and(|ip: std::net::IpAddr| ip.is_loopback());
+        let proxy = web
+            .proxy
+            .as_ref()
+            .filter(|_| !is_loopback)
+            .map(ToString::to_string);
+        let pem = |pem: &String| Certificate {
+            encoding: CertificateEncoding::Pem,
+            data: pem.clone().into(),
+        };
         let config = ClientConfig {
-            protocol: if is_loopback { ClientProtocol::Http } else { ClientProtocol::Https },
+            protocol: if is_loopback {
+                ClientProtocol::Http
+            } else {
+                ClientProtocol::Https
+            },
             extra_root_certificates: web.authorities.iter().map(pem).collect(),
             connect_timeout: Some(Duration::from_secs(10)),
             read_timeout,
@@ -59,25 +74,49 @@ impl Registry {
             ..ClientConfig::default()
         };
         let auth = credentials(reference.registry())?;
-        Ok(Self { client: config.try_into().context("cannot set up HTTPS")?, reference, auth })
+        Ok(Self {
+            client: config.try_into().context("cannot set up HTTPS")?,
+            reference,
+            auth,
+        })
     }
 
     fn failure(&self, verb: &str) -> impl Fn(oci_client::errors::OciDistributionError) -> Error {
-        let (attempt, registry) =
-            (format!("cannot {verb} {}", self.reference), self.reference.registry().to_owned());
+        let (attempt, registry) = (
+            format!("cannot {verb} {}", self.reference),
+            self.reference.registry().to_owned(),
+        );
         move |cause| {
-            Error::caused(&attempt, cause)
-                .hint(format!("check the reference; if it needs a login, run `docker login {registry}`"))
+            Error::caused(&attempt, cause).hint(format!(
+                "check the reference; if it needs a login, run `docker login {registry}`"
+            ))
         }
     }
 
     /// Returns the reference by digest.
     pub async fn push(&self, layer: Layer) -> Result<String> {
-        let (Self { client, reference, auth }, failed) = (self, self.failure("push to"));
-        client.auth(reference, auth, RegistryOperation::Push).await.map_err(&failed)?;
-        if !client.blob_exists(reference, &layer.digest).await.unwrap_or(false) {
-            let (mut progress, mut sent, size) =
-                (Progress::new(format!("pushing to {reference}")), 0, layer.size);
+        let (
+            Self {
+                client,
+                reference,
+                auth,
+            },
+            failed,
+        ) = (self, self.failure("push to"));
+        client
+            .auth(reference, auth, RegistryOperation::Push)
+            .await
+            .map_err(&failed)?;
+        if !client
+            .blob_exists(reference, &layer.digest)
+            .await
+            .unwrap_or(false)
+        {
+            let (mut progress, mut sent, size) = (
+                Progress::new(format!("pushing to {reference}")),
+                0,
+                layer.size,
+            );
             let file = tokio::fs::File::from_std(layer.file);
             let chunks = futures::stream::try_unfold(file, async |mut file| {
                 let mut chunk = Vec::new();
@@ -88,7 +127,10 @@ impl Registry {
                 sent += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
                 progress.bytes(sent, Some(size));
             });
-            client.push_blob_stream(reference, chunks, &layer.digest, Some(size)).await.map_err(&failed)?;
+            client
+                .push_blob_stream(reference, chunks, &layer.digest, Some(size))
+                .await
+                .map_err(&failed)?;
         }
         let config = json!({"architecture": "amd64", "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": [layer.diff_id]}}).to_string();
         let describe = |media_type: &str, digest, size: u64| OciDescriptor {
@@ -104,28 +146,48 @@ impl Registry {
                 layer::digest(config.as_bytes()),
                 config.len() as u64,
             ),
-            layers: vec![describe(manifest::IMAGE_LAYER_GZIP_MEDIA_TYPE, layer.digest, layer.size)],
+            layers: vec![describe(
+                manifest::IMAGE_LAYER_GZIP_MEDIA_TYPE,
+                layer.digest,
+                layer.size,
+            )],
             ..OciImageManifest::default()
         };
-        client.push_blob(reference, config, &manifest.config.digest).await.map_err(&failed)?;
-        client.push_manifest(reference, &manifest.into()).await.map_err(&failed)?;
-        let digest = client.fetch_manifest_digest(reference, auth).await.map_err(&failed)?;
+        client
+            .push_blob(reference, config, &manifest.config.digest)
+            .await
+            .map_err(&failed)?;
+        client
+            .push_manifest(reference, &manifest.into())
+            .await
+            .map_err(&failed)?;
+        let digest = client
+            .fetch_manifest_digest(reference, auth)
+            .await
+            .map_err(&failed)?;
         Ok(reference.clone_with_digest(digest).whole())
     }
 }
 
 fn credentials(registry: &str) -> Result<RegistryAuth> {
-    let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
+    let server = if registry == "docker.io" {
+        "https://index.docker.io/v1/"
+    } else {
+        registry
+    };
     match docker_credential::get_credential(server) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
+        Ok(DockerCredential::UsernamePassword(user, password)) => {
+            Ok(RegistryAuth::Basic(user, password))
+        }
         // Azure's registry takes its refresh token as the password of this user.
-        Ok(DockerCredential::IdentityToken(token)) => {
-            Ok(RegistryAuth::Basic("00000000-0000-0000-0000-000000000000".into(), token))
-        }
-        Err(CredentialRetrievalError::CredentialDecodingError) => {
-            Err(Error::new(format!("Docker's stored login for {registry} cannot be read"))
-                .hint(format!("run `docker login {registry}` again")))
-        }
+        Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic(
+            "00000000-0000-0000-0000-000000000000".into(),
+            token,
+        )),
+        Err(CredentialRetrievalError::CredentialDecodingError) => Err(Error::new(format!(
+            "Docker's stored login for {registry} cannot be read"
+        ))
+        .hint(format!("run `docker login {registry}` again"))),
         // A helper also fails when it merely has no entry.
         Err(_) => Ok(RegistryAuth::Anonymous),
     }
@@ -133,7 +195,9 @@ fn credentials(registry: &str) -> Result<RegistryAuth> {
 
 /// Names the directory that a reference last led to, since a tag can move.
 fn pointer(dirs: &Dirs, reference: &str) -> PathBuf {
-    dirs.cache.join("images").join(format!("{}.reference", fingerprint(reference)))
+    dirs.cache
+        .join("images")
+        .join(format!("{}.reference", fingerprint(reference)))
 }
 
 /// The directory of the last pull.
@@ -145,8 +209,19 @@ pub fn pulled(dirs: &Dirs, reference: &str) -> Option<PathBuf> {
 /// Returns a directory with the image's `disk`, or its `kernel` and `initrd`.
 pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
     let registry = Registry::new(web, name, Some(Duration::from_secs(300)))?;
-    let (Registry { client, reference, auth }, failed) = (&registry, registry.failure("pull"));
-    let (manifest, digest) = match client.pull_image_manifest(reference, auth).await.map_err(&failed) {
+    let (
+        Registry {
+            client,
+            reference,
+            auth,
+        },
+        failed,
+    ) = (&registry, registry.failure("pull"));
+    let (manifest, digest) = match client
+        .pull_image_manifest(reference, auth)
+        .await
+        .map_err(&failed)
+    {
         Ok(answer) => answer,
         Err(error) => {
             let copy = pulled(dirs, name);
@@ -154,23 +229,37 @@ pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
             return copy.ok_or(error);
         }
     };
-    let (images, key) = (dirs.cache.join("images"), format!("oci-{}", fingerprint(digest)));
+    let (images, key) = (
+        dirs.cache.join("images"),
+        format!("oci-{}", fingerprint(digest)),
+    );
     let dir = images.join(&key);
     files::private_dir(&images)?;
     let _lock = Lock::take(&dir.with_extension("lock")).await?;
     if !dir.exists() {
-        let (_progress, partial) = (Progress::new(format!("pulling {name}")), dir.with_extension("partial"));
+        let (_progress, partial) = (
+            Progress::new(format!("pulling {name}")),
+            dir.with_extension("partial"),
+        );
         files::remove(&partial)?;
         files::private_dir(&partial)?;
         for layer in &manifest.layers {
             let blob = tempfile::NamedTempFile::with_prefix_in("layer", &partial)
                 .context(cannot("write", &partial))?;
-            let mut file = tokio::fs::File::create(blob.path()).await.context(cannot("write", &partial))?;
-            client.pull_blob(reference, layer, &mut file).await.map_err(&failed)?;
+            let mut file = tokio::fs::File::create(blob.path())
+                .await
+                .context(cannot("write", &partial))?;
+            client
+                .pull_blob(reference, layer, &mut file)
+                .await
+                .map_err(&failed)?;
             file.sync_all().await.context(cannot("write", &partial))?;
             let into = partial.clone();
             let unpacked = tokio::task::spawn_blocking(move || unpack(blob.path(), &into)).await;
-            unpacked.map_err(io::Error::other).flatten().context(format!("cannot unpack {name}"))?;
+            unpacked
+                .map_err(io::Error::other)
+                .flatten()
+                .context(format!("cannot unpack {name}"))?;
         }
         std::fs::rename(&partial, &dir).context(cannot("write", &dir))?;
     }
@@ -186,7 +275,11 @@ fn unpack(blob: &Path, dir: &Path) -> io::Result<()> {
     };
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
-        let path = entry.path()?.to_string_lossy().trim_start_matches(['.', '/']).to_owned();
+        let path = entry
+            .path()?
+            .to_string_lossy()
+            .trim_start_matches(['.', '/'])
+            .to_owned();
         let name = match path.as_str() {
             _ if !entry.header().entry_type().is_file() => continue,
             layer::KERNEL => "kernel",

@@ -18,31 +18,48 @@ impl Forecast {
     /// `sandboxes` are those of `namespace`, which are fresher than the pool's timeline, and never cut short.
     pub fn new(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: Time) -> Self {
         let published = pool.status.iter().flat_map(|status| &status.timeline);
-        let elsewhere = published.filter(|entry| entry.namespace != namespace || entry.orphan).cloned();
-        let in_pool = sandboxes
-            .iter()
-            .filter(|sandbox| sandbox.booking().is_some_and(|booking| booking.pool == pool.name_any()));
-        let mut timeline: Vec<_> =
-            in_pool.filter_map(|sandbox| ledger::occupancy(sandbox, now)).chain(elsewhere).collect();
+        let elsewhere = published
+            .filter(|entry| entry.namespace != namespace || entry.orphan)
+            .cloned();
+        let in_pool = sandboxes.iter().filter(|sandbox| {
+            sandbox
+                .booking()
+                .is_some_and(|booking| booking.pool == pool.name_any())
+        });
+        let mut timeline: Vec<_> = in_pool
+            .filter_map(|sandbox| ledger::occupancy(sandbox, now))
+            .chain(elsewhere)
+            .collect();
         timeline.sort_by_key(|entry| (entry.from, !entry.holds));
         let mut plan = Plan::new(now.0, ledger::nodes(pool));
         for entry in &timeline {
             ledger::hold(&mut plan, entry, Some(pool));
         }
-        Self { timeline, plan, now }
+        Self {
+            timeline,
+            plan,
+            now,
+        }
     }
 
     /// The status that a sandbox on these terms would first be given.
     pub fn status(&mut self, terms: &Terms) -> SandboxStatus {
         let id = self.plan.add(&terms.request);
-        let booking =
-            self.plan.book(id).map(|slot| ledger::placed(&terms.booking, &self.plan, slot, terms.pool));
+        let booking = self
+            .plan
+            .book(id)
+            .map(|slot| ledger::placed(&terms.booking, &self.plan, slot, terms.pool));
         let wait = self.plan.why_waiting(id);
         self.plan.release(id);
         let promised_start = booking.as_ref().map(|booking| booking.from);
         let (reason, message) = match promised_start {
             Some(start) if start <= self.now => ("", String::new()),
-            _ => wording::waiting(wait, booking.as_ref().unwrap_or(&terms.booking), terms.pool, terms.tied),
+            _ => wording::waiting(
+                wait,
+                booking.as_ref().unwrap_or(&terms.booking),
+                terms.pool,
+                terms.tied,
+            ),
         };
         SandboxStatus {
             phase: Some(Phase::Queued),

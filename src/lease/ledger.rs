@@ -26,9 +26,17 @@ pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
         gpus: booking.gpus,
         cpus: booking.cpus,
         memory: booking.memory,
-        workspace: booking.workspace.as_ref().map(|workspace| workspace.name.clone()).unwrap_or_default(),
+        workspace: booking
+            .workspace
+            .as_ref()
+            .map(|workspace| workspace.name.clone())
+            .unwrap_or_default(),
         from: booking.from,
-        until: if holds { expected_departure(booking, now) } else { booking.until },
+        until: if holds {
+            expected_departure(booking, now)
+        } else {
+            booking.until
+        },
     })
 }
 
@@ -40,11 +48,18 @@ fn expected_departure(booking: &Booking, now: Time) -> Time {
     }
     let guesses = std::iter::successors(Some(60_i64), |late| late.checked_mul(4))
         .map(|late| booking.until + Span(late));
-    guesses.into_iter().find(|&guess| guess > now).unwrap_or(now)
+    guesses
+        .into_iter()
+        .find(|&guess| guess > now)
+        .unwrap_or(now)
 }
 
 pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
-    let overhead = pool.status.as_ref().map(|status| status.overhead).unwrap_or_default();
+    let overhead = pool
+        .status
+        .as_ref()
+        .map(|status| status.overhead)
+        .unwrap_or_default();
     pool.nodes().iter().map(move |node| Node {
         name: node.name.clone(),
         pool: pool.name_any(),
@@ -54,7 +69,12 @@ pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
         gpus: node
             .gpus
             .iter()
-            .map(|gpus| (gpus.resource.clone(), gpus.offered.saturating_sub(gpus.foreign).into()))
+            .map(|gpus| {
+                (
+                    gpus.resource.clone(),
+                    gpus.offered.saturating_sub(gpus.foreign).into(),
+                )
+            })
             .collect(),
         overhead: overhead.into(),
     })
@@ -76,7 +96,10 @@ pub fn workspace_id(namespace: &str, name: &str) -> String {
 pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
     Slot {
         shelf: plan.shelf(&entry.node, &entry.resource),
-        guest: Guest { cpus: entry.cpus.into(), memory: entry.memory.0 },
+        guest: Guest {
+            cpus: entry.cpus.into(),
+            memory: entry.memory.0,
+        },
         from: entry.from.0,
         until: entry.until.0,
     }
@@ -90,7 +113,8 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
         gpus: entry.gpus.into(),
         resources: vec![entry.resource.clone()],
         nodes: None,
-        workspace: (!entry.workspace.is_empty()).then(|| workspace_id(&entry.namespace, &entry.workspace)),
+        workspace: (!entry.workspace.is_empty())
+            .then(|| workspace_id(&entry.namespace, &entry.workspace)),
         cpus: Want::Exactly(entry.cpus.into()),
         memory: Want::Exactly(entry.memory.0),
         not_before: 0,
@@ -105,7 +129,9 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
 pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
     let (node, resource) = plan.names(slot.shelf);
     let mut models = pool.status.iter().flat_map(|status| &status.models);
-    let model = models.find(|count| count.resource == resource).map(|count| count.model.clone());
+    let model = models
+        .find(|count| count.resource == resource)
+        .map(|count| count.model.clone());
     let model = model.unwrap_or_default();
     let listed = pool.nodes().iter().find(|listed| listed.name == node);
     let gpus_on_the_node = listed.map_or(0, PoolNode::total_gpus);

@@ -10,7 +10,9 @@
 //! Nothing that is seen of a guest ends a lease whose VM has run. Nothing here makes a booking larger:
 //! only the planner may.
 
-use crate::api::{Booking, Phase, READY, Sandbox, SandboxStatus, Span, Time, Verdict, reason, set_condition};
+use crate::api::{
+    Booking, Phase, READY, Sandbox, SandboxStatus, Span, Time, Verdict, reason, set_condition,
+};
 use crate::runtime::{GuestState, Observation, Teardown};
 
 /// The status that ends a lease, if its time is up by `margin` or its sandbox has been deleted.
@@ -20,25 +22,43 @@ pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<SandboxS
         .clone()
         .filter(|status| matches!(status.phase, Some(Phase::Starting | Phase::Running)))?;
     match status.expires_at {
-        Some(expiry) if now >= expiry + margin => {
-            Some(ending(sandbox, status, reason::EXPIRED, format!("expired at {expiry}"), now))
-        }
+        Some(expiry) if now >= expiry + margin => Some(ending(
+            sandbox,
+            status,
+            reason::EXPIRED,
+            format!("expired at {expiry}"),
+            now,
+        )),
         _ => sandbox.is_deleted().then(|| deleted(sandbox, now)),
     }
 }
 
 pub fn deleted(sandbox: &Sandbox, now: Time) -> SandboxStatus {
-    let message = match sandbox.deleted_by().filter(|&user| user != sandbox.spec.owner) {
+    let message = match sandbox
+        .deleted_by()
+        .filter(|&user| user != sandbox.spec.owner)
+    {
         Some(user) => format!("deleted by {user} at {now}"),
         None => format!("deleted at {now}"),
     };
-    ending(sandbox, sandbox.status.clone().unwrap_or_default(), reason::DELETED, message, now)
+    ending(
+        sandbox,
+        sandbox.status.clone().unwrap_or_default(),
+        reason::DELETED,
+        message,
+        now,
+    )
 }
 
 pub fn refused(sandbox: &Sandbox, why: String, now: Time) -> SandboxStatus {
-    let status =
-        SandboxStatus { observed_generation: sandbox.metadata.generation, ..SandboxStatus::default() };
-    SandboxStatus { phase: Some(Phase::Ended), ..ending(sandbox, status, reason::REFUSED, why, now) }
+    let status = SandboxStatus {
+        observed_generation: sandbox.metadata.generation,
+        ..SandboxStatus::default()
+    };
+    SandboxStatus {
+        phase: Some(Phase::Ended),
+        ..ending(sandbox, status, reason::REFUSED, why, now)
+    }
 }
 
 fn ending(
@@ -72,7 +92,13 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatu
     if let Some(verdict) = readiness(&seen.state, starting, &name) {
         status.message = verdict.message.clone();
         status.pod = seen.pod;
-        set_condition(&mut status.conditions, READY, verdict, sandbox.metadata.generation, now);
+        set_condition(
+            &mut status.conditions,
+            READY,
+            verdict,
+            sandbox.metadata.generation,
+            now,
+        );
     }
     // A guest that has booted keeps its key, whatever becomes of its seed.
     if status.booted_at.is_none() || status.host_key.is_none() {
@@ -92,8 +118,11 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatu
                 return ending(sandbox, status, reason::START_FAILED, cause, now);
             }
             GuestState::Pending(cause) if never_ran && now >= deadline => {
-                let allowance =
-                    status.booking.as_ref().map(|booking| booking.start_allowance).unwrap_or_default();
+                let allowance = status
+                    .booking
+                    .as_ref()
+                    .map(|booking| booking.start_allowance)
+                    .unwrap_or_default();
                 return ending(
                     sandbox,
                     status,
@@ -117,22 +146,32 @@ fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<Verdict> 
     Some(match state {
         GuestState::Unknown => return None,
         GuestState::Ready => Verdict::yes("SSHAnswers", ""),
-        GuestState::Silent if starting => Verdict::no("Booting", "booting; SSH does not answer yet"),
-        GuestState::Silent => {
-            Verdict::no("SSHSilent", format!("SSH does not answer; `glovebox console {name}` may still"))
+        GuestState::Silent if starting => {
+            Verdict::no("Booting", "booting; SSH does not answer yet")
         }
+        GuestState::Silent => Verdict::no(
+            "SSHSilent",
+            format!("SSH does not answer; `glovebox console {name}` may still"),
+        ),
         GuestState::Panicked(words) => Verdict::no(
             reason::PANICKED,
             format!(
                 "the guest's kernel has panicked{}; `glovebox restart {name}` boots it again",
-                if words.is_empty() { String::new() } else { format!(" ({words})") }
+                if words.is_empty() {
+                    String::new()
+                } else {
+                    format!(" ({words})")
+                }
             ),
         ),
-        GuestState::Off(why) => {
-            Verdict::no(reason::GUEST_OFF, format!("{why}; `glovebox restart {name}` starts it"))
-        }
+        GuestState::Off(why) => Verdict::no(
+            reason::GUEST_OFF,
+            format!("{why}; `glovebox restart {name}` starts it"),
+        ),
         GuestState::Pending(why) => Verdict::no(reason::PENDING, why),
-        GuestState::Failed(why) | GuestState::NodeFault(why) => Verdict::no(reason::CANNOT_START, why),
+        GuestState::Failed(why) | GuestState::NodeFault(why) => {
+            Verdict::no(reason::CANNOT_START, why)
+        }
     })
 }
 
@@ -143,7 +182,9 @@ fn start_deadline(status: &SandboxStatus) -> Option<Time> {
 }
 
 fn start_clock(status: &mut SandboxStatus, start: Time) {
-    let Some(booking) = &mut status.booking else { return };
+    let Some(booking) = &mut status.booking else {
+        return;
+    };
     booking.until = start + booking.duration + booking.shutdown_grace;
     status.expires_at = Some(start + booking.duration);
     status.started_at = Some(start);
@@ -153,11 +194,22 @@ fn start_clock(status: &mut SandboxStatus, start: Time) {
 /// A lease too short for any of the pool's warnings gets one halfway through.
 fn warning_times(status: &SandboxStatus) -> impl Iterator<Item = Time> {
     let mut before = Vec::new();
-    if let Some(booking) = status.booking.as_ref().filter(|booking| !booking.warn_before.is_empty()) {
-        before.extend(booking.warn_before.iter().filter(|&&before| before < booking.duration));
+    if let Some(booking) = status
+        .booking
+        .as_ref()
+        .filter(|booking| !booking.warn_before.is_empty())
+    {
+        before.extend(
+            booking
+                .warn_before
+                .iter()
+                .filter(|&&before| before < booking.duration),
+        );
         before.extend(before.is_empty().then_some(Span(booking.duration.0 / 2)));
     }
-    before.into_iter().filter_map(|before| Some(status.expires_at? - before))
+    before
+        .into_iter()
+        .filter_map(|before| Some(status.expires_at? - before))
 }
 
 /// The time of the latest warning that has fallen due.
@@ -177,7 +229,11 @@ pub fn next_deadline(status: &SandboxStatus, now: Time) -> Option<Time> {
 /// When the guest of an Ending sandbox has had its time to shut down.
 pub fn kill_time(status: &SandboxStatus) -> Time {
     status.ended_at.unwrap_or_default()
-        + status.booking.as_ref().map(|booking| booking.shutdown_grace).unwrap_or_default()
+        + status
+            .booking
+            .as_ref()
+            .map(|booking| booking.shutdown_grace)
+            .unwrap_or_default()
 }
 
 /// The status of an Ending sandbox. Its message stays the cause of the end; `Ready` has the progress.
@@ -191,12 +247,21 @@ pub fn torn_down(sandbox: &Sandbox, teardown: Teardown, now: Time) -> SandboxSta
             Verdict::no("Ended", "")
         }
     };
-    set_condition(&mut status.conditions, READY, verdict, sandbox.metadata.generation, now);
+    set_condition(
+        &mut status.conditions,
+        READY,
+        verdict,
+        sandbox.metadata.generation,
+        now,
+    );
     status
 }
 
 /// When an Ended sandbox's record goes. One that was refused has no booking, and takes `otherwise`.
 pub fn forget_time(status: &SandboxStatus, otherwise: Span) -> Time {
     status.ended_at.unwrap_or_default()
-        + status.booking.as_ref().map_or(otherwise, |&Booking { keep_record, .. }| keep_record)
+        + status
+            .booking
+            .as_ref()
+            .map_or(otherwise, |&Booking { keep_record, .. }| keep_record)
 }

@@ -32,7 +32,13 @@ pub struct Notice {
 
 impl Notice {
     pub fn new(kind: Kind, headline: String, detail: &str) -> Self {
-        Self { kind, reason: format!("{kind:?}"), headline, detail: detail.into(), is_by_another: false }
+        Self {
+            kind,
+            reason: format!("{kind:?}"),
+            headline,
+            detail: detail.into(),
+            is_by_another: false,
+        }
     }
 
     /// Of a sandbox whose status says why.
@@ -40,7 +46,9 @@ impl Notice {
         let status = sandbox.status.clone().unwrap_or_default();
         Self {
             is_by_another: status.reason == reason::DELETED
-                && sandbox.deleted_by().is_some_and(|user| user != sandbox.spec.owner),
+                && sandbox
+                    .deleted_by()
+                    .is_some_and(|user| user != sandbox.spec.owner),
             reason: status.reason,
             ..Self::new(Kind::Ended, "ended".into(), &status.message)
         }
@@ -104,7 +112,11 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
             tell(Kind::Ready, format!("ready until {expiry}"), "")
         }
         (Some(Phase::Starting), Some(Phase::Running), _) => {
-            tell(Kind::NotReady, format!("not ready, but its lease runs until {expiry}"), &after.message);
+            tell(
+                Kind::NotReady,
+                format!("not ready, but its lease runs until {expiry}"),
+                &after.message,
+            );
         }
         _ if new.is_over() && !old.is_over() => tell(Kind::Ended, "ended".into(), &after.message),
         (Some(_), ..) if before.expires_at.is_some_and(|old| old < expiry) => {
@@ -112,9 +124,14 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
         }
         _ => {}
     }
-    let delay =
-        |sandbox: &Sandbox| sandbox.condition(PROMISE_KEPT).map(|condition| condition.message.clone());
-    if let Some(why) = delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why)) {
+    let delay = |sandbox: &Sandbox| {
+        sandbox
+            .condition(PROMISE_KEPT)
+            .map(|condition| condition.message.clone())
+    };
+    if let Some(why) =
+        delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why))
+    {
         tell(Kind::PromiseMoved, "rescheduled".into(), &why);
     }
     if new.ready_reason() == reason::PANICKED && old.ready_reason() != reason::PANICKED {
@@ -122,7 +139,14 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
     }
     if after.warned_at > before.warned_at {
         let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);
-        tell(Kind::EndingSoon, format!("ends in {}, at {expiry}; {advice}", (expiry - now).rounded()), "");
+        tell(
+            Kind::EndingSoon,
+            format!(
+                "ends in {}, at {expiry}; {advice}",
+                (expiry - now).rounded()
+            ),
+            "",
+        );
     }
     notices
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::api::{
-    GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY, Sandbox, SandboxPool, Time,
-    TimelineEntry, Verdict, set_condition,
+    GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY, Sandbox,
+    SandboxPool, Time, TimelineEntry, Verdict, set_condition,
 };
 use crate::runtime::Inventory;
 use crate::text::{count, listed};
@@ -33,8 +33,15 @@ pub fn take_inventory(
         remember_missing_gpus(node, before.get(&node.name).copied());
     }
 
-    let open = nodes.iter().filter(|node| node.unavailable.is_none()).count();
-    let gpus: u32 = nodes.iter().flat_map(|node| &node.gpus).map(|gpus| gpus.total).sum();
+    let open = nodes
+        .iter()
+        .filter(|node| node.unavailable.is_none())
+        .count();
+    let gpus: u32 = nodes
+        .iter()
+        .flat_map(|node| &node.gpus)
+        .map(|gpus| gpus.total)
+        .sum();
     let mut said = vec![format!(
         "{open} of {} available, with {} in all",
         count(nodes.len() as u64, "node"),
@@ -46,17 +53,30 @@ pub fn take_inventory(
     } else {
         Verdict::no("NoNodes", said.join("; "))
     };
-    let shared =
-        listed(elsewhere.iter().take(10).map(|node| format!("{} (pool {})", node.name, served[&node.name])));
+    let shared = listed(
+        elsewhere
+            .iter()
+            .take(10)
+            .map(|node| format!("{} (pool {})", node.name, served[&node.name])),
+    );
     let exclusive = match elsewhere.len() {
         0 => Verdict::yes("NoOverlap", ""),
         nodes => Verdict::no(
             "ServedByAnotherPool",
-            format!("an older pool serves {} that this one selects: {shared}", count(nodes as u64, "node")),
+            format!(
+                "an older pool serves {} that this one selects: {shared}",
+                count(nodes as u64, "node")
+            ),
         ),
     };
     set_condition(&mut status.conditions, READY, ready, generation, now);
-    set_condition(&mut status.conditions, NODES_EXCLUSIVE, exclusive, generation, now);
+    set_condition(
+        &mut status.conditions,
+        NODES_EXCLUSIVE,
+        exclusive,
+        generation,
+        now,
+    );
     status.observed_generation = generation;
     status.controller_version = env!("CARGO_PKG_VERSION").into();
     status.overhead = inventory.overhead;
@@ -74,38 +94,74 @@ pub fn heed_gpu_nodes(
     unreadable: &BTreeSet<ObjectKey>,
 ) {
     for node in &mut inventory.nodes {
-        let unknown = unreadable.iter().any(|key| key.name == node.name).then_some("unreadable GPUNode");
-        let closed = record(&node.name).and_then(|record| record.closed()).or(unknown);
+        let unknown = unreadable
+            .iter()
+            .any(|key| key.name == node.name)
+            .then_some("unreadable GPUNode");
+        let closed = record(&node.name)
+            .and_then(|record| record.closed())
+            .or(unknown);
         node.unavailable = closed.map(Into::into).or(node.unavailable.take());
     }
 }
 
 /// For a pool whose inventory cannot be taken. It keeps the nodes that it had.
-pub fn keep_inventory(pool: &mut SandboxPool, why: String, served: &mut BTreeMap<String, String>, now: Time) {
+pub fn keep_inventory(
+    pool: &mut SandboxPool,
+    why: String,
+    served: &mut BTreeMap<String, String>,
+    now: Time,
+) {
     let (name, generation) = (pool.name_any(), pool.metadata.generation);
     let status = pool.status.get_or_insert_default();
     status.controller_version = env!("CARGO_PKG_VERSION").into();
-    status.nodes.retain(|node| *served.entry(node.name.clone()).or_insert(name.clone()) == name);
-    set_condition(&mut status.conditions, READY, Verdict::no("InventoryFailed", why), generation, now);
+    status
+        .nodes
+        .retain(|node| *served.entry(node.name.clone()).or_insert(name.clone()) == name);
+    set_condition(
+        &mut status.conditions,
+        READY,
+        Verdict::no("InventoryFailed", why),
+        generation,
+        now,
+    );
 }
 
 /// A stopped device plugin leaves its names behind, counting zero. Those that had GPUs in this pool are
 /// missing them, unless the GPUs have come back under a new name.
 fn remember_missing_gpus(node: &mut PoolNode, before: Option<&PoolNode>) {
-    let had =
-        |resource: &str| before?.gpus.iter().find(|gpus| gpus.resource == resource).map(|gpus| gpus.total);
-    let renamed = node.gpus.iter().any(|gpus| gpus.total > 0 && had(&gpus.resource).is_none());
-    for gpus in node.gpus.iter_mut().filter(|gpus| gpus.total == 0 && !renamed) {
+    let had = |resource: &str| {
+        before?
+            .gpus
+            .iter()
+            .find(|gpus| gpus.resource == resource)
+            .map(|gpus| gpus.total)
+    };
+    let renamed = node
+        .gpus
+        .iter()
+        .any(|gpus| gpus.total > 0 && had(&gpus.resource).is_none());
+    for gpus in node
+        .gpus
+        .iter_mut()
+        .filter(|gpus| gpus.total == 0 && !renamed)
+    {
         gpus.total = had(&gpus.resource).unwrap_or(0);
     }
     node.gpus.retain(|gpus| gpus.total > 0);
 }
 
 /// Fills in the counts and the timeline.
-pub fn take_bookings<'a>(status: &mut PoolStatus, sandboxes: impl Iterator<Item = &'a Sandbox>, now: Time) {
+pub fn take_bookings<'a>(
+    status: &mut PoolStatus,
+    sandboxes: impl Iterator<Item = &'a Sandbox>,
+    now: Time,
+) {
     let names: BTreeSet<_> = status.nodes.iter().map(|node| &node.name).collect();
     let entries = sandboxes.filter_map(|sandbox| super::occupancy(sandbox, now));
-    let mut timeline: Vec<_> = entries.filter(|entry| names.contains(&entry.node)).collect();
+    let mut timeline: Vec<_> = entries
+        .filter(|entry| names.contains(&entry.node))
+        .collect();
     status.models = count_models(&status.nodes, &timeline);
     timeline.sort_by_key(|entry| (!entry.holds, entry.from));
     timeline.truncate(TIMELINE_LIMIT);
@@ -118,8 +174,14 @@ pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry]) -> Vec<Model
         *held.entry((&entry.node, &entry.resource)).or_default() += entry.gpus;
     }
     let mut models = BTreeMap::new();
-    for (node, gpus) in nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpus| (node, gpus))) {
-        let leased = held.get(&(&node.name, &gpus.resource)).copied().unwrap_or(0);
+    for (node, gpus) in nodes
+        .iter()
+        .flat_map(|node| node.gpus.iter().map(move |gpus| (node, gpus)))
+    {
+        let leased = held
+            .get(&(&node.name, &gpus.resource))
+            .copied()
+            .unwrap_or(0);
         let named = || ModelCount {
             model: gpus.model.clone(),
             resource: gpus.resource.clone(),

@@ -9,8 +9,8 @@ use kube::ResourceExt;
 
 use super::{ledger, life, terms, wording, workspace};
 use crate::api::{
-    Booking, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, Verdict,
-    Workspace, set_condition,
+    Booking, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time,
+    Verdict, Workspace, set_condition,
 };
 use crate::host::download::fingerprint;
 use crate::plan::{Id, Move, Obstacle, Plan, Promise, Request, Slot, Wait};
@@ -47,7 +47,10 @@ pub fn schedule(
         members: BTreeMap::new(),
         writes: Vec::new(),
         last_writes: BTreeMap::new(),
-        unchecked: sandboxes.iter().filter_map(|sandbox| node_awaiting_check(sandbox)).collect(),
+        unchecked: sandboxes
+            .iter()
+            .filter_map(|sandbox| node_awaiting_check(sandbox))
+            .collect(),
     };
     let (promises, mut newcomers) = round.load();
     round.repair(promises);
@@ -67,7 +70,10 @@ pub fn schedule(
     for id in round.ids() {
         round.explain(id);
     }
-    Schedule { wake_at: round.wake_at(), writes: round.writes }
+    Schedule {
+        wake_at: round.wake_at(),
+        writes: round.writes,
+    }
 }
 
 struct Round<'a> {
@@ -85,13 +91,23 @@ struct Round<'a> {
 }
 
 fn node_awaiting_check(sandbox: &Sandbox) -> Option<&str> {
-    let status = sandbox.status.as_ref().filter(|status| status.phase == Some(Phase::Ending))?;
-    status.hand_over.and(status.booking.as_ref()).map(|booking| booking.node.as_str())
+    let status = sandbox
+        .status
+        .as_ref()
+        .filter(|status| status.phase == Some(Phase::Ending))?;
+    status
+        .hand_over
+        .and(status.booking.as_ref())
+        .map(|booking| booking.node.as_str())
 }
 
 /// One that lost its status is granted anew, while the sweep may still be destroying what had the old id.
 fn lease_id(sandbox: &Sandbox) -> String {
-    fingerprint([sandbox.uid(), sandbox.resource_version()].map(Option::unwrap_or_default).join(" "))
+    fingerprint(
+        [sandbox.uid(), sandbox.resource_version()]
+            .map(Option::unwrap_or_default)
+            .join(" "),
+    )
 }
 
 /// A sandbox that is in the plan.
@@ -111,12 +127,22 @@ impl<'a> Round<'a> {
 
     fn workspace(&self, sandbox: usize) -> Option<&'a Workspace> {
         let sandbox = self.sandboxes[sandbox];
-        workspace::find(&sandbox.spec, sandbox.metadata.namespace.as_deref()?, self.workspaces)
+        workspace::find(
+            &sandbox.spec,
+            sandbox.metadata.namespace.as_deref()?,
+            self.workspaces,
+        )
     }
 
     fn request(&self, index: usize, booking: &Booking, pool: &SandboxPool) -> Request {
         let sandbox = self.sandboxes[index];
-        terms::request(&sandbox.spec, &sandbox.key().namespace, booking, pool, self.workspace(index))
+        terms::request(
+            &sandbox.spec,
+            &sandbox.key().namespace,
+            booking,
+            pool,
+            self.workspace(index),
+        )
     }
 
     /// As it will be after the writes so far.
@@ -130,7 +156,9 @@ impl<'a> Round<'a> {
     fn phase(&self, sandbox: usize) -> Option<Phase> {
         self.last_writes
             .get(&sandbox)
-            .map_or(self.sandboxes[sandbox].phase(), |&last| self.writes[last].status.phase)
+            .map_or(self.sandboxes[sandbox].phase(), |&last| {
+                self.writes[last].status.phase
+            })
     }
 
     /// A change that others' bookings may rest on, so it keeps its place in the order.
@@ -148,7 +176,9 @@ impl<'a> Round<'a> {
     fn amend(&mut self, sandbox: usize, status: SandboxStatus) {
         match self.last_writes.get(&sandbox) {
             Some(&last) => self.writes[last].status = status,
-            None if self.sandboxes[sandbox].status.as_ref() != Some(&status) => self.write(sandbox, status),
+            None if self.sandboxes[sandbox].status.as_ref() != Some(&status) => {
+                self.write(sandbox, status)
+            }
             None => {}
         }
     }
@@ -167,14 +197,19 @@ impl<'a> Round<'a> {
     fn load(&mut self) -> (Vec<Promise>, Vec<usize>) {
         let (mut promises, mut newcomers) = (Vec::new(), Vec::new());
         for (index, sandbox) in self.sandboxes.iter().enumerate() {
-            let (Some(entry), Some(booking)) = (ledger::occupancy(sandbox, self.now), sandbox.booking())
+            let (Some(entry), Some(booking)) =
+                (ledger::occupancy(sandbox, self.now), sandbox.booking())
             else {
                 newcomers.extend(
-                    (sandbox.phase() <= Some(Phase::Queued) && !sandbox.is_deleted()).then_some(index),
+                    (sandbox.phase() <= Some(Phase::Queued) && !sandbox.is_deleted())
+                        .then_some(index),
                 );
                 continue;
             };
-            let pool = self.pools.iter().find(|pool| pool.name_any() == booking.pool);
+            let pool = self
+                .pools
+                .iter()
+                .find(|pool| pool.name_any() == booking.pool);
             let mut booking = booking.clone();
             let id = match pool {
                 _ if entry.holds => ledger::hold(&mut self.plan, &entry, pool),
@@ -189,11 +224,17 @@ impl<'a> Round<'a> {
                         booking.until = booking.from + booking.length();
                         self.write(
                             index,
-                            SandboxStatus { booking: Some(booking.clone()), ..self.status(index) },
+                            SandboxStatus {
+                                booking: Some(booking.clone()),
+                                ..self.status(index)
+                            },
                         );
                     }
                     let id = self.plan.add(&self.request(index, &booking, pool));
-                    let slot = Slot { until: booking.until.0, ..ledger::slot(&mut self.plan, &entry) };
+                    let slot = Slot {
+                        until: booking.until.0,
+                        ..ledger::slot(&mut self.plan, &entry)
+                    };
                     promises.push(Promise {
                         id,
                         slot,
@@ -203,38 +244,68 @@ impl<'a> Round<'a> {
                 }
                 // Its pool has gone, or its owner has put it off. Others may take its place once this is stored.
                 _ => {
-                    let why = pool.is_none().then(|| format!("pool {} was deleted", booking.pool));
+                    let why = pool
+                        .is_none()
+                        .then(|| format!("pool {} was deleted", booking.pool));
                     self.give_up_place(index, why);
                     newcomers.push(index);
                     continue;
                 }
             };
-            self.members.insert(id, Member { sandbox: index, pool, booking, shortfall: None });
+            self.members.insert(
+                id,
+                Member {
+                    sandbox: index,
+                    pool,
+                    booking,
+                    shortfall: None,
+                },
+            );
         }
         (promises, newcomers)
     }
 
     fn give_up_place(&mut self, sandbox: usize, why: Option<String>) {
-        let mut status = SandboxStatus { booking: None, promised_start: None, ..self.status(sandbox) };
+        let mut status = SandboxStatus {
+            booking: None,
+            promised_start: None,
+            ..self.status(sandbox)
+        };
         if let (Some(why), Some(promised)) = (why, self.status(sandbox).promised_start) {
             status.lost_promise = Some(promised);
             let message = format!("the start promised for {promised} is off, because {why}");
-            self.set(sandbox, &mut status, PROMISE_KEPT, Verdict::no("CapacityLost", message));
+            self.set(
+                sandbox,
+                &mut status,
+                PROMISE_KEPT,
+                Verdict::no("CapacityLost", message),
+            );
         }
         self.write(sandbox, status);
     }
 
     fn repair(&mut self, promises: Vec<Promise>) {
-        let missed: BTreeSet<_> =
-            promises.iter().filter(|promise| promise.missed).map(|promise| promise.id).collect();
-        let holders =
-            self.members.values().filter(|member| self.phase(member.sandbox).is_some_and(Phase::holds));
+        let missed: BTreeSet<_> = promises
+            .iter()
+            .filter(|promise| promise.missed)
+            .map(|promise| promise.id)
+            .collect();
+        let holders = self
+            .members
+            .values()
+            .filter(|member| self.phase(member.sandbox).is_some_and(Phase::holds));
         let overstayed: BTreeSet<_> = holders
             .filter(|member| member.booking.until < self.now)
             .map(|member| member.booking.node.clone())
             .collect();
         for step in self.plan.repair(promises) {
-            let Member { sandbox, pool: Some(pool), ref booking, .. } = self.members[&step.id] else {
+            let Member {
+                sandbox,
+                pool: Some(pool),
+                ref booking,
+                ..
+            } = self.members[&step.id]
+            else {
                 continue;
             };
             let why = wording::lost_capacity(
@@ -252,25 +323,45 @@ impl<'a> Round<'a> {
             self.record_move(step);
             if slot.from > promised.0 {
                 let mut status = self.status(sandbox);
-                let message =
-                    format!("the start moved from {promised} to {}, because {why}", Time(slot.from));
-                self.set(sandbox, &mut status, PROMISE_KEPT, Verdict::no("CapacityLost", message));
+                let message = format!(
+                    "the start moved from {promised} to {}, because {why}",
+                    Time(slot.from)
+                );
+                self.set(
+                    sandbox,
+                    &mut status,
+                    PROMISE_KEPT,
+                    Verdict::no("CapacityLost", message),
+                );
                 self.write(sandbox, status);
             }
         }
     }
 
     fn record_move(&mut self, Move { id, to }: Move) {
-        let (Some(slot), Some(Member { sandbox, pool: Some(pool), booking, .. })) =
-            (to, self.members.get_mut(&id))
+        let (
+            Some(slot),
+            Some(Member {
+                sandbox,
+                pool: Some(pool),
+                booking,
+                ..
+            }),
+        ) = (to, self.members.get_mut(&id))
         else {
             return;
         };
         *booking = ledger::placed(booking, &self.plan, slot, pool);
-        let (sandbox, promised_start, booking) = (*sandbox, Some(booking.from), Some(booking.clone()));
+        let (sandbox, promised_start, booking) =
+            (*sandbox, Some(booking.from), Some(booking.clone()));
         self.write(
             sandbox,
-            SandboxStatus { phase: Some(Phase::Queued), promised_start, booking, ..self.status(sandbox) },
+            SandboxStatus {
+                phase: Some(Phase::Queued),
+                promised_start,
+                booking,
+                ..self.status(sandbox)
+            },
         );
     }
 
@@ -282,13 +373,21 @@ impl<'a> Round<'a> {
 
     /// The grant: stored, with an end, before anything is made.
     fn start_if_due(&mut self, id: Id) {
-        let is_safe =
-            |booking: &Booking| booking.gpus == 0 || !self.unchecked.contains(booking.node.as_str());
-        let member = self.members.get_mut(&id).filter(|member| is_safe(&member.booking));
-        let Some(member) = member.filter(|_| self.plan.start(id)) else { return };
+        let is_safe = |booking: &Booking| {
+            booking.gpus == 0 || !self.unchecked.contains(booking.node.as_str())
+        };
+        let member = self
+            .members
+            .get_mut(&id)
+            .filter(|member| is_safe(&member.booking));
+        let Some(member) = member.filter(|_| self.plan.start(id)) else {
+            return;
+        };
         let booking = &mut member.booking;
         booking.until = Time(self.plan.stretch(id, (self.now + booking.length()).0));
-        let longest = member.pool.map_or(booking.duration, |pool| pool.spec.lease.max.max(booking.duration));
+        let longest = member.pool.map_or(booking.duration, |pool| {
+            pool.spec.lease.max.max(booking.duration)
+        });
         booking.ceiling = runtime::has_ceiling(booking.runtime)
             .then(|| self.now + booking.start_allowance + longest + booking.shutdown_grace);
         let (sandbox, booking) = (member.sandbox, booking.clone());
@@ -306,11 +405,23 @@ impl<'a> Round<'a> {
 
     fn admit(&mut self, index: usize) {
         let sandbox = self.sandboxes[index];
-        match terms::resolve(&sandbox.spec, &sandbox.key().namespace, self.pools, self.workspaces, self.now) {
-            Ok(terms::Terms { pool, booking, request, .. }) => self.book(index, pool, booking, &request),
-            Err(refusal) if sandbox.phase().is_none() => {
-                self.write(index, life::refused(sandbox, refusal.explain_with_hint(), self.now))
-            }
+        match terms::resolve(
+            &sandbox.spec,
+            &sandbox.key().namespace,
+            self.pools,
+            self.workspaces,
+            self.now,
+        ) {
+            Ok(terms::Terms {
+                pool,
+                booking,
+                request,
+                ..
+            }) => self.book(index, pool, booking, &request),
+            Err(refusal) if sandbox.phase().is_none() => self.write(
+                index,
+                life::refused(sandbox, refusal.explain_with_hint(), self.now),
+            ),
             // It could run once, so it is the pool that has changed, and may change back.
             Err(refusal) => {
                 let status = SandboxStatus {
@@ -326,38 +437,67 @@ impl<'a> Round<'a> {
 
     fn book(&mut self, sandbox: usize, pool: &'a SandboxPool, booking: Booking, request: &Request) {
         let id = self.plan.add(request);
-        self.members.insert(id, Member { sandbox, pool: Some(pool), booking, shortfall: None });
+        self.members.insert(
+            id,
+            Member {
+                sandbox,
+                pool: Some(pool),
+                booking,
+                shortfall: None,
+            },
+        );
         let to = self.plan.book(id);
         self.record_move(Move { id, to });
         let mut status = self.status(sandbox);
         if let Some(slot) = to
             && let Some(lost) = status.lost_promise.take()
         {
-            let message =
-                format!("the start that was promised for {lost} is now promised for {}", Time(slot.from));
-            self.set(sandbox, &mut status, PROMISE_KEPT, Verdict::no("PromisedAgain", message));
+            let message = format!(
+                "the start that was promised for {lost} is now promised for {}",
+                Time(slot.from)
+            );
+            self.set(
+                sandbox,
+                &mut status,
+                PROMISE_KEPT,
+                Verdict::no("PromisedAgain", message),
+            );
             self.write(sandbox, status);
         }
         self.start_if_due(id);
     }
 
     fn extend(&mut self, id: Id) {
-        let Member { sandbox: index, pool, ref booking, .. } = self.members[&id];
+        let Member {
+            sandbox: index,
+            pool,
+            ref booking,
+            ..
+        } = self.members[&id];
         let (sandbox, granted) = (self.sandboxes[index], booking.duration);
-        let live = !sandbox.is_over() && sandbox.expires_at().is_none_or(|expiry| expiry > self.now);
-        let (Some(asked), Some(slot)) =
-            (sandbox.spec.lease.duration.filter(|&asked| live && asked > granted), self.plan.slot(id))
-        else {
+        let live =
+            !sandbox.is_over() && sandbox.expires_at().is_none_or(|expiry| expiry > self.now);
+        let (Some(asked), Some(slot)) = (
+            sandbox
+                .spec
+                .lease
+                .duration
+                .filter(|&asked| live && asked > granted),
+            self.plan.slot(id),
+        ) else {
             return;
         };
         let max = pool.map_or(granted, |pool| pool.spec.lease.max.max(granted));
         let (wanted, ceiling) = (slot.until + (asked.min(max) - granted).0, booking.ceiling);
-        let extension = self.plan.extend(id, ceiling.map_or(wanted, |ceiling| wanted.min(ceiling.0)));
+        let extension = self
+            .plan
+            .extend(id, ceiling.map_or(wanted, |ceiling| wanted.min(ceiling.0)));
         let shortfall = match extension.obstacle {
             Some(obstacle) => Some(self.obstacle(obstacle, id)),
-            None if extension.until < wanted => {
-                Some(Verdict::no("Ceiling", "its pod has a deadline, which was fixed when it started"))
-            }
+            None if extension.until < wanted => Some(Verdict::no(
+                "Ceiling",
+                "its pod has a deadline, which was fixed when it started",
+            )),
             None if pool.is_none() => Some(Verdict::no("PoolDeleted", "its pool was deleted")),
             None => (asked > max)
                 .then(|| Verdict::no("PoolMaximum", format!("the pool allows leases up to {max}"))),
@@ -366,14 +506,26 @@ impl<'a> Round<'a> {
             self.record_move(step);
         }
         let (gain, before) = (Span(extension.until - slot.until), self.status(index));
-        let Some(member) = self.members.get_mut(&id) else { return };
+        let Some(member) = self.members.get_mut(&id) else {
+            return;
+        };
         member.shortfall = shortfall;
         if gain > Span(0) {
             member.booking.duration = granted + gain;
             member.booking.until = member.booking.until + gain;
-            let (booking, expires_at) =
-                (Some(member.booking.clone()), before.expires_at.map(|expiry| expiry + gain));
-            self.write(index, SandboxStatus { booking, expires_at, warned_at: None, ..before });
+            let (booking, expires_at) = (
+                Some(member.booking.clone()),
+                before.expires_at.map(|expiry| expiry + gain),
+            );
+            self.write(
+                index,
+                SandboxStatus {
+                    booking,
+                    expires_at,
+                    warned_at: None,
+                    ..before
+                },
+            );
         }
     }
 
@@ -383,39 +535,65 @@ impl<'a> Round<'a> {
                 let next = self.sandboxes[self.members[&other].sandbox];
                 Verdict::no(
                     "Promised",
-                    format!("its place is then promised to {} ({})", next.name_any(), next.spec.owner),
+                    format!(
+                        "its place is then promised to {} ({})",
+                        next.name_any(),
+                        next.spec.owner
+                    ),
                 )
             }
             Obstacle::UserLimit => Verdict::no(
                 "UserLimit",
                 "its owner's next lease would then pass the pool's limit for one user",
             ),
-            Obstacle::Workspace => {
-                Verdict::no("Workspace", "its workspace is then promised to another of its owner's sandboxes")
-            }
+            Obstacle::Workspace => Verdict::no(
+                "Workspace",
+                "its workspace is then promised to another of its owner's sandboxes",
+            ),
             Obstacle::Node => Verdict::no(
                 "NodeUnavailable",
-                format!("node {} takes no more bookings", self.members[&id].booking.node),
+                format!(
+                    "node {} takes no more bookings",
+                    self.members[&id].booking.node
+                ),
             ),
         }
     }
 
     fn explain(&mut self, id: Id) {
-        let Member { sandbox, pool, ref booking, ref shortfall } = self.members[&id];
+        let Member {
+            sandbox,
+            pool,
+            ref booking,
+            ref shortfall,
+        } = self.members[&id];
         let mut status = self.status(sandbox);
         let whole = match (status.phase, pool) {
             (Some(Phase::Ending | Phase::Ended), _) => return,
             (None | Some(Phase::Queued), Some(pool)) => {
                 let wait: Wait = self.plan.why_waiting(id);
-                let (reason, message) =
-                    wording::waiting(wait, booking, pool, terms::is_tied(pool, self.workspace(sandbox)));
-                status =
-                    SandboxStatus { phase: Some(Phase::Queued), reason: reason.into(), message, ..status };
+                let (reason, message) = wording::waiting(
+                    wait,
+                    booking,
+                    pool,
+                    terms::is_tied(pool, self.workspace(sandbox)),
+                );
+                status = SandboxStatus {
+                    phase: Some(Phase::Queued),
+                    reason: reason.into(),
+                    message,
+                    ..status
+                };
                 Verdict::no("Queued", "")
             }
             _ => Verdict::yes("Granted", ""),
         };
-        self.set(sandbox, &mut status, LEASE_GRANTED, shortfall.clone().unwrap_or(whole));
+        self.set(
+            sandbox,
+            &mut status,
+            LEASE_GRANTED,
+            shortfall.clone().unwrap_or(whole),
+        );
         status.observed_generation = self.sandboxes[sandbox].metadata.generation;
         self.amend(sandbox, status);
     }
@@ -423,8 +601,11 @@ impl<'a> Round<'a> {
     fn wake_at(&self) -> Option<Time> {
         let moments = self.members.iter().filter_map(|(&id, member)| {
             let slot = self.plan.slot(id)?;
-            let due =
-                Time(if self.phase(member.sandbox) == Some(Phase::Queued) { slot.from } else { slot.until });
+            let due = Time(if self.phase(member.sandbox) == Some(Phase::Queued) {
+                slot.from
+            } else {
+                slot.until
+            });
             Some([due, due + ledger::slack(&member.booking) + Span(1)])
         });
         moments.flatten().filter(|&moment| moment > self.now).min()

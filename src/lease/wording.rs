@@ -14,11 +14,25 @@ pub fn describe_gpus(gpus: u32, model: &str) -> String {
 }
 
 /// `status.reason` and `status.message`. Neither names a time, so that a moved promise is one write.
-pub fn waiting(wait: Wait, booking: &Booking, pool: &SandboxPool, tied: bool) -> (&'static str, String) {
-    let (gpus, limits) = (describe_gpus(booking.gpus, &booking.model), &pool.spec.limits);
-    let workspace = booking.workspace.as_ref().map_or("", |workspace| &workspace.name);
+pub fn waiting(
+    wait: Wait,
+    booking: &Booking,
+    pool: &SandboxPool,
+    tied: bool,
+) -> (&'static str, String) {
+    let (gpus, limits) = (
+        describe_gpus(booking.gpus, &booking.model),
+        &pool.spec.limits,
+    );
+    let workspace = booking
+        .workspace
+        .as_ref()
+        .map_or("", |workspace| &workspace.name);
     let there = if tied {
-        format!(" on {}, since its workspace is tied to that node", booking.node)
+        format!(
+            " on {}, since its workspace is tied to that node",
+            booking.node
+        )
     } else {
         String::new()
     };
@@ -67,21 +81,37 @@ pub fn lost_capacity(
     let Some(node) = pool.nodes().iter().find(|node| node.name == *name) else {
         return format!("node {name} has left the pool");
     };
-    let gpus = node.gpus.iter().find(|gpus| gpus.resource == booking.resource);
+    let gpus = node
+        .gpus
+        .iter()
+        .find(|gpus| gpus.resource == booking.resource);
     match (&node.unavailable, gpus) {
         (Some(state), _) => format!("node {name} is unavailable ({state})"),
-        _ if request.nodes.as_ref().is_some_and(|nodes| !nodes.contains(name)) => {
+        _ if request
+            .nodes
+            .as_ref()
+            .is_some_and(|nodes| !nodes.contains(name)) =>
+        {
             format!("its workspace or kernel is not to be had on node {name}")
         }
         (_, None) if booking.gpus > 0 => format!("node {name} no longer offers those GPUs"),
         (_, Some(gpus)) if gpus.offered < gpus.total => {
-            format!("node {name} offers {} of its {} GPUs", gpus.offered, gpus.total)
+            format!(
+                "node {name} offers {} of its {} GPUs",
+                gpus.offered, gpus.total
+            )
         }
         _ if overstayed => format!("an earlier guest is slow to leave node {name}"),
         (_, Some(gpus)) if gpus.foreign > 0 => {
-            format!("pods that are not glovebox's hold {} on node {name}", count(gpus.foreign, "GPU"))
+            format!(
+                "pods that are not glovebox's hold {} on node {name}",
+                count(gpus.foreign, "GPU")
+            )
         }
         _ if missed => "the controller could not start it on time".into(),
-        _ => "the pool has less room than when the promise was made, and earlier promises come first".into(),
+        _ => {
+            "the pool has less room than when the promise was made, and earlier promises come first"
+                .into()
+        }
     }
 }

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use base64::prelude::*;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair,
 };
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
@@ -26,8 +27,9 @@ pub fn ensure(dir: &Path, kubeconfig: &Path, port: u16) -> Result<()> {
         for (file, pem) in certificates().context("cannot make the plane's certificates")? {
             files::replace(&dir.join(file), pem)?;
         }
-        let token: [u8; 32] =
-            generate(&SystemRandom::new()).map_err(|_| Error::new("cannot make a token"))?.expose();
+        let token: [u8; 32] = generate(&SystemRandom::new())
+            .map_err(|_| Error::new("cannot make a token"))?
+            .expose();
         files::replace(
             &dir.join(TOKENS),
             format!("{},{},1,system:masters\n", hex::encode(token), user_name()),
@@ -51,14 +53,19 @@ pub fn ensure(dir: &Path, kubeconfig: &Path, port: u16) -> Result<()> {
 fn certificates() -> Result<[(&'static str, String); 5], rcgen::Error> {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "glovebox local authority");
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "glovebox local authority");
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let mut server = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let (key, signing) = (KeyPair::generate()?, KeyPair::generate()?);
     Ok([
         (AUTHORITY, authority.pem()),
-        (SERVER_CERTIFICATE, server.signed_by(&key, &authority)?.pem()),
+        (
+            SERVER_CERTIFICATE,
+            server.signed_by(&key, &authority)?.pem(),
+        ),
         (SERVER_KEY, key.serialize_pem()),
         (SIGNING_KEY, signing.serialize_pem()),
         (VERIFYING_KEY, signing.public_key_pem()),
@@ -66,8 +73,12 @@ fn certificates() -> Result<[(&'static str, String); 5], rcgen::Error> {
 }
 
 fn user_name() -> String {
-    let is_plain =
-        |name: &String| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c));
+    let is_plain = |name: &String| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_alphanumeric() || "-_.@".contains(c))
+    };
     ["USER", "LOGNAME"]
         .into_iter()
         .filter_map(|variable| std::env::var(variable).ok())

@@ -19,28 +19,44 @@ const POOL: &str = "default";
 pub async fn install(client: &Client, dirs: &Dirs) -> Result<()> {
     let apply = PatchParams::apply("glovebox").force();
     let namespace = Namespace {
-        metadata: ObjectMeta { name: Some(NAMESPACE.into()), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(NAMESPACE.into()),
+            ..ObjectMeta::default()
+        },
         ..Namespace::default()
     };
     let pool = default_pool(dirs);
     migration::upgrade(client).await?;
     let attempt = || async {
-        Api::<Namespace>::all(client.clone()).patch(NAMESPACE, &apply, &Patch::Apply(&namespace)).await?;
-        match Api::all(client.clone()).create(&PostParams::default(), &pool).await {
+        Api::<Namespace>::all(client.clone())
+            .patch(NAMESPACE, &apply, &Patch::Apply(&namespace))
+            .await?;
+        match Api::all(client.clone())
+            .create(&PostParams::default(), &pool)
+            .await
+        {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
             other => other.map(drop),
         }
     };
     // A new kind is served a moment after its CRD is stored.
-    let briefly = ConstantBuilder::default().with_delay(Duration::from_millis(250)).with_max_times(40);
-    attempt.retry(briefly).await.context("cannot install glovebox's resources in the plane")
+    let briefly = ConstantBuilder::default()
+        .with_delay(Duration::from_millis(250))
+        .with_max_times(40);
+    attempt
+        .retry(briefly)
+        .await
+        .context("cannot install glovebox's resources in the plane")
 }
 
 pub fn default_pool(dirs: &Dirs) -> SandboxPool {
     let spec = PoolSpec {
         runtime: RuntimeKind::Qemu,
         namespaces: vec![NAMESPACE.into()],
-        defaults: Defaults { image: default_image(dirs).into(), ..Defaults::default() },
+        defaults: Defaults {
+            image: default_image(dirs).into(),
+            ..Defaults::default()
+        },
         ..PoolSpec::default()
     };
     SandboxPool::new(POOL, spec)
@@ -53,5 +69,9 @@ fn default_image(dirs: &Dirs) -> &'static str {
 }
 
 pub async fn pool_with_status(client: &Client) -> Option<SandboxPool> {
-    Api::<SandboxPool>::all(client.clone()).get(POOL).await.ok().filter(|pool| pool.status.is_some())
+    Api::<SandboxPool>::all(client.clone())
+        .get(POOL)
+        .await
+        .ok()
+        .filter(|pool| pool.status.is_some())
 }

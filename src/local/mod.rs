@@ -39,7 +39,12 @@ pub enum Part {
 
 impl Part {
     /// In the order in which they stop.
-    pub const ALL: [Self; 4] = [Self::Supervisor, Self::Controller, Self::ApiServer, Self::Etcd];
+    pub const ALL: [Self; 4] = [
+        Self::Supervisor,
+        Self::Controller,
+        Self::ApiServer,
+        Self::Etcd,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -71,7 +76,10 @@ pub struct Plane {
 
 impl Plane {
     pub fn new(dirs: &Dirs) -> Self {
-        Self { dirs: dirs.clone(), dir: dirs.plane() }
+        Self {
+            dirs: dirs.clone(),
+            dir: dirs.plane(),
+        }
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -118,20 +126,25 @@ impl Plane {
         files::private_dir(&self.dir)?;
         let _lock = Lock::take(&self.dir.join("lock")).await?;
         let (old, settings) = (self.settings()?, self.decide_settings().await?);
-        let _progress =
-            Progress::new("starting etcd, kube-apiserver and the controller; this takes 5 to 30 seconds");
+        let _progress = Progress::new(
+            "starting etcd, kube-apiserver and the controller; this takes 5 to 30 seconds",
+        );
         credentials::ensure(&self.dir, &self.kubeconfig(), settings.port)?;
         if old.as_ref() != Some(&settings) {
             self.stop(&[Part::Supervisor, Part::Controller]).await?;
             files::write_json(&self.dir.join("settings.json"), &settings)?;
         }
         if self.process(Part::Supervisor)?.is_none() {
-            self.start(Part::Supervisor, Daemon::new(&settings.glovebox, ["local", "supervise"], &self.dir))?;
+            self.start(
+                Part::Supervisor,
+                Daemon::new(&settings.glovebox, ["local", "supervise"], &self.dir),
+            )?;
         }
         let client = self.client()?;
-        self.wait_for(&[Part::Supervisor, Part::Etcd, Part::ApiServer], async || {
-            is_ready(&client).await.then_some(())
-        })
+        self.wait_for(
+            &[Part::Supervisor, Part::Etcd, Part::ApiServer],
+            async || is_ready(&client).await.then_some(()),
+        )
         .await?;
         install::install(&client, &self.dirs).await?;
         let taken_up = async || {
@@ -151,8 +164,12 @@ impl Plane {
         let _progress = Progress::new("stopping the plane and its guests");
         self.stop(&Part::ALL).await?;
         let stopped =
-            futures::future::try_join_all(Guest::all(&self.dirs).iter().map(Guest::power_off)).await?;
-        Ok(stopped.into_iter().filter(|&was_running| was_running).count())
+            futures::future::try_join_all(Guest::all(&self.dirs).iter().map(Guest::power_off))
+                .await?;
+        Ok(stopped
+            .into_iter()
+            .filter(|&was_running| was_running)
+            .count())
     }
 
     fn client(&self) -> Result<Client> {
@@ -172,22 +189,38 @@ impl Plane {
     async fn decide_settings(&self) -> Result<Settings> {
         let old = self.settings()?;
         // Programs once chosen are kept: an older etcd may not open what a newer one wrote.
-        let (etcd, api_server) = match old.clone().filter(|old| old.etcd.exists() && old.api_server.exists())
+        let (etcd, api_server) = match old
+            .clone()
+            .filter(|old| old.etcd.exists() && old.api_server.exists())
         {
             Some(old) => (old.etcd, old.api_server),
             None => programs::find(&self.dirs).await?,
         };
         let etcd = self.out_of_the_cache(etcd, Part::Etcd)?;
         let api_server = self.out_of_the_cache(api_server, Part::ApiServer)?;
-        let free =
-            |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|socket| socket.local_addr());
+        let free = |port| {
+            TcpListener::bind((Ipv4Addr::LOCALHOST, port)).and_then(|socket| socket.local_addr())
+        };
         let port = match old {
-            Some(old) if self.process(Part::ApiServer)?.is_some() || free(old.port).is_ok() => old.port,
-            _ => free(0).context("cannot find a free port on the loopback address")?.port(),
+            Some(old) if self.process(Part::ApiServer)?.is_some() || free(old.port).is_ok() => {
+                old.port
+            }
+            _ => free(0)
+                .context("cannot find a free port on the loopback address")?
+                .port(),
         };
         let glovebox = process::this_program()?;
-        let glovebox_modified = glovebox.metadata().context(cannot("read", &glovebox))?.mtime();
-        Ok(Settings { etcd, api_server, port, glovebox, glovebox_modified })
+        let glovebox_modified = glovebox
+            .metadata()
+            .context(cannot("read", &glovebox))?
+            .mtime();
+        Ok(Settings {
+            etcd,
+            api_server,
+            port,
+            glovebox,
+            glovebox_modified,
+        })
     }
 
     /// Leases depend on the plane's programs, so it has its own link to one that we have fetched.
@@ -205,9 +238,15 @@ impl Plane {
 
     fn start(&self, part: Part, daemon: Daemon) -> Result<()> {
         // One earlier log is kept, for the cause of a crash.
-        files::unless_absent(std::fs::rename(self.log(part), self.log(part).with_extension("log.1")))
-            .context(cannot("move", &self.log(part)))?;
-        daemon.envs(self.dirs.env()).start(&self.record(part), &self.log(part)).map(drop)
+        files::unless_absent(std::fs::rename(
+            self.log(part),
+            self.log(part).with_extension("log.1"),
+        ))
+        .context(cannot("move", &self.log(part)))?;
+        daemon
+            .envs(self.dirs.env())
+            .start(&self.record(part), &self.log(part))
+            .map(drop)
     }
 
     async fn stop(&self, parts: &[Part]) -> Result<()> {
@@ -228,27 +267,41 @@ impl Plane {
             }
             let mut dead = None;
             for &part in parts {
-                if let Some(gone) =
-                    files::read_json::<Process>(&self.record(part))?.filter(|process| !process.is_alive())
+                if let Some(gone) = files::read_json::<Process>(&self.record(part))?
+                    .filter(|process| !process.is_alive())
                 {
-                    deaths.extend((!deaths.contains(&(part, gone.clone()))).then_some((part, gone)));
+                    deaths
+                        .extend((!deaths.contains(&(part, gone.clone()))).then_some((part, gone)));
                     let hopeless = part == Part::Supervisor
                         || deaths.iter().filter(|(died, _)| *died == part).count() >= 3;
                     dead = dead.or(hopeless.then_some(part));
                 }
             }
-            if let Some(part) = dead.or(parts.last().copied().filter(|_| Instant::now() > deadline)) {
+            if let Some(part) = dead.or(parts.last().copied().filter(|_| Instant::now() > deadline))
+            {
                 break part;
             }
             tokio::time::sleep(Duration::from_millis(200)).await;
         };
         let log = self.log(culprit);
-        Err(Error::new(format!("{} did not start:\n{}", culprit.name(), files::last_lines(&log, 3)))
-            .hint(format!("its log is {}; `glovebox local down` stops the rest", log.display())))
+        Err(Error::new(format!(
+            "{} did not start:\n{}",
+            culprit.name(),
+            files::last_lines(&log, 3)
+        ))
+        .hint(format!(
+            "its log is {}; `glovebox local down` stops the rest",
+            log.display()
+        )))
     }
 }
 
 async fn is_ready(client: &Client) -> bool {
-    let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
-    matches!(tokio::time::timeout(Duration::from_secs(5), client.request_text(request)).await, Ok(Ok(_)))
+    let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else {
+        return false;
+    };
+    matches!(
+        tokio::time::timeout(Duration::from_secs(5), client.request_text(request)).await,
+        Ok(Ok(_))
+    )
 }

@@ -50,7 +50,9 @@ async fn from_conda(dir: &Path) -> Option<PathBuf> {
     let prefix = dir.join(format!("conda-{KUBERNETES_VERSION}"));
     let finished = prefix.join("finished");
     if !finished.exists() {
-        let client = ["micromamba", "mamba", "conda"].into_iter().find_map(process::find)?;
+        let client = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find_map(process::find)?;
         let install = async {
             let _progress = Progress::new(
                 "installing etcd and kube-apiserver from conda-forge, once; this takes a minute or two",
@@ -68,12 +70,20 @@ async fn from_conda(dir: &Path) -> Option<PathBuf> {
                     "--prefix",
                 ])
                 .arg(&prefix);
-            process::output(create.args([ETCD, &format!("kubernetes-server={KUBERNETES_VERSION}")])).await?;
+            process::output(
+                create.args([ETCD, &format!("kubernetes-server={KUBERNETES_VERSION}")]),
+            )
+            .await?;
             files::replace(&finished, "")
         };
         install
             .await
-            .inspect_err(|error| note(format!("warning: {}; trying the official releases", error.explain())))
+            .inspect_err(|error| {
+                note(format!(
+                    "warning: {}; trying the official releases",
+                    error.explain()
+                ))
+            })
             .ok()?;
     }
     Some(prefix.join("bin"))
@@ -94,7 +104,13 @@ async fn released_api_server(dir: &Path) -> Result<PathBuf> {
         let base = mirror("GLOVEBOX_KUBERNETES_MIRROR", "https://dl.k8s.io/release");
         let url = format!("{base}/v{KUBERNETES_VERSION}/bin/linux/amd64/{API_SERVER}");
         let staged = dir.join("staged");
-        download(&Web::default(), &url, Some(&format!("{url}.sha256")), &staged).await?;
+        download(
+            &Web::default(),
+            &url,
+            Some(&format!("{url}.sha256")),
+            &staged,
+        )
+        .await?;
         install(&staged, &program)?;
     }
     Ok(program)
@@ -103,8 +119,14 @@ async fn released_api_server(dir: &Path) -> Result<PathBuf> {
 async fn released_etcd(dir: &Path) -> Result<PathBuf> {
     let program = dir.join(format!("{ETCD}-{ETCD_VERSION}"));
     if !program.exists() {
-        let base = mirror("GLOVEBOX_ETCD_MIRROR", "https://github.com/etcd-io/etcd/releases/download");
-        let (base, name) = (format!("{base}/v{ETCD_VERSION}"), format!("etcd-v{ETCD_VERSION}-linux-amd64"));
+        let base = mirror(
+            "GLOVEBOX_ETCD_MIRROR",
+            "https://github.com/etcd-io/etcd/releases/download",
+        );
+        let (base, name) = (
+            format!("{base}/v{ETCD_VERSION}"),
+            format!("etcd-v{ETCD_VERSION}-linux-amd64"),
+        );
         let (archive, staged) = (dir.join("etcd.tar.gz"), dir.join("staged"));
         download(
             &Web::default(),
@@ -113,10 +135,11 @@ async fn released_etcd(dir: &Path) -> Result<PathBuf> {
             &archive,
         )
         .await?;
-        if !extract(&archive, &Path::new(&name).join(ETCD), &staged).context(cannot("unpack", &archive))? {
-            return Err(
-                Error::new(format!("{name}.tar.gz holds no etcd")).hint("install etcd on PATH yourself")
-            );
+        if !extract(&archive, &Path::new(&name).join(ETCD), &staged)
+            .context(cannot("unpack", &archive))?
+        {
+            return Err(Error::new(format!("{name}.tar.gz holds no etcd"))
+                .hint("install etcd on PATH yourself"));
         }
         install(&staged, &program)?;
         files::remove(&archive)?;
@@ -137,5 +160,7 @@ fn extract(archive: &Path, member: &Path, to: &Path) -> std::io::Result<bool> {
 
 fn install(staged: &Path, program: &Path) -> Result<()> {
     let made_runnable = fs::set_permissions(staged, fs::Permissions::from_mode(0o755));
-    made_runnable.and_then(|()| fs::rename(staged, program)).context(cannot("write", program))
+    made_runnable
+        .and_then(|()| fs::rename(staged, program))
+        .context(cannot("write", program))
 }

@@ -22,9 +22,9 @@ const ETCD_SOCKET: &str = "etcd.sock:0";
 const PEER_SOCKET: &str = "peer.sock:0";
 
 pub async fn run(plane: &Plane) -> Result<()> {
-    let settings = plane
-        .settings()?
-        .ok_or_else(|| Error::new("there is no plane to supervise").hint("run `glovebox local up`"))?;
+    let settings = plane.settings()?.ok_or_else(|| {
+        Error::new("there is no plane to supervise").hint("run `glovebox local up`")
+    })?;
     let client = plane.client()?;
     let (reaper, deliveries) = Reaper::new(&client, Some(plane.dirs.clone()), DEFAULT_MARGIN);
     let supervise = async {
@@ -38,8 +38,11 @@ pub async fn run(plane: &Plane) -> Result<()> {
     let reap = async {
         for round in 1_u64.. {
             sleep(PERIOD).await;
-            if let Ok(Err(error)) =
-                timeout(Duration::from_secs(30), reap(plane, &reaper, round % SWEEP_EVERY == 0)).await
+            if let Ok(Err(error)) = timeout(
+                Duration::from_secs(30),
+                reap(plane, &reaper, round % SWEEP_EVERY == 0),
+            )
+            .await
             {
                 tracing::warn!(error = error.explain(), "cannot reap");
             }
@@ -68,12 +71,19 @@ async fn revive(plane: &Plane, settings: &Settings, client: &Client) -> Result<(
         for socket in [ETCD_SOCKET, PEER_SOCKET] {
             files::remove(&plane.dir.join(socket))?;
         }
-        plane.start(Part::Etcd, Daemon::new(&settings.etcd, etcd_arguments(), &plane.dir))?;
+        plane.start(
+            Part::Etcd,
+            Daemon::new(&settings.etcd, etcd_arguments(), &plane.dir),
+        )?;
     }
     if plane.process(Part::ApiServer)?.is_none() {
         plane.start(
             Part::ApiServer,
-            Daemon::new(&settings.api_server, api_server_arguments(settings.port), &plane.dir),
+            Daemon::new(
+                &settings.api_server,
+                api_server_arguments(settings.port),
+                &plane.dir,
+            ),
         )?;
     }
     if plane.process(Part::Controller)?.is_none() && is_ready(client).await {

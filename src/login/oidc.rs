@@ -50,7 +50,12 @@ struct Tokens {
 
 impl Provider {
     pub fn new(settings: Settings, user: String, files: &[PathBuf], dirs: &Dirs) -> Self {
-        Self { settings, user, files: files.to_vec(), state_dir: dirs.state.clone() }
+        Self {
+            settings,
+            user,
+            files: files.to_vec(),
+            state_dir: dirs.state.clone(),
+        }
     }
 
     /// `client`, with a fresh ID token on each request.
@@ -62,8 +67,11 @@ impl Provider {
             let client = client.clone();
             async move {
                 // In a task, so that a request that is given up cannot lose a token between issuer and file.
-                let header = tokio::spawn(async move { provider.lock().await.header().await }).await??;
-                request.headers_mut().insert(http::header::AUTHORIZATION, header);
+                let header =
+                    tokio::spawn(async move { provider.lock().await.header().await }).await??;
+                request
+                    .headers_mut()
+                    .insert(http::header::AUTHORIZATION, header);
                 Ok::<_, tower::BoxError>(client.send(request).await?)
             }
         };
@@ -72,7 +80,10 @@ impl Provider {
 
     async fn header(&mut self) -> Result<HeaderValue> {
         if !is_fresh(&self.settings) {
-            self.renew().await.context("your login has expired").map_err(|error| error.hint(LOG_IN_AGAIN))?;
+            self.renew()
+                .await
+                .context("your login has expired")
+                .map_err(|error| error.hint(LOG_IN_AGAIN))?;
         }
         let token = setting(&self.settings, ID_TOKEN)?;
         let mut header =
@@ -101,13 +112,20 @@ impl Provider {
 
     /// Returns the file that has our user, which as in kubectl is the first of several.
     fn reload(&mut self) -> Result<PathBuf> {
-        for file in self.files.iter().filter_map(|file| file.canonicalize().ok()) {
+        for file in self
+            .files
+            .iter()
+            .filter_map(|file| file.canonicalize().ok())
+        {
             if let Some(stored) = settings_in(&mut read(&file)?, &self.user) {
                 self.settings = stored.clone();
                 return Ok(file);
             }
         }
-        Err(Error::new(format!("the kubeconfig no longer has the user {}", self.user)))
+        Err(Error::new(format!(
+            "the kubeconfig no longer has the user {}",
+            self.user
+        )))
     }
 
     fn save(&self, file: &Path) -> Result<()> {
@@ -115,7 +133,10 @@ impl Provider {
         if let Some(stored) = settings_in(&mut kubeconfig, &self.user) {
             stored.clone_from(&self.settings);
         }
-        files::replace(file, serde_saphyr::to_string(&kubeconfig).context(cannot("write", file))?)
+        files::replace(
+            file,
+            serde_saphyr::to_string(&kubeconfig).context(cannot("write", file))?,
+        )
     }
 }
 
@@ -125,19 +146,27 @@ fn read(file: &Path) -> Result<Kubeconfig> {
 }
 
 fn settings_in<'a>(kubeconfig: &'a mut Kubeconfig, user: &str) -> Option<&'a mut Settings> {
-    let named = kubeconfig.auth_infos.iter_mut().find(|named| named.name == user)?;
+    let named = kubeconfig
+        .auth_infos
+        .iter_mut()
+        .find(|named| named.name == user)?;
     Some(&mut named.auth_info.as_mut()?.auth_provider.as_mut()?.config)
 }
 
 fn setting<'a>(settings: &'a Settings, name: &str) -> Result<&'a str> {
-    let value = settings.get(name).map(String::as_str).filter(|value| !value.is_empty());
+    let value = settings
+        .get(name)
+        .map(String::as_str)
+        .filter(|value| !value.is_empty());
     value.ok_or_else(|| Error::new(format!("the kubeconfig has no {name}")))
 }
 
 fn is_fresh(settings: &Settings) -> bool {
     let expiry = || {
         let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?;
-        let claims = BASE64_URL_SAFE_NO_PAD.decode(claims.trim_end_matches('=')).ok()?;
+        let claims = BASE64_URL_SAFE_NO_PAD
+            .decode(claims.trim_end_matches('='))
+            .ok()?;
         serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_f64()
     };
     expiry().is_some_and(|expiry| Time(expiry as i64) > Time::now() + MARGIN)
@@ -151,20 +180,45 @@ async fn refresh(settings: &Settings) -> Result<Tokens> {
     let failed = &format!("{issuer} has not renewed it");
     let web = issuer_client(settings)?;
 
-    let discovery = web.get(format!("{issuer}/.well-known/openid-configuration")).send().await;
-    let discovery = discovery.and_then(reqwest::Response::error_for_status).context(failed)?;
-    let endpoint = discovery.json::<Discovery>().await.context(failed)?.token_endpoint;
+    let discovery = web
+        .get(format!("{issuer}/.well-known/openid-configuration"))
+        .send()
+        .await;
+    let discovery = discovery
+        .and_then(reqwest::Response::error_for_status)
+        .context(failed)?;
+    let endpoint = discovery
+        .json::<Discovery>()
+        .await
+        .context(failed)?
+        .token_endpoint;
 
     // Issuers want the client's name either in a header or in the form, and some refuse both at once.
-    let mut form = vec![("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
-    let in_header = web.post(&endpoint).basic_auth(client_id, client_secret).form(&form);
+    let mut form = vec![
+        ("grant_type", "refresh_token"),
+        ("refresh_token", refresh_token),
+    ];
+    let in_header = web
+        .post(&endpoint)
+        .basic_auth(client_id, client_secret)
+        .form(&form);
     let mut answer = in_header.send().await.context(failed)?;
     if answer.status().is_client_error() {
         form.push(("client_id", client_id));
         form.extend(client_secret.map(|secret| ("client_secret", secret)));
-        answer = web.post(&endpoint).form(&form).send().await.context(failed)?;
+        answer = web
+            .post(&endpoint)
+            .form(&form)
+            .send()
+            .await
+            .context(failed)?;
     }
-    answer.error_for_status().context(failed)?.json().await.context(failed)
+    answer
+        .error_for_status()
+        .context(failed)?
+        .json()
+        .await
+        .context(failed)
 }
 
 fn issuer_client(settings: &Settings) -> Result<reqwest::Client> {

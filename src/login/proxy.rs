@@ -8,19 +8,37 @@ use ipnet::IpNet;
 pub fn for_server(server: &Uri, environment: impl Fn(&str) -> Option<String>) -> Option<String> {
     let variable = |name: &str| {
         let spellings = [name.to_owned(), name.to_lowercase()];
-        spellings.iter().filter_map(|name| environment(name)).find(|value| !value.is_empty())
+        spellings
+            .iter()
+            .filter_map(|name| environment(name))
+            .find(|value| !value.is_empty())
     };
     let is_plain = server.scheme_str() == Some("http");
-    let proxy = variable(if is_plain { "HTTP_PROXY" } else { "HTTPS_PROXY" })?;
+    let proxy = variable(if is_plain {
+        "HTTP_PROXY"
+    } else {
+        "HTTPS_PROXY"
+    })?;
     let host = server.host()?.trim_matches(['[', ']']).to_lowercase();
     let port = server.port_u16().unwrap_or(if is_plain { 80 } else { 443 });
 
-    let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let is_loopback = host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback());
     let exceptions = variable("NO_PROXY").unwrap_or_default().to_lowercase();
-    if is_loopback || exceptions.split(',').any(|entry| covers(entry.trim(), &host, port)) {
+    if is_loopback
+        || exceptions
+            .split(',')
+            .any(|entry| covers(entry.trim(), &host, port))
+    {
         return None;
     }
-    Some(if proxy.contains("://") { proxy } else { format!("http://{proxy}") })
+    Some(if proxy.contains("://") {
+        proxy
+    } else {
+        format!("http://{proxy}")
+    })
 }
 
 /// Whether one entry of `NO_PROXY` covers a server. One that makes no sense covers nothing.
@@ -55,14 +73,21 @@ mod tests {
 
     fn proxy(server: &str, variables: &[(&str, &str)]) -> Option<String> {
         for_server(&server.parse().unwrap(), |wanted| {
-            variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.to_string())
+            variables
+                .iter()
+                .find(|(name, _)| *name == wanted)
+                .map(|(_, value)| value.to_string())
         })
     }
 
     #[test]
     fn no_proxy_means_what_it_does_to_kubectl() {
         for (no_proxy, server, is_direct) in [
-            ("localhost,example.com,", "https://api.example.com:6443", true),
+            (
+                "localhost,example.com,",
+                "https://api.example.com:6443",
+                true,
+            ),
             (" Example.COM ", "https://example.com", true),
             ("example.com", "https://notexample.com", false),
             (".example.com", "https://api.example.com", true),
@@ -80,7 +105,10 @@ mod tests {
             ("", "https://127.0.0.2:6443", true),
             ("", "https://localhost:6443", true),
         ] {
-            let found = proxy(server, &[("HTTPS_PROXY", "http://proxy:3128"), ("NO_PROXY", no_proxy)]);
+            let found = proxy(
+                server,
+                &[("HTTPS_PROXY", "http://proxy:3128"), ("NO_PROXY", no_proxy)],
+            );
             assert_eq!(found.is_none(), is_direct, "{no_proxy:?} and {server}");
         }
     }
@@ -88,7 +116,10 @@ mod tests {
     #[test]
     fn each_scheme_has_its_variable_in_either_case() {
         let variables = [("HTTPS_PROXY", ""), ("https_proxy", "proxy:3128")];
-        assert_eq!(proxy("https://example.com", &variables).as_deref(), Some("http://proxy:3128"));
+        assert_eq!(
+            proxy("https://example.com", &variables).as_deref(),
+            Some("http://proxy:3128")
+        );
         assert_eq!(proxy("http://example.com", &variables), None);
     }
 }

@@ -11,7 +11,12 @@ use rustls::sign::{Signer, SigningKey};
 use rustls::{SignatureAlgorithm, SignatureScheme};
 
 pub fn install() {
-    CryptoProvider { key_provider: &UncomparedKeys, ..ring() }.install_default().ok();
+    CryptoProvider {
+        key_provider: &UncomparedKeys,
+        ..ring()
+    }
+    .install_default()
+    .ok();
 }
 
 #[expect(
@@ -26,8 +31,13 @@ fn ring() -> CryptoProvider {
 struct UncomparedKeys;
 
 impl KeyProvider for UncomparedKeys {
-    fn load_private_key(&self, key: PrivateKeyDer<'static>) -> Result<Arc<dyn SigningKey>, rustls::Error> {
-        Ok(Arc::new(UncomparedKey(ring().key_provider.load_private_key(key)?)))
+    fn load_private_key(
+        &self,
+        key: PrivateKeyDer<'static>,
+    ) -> Result<Arc<dyn SigningKey>, rustls::Error> {
+        Ok(Arc::new(UncomparedKey(
+            ring().key_provider.load_private_key(key)?,
+        )))
     }
 }
 

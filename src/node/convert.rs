@@ -10,7 +10,9 @@ use super::holders::{self, DRA_PLUGIN_LABEL, is_dra_plugin, is_dra_validator};
 use super::snapshot::Snapshot;
 use crate::api::{Device, NodeMode, ObjectKey, quantity};
 use crate::error::Error;
-use crate::gpu::operator::{CONTAINER, DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, is_passthrough};
+use crate::gpu::operator::{
+    CONTAINER, DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, is_passthrough,
+};
 use crate::runtime;
 use crate::text::listed;
 
@@ -32,15 +34,25 @@ pub enum Step {
 
 impl Snapshot {
     pub fn is_passthrough(&self) -> bool {
-        is_passthrough(self.policy.as_ref().map(|policy| &policy.workloads), self.node.labels())
+        is_passthrough(
+            self.policy.as_ref().map(|policy| &policy.workloads),
+            self.node.labels(),
+        )
     }
 
     fn devices(&self) -> Vec<Device> {
-        self.pools.iter().flat_map(|pool| pool.spec.devices.clone()).collect()
+        self.pools
+            .iter()
+            .flat_map(|pool| pool.spec.devices.clone())
+            .collect()
     }
 
     fn offers(&self, wanted: impl Fn(&str) -> bool) -> bool {
-        let mut allocatable = self.node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
+        let mut allocatable = self
+            .node
+            .status
+            .iter()
+            .flat_map(|status| status.allocatable.iter().flatten());
         allocatable.any(|(resource, amount)| wanted(resource) && quantity(&amount.0, 1) > Some(0))
     }
 
@@ -58,7 +70,9 @@ impl Snapshot {
                 || is_dra_plugin(pod)
         };
         let others = self.pods.iter().filter(|pod| !is_operators(pod));
-        others.filter_map(|pod| Some((pod, holders::holds_container_gpu(pod, &self.gpu_claims)?))).collect()
+        others
+            .filter_map(|pod| Some((pod, holders::holds_container_gpu(pod, &self.gpu_claims)?)))
+            .collect()
     }
 
     fn passthrough_holders(&self) -> Vec<ObjectKey> {
@@ -78,7 +92,10 @@ impl Snapshot {
             .flat_map(|status| status.init_container_statuses.iter().flatten());
         containers.any(|container| {
             container.name == "k8s-driver-manager"
-                && container.state.as_ref().is_some_and(|state| state.running.is_some())
+                && container
+                    .state
+                    .as_ref()
+                    .is_some_and(|state| state.running.is_some())
         })
     }
 
@@ -90,7 +107,11 @@ impl Snapshot {
             .filter(|pod| holders::daemon_set(pod).is_some_and(|name| name.starts_with("nvidia-")));
         let mut said = failing.filter_map(|pod| {
             holders::failing_init(pod).map(|(container, words)| {
-                format!("; {container} of {} fails: {}", ObjectKey::of(pod), words.trim())
+                format!(
+                    "; {container} of {} fails: {}",
+                    ObjectKey::of(pod),
+                    words.trim()
+                )
             })
         });
         said.next().unwrap_or_default()
@@ -105,19 +126,27 @@ pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
     }
     let Some(policy) = &snapshot.policy else {
         return Some(
-            Error::new("there is no GPU Operator with a ClusterPolicy to convert the node")
-                .hint("install it as docs/install.md says; its DRA mode, with a GPUCluster, will not do"),
+            Error::new("there is no GPU Operator with a ClusterPolicy to convert the node").hint(
+                "install it as docs/install.md says; its DRA mode, with a GPUCluster, will not do",
+            ),
         );
     };
-    let label = |key: &str| labels.get(&format!("{DEPLOY_LABEL}{key}")).map(String::as_str);
+    let label = |key: &str| {
+        labels
+            .get(&format!("{DEPLOY_LABEL}{key}"))
+            .map(String::as_str)
+    };
     if to == NodeMode::Container {
         let (off, fix) = policy.lacks_for_containers()?;
-        let cause =
-            format!("the GPU Operator has {off} turned off, so containers would get no GPUs on {name}");
+        let cause = format!(
+            "the GPU Operator has {off} turned off, so containers would get no GPUs on {name}"
+        );
         return Some(Error::new(cause).hint(fix));
     }
-    let faults: Option<Vec<_>> =
-        runtime::operator_modes(&snapshot.pools).iter().map(|mode| policy.lacks_for_mode(mode)).collect();
+    let faults: Option<Vec<_>> = runtime::operator_modes(&snapshot.pools)
+        .iter()
+        .map(|mode| policy.lacks_for_mode(mode))
+        .collect();
     if let Some((fault, fix)) = faults.and_then(|faults| faults.into_iter().next()) {
         Some(Error::new(fault).hint(format!(
             "{fix}\nthat holds for the whole cluster, and turns the operator's driver upgrades off"
@@ -134,7 +163,10 @@ pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
             Error::new(format!("the operator is told to leave {name} alone"))
                 .hint(format!("kubectl label node {name} {DEPLOY_LABEL}operands-")),
         )
-    } else if labels.get("nvidia.com/gpu.present").is_none_or(|present| present != "true") {
+    } else if labels
+        .get("nvidia.com/gpu.present")
+        .is_none_or(|present| present != "true")
+    {
         Some(
             Error::new(format!("the operator has found no GPU on {name}"))
                 .hint("check the name, and that Node Feature Discovery runs there"),
@@ -163,8 +195,12 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
     }
     let holders = snapshot.container_holders();
     if !holders.is_empty() {
-        let names =
-            listed(holders.iter().take(10).map(|(pod, how)| format!("{} ({how})", ObjectKey::of(*pod))));
+        let names = listed(
+            holders
+                .iter()
+                .take(10)
+                .map(|(pod, how)| format!("{} ({how})", ObjectKey::of(*pod))),
+        );
         return Step::Evict(
             format!("evicting the pods that hold GPUs: {names}"),
             holders.iter().map(|(pod, _)| ObjectKey::of(*pod)).collect(),
@@ -180,32 +216,66 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
     // The kubelet needs the plugin to release a claim, and the validator holds one too.
     let validator_labels = [format!("{DEPLOY_LABEL}dra-validator")];
     let plugin_labels = [format!("{DEPLOY_LABEL}dra-driver"), DRA_PLUGIN_LABEL.into()];
-    let stopping = stop(snapshot, "the DRA validator", is_dra_validator, &validator_labels)
-        .or_else(|| stop(snapshot, "the DRA kubelet plugin", is_dra_plugin, &plugin_labels));
+    let stopping = stop(
+        snapshot,
+        "the DRA validator",
+        is_dra_validator,
+        &validator_labels,
+    )
+    .or_else(|| {
+        stop(
+            snapshot,
+            "the DRA kubelet plugin",
+            is_dra_plugin,
+            &plugin_labels,
+        )
+    });
     if let Some(step) = stopping {
         return step;
     }
     // HAMi's plugin goes by a label of its own.
-    if node.annotations().contains_key("hami.io/node-nvidia-register") {
+    if node
+        .annotations()
+        .contains_key("hami.io/node-nvidia-register")
+    {
         pause(&mut node, "gpu", "on", "off");
     }
-    node.labels_mut().insert(WORKLOAD_LABEL.into(), PASSTHROUGH.into());
+    node.labels_mut()
+        .insert(WORKLOAD_LABEL.into(), PASSTHROUGH.into());
     remove_taint(&mut node, HOLD_TAINT);
-    Step::Edit(format!("labelling the node {WORKLOAD_LABEL}={PASSTHROUGH}"), node.into())
+    Step::Edit(
+        format!("labelling the node {WORKLOAD_LABEL}={PASSTHROUGH}"),
+        node.into(),
+    )
 }
 
 /// Turns off the node `labels` that place a DaemonSet, and then evicts its pods. `None` once they have gone.
-fn stop(snapshot: &Snapshot, title: &str, is_its_pod: fn(&Pod) -> bool, labels: &[String]) -> Option<Step> {
-    let pods: Vec<_> = snapshot.pods.iter().filter(|pod| is_its_pod(pod)).map(ObjectKey::of).collect();
+fn stop(
+    snapshot: &Snapshot,
+    title: &str,
+    is_its_pod: fn(&Pod) -> bool,
+    labels: &[String],
+) -> Option<Step> {
+    let pods: Vec<_> = snapshot
+        .pods
+        .iter()
+        .filter(|pod| is_its_pod(pod))
+        .map(ObjectKey::of)
+        .collect();
     if pods.is_empty() {
         return None;
     }
     let mut node = snapshot.node.clone();
-    Some(if labels.iter().any(|label| pause(&mut node, label, "true", "false")) {
-        Step::Edit(format!("stopping {title}"), node.into())
-    } else {
-        Step::Evict(format!("stopping {title}: {}", listed(&pods)), pods)
-    })
+    Some(
+        if labels
+            .iter()
+            .any(|label| pause(&mut node, label, "true", "false"))
+        {
+            Step::Edit(format!("stopping {title}"), node.into())
+        } else {
+            Step::Evict(format!("stopping {title}: {}", listed(&pods)), pods)
+        },
+    )
 }
 
 fn to_containers(snapshot: &Snapshot) -> Step {
@@ -225,13 +295,18 @@ fn to_containers(snapshot: &Snapshot) -> Step {
         if defaults_to_containers(snapshot.policy.as_ref()) {
             node.labels_mut().remove(WORKLOAD_LABEL);
         } else {
-            node.labels_mut().insert(WORKLOAD_LABEL.into(), CONTAINER.into());
+            node.labels_mut()
+                .insert(WORKLOAD_LABEL.into(), CONTAINER.into());
         }
-        return Step::Edit("labelling the node for containers, and removing the taint".into(), node.into());
+        return Step::Edit(
+            "labelling the node for containers, and removing the taint".into(),
+            node.into(),
+        );
     } else if undo(&mut node) {
         return Step::Edit("removing the taints".into(), node.into());
     }
-    let serves = snapshot.offers(holders::is_container_gpu) || snapshot.pods.iter().any(is_dra_plugin);
+    let serves =
+        snapshot.offers(holders::is_container_gpu) || snapshot.pods.iter().any(is_dra_plugin);
     if serves && !snapshot.offers_passthrough() {
         return Step::Done;
     }
@@ -249,11 +324,16 @@ fn defaults_to_containers(policy: Option<&Policy>) -> bool {
 
 /// What is left to do, for `--dry-run`.
 pub fn plan(snapshot: &Snapshot, to: NodeMode) -> Vec<String> {
-    let (mut steps, is_there) = (Vec::new(), snapshot.is_passthrough() == (to == NodeMode::Passthrough));
+    let (mut steps, is_there) = (
+        Vec::new(),
+        snapshot.is_passthrough() == (to == NodeMode::Passthrough),
+    );
     if matches!(next(snapshot, to), Step::Done) {
         return steps;
     } else if to == NodeMode::Passthrough {
-        steps.extend((!is_there).then(|| format!("taint it {}={}:NoSchedule", POOL_TAINT.0, POOL_TAINT.1)));
+        steps.extend(
+            (!is_there).then(|| format!("taint it {}={}:NoSchedule", POOL_TAINT.0, POOL_TAINT.1)),
+        );
         steps.extend(
             snapshot
                 .container_holders()
@@ -266,7 +346,12 @@ pub fn plan(snapshot: &Snapshot, to: NodeMode) -> Vec<String> {
         steps.extend(dra.map(|pod| format!("then stop {}", ObjectKey::of(pod))));
         steps.extend((!is_there).then(|| format!("label it {WORKLOAD_LABEL}={PASSTHROUGH}")));
     } else if !is_there {
-        steps.extend(snapshot.passthrough_holders().iter().map(|pod| format!("wait for {pod} to end")));
+        steps.extend(
+            snapshot
+                .passthrough_holders()
+                .iter()
+                .map(|pod| format!("wait for {pod} to end")),
+        );
         steps.push(match defaults_to_containers(snapshot.policy.as_ref()) {
             true => format!("remove its label {WORKLOAD_LABEL}, and our taint"),
             false => format!("label it {WORKLOAD_LABEL}={CONTAINER}, and remove our taint"),
@@ -300,17 +385,25 @@ fn pause(node: &mut Node, label: &str, on: &str, off: &str) -> bool {
     let mut paused = paused(node);
     paused.insert(label.into(), on.into());
     node.labels_mut().insert(label.into(), off.into());
-    node.annotations_mut().insert(PAUSED_ANNOTATION.into(), serde_json::json!(paused).to_string());
+    node.annotations_mut().insert(
+        PAUSED_ANNOTATION.into(),
+        serde_json::json!(paused).to_string(),
+    );
     true
 }
 
 fn taints(node: &mut Node) -> &mut Vec<Taint> {
-    node.spec.get_or_insert_default().taints.get_or_insert_default()
+    node.spec
+        .get_or_insert_default()
+        .taints
+        .get_or_insert_default()
 }
 
 /// An administrator's taint of that key does as well.
 fn add_taint(node: &mut Node, (key, value): (&str, &str)) -> bool {
-    let lacks = !taints(node).iter().any(|taint| taint.key == key && taint.effect == "NoSchedule");
+    let lacks = !taints(node)
+        .iter()
+        .any(|taint| taint.key == key && taint.effect == "NoSchedule");
     taints(node).extend(lacks.then(|| Taint {
         key: key.into(),
         value: Some(value.into()),
@@ -321,5 +414,10 @@ fn add_taint(node: &mut Node, (key, value): (&str, &str)) -> bool {
 }
 
 fn remove_taint(node: &mut Node, (key, value): (&str, &str)) -> bool {
-    taints(node).extract_if(.., |taint| taint.key == key && taint.value.as_deref() == Some(value)).count() > 0
+    taints(node)
+        .extract_if(.., |taint| {
+            taint.key == key && taint.value.as_deref() == Some(value)
+        })
+        .count()
+        > 0
 }

@@ -14,9 +14,14 @@ pub fn faults(report: &GpuNodeStatus) -> Vec<String> {
     let known = |address: &str| report.baseline.iter().find(|base| base.address == address);
     let judge = |device: &ReportedDevice| {
         let fault = match known(&device.address) {
-            _ if !device.responds => "does not answer: its configuration space reads all ones".into(),
+            _ if !device.responds => {
+                "does not answer: its configuration space reads all ones".into()
+            }
             Some(base) if (1..base.link_width).contains(&device.link_width) => {
-                format!("has a link of {} lanes, down from {}", device.link_width, base.link_width)
+                format!(
+                    "has a link of {} lanes, down from {}",
+                    device.link_width, base.link_width
+                )
             }
             Some(base) if device.uncorrectable_errors > base.uncorrectable_errors => {
                 format!(
@@ -31,11 +36,16 @@ pub fn faults(report: &GpuNodeStatus) -> Vec<String> {
         };
         Some(format!("{} ({}) {fault}", device.address, device.name))
     };
-    let gone = report
-        .baseline
+    let gone = report.baseline.iter().filter(|base| {
+        report
+            .devices
+            .iter()
+            .all(|device| device.address != base.address)
+    });
+    let idle = report
+        .devices
         .iter()
-        .filter(|base| report.devices.iter().all(|device| device.address != base.address));
-    let idle = report.devices.iter().filter(|device| is_vfio(&device.driver) && !device.in_use);
+        .filter(|device| is_vfio(&device.driver) && !device.in_use);
     gone.map(|base| format!("{} has gone from the PCI bus", base.address))
         .chain(idle.filter_map(judge))
         .collect()
@@ -45,11 +55,17 @@ pub fn faults(report: &GpuNodeStatus) -> Vec<String> {
 pub fn baseline(report: &GpuNodeStatus) -> Vec<Baseline> {
     let mut baseline = report.baseline.clone();
     for device in &report.devices {
-        match baseline.iter_mut().find(|base| base.address == device.address) {
-            Some(_) if !is_vfio(&device.driver) => baseline.retain(|base| base.address != device.address),
+        match baseline
+            .iter_mut()
+            .find(|base| base.address == device.address)
+        {
+            Some(_) if !is_vfio(&device.driver) => {
+                baseline.retain(|base| base.address != device.address)
+            }
             // The counters start again at each boot.
             Some(base) => {
-                base.uncorrectable_errors = base.uncorrectable_errors.min(device.uncorrectable_errors)
+                base.uncorrectable_errors =
+                    base.uncorrectable_errors.min(device.uncorrectable_errors)
             }
             None if is_vfio(&device.driver) && device.responds => baseline.push(Baseline {
                 address: device.address.clone(),
@@ -72,13 +88,19 @@ pub enum Verdict {
 /// Whether GPUs whose guest has gone may be granted again. Others may rightly have `explained` open.
 pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: Time) -> Verdict {
     let open = report.devices.iter().filter(|device| device.in_use).count() as u32;
-    let (faults, is_late) = (faults(report), now >= asked.requested_at + HAND_OVER_PATIENCE);
+    let (faults, is_late) = (
+        faults(report),
+        now >= asked.requested_at + HAND_OVER_PATIENCE,
+    );
     let why = if report.checks_done < asked.check {
         "the node's agent has not checked the GPUs".into()
     } else if !faults.is_empty() {
         return Verdict::Quarantine(faults.join("; "));
     } else if open > explained {
-        format!("something on the node still has {} open", count(open - explained, "GPU"))
+        format!(
+            "something on the node still has {} open",
+            count(open - explained, "GPU")
+        )
     } else {
         return Verdict::Clean;
     };

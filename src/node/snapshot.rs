@@ -24,15 +24,31 @@ pub struct Snapshot {
 }
 
 /// `None` if there is no such Node.
-pub async fn read(client: &Client, name: &str, pools: Vec<SandboxPool>) -> Result<Option<Snapshot>> {
-    let Some(node) = children::get(&Api::<Node>::all(client.clone()), name).await? else { return Ok(None) };
+pub async fn read(
+    client: &Client,
+    name: &str,
+    pools: Vec<SandboxPool>,
+) -> Result<Option<Snapshot>> {
+    let Some(node) = children::get(&Api::<Node>::all(client.clone()), name).await? else {
+        return Ok(None);
+    };
     let policy = Kind::ClusterPolicy.active(client).await?.map(Policy::of);
-    let unfinished = ListParams::default()
-        .fields(&format!("spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"));
-    let pods =
-        Api::<Pod>::all(client.clone()).list(&unfinished).await.context("cannot list the node's pods")?.items;
+    let unfinished = ListParams::default().fields(&format!(
+        "spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"
+    ));
+    let pods = Api::<Pod>::all(client.clone())
+        .list(&unfinished)
+        .await
+        .context("cannot list the node's pods")?
+        .items;
     let gpu_claims = gpu_claims(client, &pods).await?;
-    Ok(Some(Snapshot { node, policy, pods, gpu_claims, pools }))
+    Ok(Some(Snapshot {
+        node,
+        policy,
+        pods,
+        gpu_claims,
+        pools,
+    }))
 }
 
 /// The claims of these pods that NVIDIA's DRA driver has allocated.
@@ -40,8 +56,11 @@ pub async fn gpu_claims(client: &Client, pods: &[Pod]) -> Result<BTreeSet<Object
     let mut found = BTreeSet::new();
     for key in pods.iter().flat_map(claims).collect::<BTreeSet<_>>() {
         for version in ["v1", "v1beta2", "v1beta1"] {
-            let kind =
-                ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, "ResourceClaim"));
+            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+                "resource.k8s.io",
+                version,
+                "ResourceClaim",
+            ));
             let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &kind);
             if let Some(claim) = children::get(&api, &key.name).await? {
                 found.extend(is_gpu_claim(&claim.data).then_some(key));

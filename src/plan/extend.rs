@@ -41,7 +41,10 @@ impl Plan {
                 until = further;
                 for (moved, old) in trial.drain(..) {
                     self.note_freed(moved, old);
-                    moves.push(Move { id: moved, to: self.slot(moved) });
+                    moves.push(Move {
+                        id: moved,
+                        to: self.slot(moved),
+                    });
                 }
             }
         };
@@ -49,13 +52,19 @@ impl Plan {
             self.lift(moved);
             self.place(moved, old);
         }
-        Extension { moves, until, obstacle }
+        Extension {
+            moves,
+            until,
+            obstacle,
+        }
     }
 
     /// Moves the end of `id` towards `wanted` through time that nobody has, and returns that end.
     pub fn stretch(&mut self, id: Id, wanted: Seconds) -> Seconds {
         let demand = self.entries[id.0].demand;
-        let Some(slot) = self.slot(id) else { return Seconds::MIN };
+        let Some(slot) = self.slot(id) else {
+            return Seconds::MIN;
+        };
         let until = wanted.min(self.room_until(&demand, &slot, slot.until));
         if until <= slot.until || !self.node_of(slot.shelf).node.open {
             return slot.until;
@@ -68,7 +77,10 @@ impl Plan {
 
     /// Sends one booking that starts where `id` ends to another node, and returns where it was.
     fn make_way(&mut self, id: Id) -> Result<(Id, Slot), Obstacle> {
-        let slot = self.slot(id).filter(|slot| self.node_of(slot.shelf).node.open).ok_or(Obstacle::Node)?;
+        let slot = self
+            .slot(id)
+            .filter(|slot| self.node_of(slot.shelf).node.open)
+            .ok_or(Obstacle::Node)?;
         if self.within_limit_until(&self.entries[id.0].demand, slot.until) == slot.until {
             return Err(Obstacle::UserLimit);
         }
@@ -77,19 +89,27 @@ impl Plan {
         }
         let node = self.shelves[slot.shelf.0].node;
         let in_the_way = |&(_, other): &(Id, Slot)| {
-            self.shelves[other.shelf.0].node == node && (other.from..other.until).contains(&slot.until)
+            self.shelves[other.shelf.0].node == node
+                && (other.from..other.until).contains(&slot.until)
         };
         let mut blockers: Vec<_> = self.waiting().filter(in_the_way).collect();
         blockers.sort_by_key(|(_, other)| (other.shelf != slot.shelf, -other.from));
         for &(blocker, old) in &blockers {
             self.lift(blocker);
             let elsewhere = |shelf: super::ShelfId| self.shelves[shelf.0].node != node;
-            let new = self.search(&self.entries[blocker.0].demand, self.now, old.from, elsewhere);
+            let new = self.search(
+                &self.entries[blocker.0].demand,
+                self.now,
+                old.from,
+                elsewhere,
+            );
             self.place(blocker, new.unwrap_or(old));
             if new.is_some() {
                 return Ok((blocker, old));
             }
         }
-        Err(blockers.first().map_or(Obstacle::Node, |&(blocker, _)| Obstacle::PromisedTo(blocker)))
+        Err(blockers.first().map_or(Obstacle::Node, |&(blocker, _)| {
+            Obstacle::PromisedTo(blocker)
+        }))
     }
 }

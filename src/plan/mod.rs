@@ -196,7 +196,10 @@ impl Plan {
     pub fn add(&mut self, request: &Request) -> Id {
         let demand = Demand {
             choice: self.choice(request),
-            user: request.user.as_ref().map(|user| self.user(&request.pool, user)),
+            user: request
+                .user
+                .as_ref()
+                .map(|user| self.user(&request.pool, user)),
             workspace: request.workspace.as_ref().map(|name| self.workspace(name)),
             gpus: request.gpus,
             cpus: request.cpus,
@@ -204,7 +207,12 @@ impl Plan {
             not_before: request.not_before,
             length: request.length.max(1),
         };
-        self.entries.push(Entry { demand, slot: None, holds: false, settled_at: 0 });
+        self.entries.push(Entry {
+            demand,
+            slot: None,
+            holds: false,
+            settled_at: 0,
+        });
         Id(self.entries.len() - 1)
     }
 
@@ -212,10 +220,18 @@ impl Plan {
     pub fn shelf(&mut self, node: &str, resource: &str) -> ShelfId {
         let node = match self.node_names.get(node) {
             Some(&known) => known,
-            None => self.add_node(Node { name: node.into(), ..Node::default() }),
+            None => self.add_node(Node {
+                name: node.into(),
+                ..Node::default()
+            }),
         };
-        let known = self.nodes[node].shelves.iter().find(|shelf| self.shelves[shelf.0].resource == resource);
-        known.copied().unwrap_or_else(|| self.add_shelf(node, resource, 0))
+        let known = self.nodes[node]
+            .shelves
+            .iter()
+            .find(|shelf| self.shelves[shelf.0].resource == resource);
+        known
+            .copied()
+            .unwrap_or_else(|| self.add_shelf(node, resource, 0))
     }
 
     /// A shelf's node and resource name.
@@ -244,11 +260,21 @@ impl Plan {
 
     /// Turns a booking that is due into a holder, unless a holder who has overstayed is in its way.
     pub fn start(&mut self, id: Id) -> bool {
-        let Entry { demand, slot: Some(slot), holds: false, .. } = self.entries[id.0] else { return false };
+        let Entry {
+            demand,
+            slot: Some(slot),
+            holds: false,
+            ..
+        } = self.entries[id.0]
+        else {
+            return false;
+        };
         let shelf = &self.shelves[slot.shelf.0];
         let starts = slot.from <= self.now
             && shelf.unheld >= demand.gpus
-            && demand.workspace.is_none_or(|workspace| self.workspaces[workspace].holders == 0)
+            && demand
+                .workspace
+                .is_none_or(|workspace| self.workspaces[workspace].holders == 0)
             && covers(self.nodes[shelf.node].unheld, self.cost(&demand, &slot));
         if starts {
             self.set_holds(id, true);
@@ -265,13 +291,28 @@ impl Plan {
     }
 
     fn set_holds(&mut self, id: Id, holds: bool) {
-        let Entry { demand, slot: Some(slot), holds: held, .. } = self.entries[id.0] else { return };
+        let Entry {
+            demand,
+            slot: Some(slot),
+            holds: held,
+            ..
+        } = self.entries[id.0]
+        else {
+            return;
+        };
         let change = i64::from(held) - i64::from(holds);
         let cost = self.cost(&demand, &slot);
         let shelf = &mut self.shelves[slot.shelf.0];
         shelf.unheld += change * demand.gpus;
-        self.nodes[shelf.node].unheld.iter_mut().zip(cost).for_each(|(free, cost)| *free += change * cost);
-        demand.workspace.into_iter().for_each(|workspace| self.workspaces[workspace].holders -= change);
+        self.nodes[shelf.node]
+            .unheld
+            .iter_mut()
+            .zip(cost)
+            .for_each(|(free, cost)| *free += change * cost);
+        demand
+            .workspace
+            .into_iter()
+            .for_each(|workspace| self.workspaces[workspace].holders -= change);
         self.entries[id.0].holds = holds;
     }
 
@@ -292,12 +333,18 @@ impl Plan {
         let cost = self.cost(&demand, &slot);
         let shelf = &mut self.shelves[slot.shelf.0];
         shelf.free.add(slot.from, slot.until, [sign * demand.gpus]);
-        self.nodes[shelf.node].free.add(slot.from, slot.until, cost.map(|amount| sign * amount));
+        self.nodes[shelf.node]
+            .free
+            .add(slot.from, slot.until, cost.map(|amount| sign * amount));
         if let Some(user) = demand.user {
-            self.users[user].free.add(slot.from, slot.until, [sign * demand.gpus, sign]);
+            self.users[user]
+                .free
+                .add(slot.from, slot.until, [sign * demand.gpus, sign]);
         }
         if let Some(workspace) = demand.workspace {
-            self.workspaces[workspace].free.add(slot.from, slot.until, [sign]);
+            self.workspaces[workspace]
+                .free
+                .add(slot.from, slot.until, [sign]);
         }
     }
 
@@ -316,7 +363,10 @@ impl Plan {
     }
 
     fn cost(&self, demand: &Demand, slot: &Slot) -> Host {
-        self.node_of(slot.shelf).node.overhead.cost(slot.guest, demand.gpus)
+        self.node_of(slot.shelf)
+            .node
+            .overhead
+            .cost(slot.guest, demand.gpus)
     }
 
     fn node_of(&self, shelf: ShelfId) -> &NodeState {
@@ -325,7 +375,11 @@ impl Plan {
 
     /// The bookings that have a place and have not started.
     fn waiting(&self) -> impl Iterator<Item = (Id, Slot)> {
-        let entries = self.entries.iter().enumerate().filter(|(_, entry)| !entry.holds);
+        let entries = self
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(_, entry)| !entry.holds);
         entries.filter_map(|(index, entry)| Some((Id(index), entry.slot?)))
     }
 
@@ -364,34 +418,56 @@ impl Plan {
     }
 
     fn choice(&mut self, request: &Request) -> usize {
-        let resources = if request.gpus == 0 { vec![String::new()] } else { request.resources.clone() };
-        *self.choice_names.entry((request.pool.clone(), resources, request.nodes.clone())).or_insert_with_key(
-            |(pool, resources, nodes)| {
+        let resources = if request.gpus == 0 {
+            vec![String::new()]
+        } else {
+            request.resources.clone()
+        };
+        *self
+            .choice_names
+            .entry((request.pool.clone(), resources, request.nodes.clone()))
+            .or_insert_with_key(|(pool, resources, nodes)| {
                 let suits = |shelf: &Shelf| {
                     let node = &self.nodes[shelf.node].node;
                     node.open
                         && node.pool == *pool
                         && resources.contains(&shelf.resource)
-                        && nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name))
+                        && nodes
+                            .as_ref()
+                            .is_none_or(|nodes| nodes.contains(&node.name))
                 };
-                let shelves = self.shelves.iter().enumerate().filter(|(_, shelf)| suits(shelf));
-                self.choices.push(shelves.map(|(index, _)| ShelfId(index)).collect());
+                let shelves = self
+                    .shelves
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, shelf)| suits(shelf));
+                self.choices
+                    .push(shelves.map(|(index, _)| ShelfId(index)).collect());
                 self.choices.len() - 1
-            },
-        )
+            })
     }
 
     fn workspace(&mut self, name: &str) -> usize {
         *self.workspace_names.entry(name.into()).or_insert_with(|| {
-            self.workspaces.push(WorkspaceState { free: Timeline::new([1]), holders: 0, freed_at: 1 });
+            self.workspaces.push(WorkspaceState {
+                free: Timeline::new([1]),
+                holders: 0,
+                freed_at: 1,
+            });
             self.workspaces.len() - 1
         })
     }
 
     fn user(&mut self, pool: &str, user: &User) -> usize {
-        *self.user_names.entry((pool.into(), user.name.clone())).or_insert_with(|| {
-            self.users.push(UserState { free: Timeline::new([user.gpus, user.sandboxes]), freed_at: 1 });
-            self.users.len() - 1
-        })
+        *self
+            .user_names
+            .entry((pool.into(), user.name.clone()))
+            .or_insert_with(|| {
+                self.users.push(UserState {
+                    free: Timeline::new([user.gpus, user.sandboxes]),
+                    freed_at: 1,
+                });
+                self.users.len() - 1
+            })
     }
 }

@@ -13,7 +13,12 @@ impl Plan {
         let mut moves = Vec::new();
         loop {
             let before = moves.len();
-            moves.extend(queue.iter().filter_map(|&id| Some(Move { id, to: Some(self.move_earlier(id)?) })));
+            moves.extend(queue.iter().filter_map(|&id| {
+                Some(Move {
+                    id,
+                    to: Some(self.move_earlier(id)?),
+                })
+            }));
             if moves.len() == before {
                 return moves;
             }
@@ -21,14 +26,25 @@ impl Plan {
     }
 
     fn move_earlier(&mut self, id: Id) -> Option<Slot> {
-        let Entry { demand, slot, settled_at, .. } = self.entries[id.0];
-        let old =
-            slot.filter(|slot| slot.from > self.now.max(demand.not_before) && settled_at < self.epoch)?;
+        let Entry {
+            demand,
+            slot,
+            settled_at,
+            ..
+        } = self.entries[id.0];
+        let old = slot.filter(|slot| {
+            slot.from > self.now.max(demand.not_before) && settled_at < self.epoch
+        })?;
         // Its workspace, or room under its owner's limit, can open a place on any node.
-        let anywhere = demand.user.is_some_and(|user| self.users[user].freed_at > settled_at)
-            || demand.workspace.is_some_and(|workspace| self.workspaces[workspace].freed_at > settled_at);
+        let anywhere = demand
+            .user
+            .is_some_and(|user| self.users[user].freed_at > settled_at)
+            || demand
+                .workspace
+                .is_some_and(|workspace| self.workspaces[workspace].freed_at > settled_at);
         self.lift(id);
-        let changed = |shelf: super::ShelfId| anywhere || self.shelves[shelf.0].freed_at > settled_at;
+        let changed =
+            |shelf: super::ShelfId| anywhere || self.shelves[shelf.0].freed_at > settled_at;
         let new = self.search(&demand, self.now, old.from - 1, changed);
         self.place(id, new.unwrap_or(old));
         if new.is_some() {

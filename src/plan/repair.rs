@@ -17,7 +17,9 @@ impl Plan {
     /// service, wherever the storing stops.
     pub fn repair(&mut self, mut promises: Vec<Promise>) -> Vec<Move> {
         promises.sort_by_key(|promise| (promise.slot.from, promise.id));
-        let broken: Vec<usize> = (0..promises.len()).filter(|&index| !self.keep(&promises[index])).collect();
+        let broken: Vec<usize> = (0..promises.len())
+            .filter(|&index| !self.keep(&promises[index]))
+            .collect();
 
         let mut moves = Vec::new();
         let mut first_late = None;
@@ -27,7 +29,10 @@ impl Plan {
                 Some(elsewhere) => {
                     self.place(id, elsewhere);
                     promises[index].slot = elsewhere;
-                    moves.push(Move { id, to: Some(elsewhere) });
+                    moves.push(Move {
+                        id,
+                        to: Some(elsewhere),
+                    });
                 }
                 None => first_late = first_late.or(Some(index)),
             }
@@ -41,8 +46,12 @@ impl Plan {
         let mut delays = Vec::new();
         for promise @ &Promise { id, slot, .. } in behind {
             if !self.keep(promise) {
-                let to =
-                    self.search(&self.entries[id.0].demand, slot.from.max(self.now), Seconds::MAX, |_| true);
+                let to = self.search(
+                    &self.entries[id.0].demand,
+                    slot.from.max(self.now),
+                    Seconds::MAX,
+                    |_| true,
+                );
                 to.inspect(|&slot| self.place(id, slot));
                 delays.push(Move { id, to });
             }

@@ -26,13 +26,18 @@ impl Plan {
     }
 
     pub fn why_waiting(&mut self, id: Id) -> Wait {
-        let Some(slot) = self.lift(id) else { return Wait::NoCapacity };
+        let Some(slot) = self.lift(id) else {
+            return Wait::NoCapacity;
+        };
         let demand = self.entries[id.0].demand;
         let (soonest, length) = (self.now.max(demand.not_before), demand.length);
         // What stops it one second before its start is what it waits for.
         let just_before = soonest.max(slot.from - 1);
         let over_limit = demand.user.is_some_and(|user| {
-            self.users[user].free.earliest(just_before, just_before, length, [demand.gpus, 1]).is_none()
+            self.users[user]
+                .free
+                .earliest(just_before, just_before, length, [demand.gpus, 1])
+                .is_none()
         });
         let gpus = &self.shelves[slot.shelf.0].free;
         let wait = if slot.from <= self.now {
@@ -43,7 +48,10 @@ impl Plan {
             Wait::Workspace
         } else if over_limit {
             Wait::UserLimit
-        } else if gpus.earliest(just_before, just_before, length, [demand.gpus]).is_none() {
+        } else if gpus
+            .earliest(just_before, just_before, length, [demand.gpus])
+            .is_none()
+        {
             Wait::Gpus
         } else {
             Wait::CpusOrMemory
@@ -66,7 +74,9 @@ impl Plan {
             if self.shelves[shelf.0].capacity < demand.gpus || !worth_a_look(shelf) {
                 continue;
             }
-            let Some(slot) = self.earliest_on(shelf, demand, from, latest) else { continue };
+            let Some(slot) = self.earliest_on(shelf, demand, from, latest) else {
+                continue;
+            };
             let spare = self.looseness(&slot);
             if best.is_none_or(|(least, best)| (slot.from, spare) < (best.from, least)) {
                 best = Some((spare, slot));
@@ -80,35 +90,58 @@ impl Plan {
     /// Keeping both low leaves whole nodes for the requests that need them.
     fn looseness(&self, slot: &Slot) -> [i64; 2] {
         let shelf = &self.shelves[slot.shelf.0];
-        shelf.free.stretches(slot.from, slot.until).fold([0, 0], |[whole, spare], (length, [free])| {
-            [whole + length * i64::from(free > 0 && free == shelf.capacity), spare + length * free]
-        })
+        shelf.free.stretches(slot.from, slot.until).fold(
+            [0, 0],
+            |[whole, spare], (length, [free])| {
+                [
+                    whole + length * i64::from(free > 0 && free == shelf.capacity),
+                    spare + length * free,
+                ]
+            },
+        )
     }
 
     /// Whether `slot` is one that `demand` could be given, for the part of it that lies ahead.
     pub(super) fn fits(&self, demand: &Demand, slot: &Slot) -> bool {
-        self.choices[demand.choice].binary_search_by_key(&slot.shelf.0, |shelf| shelf.0).is_ok()
+        self.choices[demand.choice]
+            .binary_search_by_key(&slot.shelf.0, |shelf| shelf.0)
+            .is_ok()
             && self.room_until(demand, slot, slot.from.max(self.now)) >= slot.until
     }
 
     /// The first moment from `from` on when there is no room for another such as `slot`.
     pub(super) fn room_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
-        let gpus = self.shelves[slot.shelf.0].free.free_until(from, [demand.gpus]);
-        let host = self.node_of(slot.shelf).free.free_until(from, self.cost(demand, slot));
-        gpus.min(host).min(self.within_limit_until(demand, from)).min(self.workspace_free_until(demand, from))
+        let gpus = self.shelves[slot.shelf.0]
+            .free
+            .free_until(from, [demand.gpus]);
+        let host = self
+            .node_of(slot.shelf)
+            .free
+            .free_until(from, self.cost(demand, slot));
+        gpus.min(host)
+            .min(self.within_limit_until(demand, from))
+            .min(self.workspace_free_until(demand, from))
     }
 
     pub(super) fn workspace_free_until(&self, demand: &Demand, from: Seconds) -> Seconds {
-        demand
-            .workspace
-            .map_or(Seconds::MAX, |workspace| self.workspaces[workspace].free.free_until(from, [1]))
+        demand.workspace.map_or(Seconds::MAX, |workspace| {
+            self.workspaces[workspace].free.free_until(from, [1])
+        })
     }
 
     pub(super) fn within_limit_until(&self, demand: &Demand, from: Seconds) -> Seconds {
-        demand.user.map_or(Seconds::MAX, |user| self.users[user].free.free_until(from, [demand.gpus, 1]))
+        demand.user.map_or(Seconds::MAX, |user| {
+            self.users[user].free.free_until(from, [demand.gpus, 1])
+        })
     }
 
-    fn earliest_on(&self, shelf: ShelfId, demand: &Demand, from: Seconds, latest: Seconds) -> Option<Slot> {
+    fn earliest_on(
+        &self,
+        shelf: ShelfId,
+        demand: &Demand,
+        from: Seconds,
+        latest: Seconds,
+    ) -> Option<Slot> {
         let (gpus, length) = (&self.shelves[shelf.0].free, demand.length);
         // GPUs are what is usually short, so they rule out most shelves before anything else is worked out.
         let mut start = gpus.earliest(from, latest, length, [demand.gpus])?;
@@ -118,13 +151,22 @@ impl Plan {
         loop {
             let mut next = node.free.earliest(start, latest, length, cost)?;
             if let Some(user) = demand.user {
-                next = self.users[user].free.earliest(next, latest, length, [demand.gpus, 1])?;
+                next = self.users[user]
+                    .free
+                    .earliest(next, latest, length, [demand.gpus, 1])?;
             }
             if let Some(workspace) = demand.workspace {
-                next = self.workspaces[workspace].free.earliest(next, latest, length, [1])?;
+                next = self.workspaces[workspace]
+                    .free
+                    .earliest(next, latest, length, [1])?;
             }
             if next == start {
-                return Some(Slot { shelf, guest, from: start, until: start + length });
+                return Some(Slot {
+                    shelf,
+                    guest,
+                    from: start,
+                    until: start + length,
+                });
             }
             start = gpus.earliest(next, latest, length, [demand.gpus])?;
         }
@@ -139,10 +181,13 @@ impl Plan {
         };
         // Other pods shrink a share, but by no more than half: a sliver of a machine is no use to anyone.
         let share = [0, 1].map(|kind| {
-            (node.allocatable[kind] - node.foreign[kind]).max(node.allocatable[kind] / 2) * part / whole
+            (node.allocatable[kind] - node.foreign[kind]).max(node.allocatable[kind] / 2) * part
+                / whole
         });
         let cores = (node.allocatable[0] + 999) / 1000;
-        let guest = node.overhead.guest(demand.cpus, demand.memory, demand.gpus, share, cores);
+        let guest = node
+            .overhead
+            .guest(demand.cpus, demand.memory, demand.gpus, share, cores);
         (guest.cpus <= cores).then_some(guest)
     }
 }

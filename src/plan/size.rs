@@ -33,7 +33,8 @@ const PAGE_TABLE_UNIT: i64 = 512 * GIBIBYTE;
 
 impl Overhead {
     pub fn cost(&self, guest: Guest, gpus: i64) -> Host {
-        let page_tables = (guest.memory * self.memory_per_512_gi + PAGE_TABLE_UNIT - 1) / PAGE_TABLE_UNIT;
+        let page_tables =
+            (guest.memory * self.memory_per_512_gi + PAGE_TABLE_UNIT - 1) / PAGE_TABLE_UNIT;
         let vfio = if gpus > 0 { self.memory_with_gpus } else { 0 };
         [
             self.milli_cpus + guest.cpus * self.milli_cpus_per_cpu,
@@ -45,14 +46,21 @@ impl Overhead {
     pub fn guest(&self, cpus: Want, memory: Want, gpus: i64, share: Host, cores: i64) -> Guest {
         let cpus = match cpus {
             Want::Exactly(cpus) => cpus,
-            Want::AtMost(cpus) => {
-                cpus.min((share[0] - self.milli_cpus) / self.milli_cpus_per_cpu.max(1)).min(cores).max(1)
-            }
+            Want::AtMost(cpus) => cpus
+                .min((share[0] - self.milli_cpus) / self.milli_cpus_per_cpu.max(1))
+                .min(cores)
+                .max(1),
         };
         let memory = match memory {
             Want::Exactly(memory) => memory,
             Want::AtMost(memory) => {
-                let overhead = self.cost(Guest { cpus, memory: share[1] }, gpus)[1] - share[1];
+                let overhead = self.cost(
+                    Guest {
+                        cpus,
+                        memory: share[1],
+                    },
+                    gpus,
+                )[1] - share[1];
                 memory.min(((share[1] - overhead) / GIBIBYTE).max(1) * GIBIBYTE)
             }
         };

@@ -12,7 +12,10 @@ fn plan(nodes: usize) -> Plan {
         open: true,
         allocatable: [16_000, 16],
         gpus: vec![("gpu".into(), 4)],
-        overhead: Overhead { milli_cpus_per_cpu: 1000, ..Overhead::default() },
+        overhead: Overhead {
+            milli_cpus_per_cpu: 1000,
+            ..Overhead::default()
+        },
         ..Node::default()
     };
     Plan::new(0, (0..nodes).map(node))
@@ -22,7 +25,11 @@ fn request() -> impl Strategy<Value = Request> {
     (0..=4_i64, 1..=12_i64, 1..20_i64, 0..10_i64, 0..3).prop_map(
         |(gpus, memory, length, not_before, user)| Request {
             pool: String::new(),
-            user: Some(User { name: format!("u{user}"), gpus: 5, sandboxes: 3 }),
+            user: Some(User {
+                name: format!("u{user}"),
+                gpus: 5,
+                sandboxes: 3,
+            }),
             gpus,
             resources: vec!["gpu".into()],
             nodes: None,
@@ -38,9 +45,15 @@ fn request() -> impl Strategy<Value = Request> {
 /// The first second at which `id` fits on any node beside all the others, found by trying each.
 fn earliest_by_trial(plan: &Plan, id: Id) -> Option<Seconds> {
     let wanted = plan.entries[id.0].demand;
-    let Want::Exactly(memory) = wanted.memory else { unreachable!() };
+    let Want::Exactly(memory) = wanted.memory else {
+        unreachable!()
+    };
     let fits = |node, second| {
-        let others = plan.entries.iter().enumerate().filter(|(index, _)| *index != id.0);
+        let others = plan
+            .entries
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| *index != id.0);
         let others = others.filter_map(|(_, entry)| Some((entry.demand, entry.slot?)));
         let (mut on_node, mut of_user) = ([wanted.gpus, memory], [wanted.gpus, 1]);
         for (demand, slot) in others.filter(|(_, slot)| (slot.from..slot.until).contains(&second)) {
@@ -54,7 +67,8 @@ fn earliest_by_trial(plan: &Plan, id: Id) -> Option<Seconds> {
         covers([4, 16], on_node) && covers([5, 3], of_user)
     };
     (wanted.not_before..HORIZON).find(|&start| {
-        (0..plan.nodes.len()).any(|node| (start..start + wanted.length).all(|second| fits(node, second)))
+        (0..plan.nodes.len())
+            .any(|node| (start..start + wanted.length).all(|second| fits(node, second)))
     })
 }
 

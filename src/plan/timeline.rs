@@ -12,7 +12,9 @@ pub struct Timeline<const N: usize> {
 
 impl<const N: usize> Timeline<N> {
     pub fn new(capacity: [i64; N]) -> Self {
-        Self { steps: vec![(Seconds::MIN, capacity)] }
+        Self {
+            steps: vec![(Seconds::MIN, capacity)],
+        }
     }
 
     /// Adds `amount` to what is free in `from..until`; a booking adds a negative one.
@@ -22,7 +24,9 @@ impl<const N: usize> Timeline<N> {
         }
         let (first, end) = (self.split(from), self.split(until));
         for (_, free) in &mut self.steps[first..end] {
-            free.iter_mut().zip(amount).for_each(|(free, amount)| *free += amount);
+            free.iter_mut()
+                .zip(amount)
+                .for_each(|(free, amount)| *free += amount);
         }
         for boundary in [end, first] {
             if boundary > 0 && self.steps[boundary].1 == self.steps[boundary - 1].1 {
@@ -55,16 +59,27 @@ impl<const N: usize> Timeline<N> {
 
     /// The first moment from `from` on when `need` is not free.
     pub fn free_until(&self, from: Seconds, need: [i64; N]) -> Seconds {
-        let short = self.steps[self.index(from)..].iter().find(|(_, free)| !covers(*free, need));
+        let short = self.steps[self.index(from)..]
+            .iter()
+            .find(|(_, free)| !covers(*free, need));
         short.map_or(Seconds::MAX, |&(time, _)| time.max(from))
     }
 
     /// Each stretch of `from..until`: how long it is, and what is free in it.
-    pub fn stretches(&self, from: Seconds, until: Seconds) -> impl Iterator<Item = (Seconds, [i64; N])> {
+    pub fn stretches(
+        &self,
+        from: Seconds,
+        until: Seconds,
+    ) -> impl Iterator<Item = (Seconds, [i64; N])> {
         let steps = &self.steps[self.index(from)..];
-        let ends = steps[1..].iter().map(move |&(time, _)| time.min(until)).chain([until]);
+        let ends = steps[1..]
+            .iter()
+            .map(move |&(time, _)| time.min(until))
+            .chain([until]);
         let within = steps.iter().take_while(move |&&(time, _)| time < until);
-        within.zip(ends).map(move |(&(time, free), end)| (end - time.max(from), free))
+        within
+            .zip(ends)
+            .map(move |(&(time, free), end)| (end - time.max(from), free))
     }
 
     fn index(&self, time: Seconds) -> usize {

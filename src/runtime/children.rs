@@ -33,28 +33,54 @@ pub fn metadata(granted: &Granted, name: String) -> ObjectMeta {
     ObjectMeta {
         name: Some(name),
         namespace: Some(key.namespace.clone()),
-        labels: Some([(SANDBOX_LABEL.into(), key.name.clone()), (LEASE_LABEL.into(), id.clone())].into()),
-        owner_references: granted.sandbox.controller_owner_ref(&()).map(|owner| vec![owner]),
+        labels: Some(
+            [
+                (SANDBOX_LABEL.into(), key.name.clone()),
+                (LEASE_LABEL.into(), id.clone()),
+            ]
+            .into(),
+        ),
+        owner_references: granted
+            .sandbox
+            .controller_owner_ref(&())
+            .map(|owner| vec![owner]),
         ..ObjectMeta::default()
     }
 }
 
 /// As [`metadata`], with what the pool adds for a guest's VM or pod.
 pub fn guest_metadata(granted: &Granted, pool: Option<&SandboxPool>, name: String) -> ObjectMeta {
-    let added = pool.map(|pool| pool.spec.guest_metadata.clone()).unwrap_or_default();
+    let added = pool
+        .map(|pool| pool.spec.guest_metadata.clone())
+        .unwrap_or_default();
     let own = metadata(granted, name);
-    let labels = added.labels.into_iter().chain(own.labels.clone().into_iter().flatten()).collect();
-    ObjectMeta { labels: Some(labels), annotations: Some(added.annotations), ..own }
+    let labels = added
+        .labels
+        .into_iter()
+        .chain(own.labels.clone().into_iter().flatten())
+        .collect();
+    ObjectMeta {
+        labels: Some(labels),
+        annotations: Some(added.annotations),
+        ..own
+    }
 }
 
 pub fn lease_of(object: &impl Resource) -> Option<Lease> {
     lease_in(object.meta())
 }
 
-fn lease_in(ObjectMeta { namespace, labels, .. }: &ObjectMeta) -> Option<Lease> {
+fn lease_in(
+    ObjectMeta {
+        namespace, labels, ..
+    }: &ObjectMeta,
+) -> Option<Lease> {
     let label = |name| labels.as_ref()?.get(name).cloned();
     Some(Lease {
-        key: ObjectKey { namespace: namespace.clone()?, name: label(SANDBOX_LABEL)? },
+        key: ObjectKey {
+            namespace: namespace.clone()?,
+            name: label(SANDBOX_LABEL)?,
+        },
         id: label(LEASE_LABEL)?,
     })
 }
@@ -74,7 +100,9 @@ pub async fn get<K: Child>(api: &Api<K>, name: &str) -> Result<Option<K>> {
 
 /// The object that has its sandbox's name, if it is this lease's.
 pub async fn namesake<K: Child>(api: &Api<K>, lease: &Lease) -> Result<Option<K>> {
-    Ok(get(api, &lease.key.name).await?.filter(|object| belongs(object, lease)))
+    Ok(get(api, &lease.key.name)
+        .await?
+        .filter(|object| belongs(object, lease)))
 }
 
 pub fn unless_404<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
@@ -88,7 +116,9 @@ pub fn unless_404<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
 pub async fn list_if_allowed<K: Child>(api: &Api<K>) -> Result<Vec<K>> {
     match api.list(&ListParams::default()).await {
         Err(kube::Error::Api(status)) if status.code == 403 => Ok(Vec::new()),
-        list => Ok(list.context(format!("cannot list {}", api.resource_url()))?.items),
+        list => Ok(list
+            .context(format!("cannot list {}", api.resource_url()))?
+            .items),
     }
 }
 
@@ -115,7 +145,10 @@ pub async fn unless_namespace_goes<T>(
 
 /// The leases that have an object here with the label `selector`.
 pub async fn leases_in<K: Child>(api: &Api<K>, selector: &str) -> Result<BTreeSet<Lease>> {
-    let list = match unless_404(api.list_metadata(&ListParams::default().labels(selector)).await) {
+    let list = match unless_404(
+        api.list_metadata(&ListParams::default().labels(selector))
+            .await,
+    ) {
         // A pool can name a namespace that we have no rights in, and so have made nothing in.
         Err(kube::Error::Api(status)) if status.code == 403 => {
             tracing::warn!(error = status.message, "cannot look for leftovers");
@@ -123,7 +156,11 @@ pub async fn leases_in<K: Child>(api: &Api<K>, selector: &str) -> Result<BTreeSe
         }
         list => list.context(format!("cannot list {}", api.resource_url()))?,
     };
-    Ok(list.into_iter().flatten().filter_map(|object| lease_in(&object.metadata)).collect())
+    Ok(list
+        .into_iter()
+        .flatten()
+        .filter_map(|object| lease_in(&object.metadata))
+        .collect())
 }
 
 /// Creates `wanted`, unless this lease's own is there and `good`. An earlier lease's is replaced.
@@ -141,7 +178,10 @@ pub async fn reconcile<K: Child>(
     let name = wanted.name_any();
     let failed = format!("cannot write {}", describe(api, &name));
     let Some(mut found) = found else {
-        return api.create(&PostParams::default(), &wanted).await.context(failed);
+        return api
+            .create(&PostParams::default(), &wanted)
+            .await
+            .context(failed);
     };
     match lease_of(&found) {
         None => return Err(NameTaken(describe(api, &name))).context(failed),
@@ -155,7 +195,9 @@ pub async fn reconcile<K: Child>(
         }
         _ => return Ok(found),
     }
-    api.replace(&name, &PostParams::default(), &found).await.context(failed)
+    api.replace(&name, &PostParams::default(), &found)
+        .await
+        .context(failed)
 }
 
 /// Deletes the object of this name if it is the lease's.
@@ -172,8 +214,10 @@ pub async fn delete<K: Child>(api: &Api<K>, object: &K) -> Result<()> {
         return Ok(());
     }
     let name = object.name_any();
-    let this_one =
-        DeleteParams::background().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+    let this_one = DeleteParams::background().preconditions(Preconditions {
+        uid: object.uid(),
+        resource_version: None,
+    });
     unless_404(api.delete(&name, &this_one).await)
         .map(drop)
         .context(format!("cannot delete {}", describe(api, &name)))
@@ -190,7 +234,10 @@ pub fn rule(group: &str, resources: &[&str], name: &str, verb: &str) -> PolicyRu
 }
 
 /// Binds the Role of the same name to `users`.
-pub fn role_binding<'a>(metadata: ObjectMeta, users: impl IntoIterator<Item = &'a str>) -> RoleBinding {
+pub fn role_binding<'a>(
+    metadata: ObjectMeta,
+    users: impl IntoIterator<Item = &'a str>,
+) -> RoleBinding {
     let subject = |name: &str| Subject {
         api_group: Some(RBAC.into()),
         kind: "User".into(),
@@ -200,18 +247,33 @@ pub fn role_binding<'a>(metadata: ObjectMeta, users: impl IntoIterator<Item = &'
     let name = metadata.name.clone().unwrap_or_default();
     RoleBinding {
         metadata,
-        role_ref: RoleRef { api_group: RBAC.into(), kind: "Role".into(), name },
+        role_ref: RoleRef {
+            api_group: RBAC.into(),
+            kind: "Role".into(),
+            name,
+        },
         subjects: Some(users.into_iter().map(subject).collect()),
     }
 }
 
 /// Gives `rules` to those who may enter the sandbox, through a Role and a RoleBinding called `name`.
-pub async fn allow(client: &Client, granted: &Granted<'_>, name: &str, rules: Vec<PolicyRule>) -> Result<()> {
+pub async fn allow(
+    client: &Client,
+    granted: &Granted<'_>,
+    name: &str,
+    rules: Vec<PolicyRule>,
+) -> Result<()> {
     let namespace = &granted.lease.key.namespace;
     let spec = &granted.sandbox.spec;
-    let users =
-        [&spec.owner].into_iter().chain(spec.collaborators.iter().map(|collaborator| &collaborator.name));
-    let role = Role { metadata: metadata(granted, name.into()), rules: Some(rules) };
+    let users = [&spec.owner].into_iter().chain(
+        spec.collaborators
+            .iter()
+            .map(|collaborator| &collaborator.name),
+    );
+    let role = Role {
+        metadata: metadata(granted, name.into()),
+        rules: Some(rules),
+    };
     let binding = role_binding(metadata(granted, name.into()), users.map(String::as_str));
     let bindings = Api::<RoleBinding>::namespaced(client.clone(), namespace);
     // An earlier holder of the name must be out before the Role opens anything new.
@@ -222,18 +284,39 @@ pub async fn allow(client: &Client, granted: &Granted<'_>, name: &str, rules: Ve
         Some(found) if !belongs(&found, &granted.lease) => delete(&bindings, &found).await?,
         _ => {}
     }
-    ensure(&Api::namespaced(client.clone(), namespace), role, |found, wanted| found.rules == wanted.rules)
-        .await?;
-    ensure(&bindings, binding, |found, wanted| found.subjects == wanted.subjects).await.map(drop)
+    ensure(
+        &Api::namespaced(client.clone(), namespace),
+        role,
+        |found, wanted| found.rules == wanted.rules,
+    )
+    .await?;
+    ensure(&bindings, binding, |found, wanted| {
+        found.subjects == wanted.subjects
+    })
+    .await
+    .map(drop)
 }
 
 /// Undoes [`allow`].
 pub async fn revoke(client: &Client, lease: &Lease, name: &str) -> Result<(), Error> {
-    remove(&Api::<RoleBinding>::namespaced(client.clone(), &lease.key.namespace), name, lease).await?;
-    remove(&Api::<Role>::namespaced(client.clone(), &lease.key.namespace), name, lease).await
+    remove(
+        &Api::<RoleBinding>::namespaced(client.clone(), &lease.key.namespace),
+        name,
+        lease,
+    )
+    .await?;
+    remove(
+        &Api::<Role>::namespaced(client.clone(), &lease.key.namespace),
+        name,
+        lease,
+    )
+    .await
 }
 
 /// "secrets/NAME".
 fn describe<K: Resource>(api: &Api<K>, name: &str) -> String {
-    format!("{}/{name}", api.resource_url().rsplit('/').next().unwrap_or_default())
+    format!(
+        "{}/{name}",
+        api.resource_url().rsplit('/').next().unwrap_or_default()
+    )
 }

@@ -21,8 +21,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, Placement, PoolNode, PoolSpec,
-    RuntimeKind, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Time, Workspace,
+    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, Placement, PoolNode,
+    PoolSpec, RuntimeKind, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Time, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::guest::{Profile, kernel_command_line};
@@ -44,7 +44,10 @@ pub struct Lease {
 
 impl Lease {
     pub fn of(sandbox: &Sandbox) -> Option<Self> {
-        Some(Self { key: sandbox.key(), id: sandbox.status.as_ref()?.lease_id.clone()? })
+        Some(Self {
+            key: sandbox.key(),
+            id: sandbox.status.as_ref()?.lease_id.clone()?,
+        })
     }
 }
 
@@ -60,8 +63,16 @@ pub struct Granted<'a> {
 impl<'a> Granted<'a> {
     pub fn of(sandbox: &'a Sandbox) -> Result<Self> {
         match (&sandbox.status, sandbox.booking(), Lease::of(sandbox)) {
-            (Some(status), Some(booking), Some(lease)) => Ok(Self { sandbox, status, booking, lease }),
-            _ => Err(Error::new(format!("{} has not started", sandbox.key().name))),
+            (Some(status), Some(booking), Some(lease)) => Ok(Self {
+                sandbox,
+                status,
+                booking,
+                lease,
+            }),
+            _ => Err(Error::new(format!(
+                "{} has not started",
+                sandbox.key().name
+            ))),
         }
     }
 
@@ -70,15 +81,29 @@ impl<'a> Granted<'a> {
         self.status.booted_at.is_none() && self.status.started_at.is_none()
     }
 
-    async fn profile(&self, client: &Client, pool: Option<&SandboxPool>, web: &Web) -> Result<Profile> {
+    async fn profile(
+        &self,
+        client: &Client,
+        pool: Option<&SandboxPool>,
+        web: &Web,
+    ) -> Result<Profile> {
         let user_data = user_data::read(client, self.sandbox).await?;
         let unknown = PoolSpec::default();
-        Profile::new(self.sandbox, self.booking, pool.map_or(&unknown, |pool| &pool.spec), web, user_data)
+        Profile::new(
+            self.sandbox,
+            self.booking,
+            pool.map_or(&unknown, |pool| &pool.spec),
+            web,
+            user_data,
+        )
     }
 
     fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
-        external_kernel(&self.sandbox.spec, pool.map_or(&PoolSpec::default(), |pool| &pool.spec))
-            .context("cannot find its kernel")
+        external_kernel(
+            &self.sandbox.spec,
+            pool.map_or(&PoolSpec::default(), |pool| &pool.spec),
+        )
+        .context("cannot find its kernel")
     }
 
     fn mirror(&self) -> Mirror {
@@ -90,7 +115,11 @@ impl<'a> Granted<'a> {
             warned_at: None,
             ..status
         };
-        Mirror { key: self.lease.key.clone(), owner: self.sandbox.spec.owner.clone(), status }
+        Mirror {
+            key: self.lease.key.clone(),
+            owner: self.sandbox.spec.owner.clone(),
+            status,
+        }
     }
 }
 
@@ -149,7 +178,11 @@ pub struct Observation {
 
 impl From<GuestState> for Observation {
     fn from(state: GuestState) -> Self {
-        Self { state, host_key: None, pod: None }
+        Self {
+            state,
+            host_key: None,
+            pod: None,
+        }
     }
 }
 
@@ -182,7 +215,11 @@ pub trait Runtime: Send + Sync {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory>;
 
     /// Makes whatever is missing of a guest, and says how it is. The pool may have been deleted.
-    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation>;
+    async fn ensure(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Observation>;
 
     /// Takes one step towards a guest being gone from `node`. With `kill`, its time to shut down is up.
     async fn destroy(&self, lease: &Lease, node: Option<&str>, kill: bool) -> Result<Teardown>;
@@ -235,13 +272,21 @@ pub trait Access: Send + Sync {
 
     async fn console(&self, granted: &Granted<'_>) -> Result<Connection>;
 
-    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>>;
+    async fn logs(
+        &self,
+        granted: &Granted<'_>,
+        reach: Reach,
+    ) -> Result<BoxStream<'static, Result<Vec<u8>>>>;
 
     /// Reboots the guest, or starts it if it is off. With `hard`, the guest is not asked.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart>;
 
     /// What is still there of leases and a workspace that have been deleted. `None` if we may not look.
-    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>>;
+    async fn leftovers(
+        &self,
+        leases: &[Lease],
+        workspace: &ObjectKey,
+    ) -> Result<Option<Vec<String>>>;
 
     /// Other programs' commands that get in too.
     fn other_ways_in(&self, key: &ObjectKey) -> Vec<String>;
@@ -269,7 +314,11 @@ pub struct Runtimes {
 
 impl Runtimes {
     /// `local` is given only on the one-machine plane, and `changes` only by a controller.
-    pub fn new(client: &Client, local: Option<Dirs>, changes: Option<UnboundedSender<Change>>) -> Self {
+    pub fn new(
+        client: &Client,
+        local: Option<Dirs>,
+        changes: Option<UnboundedSender<Change>>,
+    ) -> Self {
         let cluster = Arc::new(cluster::Cluster::new(client.clone(), changes.clone()));
         Self {
             kubevirt: Arc::new(kubevirt::KubeVirt::new(cluster.clone())),
@@ -290,7 +339,10 @@ impl Runtimes {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &dyn Runtime> {
-        self.qemu.iter().chain([&self.kubevirt, &self.kata]).map(|runtime| &**runtime)
+        self.qemu
+            .iter()
+            .chain([&self.kubevirt, &self.kata])
+            .map(|runtime| &**runtime)
     }
 }
 
@@ -311,7 +363,11 @@ pub fn boots_from_this_machine(kind: RuntimeKind) -> bool {
 pub fn catalog(pool: &SandboxPool) -> Vec<Image> {
     let own = pool.spec.catalog.images.iter().cloned();
     let mut images: Vec<_> = own
-        .map(|entry| Image { name: Some(entry.name), reference: entry.reference, url: entry.url })
+        .map(|entry| Image {
+            name: Some(entry.name),
+            reference: entry.reference,
+            url: entry.url,
+        })
         .collect();
     let built_in = match pool.spec.runtime {
         RuntimeKind::KubeVirt => kubevirt::built_in_images(),
@@ -338,7 +394,10 @@ pub fn has_ceiling(kind: RuntimeKind) -> bool {
 
 /// Kata's VM starts with its pod, and so has its GPUs while the image is still being pulled.
 pub fn has_opened_gpus(status: &SandboxStatus) -> bool {
-    let is_kata = status.booking.as_ref().is_some_and(|booking| booking.runtime == RuntimeKind::Kata);
+    let is_kata = status
+        .booking
+        .as_ref()
+        .is_some_and(|booking| booking.runtime == RuntimeKind::Kata);
     status.booted_at.is_some() || is_kata && status.pod.is_some()
 }
 
@@ -357,8 +416,17 @@ pub fn operator_mode(kind: RuntimeKind) -> Option<&'static str> {
 
 /// Those of these pools. With none, the default runtime's.
 pub fn operator_modes(pools: &[SandboxPool]) -> BTreeSet<&'static str> {
-    let modes: BTreeSet<_> = pools.iter().filter_map(|pool| operator_mode(pool.spec.runtime)).collect();
-    if modes.is_empty() { operator_mode(PoolSpec::default().runtime).into_iter().collect() } else { modes }
+    let modes: BTreeSet<_> = pools
+        .iter()
+        .filter_map(|pool| operator_mode(pool.spec.runtime))
+        .collect();
+    if modes.is_empty() {
+        operator_mode(PoolSpec::default().runtime)
+            .into_iter()
+            .collect()
+    } else {
+        modes
+    }
 }
 
 /// What a guest keeps of its root disk, for one that is not sized and persistent.
@@ -379,8 +447,17 @@ pub fn allows(kind: RuntimeKind, experiment: Experiment) -> Result<(), Unsupport
 }
 
 /// What the guest's `/proc/cmdline` should have in it.
-pub fn kernel_arguments(spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<String> {
-    let asked = || spec.kernel.iter().flat_map(|kernel| kernel.args.clone()).collect();
+pub fn kernel_arguments(
+    spec: &SandboxSpec,
+    booking: &Booking,
+    pool: Option<&SandboxPool>,
+) -> Vec<String> {
+    let asked = || {
+        spec.kernel
+            .iter()
+            .flat_map(|kernel| kernel.args.clone())
+            .collect()
+    };
     match pool.filter(|_| booking.runtime == RuntimeKind::Kata) {
         Some(pool) => kata::kernel_arguments(&pool.spec, spec, booking).unwrap_or_else(|_| asked()),
         None => asked(),
@@ -418,7 +495,9 @@ pub fn objection(
         RuntimeKind::Kata => kata::demand(booking, Some(pool)),
         RuntimeKind::Qemu => return None,
     };
-    demand.claims.extend(new_workspace.map(|size| size.0 * MEBIBYTE));
+    demand
+        .claims
+        .extend(new_workspace.map(|size| size.0 * MEBIBYTE));
     limits.objection(&demand)
 }
 
@@ -428,11 +507,23 @@ pub struct ExternalKernel {
     pub arguments: String,
 }
 
-pub fn external_kernel(spec: &SandboxSpec, pool: &PoolSpec) -> Result<Option<ExternalKernel>, Unsupported> {
+pub fn external_kernel(
+    spec: &SandboxSpec,
+    pool: &PoolSpec,
+) -> Result<Option<ExternalKernel>, Unsupported> {
     let (reference, first, own) = match &spec.kernel {
-        Some(Kernel { reference: Some(reference), args, .. }) => (reference.as_str(), &[][..], args),
-        Some(Kernel { name: Some(name), args, .. }) => {
-            let (reference, entry) = catalog_kernel(pool, name, |entry| entry.reference.as_deref())?;
+        Some(Kernel {
+            reference: Some(reference),
+            args,
+            ..
+        }) => (reference.as_str(), &[][..], args),
+        Some(Kernel {
+            name: Some(name),
+            args,
+            ..
+        }) => {
+            let (reference, entry) =
+                catalog_kernel(pool, name, |entry| entry.reference.as_deref())?;
             (reference, &entry.args[..], args)
         }
         _ => return Ok(None),
@@ -449,9 +540,20 @@ fn catalog_kernel<'a>(
     name: &str,
     field: impl Fn(&'a CatalogKernel) -> Option<&'a str>,
 ) -> Result<(&'a str, &'a CatalogKernel), Unsupported> {
-    let usable = || pool.catalog.kernels.iter().filter_map(|entry| Some((field(entry)?, entry)));
-    usable().find(|(_, entry)| entry.name == name).ok_or_else(|| {
-        let known = Some(listed(usable().map(|(_, entry)| &entry.name))).filter(|known| !known.is_empty());
-        Unsupported::UnknownKernel { name: name.into(), known: known.unwrap_or("none".into()) }
-    })
+    let usable = || {
+        pool.catalog
+            .kernels
+            .iter()
+            .filter_map(|entry| Some((field(entry)?, entry)))
+    };
+    usable()
+        .find(|(_, entry)| entry.name == name)
+        .ok_or_else(|| {
+            let known = Some(listed(usable().map(|(_, entry)| &entry.name)))
+                .filter(|known| !known.is_empty());
+            Unsupported::UnknownKernel {
+                name: name.into(),
+                known: known.unwrap_or("none".into()),
+            }
+        })
 }

@@ -4,7 +4,9 @@ use crate::api::Size;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Unsupported {
-    #[error("a cluster cannot boot a file of your machine; `glovebox image push` makes an OCI image of it")]
+    #[error(
+        "a cluster cannot boot a file of your machine; `glovebox image push` makes an OCI image of it"
+    )]
     LocalFile,
     #[error(
         "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"

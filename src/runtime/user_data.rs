@@ -33,11 +33,20 @@ pub async fn store(client: &Client, sandbox: &Sandbox, id: &str) -> Result<Strin
             ..ObjectMeta::default()
         },
         type_: Some(SECRET_TYPE.into()),
-        data: Some([(KEY.into(), ByteString(sandbox.spec.user_data.clone().into()))].into()),
+        data: Some(
+            [(
+                KEY.into(),
+                ByteString(sandbox.spec.user_data.clone().into()),
+            )]
+            .into(),
+        ),
         immutable: Some(true),
         ..Secret::default()
     };
-    match secrets(client, sandbox).create(&PostParams::default(), &secret).await {
+    match secrets(client, sandbox)
+        .create(&PostParams::default(), &secret)
+        .await
+    {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(name),
         created => created.map(|_| name).context("cannot store the user data"),
     }
@@ -45,9 +54,13 @@ pub async fn store(client: &Client, sandbox: &Sandbox, id: &str) -> Result<Strin
 
 /// The Secret that a sandbox names. It cannot name its way to anybody else's, or to one of another type.
 pub async fn secret_of(client: &Client, sandbox: &Sandbox) -> Result<Option<Secret>> {
-    let Some(name) = &sandbox.spec.user_data_secret else { return Ok(None) };
+    let Some(name) = &sandbox.spec.user_data_secret else {
+        return Ok(None);
+    };
     let found = children::get(&secrets(client, sandbox), name).await?;
-    let secret = found.ok_or_else(|| Missing(name.clone())).context("cannot read the user data")?;
+    let secret = found
+        .ok_or_else(|| Missing(name.clone()))
+        .context("cannot read the user data")?;
     let owner = &sandbox.spec.owner;
     if secret.type_.as_deref() != Some(SECRET_TYPE)
         || secret.annotations().get(OWNER_ANNOTATION) != Some(owner)
@@ -64,7 +77,9 @@ pub async fn read(client: &Client, sandbox: &Sandbox) -> Result<String> {
     if !sandbox.spec.user_data.is_empty() {
         return Ok(sandbox.spec.user_data.clone());
     }
-    let Some(secret) = secret_of(client, sandbox).await? else { return Ok(String::new()) };
+    let Some(secret) = secret_of(client, sandbox).await? else {
+        return Ok(String::new());
+    };
     let name = secret.name_any();
     let bytes = secret.data.and_then(|mut data| data.remove(KEY));
     let bytes = bytes.ok_or_else(|| Error::new(format!("the Secret {name} has no key {KEY}")))?;

@@ -10,7 +10,9 @@ use crate::host::files;
 use crate::host::web::{Web, certificates};
 
 pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> {
-    let Some(pool) = pool else { return Ok(Web::default()) };
+    let Some(pool) = pool else {
+        return Ok(Web::default());
+    };
     let (namespace, settings, mut web) = (pool.home_namespace(), &pool.spec.proxy, Web::default());
     if !settings.secret_ref.name.is_empty() {
         web.proxy = Some(secret_url(client, namespace, &settings.secret_ref.name).await?);
@@ -18,14 +20,25 @@ pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> 
     }
     let (name, key) = (&settings.ca_bundle.config_map, &settings.ca_bundle.key);
     if !name.is_empty() {
-        let map = children::get(&Api::<ConfigMap>::namespaced(client.clone(), namespace), name).await?;
-        let (text, binary) = map.map(|map| (map.data, map.binary_data)).unwrap_or_default();
+        let map = children::get(
+            &Api::<ConfigMap>::namespaced(client.clone(), namespace),
+            name,
+        )
+        .await?;
+        let (text, binary) = map
+            .map(|map| (map.data, map.binary_data))
+            .unwrap_or_default();
         // kubectl stores a file that is not UTF-8 as binary.
         let binary = binary.and_then(|all| Some(files::decode(&all.get(key)?.0)));
-        let binary =
-            binary.transpose().context(format!("cannot read {key} in the ConfigMap {namespace}/{name}"))?;
-        web.authorities =
-            certificates(&text.and_then(|mut all| all.remove(key)).or(binary).unwrap_or_default());
+        let binary = binary.transpose().context(format!(
+            "cannot read {key} in the ConfigMap {namespace}/{name}"
+        ))?;
+        web.authorities = certificates(
+            &text
+                .and_then(|mut all| all.remove(key))
+                .or(binary)
+                .unwrap_or_default(),
+        );
         if web.authorities.is_empty() {
             return Err(Error::new(format!(
                 "the ConfigMap {namespace}/{name} has no PEM certificate under the key {key}"

@@ -16,11 +16,14 @@ use crate::text::{count, listed};
 
 const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
     QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt as docs/troubleshooting.md shows; `--kernel-arg pci=realloc` sometimes does too";
-const NODE_FIX: &str =
-    "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
+const NODE_FIX: &str = "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
 /// What the driver logs, the check that it belongs to, and the fix.
 const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
-    ("PCI I/O region assigned to your NVIDIA device is invalid", "bars", MMIO_FIX),
+    (
+        "PCI I/O region assigned to your NVIDIA device is invalid",
+        "bars",
+        MMIO_FIX,
+    ),
     ("fallen off the bus", "gpus", NODE_FIX),
     ("WPR2 already up", "gpus", NODE_FIX),
     (
@@ -41,18 +44,43 @@ const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
 ];
 
 /// With `follow_setup`, it first shows set-up's steps until they end, and never asks for a passphrase.
-pub async fn run(visit: &Visit<'_>, pool: Option<&SandboxPool>, follow_setup: bool) -> Result<Vec<Finding>> {
-    let (options, arguments): (&[_], &[_]) =
-        if follow_setup { (&["BatchMode yes"], &["wait"]) } else { (&[], &[]) };
+pub async fn run(
+    visit: &Visit<'_>,
+    pool: Option<&SandboxPool>,
+    follow_setup: bool,
+) -> Result<Vec<Finding>> {
+    let (options, arguments): (&[_], &[_]) = if follow_setup {
+        (&["BatchMode yes"], &["wait"])
+    } else {
+        (&[], &[])
+    };
     let tell = visit.narrator();
     let said = visit
-        .run(visit.shell.scripted(options).arg(script_line(REPORT, arguments)).stdin(Stdio::null()), tell)
+        .run(
+            visit
+                .shell
+                .scripted(options)
+                .arg(script_line(REPORT, arguments))
+                .stdin(Stdio::null()),
+            tell,
+        )
         .await?;
-    said.get("end").ok_or_else(|| Error::new("the guest's report is cut short"))?;
-    Ok(judge(&said, &visit.granted.sandbox.spec, visit.granted.booking, pool))
+    said.get("end")
+        .ok_or_else(|| Error::new("the guest's report is cut short"))?;
+    Ok(judge(
+        &said,
+        &visit.granted.sandbox.spec,
+        visit.granted.booking,
+        pool,
+    ))
 }
 
-fn judge(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+fn judge(
+    said: &Said,
+    spec: &SandboxSpec,
+    booking: &Booking,
+    pool: Option<&SandboxPool>,
+) -> Vec<Finding> {
     let mut findings = set_up(said);
     findings.push(kernel(
         said,
@@ -63,13 +91,21 @@ fn judge(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&Sandb
     if booking.gpus > 0 {
         findings.extend(gpus(said, booking, pool));
     }
-    findings.extend(booking.driver.iter().flat_map(|asked| driver(said, asked, booking)));
+    findings.extend(
+        booking
+            .driver
+            .iter()
+            .flat_map(|asked| driver(said, asked, booking)),
+    );
     for (words, check, fix) in KNOWN_FAILURES {
         if let Some(line) = said.all("log").find(|line| line.contains(words)) {
             findings.retain(|finding| finding.check != check);
             findings.push(Finding::fail(
                 check,
-                format!("the driver says: {}", line.split_once("] ").map_or(line, |(_, rest)| rest)),
+                format!(
+                    "the driver says: {}",
+                    line.split_once("] ").map_or(line, |(_, rest)| rest)
+                ),
                 fix,
             ));
         }
@@ -78,17 +114,26 @@ fn judge(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&Sandb
 }
 
 fn set_up(said: &Said) -> Vec<Finding> {
-    let again =
-        "/var/log/glovebox-setup.log in the guest has the details, and `sudo glovebox-setup` tries again";
-    let mut findings: Vec<_> =
-        said.all("failure").map(|cause| Finding::fail("set-up", cause, again)).collect();
+    let again = "/var/log/glovebox-setup.log in the guest has the details, and `sudo glovebox-setup` tries again";
+    let mut findings: Vec<_> = said
+        .all("failure")
+        .map(|cause| Finding::fail("set-up", cause, again))
+        .collect();
     findings.extend(said.get("setup").map(|state| match state {
-        "running" => Finding::warn("set-up", "it is still running", "check again in a few minutes"),
+        "running" => Finding::warn(
+            "set-up",
+            "it is still running",
+            "check again in a few minutes",
+        ),
         _ => Finding::fail("set-up", "a restart cut it short", again),
     }));
-    let warnings = said.all("warning").map(|line| line.trim_start_matches("glovebox: "));
-    findings
-        .extend(warnings.map(|cause| Finding::fail("boot", cause, "mend that, then run `glovebox restart`")));
+    let warnings = said
+        .all("warning")
+        .map(|line| line.trim_start_matches("glovebox: "));
+    findings.extend(
+        warnings
+            .map(|cause| Finding::fail("boot", cause, "mend that, then run `glovebox restart`")),
+    );
     if let Ok(result) = serde_json::from_str::<Value>(&said.all("cloud-init").collect::<String>()) {
         let errors = listed(
             result["v1"]["errors"]
@@ -112,13 +157,23 @@ fn set_up(said: &Said) -> Vec<Finding> {
 }
 
 fn kernel(said: &Said, arguments: &[String], is_a_vm: bool) -> Finding {
-    let line = format!(" {} ", said.get("cmdline").unwrap_or_default().replace('"', ""));
-    let missing: Vec<_> =
-        arguments.iter().filter(|argument| !line.contains(&format!(" {argument} "))).cloned().collect();
+    let line = format!(
+        " {} ",
+        said.get("cmdline").unwrap_or_default().replace('"', "")
+    );
+    let missing: Vec<_> = arguments
+        .iter()
+        .filter(|argument| !line.contains(&format!(" {argument} ")))
+        .cloned()
+        .collect();
     if missing.is_empty() {
         return Finding::pass(
             "kernel",
-            format!("{} {}", said.get("release").unwrap_or_default(), kernel_command_line(arguments)),
+            format!(
+                "{} {}",
+                said.get("release").unwrap_or_default(),
+                kernel_command_line(arguments)
+            ),
         );
     }
     Finding::fail(
@@ -133,15 +188,21 @@ fn kernel(said: &Said, arguments: &[String], is_a_vm: bool) -> Finding {
     )
 }
 
-fn disks(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+fn disks(
+    said: &Said,
+    spec: &SandboxSpec,
+    booking: &Booking,
+    pool: Option<&SandboxPool>,
+) -> Vec<Finding> {
     let is_mounted = |path: &str, kind: &str| {
         said.all("mount").any(|line| matches!(line.split(' ').collect::<Vec<_>>()[..], [_, at, found, ..] if at == path && found.starts_with(kind)))
     };
     let mut findings = Vec::new();
     match &booking.workspace {
-        Some(workspace) if is_mounted("/workspace", "ext4") => {
-            findings.push(Finding::pass("workspace", format!("{} is at /workspace", workspace.name)))
-        }
+        Some(workspace) if is_mounted("/workspace", "ext4") => findings.push(Finding::pass(
+            "workspace",
+            format!("{} is at /workspace", workspace.name),
+        )),
         Some(_) if said.all("warning").all(|line| !line.contains("workspace")) => {
             findings.push(Finding::fail(
                 "workspace",
@@ -151,9 +212,15 @@ fn disks(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&Sandb
         }
         _ => {}
     }
-    for mount in pool.and_then(|pool| Profile::mounts(spec, &pool.spec).ok()).unwrap_or_default() {
+    for mount in pool
+        .and_then(|pool| Profile::mounts(spec, &pool.spec).ok())
+        .unwrap_or_default()
+    {
         if is_mounted(&mount.mount_point(), "nfs") {
-            findings.push(Finding::pass("mount", format!("{} is at {}", mount.name, mount.mount_point())));
+            findings.push(Finding::pass(
+                "mount",
+                format!("{} is at {}", mount.name, mount.mount_point()),
+            ));
         } else if said.get("failure").or(said.get("setup")).is_none() {
             findings.push(Finding::fail(
                 "mount",
@@ -166,32 +233,52 @@ fn disks(said: &Said, spec: &SandboxSpec, booking: &Booking, pool: Option<&Sandb
 }
 
 fn gpus(said: &Said, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
-    let models = pool.into_iter().flat_map(SandboxPool::nodes).flat_map(|node| &node.gpus);
+    let models = pool
+        .into_iter()
+        .flat_map(SandboxPool::nodes)
+        .flat_map(|node| &node.gpus);
     let ids: Vec<_> = models
         .filter(|model| model.resource == booking.resource)
         .flat_map(|model| &model.pci_ids)
         .map(String::as_str)
         .collect();
     // Address, id, class, driver, and regions with no address.
-    let devices =
-        said.all("device").filter_map(|line| <[&str; 5]>::try_from(line.split(' ').collect::<Vec<_>>()).ok());
-    let found: Vec<_> =
-        devices.filter(|[_, id, class, ..]| class.starts_with("0x03") || ids.contains(id)).collect();
+    let devices = said
+        .all("device")
+        .filter_map(|line| <[&str; 5]>::try_from(line.split(' ').collect::<Vec<_>>()).ok());
+    let found: Vec<_> = devices
+        .filter(|[_, id, class, ..]| class.starts_with("0x03") || ids.contains(id))
+        .collect();
     let those = |test: &dyn Fn(&[&str; 5]) -> bool| {
-        listed(found.iter().filter(|device| test(device)).map(|device| device[0]))
+        listed(
+            found
+                .iter()
+                .filter(|device| test(device))
+                .map(|device| device[0]),
+        )
     };
-    let (unassigned, on_nouveau) =
-        (those(&|device| device[4] != "0"), those(&|device| device[3] == "nouveau"));
+    let (unassigned, on_nouveau) = (
+        those(&|device| device[4] != "0"),
+        those(&|device| device[3] == "nouveau"),
+    );
     let mut findings = vec![match found.len() >= booking.gpus as usize {
         true => Finding::pass("gpus", format!("{} on the bus", found.len())),
         false => Finding::fail(
             "gpus",
-            format!("{} of {} on the bus", found.len(), count(booking.gpus, "GPU")),
+            format!(
+                "{} of {} on the bus",
+                found.len(),
+                count(booking.gpus, "GPU")
+            ),
             "ask an administrator to run `glovebox doctor`",
         ),
     }];
     if !unassigned.is_empty() {
-        findings.push(Finding::fail("bars", format!("{unassigned} has a region with no address"), MMIO_FIX));
+        findings.push(Finding::fail(
+            "bars",
+            format!("{unassigned} has a region with no address"),
+            MMIO_FIX,
+        ));
     } else if !found.is_empty() {
         findings.push(Finding::pass("bars", "assigned"));
     }
@@ -226,21 +313,26 @@ fn driver(said: &Said, asked: &Driver, booking: &Booking) -> Vec<Finding> {
         (None, None) => findings.push(Finding::pass("driver", "none is loaded")),
         (Some(_), None) => {}
     }
-    findings.extend(said.get("smi").map(|line| match line.contains("In Progress") {
-        true if booking.switches.is_some() => Finding::fail(
-            "cuda",
-            "the NVLink fabric is not ready",
-            "run `sudo systemctl restart nvidia-fabricmanager`",
-        ),
-        true => Finding::fail(
-            "cuda",
-            "the GPU waits for NVSwitches that it does not have",
-            "create the sandbox with --module-option NVreg_NvLinkDisable=1",
-        ),
-        false => {
-            Finding::fail("cuda", format!("nvidia-smi says: {line}"), "`sudo dmesg | grep NVRM` says more")
-        }
-    }));
+    findings.extend(
+        said.get("smi")
+            .map(|line| match line.contains("In Progress") {
+                true if booking.switches.is_some() => Finding::fail(
+                    "cuda",
+                    "the NVLink fabric is not ready",
+                    "run `sudo systemctl restart nvidia-fabricmanager`",
+                ),
+                true => Finding::fail(
+                    "cuda",
+                    "the GPU waits for NVSwitches that it does not have",
+                    "create the sandbox with --module-option NVreg_NvLinkDisable=1",
+                ),
+                false => Finding::fail(
+                    "cuda",
+                    format!("nvidia-smi says: {line}"),
+                    "`sudo dmesg | grep NVRM` says more",
+                ),
+            }),
+    );
     if nvlink::is_off(booking) && booking.gpus > 1 {
         findings.push(Finding::warn(
             "nvlink",
@@ -251,8 +343,10 @@ fn driver(said: &Said, asked: &Driver, booking: &Booking) -> Vec<Finding> {
         findings.push(Finding::pass("nvlink", "off, which one GPU does not miss"));
     }
     if asked.profiles() {
-        let perf_is_closed =
-            said.get("paranoid").and_then(|level| level.parse::<i32>().ok()).filter(|&level| level > 1);
+        let perf_is_closed = said
+            .get("paranoid")
+            .and_then(|level| level.parse::<i32>().ok())
+            .filter(|&level| level > 1);
         findings.extend(
             match (
                 said.all("parameter").find_map(|line| line.strip_prefix("RmProfilingAdminOnly: ")),
@@ -291,16 +385,33 @@ mod tests {
     fn judged(report: &str) -> Vec<Finding> {
         let booking = Booking {
             gpus: 1,
-            driver: Some(Driver { version: Some("580".into()), ..Driver::default() }),
+            driver: Some(Driver {
+                version: Some("580".into()),
+                ..Driver::default()
+            }),
             ..Booking::default()
         };
-        let kernel = Some(Kernel { args: vec!["dyndbg=file a +p".into()], ..Kernel::default() });
-        judge(&Said::parse(report), &SandboxSpec { kernel, ..SandboxSpec::default() }, &booking, None)
+        let kernel = Some(Kernel {
+            args: vec!["dyndbg=file a +p".into()],
+            ..Kernel::default()
+        });
+        judge(
+            &Said::parse(report),
+            &SandboxSpec {
+                kernel,
+                ..SandboxSpec::default()
+            },
+            &booking,
+            None,
+        )
     }
 
     #[test]
     fn a_healthy_guest_passes_every_check() {
-        let checks: Vec<_> = judged(HEALTHY).iter().map(|finding| finding.check).collect();
+        let checks: Vec<_> = judged(HEALTHY)
+            .iter()
+            .map(|finding| finding.check)
+            .collect();
         assert_eq!(
             (checks.join(" "), failures(&judged(HEALTHY))),
             ("cloud-init kernel gpus bars driver profiling".into(), 0)
@@ -309,20 +420,37 @@ mod tests {
 
     #[test]
     fn each_known_failure_has_its_cause_and_its_fix() {
-        let invalid = "\nlog: [ 5.1] NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\n";
+        let invalid =
+            "\nlog: [ 5.1] NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\n";
         for (from, to, expected) in [
             ("\n", invalid, "64-bit MMIO window is too small"),
             ("nvidia 0", "- 1", "X-PciMmio64Mb"),
             ("nvidia 0", "nouveau 0", "modprobe -r nouveau"),
             ("0x030200", "0x040300", "0 of 1 GPU on the bus"),
-            ("580.65.06", "5801.1", "5801.1 is loaded, and 580 was asked for"),
+            (
+                "580.65.06",
+                "5801.1",
+                "5801.1 is loaded, and 580 was asked for",
+            ),
             ("driver: ", "other: ", "580 is not loaded"),
             ("Only: 0", "Only: 1", "only root may read"),
             ("a +p", "b +p", "it was not given: \"dyndbg=file a +p\""),
             ("[]", "[\"runcmd failed\"]", "runcmd failed"),
-            ("\n", "\nsmi: State : In Progress\n", "NVreg_NvLinkDisable=1"),
-            ("\n", "\nlog: NVRM: Xid 79, GPU has fallen off the bus\n", "recycle the node"),
-            ("\n", "\nfailure: no open driver 999 is on offer\n", "no open driver 999"),
+            (
+                "\n",
+                "\nsmi: State : In Progress\n",
+                "NVreg_NvLinkDisable=1",
+            ),
+            (
+                "\n",
+                "\nlog: NVRM: Xid 79, GPU has fallen off the bus\n",
+                "recycle the node",
+            ),
+            (
+                "\n",
+                "\nfailure: no open driver 999 is on offer\n",
+                "no open driver 999",
+            ),
         ] {
             let findings = judged(&HEALTHY.replacen(from, to, 1));
             assert!(
@@ -336,10 +464,28 @@ mod tests {
     #[test]
     fn several_gpus_without_nvlink_are_warned_of() {
         let driver = Some(Driver::default());
-        let booking = Booking { gpus: 8, model: "H100 SXM5".into(), driver, ..Booking::default() };
-        let told = |booking| render(&judge(&Said::parse(HEALTHY), &SandboxSpec::default(), &booking, None));
+        let booking = Booking {
+            gpus: 8,
+            model: "H100 SXM5".into(),
+            driver,
+            ..Booking::default()
+        };
+        let told = |booking| {
+            render(&judge(
+                &Said::parse(HEALTHY),
+                &SandboxSpec::default(),
+                &booking,
+                None,
+            ))
+        };
         assert!(told(booking.clone()).contains("WARN  nvlink"));
-        assert!(!told(Booking { direct_nvlink: true, ..booking }).contains("nvlink"));
+        assert!(
+            !told(Booking {
+                direct_nvlink: true,
+                ..booking
+            })
+            .contains("nvlink")
+        );
     }
 
     proptest::proptest! {

@@ -30,15 +30,22 @@ impl Drop for RawMode {
 
 /// With `raw`, every byte goes to the guest, as a debugger needs.
 pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
-    let take_over =
-        || crossterm::terminal::enable_raw_mode().map(|()| RawMode).context("cannot take over the terminal");
+    let take_over = || {
+        crossterm::terminal::enable_raw_mode()
+            .map(|()| RawMode)
+            .context("cannot take over the terminal")
+    };
     let _raw_mode = std::io::stdin().is_terminal().then(take_over).transpose()?;
     let (mut from_guest, mut to_guest) = tokio::io::split(connection);
     let (mut keys, input_ended) = (keystrokes(), tokio::sync::SetOnce::new());
     let up = async {
         while let Some(typed) = keys.recv().await {
             let escape = typed.iter().position(|&key| key == ESCAPE && !raw);
-            if to_guest.write_all(&typed[..escape.unwrap_or(typed.len())]).await.is_err() {
+            if to_guest
+                .write_all(&typed[..escape.unwrap_or(typed.len())])
+                .await
+                .is_err()
+            {
                 return Parting::Closed;
             } else if escape.is_some() {
                 return Parting::Left;
@@ -60,7 +67,9 @@ pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
             };
             if length == 0 {
                 return Parting::Closed;
-            } else if stdout.write_all(&buffer[..length]).await.is_err() || stdout.flush().await.is_err() {
+            } else if stdout.write_all(&buffer[..length]).await.is_err()
+                || stdout.flush().await.is_err()
+            {
                 return Parting::Left;
             }
         }

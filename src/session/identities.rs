@@ -24,20 +24,30 @@ pub async fn public_keys(dirs: &Dirs, name: &str, files: &[PathBuf]) -> Result<V
     if files.is_empty() {
         let settings = SshSettings::for_sandbox(name).await;
         keys.extend(settings.agent_keys().await);
-        let found = settings.public_key_files().into_iter().chain(usual_key_files(dirs));
+        let found = settings
+            .public_key_files()
+            .into_iter()
+            .chain(usual_key_files(dirs));
         keys.extend(found.flat_map(|file| read_key_file(&file).unwrap_or_default()));
     }
     let mut seen = std::collections::BTreeSet::new();
     keys.retain(|key| seen.insert(identity(key).to_owned()));
     if keys.len() > MOST_KEYS {
-        return Err(Error::new(format!("a sandbox takes up to {MOST_KEYS} keys, not {}", keys.len()))
-            .hint("choose some with --ssh-key"));
+        return Err(Error::new(format!(
+            "a sandbox takes up to {MOST_KEYS} keys, not {}",
+            keys.len()
+        ))
+        .hint("choose some with --ssh-key"));
     }
     Ok(keys)
 }
 
 pub fn read_key_files(files: &[PathBuf]) -> Result<Vec<String>> {
-    Ok(files.iter().map(|file| read_key_file(file)).collect::<Result<Vec<_>>>()?.concat())
+    Ok(files
+        .iter()
+        .map(|file| read_key_file(file))
+        .collect::<Result<Vec<_>>>()?
+        .concat())
 }
 
 /// Makes a key pair for a user who has none, and returns its public half.
@@ -48,7 +58,10 @@ pub async fn generate(dirs: &Dirs) -> Result<Vec<String>> {
         let (pair, private) = (KeyPair::generate()?, public.with_extension(""));
         files::replace(&private, pair.private)?;
         files::replace(&public, pair.public + "\n")?;
-        note(format!("you have no SSH key, so one was made: {}", private.display()));
+        note(format!(
+            "you have no SSH key, so one was made: {}",
+            private.display()
+        ));
     }
     read_key_file(&public)
 }
@@ -68,11 +81,22 @@ pub async fn remember(dirs: &Dirs, key_files: &[PathBuf]) -> Result<()> {
 
 /// Those of the user's keys that a sandbox has `authorized`.
 pub async fn offer(dirs: &Dirs, name: &str, authorized: &[String]) -> Result<Offer> {
-    let is_authorized = |key: &String| authorized.iter().any(|wanted| identity(wanted) == identity(key));
+    let is_authorized = |key: &String| {
+        authorized
+            .iter()
+            .any(|wanted| identity(wanted) == identity(key))
+    };
     let settings = SshSettings::for_sandbox(name).await;
     let mut offered = Vec::new();
-    for key in settings.agent_keys().await.into_iter().filter(is_authorized) {
-        let file = dirs.ssh().join(format!("agent-{}.pub", fingerprint(identity(&key))));
+    for key in settings
+        .agent_keys()
+        .await
+        .into_iter()
+        .filter(is_authorized)
+    {
+        let file = dirs
+            .ssh()
+            .join(format!("agent-{}.pub", fingerprint(identity(&key))));
         if !file.exists() {
             files::private_dir(&dirs.ssh())?;
             files::replace(&file, key + "\n")?;
@@ -81,14 +105,24 @@ pub async fn offer(dirs: &Dirs, name: &str, authorized: &[String]) -> Result<Off
     }
     let agent_has_one = !offered.is_empty();
     let known = known_key_files(dirs).chain(settings.public_key_files());
-    let matching = known.filter(|file| read_key_file(file).unwrap_or_default().iter().any(is_authorized));
+    let matching = known.filter(|file| {
+        read_key_file(file)
+            .unwrap_or_default()
+            .iter()
+            .any(is_authorized)
+    });
     offered.extend(matching.filter_map(|file| private_half(&file)));
-    Ok(Offer { exclusive: !agent_has_one && !offered.is_empty(), files: offered })
+    Ok(Offer {
+        exclusive: !agent_has_one && !offered.is_empty(),
+        files: offered,
+    })
 }
 
 /// The private key files that we know of.
 pub fn private_keys(dirs: &Dirs) -> Vec<PathBuf> {
-    known_key_files(dirs).filter_map(|file| private_half(&file)).collect()
+    known_key_files(dirs)
+        .filter_map(|file| private_half(&file))
+        .collect()
 }
 
 fn known_key_files(dirs: &Dirs) -> impl Iterator<Item = PathBuf> {
@@ -100,13 +134,20 @@ fn own_key(dirs: &Dirs) -> PathBuf {
 }
 
 fn remembered(dirs: &Dirs) -> Vec<PathBuf> {
-    files::read_json(&dirs.ssh().join(REMEMBERED)).ok().flatten().unwrap_or_default()
+    files::read_json(&dirs.ssh().join(REMEMBERED))
+        .ok()
+        .flatten()
+        .unwrap_or_default()
 }
 
 /// Only with their private half: a lone `.pub` in `~/.ssh` may be a colleague's.
 fn usual_key_files(dirs: &Dirs) -> Vec<PathBuf> {
-    let in_dot_ssh =
-        dot_ssh().ok().and_then(|dir| std::fs::read_dir(dir).ok()).into_iter().flatten().flatten();
+    let in_dot_ssh = dot_ssh()
+        .ok()
+        .and_then(|dir| std::fs::read_dir(dir).ok())
+        .into_iter()
+        .flatten()
+        .flatten();
     let mut found: Vec<_> = in_dot_ssh.map(|entry| entry.path()).collect();
     found.sort();
     found.push(own_key(dirs));
@@ -115,19 +156,28 @@ fn usual_key_files(dirs: &Dirs) -> Vec<PathBuf> {
 }
 
 fn private_half(public: &Path) -> Option<PathBuf> {
-    Some(public.with_extension(""))
-        .filter(|private| public.extension().is_some_and(|ending| ending == "pub") && private.is_file())
+    Some(public.with_extension("")).filter(|private| {
+        public.extension().is_some_and(|ending| ending == "pub") && private.is_file()
+    })
 }
 
 fn read_key_file(file: &Path) -> Result<Vec<String>> {
-    let unusable = |why: String| Error::new(format!("cannot use {} as an SSH key: {why}", file.display()));
+    let unusable = |why: String| {
+        Error::new(format!(
+            "cannot use {} as an SSH key: {why}",
+            file.display()
+        ))
+    };
 
     let text = files::read_text_up_to(file, LARGEST_KEY_FILE)
         .map_err(|error| error.hint("give a public key, such as ~/.ssh/id_ed25519.pub"))?;
     parse_public_keys(&text).map_err(|error| {
         unusable(error.to_string()).hint(match error {
             KeyError::Private => {
-                format!("give its public half, usually {}.pub; nothing was sent", file.display())
+                format!(
+                    "give its public half, usually {}.pub; nothing was sent",
+                    file.display()
+                )
             }
             KeyError::Authority(_) => "remove that line, or give the public keys themselves".into(),
             KeyError::Options(_) => "remove the options, if that key may have root there".into(),

@@ -33,7 +33,10 @@ pub enum End {
 
 impl Job {
     pub fn new(name: &str) -> Self {
-        Self { name: name.into(), dir: format!("/var/tmp/glovebox-{name}") }
+        Self {
+            name: name.into(),
+            dir: format!("/var/tmp/glovebox-{name}"),
+        }
     }
 
     /// A single word is read by the guest's shell.
@@ -43,25 +46,44 @@ impl Job {
         }
         let command = match command {
             [line] => line.clone(),
-            words => words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "),
+            words => words
+                .iter()
+                .map(|word| quote(word))
+                .collect::<Vec<_>>()
+                .join(" "),
         };
         let mark = visit.mark().await;
-        let mut ssh =
-            Session::start(visit.shell.scripted(&[]).arg(script_line(RUN, &[&self.dir, &command])))?;
+        let mut ssh = Session::start(
+            visit
+                .shell
+                .scripted(&[])
+                .arg(script_line(RUN, &[&self.dir, &command])),
+        )?;
         let status = tokio::select! {
             status = ssh.wait() => Some(status?),
             _ = visit.until_panic() => None,
         };
-        Ok(match status.and_then(|status| u8::try_from(status.code()?).ok()).unwrap_or(SSH_FAULT) {
-            SSH_FAULT => visit.panic_since(&mark).await.map_or(End::Status(SSH_FAULT), End::Panic),
-            status => End::Status(status),
-        })
+        Ok(
+            match status
+                .and_then(|status| u8::try_from(status.code()?).ok())
+                .unwrap_or(SSH_FAULT)
+            {
+                SSH_FAULT => visit
+                    .panic_since(&mark)
+                    .await
+                    .map_or(End::Status(SSH_FAULT), End::Panic),
+                status => End::Status(status),
+            },
+        )
     }
 
     pub async fn fetch(&self, visit: &Visit<'_>, outputs: &[PathBuf]) -> Result<()> {
         if !outputs.is_empty() {
             for missing in transfer::fetch(visit, &self.dir, outputs).await? {
-                note(format!("warning: the command left no {}", missing.display()));
+                note(format!(
+                    "warning: the command left no {}",
+                    missing.display()
+                ));
             }
         }
         Ok(())
@@ -69,6 +91,9 @@ impl Job {
 
     /// Ends it if it still runs, and removes its directory.
     pub async fn clear_away(&self, visit: &Visit<'_>) -> Result<()> {
-        visit.as_root(CLEAR_AWAY, &[&self.dir], |_, _| {}).await.map(drop)
+        visit
+            .as_root(CLEAR_AWAY, &[&self.dir], |_, _| {})
+            .await
+            .map(drop)
     }
 }

@@ -54,21 +54,28 @@ pub fn kind_of(places: &[Place]) -> Result<&'static str> {
                 .map_err(|error| error.hint("write guest:PATH for a path in the sandbox"))?;
         }
     }
-    if let Some(kind) =
-        ["deb", "rpm"].into_iter().find(|kind| places.iter().all(|place| place.has_extension(kind)))
+    if let Some(kind) = ["deb", "rpm"]
+        .into_iter()
+        .find(|kind| places.iter().all(|place| place.has_extension(kind)))
     {
         return Ok(kind);
     }
     match places {
         [Place::Guest(_)] => Ok("image"),
         [Place::Here(tree)] if tree.join(IMAGE_IN_TREE).exists() => Ok("tree"),
-        [Place::Here(tree)] if tree.is_dir() => {
-            Err(Error::new(format!("{} has no {IMAGE_IN_TREE}", tree.display()))
-                .hint("run make there first; with O=, give the build directory"))
-        }
+        [Place::Here(tree)] if tree.is_dir() => Err(Error::new(format!(
+            "{} has no {IMAGE_IN_TREE}",
+            tree.display()
+        ))
+        .hint("run make there first; with O=, give the build directory")),
         [Place::Here(image)] if is_kernel(image) => Ok("image"),
-        [Place::Here(other)] => Err(Error::new(format!("{} is not an x86 kernel image", other.display()))
-            .hint(format!("give {IMAGE_IN_TREE} rather than vmlinux, or the whole tree"))),
+        [Place::Here(other)] => {
+            Err(
+                Error::new(format!("{} is not an x86 kernel image", other.display())).hint(
+                    format!("give {IMAGE_IN_TREE} rather than vmlinux, or the whole tree"),
+                ),
+            )
+        }
         _ => Err(Error::new("these are not one kernel")
             .hint("give one tree, one image, or only .deb or only .rpm files")),
     }
@@ -77,7 +84,11 @@ pub fn kind_of(places: &[Place]) -> Result<&'static str> {
 /// Only what booting takes of a tree, which may be tens of gigabytes.
 fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) -> Result<()> {
     let order = tree.join("modules.order");
-    let order = if order.exists() { files::read_text(&order)? } else { String::new() };
+    let order = if order.exists() {
+        files::read_text(&order)?
+    } else {
+        String::new()
+    };
     for module in order
         .lines()
         .filter_map(|line| transfer::inside(Path::new(line)))
@@ -87,7 +98,13 @@ fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) 
             .add(&tree.join(&module), &name.join(&module))
             .map_err(|error| error.hint("run `make modules` there first"))?;
     }
-    let own = [IMAGE_IN_TREE, ".config", "modules.order", "modules.builtin", "modules.builtin.modinfo"];
+    let own = [
+        IMAGE_IN_TREE,
+        ".config",
+        "modules.order",
+        "modules.builtin",
+        "modules.builtin.modinfo",
+    ];
     let mut parts: Vec<_> = own.iter().map(|part| (tree.to_owned(), *part)).collect();
     if with_headers {
         // A build with O= has the rest under `source`, whose Makefile is the real one.
@@ -107,15 +124,29 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
     let (name, kind) = (visit.name(), kind_of(&request.places)?);
     runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot)
         .context("cannot boot another kernel")?;
-    if visit.granted.sandbox.spec.kernel.as_ref().is_some_and(|kernel| kernel.is_external()) {
-        return Err(Error::new(format!("{name} was created with --kernel, so its boot loader is not used"))
-            .hint("create one without, or change spec.kernel and run `glovebox restart`"));
+    if visit
+        .granted
+        .sandbox
+        .spec
+        .kernel
+        .as_ref()
+        .is_some_and(|kernel| kernel.is_external())
+    {
+        return Err(Error::new(format!(
+            "{name} was created with --kernel, so its boot loader is not used"
+        ))
+        .hint("create one without, or change spec.kernel and run `glovebox restart`"));
     }
     visit.until_set_up().await?;
     let id = process::unique_id();
-    install(visit, request, kind, &id).await.context(format!("cannot install the kernel in {name}"))?;
+    install(visit, request, kind, &id)
+        .await
+        .context(format!("cannot install the kernel in {name}"))?;
 
-    let (mut progress, mark) = (Progress::new(format!("{name}: rebooting into it")), visit.mark().await);
+    let (mut progress, mark) = (
+        Progress::new(format!("{name}: rebooting into it")),
+        visit.mark().await,
+    );
     if visit.restart(false).await.is_err() {
         visit.restart(true).await?;
     }
@@ -125,37 +156,57 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         () = tokio::time::sleep(request.deadline.duration()) => Some(format!("SSH has not answered in {}", request.deadline)),
     };
     let has_panicked = failure.is_some() && visit.panic_since(&mark).await.is_some();
-    let console = if has_panicked { visit.last_crash().await } else { visit.last_lines().await };
+    let console = if has_panicked {
+        visit.last_crash().await
+    } else {
+        visit.last_lines().await
+    };
     if let Some(failure) = &failure {
         if !request.fall_back {
             let ways = format!(
                 "it is left as it is: see `glovebox console {name}`; `glovebox restart {name} --hard` boots the previous kernel"
             );
-            return Ok(Outcome::NeverCameUp(Error::new(format!("{failure}\n{console}")).hint(ways)));
+            return Ok(Outcome::NeverCameUp(
+                Error::new(format!("{failure}\n{console}")).hint(ways),
+            ));
         }
-        progress.step(format!("{name}: {failure}; resetting into the previous kernel"));
-        visit.revive().await.context(format!("{failure}\n{console}\nand falling back has failed"))?;
+        progress.step(format!(
+            "{name}: {failure}; resetting into the previous kernel"
+        ));
+        visit
+            .revive()
+            .await
+            .context(format!("{failure}\n{console}\nand falling back has failed"))?;
     }
     visit.until_ready().await;
 
-    let report =
-        visit.as_root(KERNEL, &["report"], |_, _| {}).await.context("cannot ask what it runs now")?;
+    let report = visit
+        .as_root(KERNEL, &["report"], |_, _| {})
+        .await
+        .context("cannot ask what it runs now")?;
     let release = printable(report.get("release").unwrap_or_default());
     if report.get("id") != Some(&id) {
         let failure = failure.unwrap_or(
-            "the guest has restarted by itself, or its boot loader could not load the kernel".into(),
+            "the guest has restarted by itself, or its boot loader could not load the kernel"
+                .into(),
         );
         let whole = format!(
             "{name} is back on {release}; `glovebox logs {name} --previous` has the whole of the failed boot"
         );
-        return Ok(Outcome::NeverCameUp(Error::new(format!("{failure}\n{console}")).hint(whole)));
+        return Ok(Outcome::NeverCameUp(
+            Error::new(format!("{failure}\n{console}")).hint(whole),
+        ));
     } else if request.keep {
-        visit.as_root(KERNEL, &["keep"], |_, _| {}).await.context("cannot make it the default")?;
+        visit
+            .as_root(KERNEL, &["keep"], |_, _| {})
+            .await
+            .context("cannot make it the default")?;
     }
     let driver = match (report.get("driver"), report.get("gpus")) {
         (Some(version), _) => format!("with the NVIDIA driver {}", printable(version)),
         (None, Some(_)) => {
-            "without the NVIDIA driver; `glovebox driver load` takes one that is built for it".into()
+            "without the NVIDIA driver; `glovebox driver load` takes one that is built for it"
+                .into()
         }
         (None, None) => "and has no NVIDIA GPU to drive".into(),
     };
@@ -193,11 +244,17 @@ async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> 
     let arguments = ["install", id, kind, &count]
         .into_iter()
         .chain(request.arguments.iter().chain(&paths).map(String::as_str));
-    visit.as_root(KERNEL, &arguments.collect::<Vec<_>>(), tell).await.map(drop)
+    visit
+        .as_root(KERNEL, &arguments.collect::<Vec<_>>(), tell)
+        .await
+        .map(drop)
 }
 
 /// Has the guest's boot loader pass these from its next boot on.
 pub async fn set_arguments(visit: &Visit<'_>, arguments: &[String]) -> Result<()> {
-    let arguments: Vec<_> = ["arguments"].into_iter().chain(arguments.iter().map(String::as_str)).collect();
+    let arguments: Vec<_> = ["arguments"]
+        .into_iter()
+        .chain(arguments.iter().map(String::as_str))
+        .collect();
     visit.as_root(KERNEL, &arguments, |_, _| {}).await.map(drop)
 }

@@ -11,7 +11,9 @@ use crate::text::printable;
 /// What to send, and where all of it is in the guest then.
 pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
     if places.len() > 1 && places.iter().any(|place| place.has_extension("run")) {
-        return Err(Error::new("an installer goes alone").hint("give one .run file, or only modules"));
+        return Err(
+            Error::new("an installer goes alone").hint("give one .run file, or only modules")
+        );
     }
     let is_wanted = |path: &Path| {
         path.is_file()
@@ -24,13 +26,17 @@ pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
         match place {
             Place::Guest(path) => paths.push(path.clone()),
             Place::Here(path) => {
-                let name =
-                    PathBuf::from(index.to_string()).join(path.file_name().unwrap_or("modules".as_ref()));
+                let name = PathBuf::from(index.to_string())
+                    .join(path.file_name().unwrap_or("modules".as_ref()));
                 let mut own = Parcel::default();
-                own.add_if(path, &name, &|file| is_wanted(file) || place.has_extension("run"))?;
+                own.add_if(path, &name, &|file| {
+                    is_wanted(file) || place.has_extension("run")
+                })?;
                 if own.is_empty() {
-                    return Err(Error::new(format!("{} holds no built module", path.display()))
-                        .hint("give .ko files or a .run installer; run make first"));
+                    return Err(
+                        Error::new(format!("{} holds no built module", path.display()))
+                            .hint("give .ko files or a .run installer; run make first"),
+                    );
                 }
                 parcel.append(own);
                 paths.push(format!("{UPLOADS}/{}", name.display()));
@@ -46,12 +52,25 @@ pub async fn load(visit: &Visit<'_>, parcel: Parcel, paths: &[String]) -> Result
     visit.until_set_up().await?;
     if !parcel.is_empty() {
         parcel.check_fits(
-            visit.as_root(MODULES, &["prepare"], |_, _| {}).await.context(&failed)?.get("free"),
+            visit
+                .as_root(MODULES, &["prepare"], |_, _| {})
+                .await
+                .context(&failed)?
+                .get("free"),
         )?;
         transfer::send(visit, parcel, UPLOADS, true).await?;
     }
     let tell = visit.narrator();
-    let arguments: Vec<_> = ["load"].into_iter().chain(paths.iter().map(String::as_str)).collect();
-    let said = visit.as_root(MODULES, &arguments, tell).await.context(failed)?;
-    Ok(said.all("loaded").map(|module| printable(module.trim())).collect())
+    let arguments: Vec<_> = ["load"]
+        .into_iter()
+        .chain(paths.iter().map(String::as_str))
+        .collect();
+    let said = visit
+        .as_root(MODULES, &arguments, tell)
+        .await
+        .context(failed)?;
+    Ok(said
+        .all("loaded")
+        .map(|module| printable(module.trim()))
+        .collect())
 }

@@ -25,7 +25,10 @@ pub struct Route {
 
 /// Each namespace of each cluster has a file of its own, since a name means something else in another.
 pub fn known_hosts(dirs: &Dirs, cluster: &str, namespace: &str) -> PathBuf {
-    dirs.ssh().join(format!("known-hosts-{}", fingerprint(format!("{cluster} {namespace}"))))
+    dirs.ssh().join(format!(
+        "known-hosts-{}",
+        fingerprint(format!("{cluster} {namespace}"))
+    ))
 }
 
 /// Held to change anything in our SSH directory, or the user's config.
@@ -37,26 +40,45 @@ pub(super) async fn lock(dirs: &Dirs) -> Result<Lock> {
 /// Makes `host_key` the only key that `ssh` accepts for this name. `ssh` reads the file only after the
 /// server's greeting, so its ProxyCommand can still do this.
 pub async fn pin(dirs: &Dirs, known_hosts: &Path, name: &str, host_key: &str) -> Result<()> {
-    let keys = parse_public_keys(host_key).context(format!("cannot read the host key of {name}"))?;
+    let keys =
+        parse_public_keys(host_key).context(format!("cannot read the host key of {name}"))?;
     let host = format!("{name}{HOST_SUFFIX} ");
     let _lock = lock(dirs).await?;
     let old = String::from_utf8_lossy(&files::read(known_hosts)?.unwrap_or_default()).into_owned();
-    let others = old.lines().filter(|line| !line.starts_with(&host)).map(|line| format!("{line}\n"));
-    let new: String = others.chain(keys.iter().map(|key| format!("{host}{}\n", identity(key)))).collect();
-    if new == old { Ok(()) } else { files::replace(known_hosts, new) }
+    let others = old
+        .lines()
+        .filter(|line| !line.starts_with(&host))
+        .map(|line| format!("{line}\n"));
+    let new: String = others
+        .chain(keys.iter().map(|key| format!("{host}{}\n", identity(key))))
+        .collect();
+    if new == old {
+        Ok(())
+    } else {
+        files::replace(known_hosts, new)
+    }
 }
 
 impl Route {
     /// Lines of `ssh_config`. They override whatever of the user's `Host *` would lead elsewhere.
     pub fn options(&self) -> Result<Vec<String>> {
-        let words: Vec<_> = self.proxy.iter().map(|word| plain_text(word.as_ref())).collect::<Result<_>>()?;
-        let proxy = shlex::try_join(words).context("cannot quote the proxy command")?.replace('%', "%%");
+        let words: Vec<_> = self
+            .proxy
+            .iter()
+            .map(|word| plain_text(word.as_ref()))
+            .collect::<Result<_>>()?;
+        let proxy = shlex::try_join(words)
+            .context("cannot quote the proxy command")?
+            .replace('%', "%%");
         Ok(vec![
             format!("User {USER}"),
             "HostName %h".into(),
             "Port 22".into(),
             format!("ProxyCommand {proxy} '%h'"),
-            format!("UserKnownHostsFile {}", quoted(&self.known_hosts)?.replace('%', "%%")),
+            format!(
+                "UserKnownHostsFile {}",
+                quoted(&self.known_hosts)?.replace('%', "%%")
+            ),
             "GlobalKnownHostsFile /dev/null".into(),
             "StrictHostKeyChecking yes".into(),
             "HostKeyAlgorithms ssh-ed25519".into(),
@@ -96,20 +118,37 @@ impl Shell {
         if offer.exclusive {
             options.push("IdentitiesOnly yes".into());
         }
-        Ok(Self { options, host: format!("{name}{HOST_SUFFIX}") })
+        Ok(Self {
+            options,
+            host: format!("{name}{HOST_SUFFIX}"),
+        })
     }
 
     /// Ready for a remote command to be added. `first` are options that override the rest.
     pub fn command(&self, first: &[&str]) -> Command {
         let mut ssh = Command::new("ssh");
-        let options = first.iter().copied().chain(self.options.iter().map(String::as_str));
-        ssh.args(options.flat_map(|option| ["-o", option])).args(["--", &self.host]);
+        let options = first
+            .iter()
+            .copied()
+            .chain(self.options.iter().map(String::as_str));
+        ssh.args(options.flat_map(|option| ["-o", option]))
+            .args(["--", &self.host]);
         ssh
     }
 
     /// As [`Self::command`], without what the user's configuration adds to their own sessions.
     pub fn scripted(&self, first: &[&str]) -> Command {
-        self.command(&[first, &["RequestTTY no", "RemoteCommand none", "ClearAllForwardings yes"]].concat())
+        self.command(
+            &[
+                first,
+                &[
+                    "RequestTTY no",
+                    "RemoteCommand none",
+                    "ClearAllForwardings yes",
+                ],
+            ]
+            .concat(),
+        )
     }
 }
 
@@ -139,7 +178,10 @@ impl Drop for Session {
 }
 
 pub fn identity_option(private_key: &Path) -> Result<String> {
-    Ok(format!("IdentityFile {}", quoted(private_key)?.replace('%', "%%")))
+    Ok(format!(
+        "IdentityFile {}",
+        quoted(private_key)?.replace('%', "%%")
+    ))
 }
 
 /// A path as one word of `ssh_config`.
@@ -148,11 +190,16 @@ pub(super) fn quoted(path: &Path) -> Result<String> {
     if text.contains("${") {
         return Err(unusable(path));
     }
-    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+    Ok(format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\").replace('"', "\\\"")
+    ))
 }
 
 fn plain_text(word: &Path) -> Result<&str> {
-    word.to_str().filter(|text| !text.contains(char::is_control)).ok_or_else(|| unusable(word))
+    word.to_str()
+        .filter(|text| !text.contains(char::is_control))
+        .ok_or_else(|| unusable(word))
 }
 
 fn unusable(word: &Path) -> Error {

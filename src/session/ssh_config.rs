@@ -15,8 +15,13 @@ fn identities_file(dirs: &Dirs) -> PathBuf {
 
 /// A file of its own, so that a key first used later works without running `ssh-config` again.
 pub(super) fn write_identities(dirs: &Dirs) -> Result<()> {
-    let lines = identities::private_keys(dirs).into_iter().filter_map(|key| identity_option(&key).ok());
-    files::replace(&identities_file(dirs), lines.map(|line| line + "\n").collect::<String>())
+    let lines = identities::private_keys(dirs)
+        .into_iter()
+        .filter_map(|key| identity_option(&key).ok());
+    files::replace(
+        &identities_file(dirs),
+        lines.map(|line| line + "\n").collect::<String>(),
+    )
 }
 
 /// Writes our entry and includes it from `user_config`. Returns whether that file changed.
@@ -34,14 +39,26 @@ pub async fn install(dirs: &Dirs, route: &Route, user_config: &Path) -> Result<b
 
     let line = include_line(&ours)?;
     include(user_config, &line).map_err(|error| {
-        error.hint(format!("add this as the first line of {}:\n{line}", user_config.display()))
+        error.hint(format!(
+            "add this as the first line of {}:\n{line}",
+            user_config.display()
+        ))
     })
 }
 
 fn include_line(file: &Path) -> Result<String> {
     // The path is a glob pattern there.
-    let literal = |c: char| if "*?[".contains(c) { format!("[{c}]") } else { c.to_string() };
-    Ok(format!("Include {}", quoted(file)?.chars().map(literal).collect::<String>()))
+    let literal = |c: char| {
+        if "*?[".contains(c) {
+            format!("[{c}]")
+        } else {
+            c.to_string()
+        }
+    };
+    Ok(format!(
+        "Include {}",
+        quoted(file)?.chars().map(literal).collect::<String>()
+    ))
 }
 
 fn include(config: &Path, line: &str) -> Result<bool> {
@@ -50,8 +67,14 @@ fn include(config: &Path, line: &str) -> Result<bool> {
         return Ok(false);
     };
     // Replacing a file takes only its directory's permission, and root needs none; the mode is still a wish.
-    if target.metadata().is_ok_and(|file| file.permissions().readonly()) {
-        return Err(Error::new(format!("{}: it is read-only", cannot("change", config))));
+    if target
+        .metadata()
+        .is_ok_and(|file| file.permissions().readonly())
+    {
+        return Err(Error::new(format!(
+            "{}: it is read-only",
+            cannot("change", config)
+        )));
     }
     target.parent().map(files::private_dir).transpose()?;
     files::replace(&target, new).map(|()| true)
@@ -60,7 +83,10 @@ fn include(config: &Path, line: &str) -> Result<bool> {
 /// Unlike `canonicalize`, this also follows a link to a file that does not exist yet.
 fn follow_links(path: &Path) -> PathBuf {
     let next = |path: &PathBuf| Some(path.parent()?.join(fs::read_link(path).ok()?));
-    std::iter::successors(Some(path.to_owned()), next).take(40).last().unwrap_or_default()
+    std::iter::successors(Some(path.to_owned()), next)
+        .take(40)
+        .last()
+        .unwrap_or_default()
 }
 
 /// `None` if `line` is already above every `Host` and `Match`. Anywhere else it is moved up.
@@ -68,10 +94,17 @@ fn with_line_on_top(config: &[u8], line: &str) -> Option<Vec<u8>> {
     let lines = || config.split_inclusive(|&byte| byte == b'\n');
     let is_ours = |other: &[u8]| other.trim_ascii() == line.as_bytes();
     let opens_a_block = |other: &[u8]| {
-        let keyword = other.trim_ascii().split(|byte| b" \t=".contains(byte)).next().unwrap_or_default();
+        let keyword = other
+            .trim_ascii()
+            .split(|byte| b" \t=".contains(byte))
+            .next()
+            .unwrap_or_default();
         keyword.eq_ignore_ascii_case(b"host") || keyword.eq_ignore_ascii_case(b"match")
     };
-    if lines().take_while(|other| !opens_a_block(other)).any(is_ours) {
+    if lines()
+        .take_while(|other| !opens_a_block(other))
+        .any(is_ours)
+    {
         return None;
     }
     Some(

@@ -21,20 +21,34 @@ impl SshSettings {
     /// Empty where `ssh` is missing or its configuration broken, which it says itself when it is used.
     pub async fn for_sandbox(name: &str) -> Self {
         let host = format!("{name}{HOST_SUFFIX}");
-        Self(output(Command::new("ssh").args(["-G", "-o", "CanonicalizeHostname no", "--", &host])).await)
+        Self(
+            output(Command::new("ssh").args(["-G", "-o", "CanonicalizeHostname no", "--", &host]))
+                .await,
+        )
     }
 
     pub async fn agent_keys(&self) -> Vec<String> {
-        let Some(socket) = self.agent_socket() else { return Vec::new() };
+        let Some(socket) = self.agent_socket() else {
+            return Vec::new();
+        };
         let listed = output(Command::new("ssh-add").arg("-L").env(USUAL_AGENT, socket)).await;
         // Line by line, since an agent lists certificates among its keys.
-        listed.lines().flat_map(|line| parse_public_keys(line).unwrap_or_default()).collect()
+        listed
+            .lines()
+            .flat_map(|line| parse_public_keys(line).unwrap_or_default())
+            .collect()
     }
 
     /// The `.pub` beside each `IdentityFile`.
     pub fn public_key_files(&self) -> Vec<PathBuf> {
-        let private = self.values("identityfile").map(in_home).filter(|file| file.is_file());
-        private.map(|file| file.with_added_extension("pub")).filter(|file| file.is_file()).collect()
+        let private = self
+            .values("identityfile")
+            .map(in_home)
+            .filter(|file| file.is_file());
+        private
+            .map(|file| file.with_added_extension("pub"))
+            .filter(|file| file.is_file())
+            .collect()
     }
 
     fn agent_socket(&self) -> Option<OsString> {
@@ -49,7 +63,9 @@ impl SshSettings {
     }
 
     fn values<'a>(&'a self, keyword: &'a str) -> impl Iterator<Item = &'a str> {
-        self.0.lines().filter_map(move |line| line.strip_prefix(keyword)?.strip_prefix(' '))
+        self.0
+            .lines()
+            .filter_map(move |line| line.strip_prefix(keyword)?.strip_prefix(' '))
     }
 }
 

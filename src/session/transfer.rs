@@ -29,7 +29,9 @@ impl std::str::FromStr for Place {
                 format!("./{}", path.trim_start_matches("~/"))
             })
         };
-        Ok(text.strip_prefix("guest:").map_or_else(|| Self::Here(text.into()), in_guest))
+        Ok(text
+            .strip_prefix("guest:")
+            .map_or_else(|| Self::Here(text.into()), in_guest))
     }
 }
 
@@ -56,8 +58,16 @@ impl Parcel {
     }
 
     /// A directory goes with the files under it that are `wanted`. Only a link that is named is followed.
-    pub fn add_if(&mut self, source: &Path, name: &Path, wanted: &dyn Fn(&Path) -> bool) -> Result<()> {
-        let mut pending = vec![(source.canonicalize().context(cannot("read", source))?, name.to_owned())];
+    pub fn add_if(
+        &mut self,
+        source: &Path,
+        name: &Path,
+        wanted: &dyn Fn(&Path) -> bool,
+    ) -> Result<()> {
+        let mut pending = vec![(
+            source.canonicalize().context(cannot("read", source))?,
+            name.to_owned(),
+        )];
         while let Some((source, name)) = pending.pop() {
             let file = source.symlink_metadata().context(cannot("read", &source))?;
             if file.is_dir() {
@@ -87,25 +97,37 @@ impl Parcel {
     pub fn check_fits(&self, free: Option<&str>) -> Result<()> {
         let (needed, free) = (
             self.bytes * 2,
-            free.and_then(|free| free.parse::<u64>().ok()).map_or(u64::MAX, |free| free * 1024),
+            free.and_then(|free| free.parse::<u64>().ok())
+                .map_or(u64::MAX, |free| free * 1024),
         );
         if needed <= free {
             return Ok(());
         }
         let [needed, free] = [needed, free].map(indicatif::HumanBytes);
-        Err(Error::new(format!("this takes {needed} of the guest's root disk, which has {free} free"))
-            .hint("strip the modules' debug information, or create a sandbox with a larger --disk"))
+        Err(Error::new(format!(
+            "this takes {needed} of the guest's root disk, which has {free} free"
+        ))
+        .hint("strip the modules' debug information, or create a sandbox with a larger --disk"))
     }
 
     fn write(self, to: impl io::Write, mut progress: Progress) -> io::Result<()> {
-        let (mut archive, mut done) = (tar::Builder::new(io::BufWriter::with_capacity(256 * 1024, to)), 0);
+        let (mut archive, mut done) = (
+            tar::Builder::new(io::BufWriter::with_capacity(256 * 1024, to)),
+            0,
+        );
         archive.follow_symlinks(false);
         // BusyBox's tar cannot read sparse members.
         archive.sparse(false);
-        for (source, name) in self.members.iter().filter(|(_, name)| name.file_name().is_some()) {
+        for (source, name) in self
+            .members
+            .iter()
+            .filter(|(_, name)| name.file_name().is_some())
+        {
             archive
                 .append_path_with_name(source, name)
-                .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", source.display())))?;
+                .map_err(|error| {
+                    io::Error::new(error.kind(), format!("{}: {error}", source.display()))
+                })?;
             done += source.symlink_metadata()?.len();
             if self.bytes > 32 << 20 {
                 progress.bytes(done, Some(self.bytes));
@@ -118,8 +140,11 @@ impl Parcel {
 /// Unpacks `parcel` in the guest's directory `into`.
 pub async fn send(visit: &Visit<'_>, parcel: Parcel, into: &str, as_root: bool) -> Result<()> {
     let failed = format!("cannot copy to {}", visit.name());
-    let progress =
-        Progress::new(format!("{}: copying {}", visit.name(), indicatif::HumanBytes(parcel.bytes)));
+    let progress = Progress::new(format!(
+        "{}: copying {}",
+        visit.name(),
+        indicatif::HumanBytes(parcel.bytes)
+    ));
     let (reader, writer) = io::pipe().context(&failed)?;
     let packing = tokio::task::spawn_blocking(move || parcel.write(writer, progress));
     let unpack = format!(
@@ -128,7 +153,12 @@ pub async fn send(visit: &Visit<'_>, parcel: Parcel, into: &str, as_root: bool) 
         script_line(r#"mkdir -p "$1" && tar -C "$1" -xof -"#, &[into])
     );
     // The command holds the pipe's other end, and must be dropped for the packing to notice a failure.
-    let sent = visit.run(visit.shell.scripted(&[]).arg(unpack).stdin(reader), |_, _| {}).await;
+    let sent = visit
+        .run(
+            visit.shell.scripted(&[]).arg(unpack).stdin(reader),
+            |_, _| {},
+        )
+        .await;
     match packing.await.map_err(io::Error::other).flatten() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context(failed),
         _ => sent.map(drop).context(failed),
@@ -146,15 +176,26 @@ pub fn inside(path: &Path) -> Option<PathBuf> {
 /// Copies `paths`, which are [`inside`] the guest's directory `from`, to the same paths here. Returns those missing.
 pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let failed = format!("cannot copy from {}", visit.name());
-    let names: Vec<_> = paths.iter().map(|path| format!("./{}", path.display())).collect();
+    let names: Vec<_> = paths
+        .iter()
+        .map(|path| format!("./{}", path.display()))
+        .collect();
     // tar's status is 1 if a file changed as it was read.
     let script = r#"cd "$1" && shift || exit; for path; do shift; [ ! -e "$path" ] || set -- "$@" "$path"; done; [ $# = 0 ] || tar -cf - "$@" || [ $? = 1 ]"#;
-    let arguments: Vec<_> = [from].into_iter().chain(names.iter().map(String::as_str)).collect();
+    let arguments: Vec<_> = [from]
+        .into_iter()
+        .chain(names.iter().map(String::as_str))
+        .collect();
     // As root, since a test that ran under sudo leaves root's files.
-    let line = format!("$(sudo -n true 2>/dev/null && echo sudo -n) {}", script_line(script, &arguments));
+    let line = format!(
+        "$(sudo -n true 2>/dev/null && echo sudo -n) {}",
+        script_line(script, &arguments)
+    );
     let mut spool = tempfile::tempfile_in(".").context(&failed)?;
     let mut ssh = visit.shell.scripted(&[]);
-    ssh.arg(script_line(&line, &[])).stdin(Stdio::null()).stdout(spool.try_clone().context(&failed)?);
+    ssh.arg(script_line(&line, &[]))
+        .stdin(Stdio::null())
+        .stdout(spool.try_clone().context(&failed)?);
     if !Session::start(&mut ssh)?.wait().await?.success() {
         return Err(Error::new(failed));
     }
@@ -164,8 +205,8 @@ pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<V
         for entry in tar::Archive::new(spool).entries()? {
             let mut entry = entry?;
             // The guest may send anything, and gets to write only where it was asked to.
-            if let Some(path) =
-                inside(&entry.path()?).filter(|path| paths.iter().any(|asked| path.starts_with(asked)))
+            if let Some(path) = inside(&entry.path()?)
+                .filter(|path| paths.iter().any(|asked| path.starts_with(asked)))
             {
                 entry.unpack_in(".")?;
                 missing.retain(|asked| !path.starts_with(asked));

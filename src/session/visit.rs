@@ -43,7 +43,10 @@ impl Said {
     }
 
     pub fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> + Clone {
-        self.0.iter().filter(move |(found, _)| found == key).map(|(_, value)| value.as_str())
+        self.0
+            .iter()
+            .filter(move |(found, _)| found == key)
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn get<'a>(&'a self, key: &'a str) -> Option<&'a str> {
@@ -99,17 +102,30 @@ impl Visit<'_> {
     /// SSH answers long before a driver or tools are installed.
     pub async fn until_set_up(&self) -> Result<()> {
         let mut ssh = self.shell.scripted(&[]);
-        let settled =
-            self.run(ssh.arg(script_line(REPORT, &["settle"])).stdin(Stdio::null()), self.narrator());
-        settled.await.map(drop).context(format!("cannot enter {}", self.name()))
+        let settled = self.run(
+            ssh.arg(script_line(REPORT, &["settle"]))
+                .stdin(Stdio::null()),
+            self.narrator(),
+        );
+        settled
+            .await
+            .map(drop)
+            .context(format!("cannot enter {}", self.name()))
     }
 
     /// Runs `ssh` to its end, or until the guest panics.
-    pub async fn run(&self, ssh: &mut Command, mut each_line: impl FnMut(&str, &str)) -> Result<Said> {
+    pub async fn run(
+        &self,
+        ssh: &mut Command,
+        mut each_line: impl FnMut(&str, &str),
+    ) -> Result<Said> {
         let mut session = Session::start(ssh.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
         let child = &mut session.0;
-        let (stdout, mut stderr) =
-            child.stdout.take().zip(child.stderr.take()).ok_or_else(|| Error::new("cannot run ssh"))?;
+        let (stdout, mut stderr) = child
+            .stdout
+            .take()
+            .zip(child.stderr.take())
+            .ok_or_else(|| Error::new("cannot run ssh"))?;
         let (mut said, mut complaints) = (Said::default(), Vec::new());
         let read = async {
             let mut lines = BufReader::new(stdout).split(b'\n');
@@ -137,16 +153,22 @@ impl Visit<'_> {
             .lines()
             .filter(|line| !line.trim().is_empty() && !line.starts_with("glovebox: "))
             .collect();
-        Err(Error::new(ours.map_or(lines[lines.len().saturating_sub(8)..].join("\n"), Into::into)))
+        Err(Error::new(ours.map_or(
+            lines[lines.len().saturating_sub(8)..].join("\n"),
+            Into::into,
+        )))
     }
 
     pub async fn panicked(&self, words: &str) -> Error {
-        Error::new(format!("{} has crashed: {words}\n{}", self.name(), self.last_crash().await)).hint(
-            format!(
-                "`glovebox logs {0}` has all of it, and `glovebox restart {0}` boots it again",
-                self.name()
-            ),
-        )
+        Error::new(format!(
+            "{} has crashed: {words}\n{}",
+            self.name(),
+            self.last_crash().await
+        ))
+        .hint(format!(
+            "`glovebox logs {0}` has all of it, and `glovebox restart {0}` boots it again",
+            self.name()
+        ))
     }
 
     pub async fn last_lines(&self) -> String {
@@ -174,8 +196,18 @@ impl Visit<'_> {
 
     /// Empty if it cannot be read.
     pub async fn console(&self, reach: Reach) -> Vec<u8> {
-        let read = async { self.access.logs(&self.granted, reach).await?.try_concat().await };
-        timeout(Duration::from_secs(10), read).await.ok().and_then(Result::ok).unwrap_or_default()
+        let read = async {
+            self.access
+                .logs(&self.granted, reach)
+                .await?
+                .try_concat()
+                .await
+        };
+        timeout(Duration::from_secs(10), read)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
     }
 
     /// Also one that the guest has rebooted from.
@@ -211,15 +243,24 @@ impl Visit<'_> {
     }
 
     async fn answers(&self, patience: Duration) -> bool {
-        let greeted =
-            async { greets_as_ssh(self.access.dial(&self.granted).await.ok()?).await.then_some(()) };
-        timeout(patience, greeted).await.is_ok_and(|greeted| greeted.is_some())
+        let greeted = async {
+            greets_as_ssh(self.access.dial(&self.granted).await.ok()?)
+                .await
+                .then_some(())
+        };
+        timeout(patience, greeted)
+            .await
+            .is_ok_and(|greeted| greeted.is_some())
     }
 
     /// Until SSH answers, or with `false` until it does not.
     pub async fn until_ssh(&self, wanted: bool) {
         for attempt in 0.. {
-            if self.answers(Duration::from_secs((2 + attempt / 10).min(10))).await == wanted {
+            if self
+                .answers(Duration::from_secs((2 + attempt / 10).min(10)))
+                .await
+                == wanted
+            {
                 break;
             }
             sleep(Duration::from_millis(500)).await;
@@ -229,13 +270,24 @@ impl Visit<'_> {
     /// So that the next command finds a status that agrees that SSH answers.
     pub async fn until_ready(&self) {
         let agrees = |latest: &Option<Sandbox>| {
-            latest.as_ref().is_none_or(|latest| latest.is(READY) || latest.is_over())
+            latest
+                .as_ref()
+                .is_none_or(|latest| latest.is(READY) || latest.is_over())
         };
-        timeout(Duration::from_secs(30), self.watched.clone().wait_for(agrees)).await.map(drop).ok();
+        timeout(
+            Duration::from_secs(30),
+            self.watched.clone().wait_for(agrees),
+        )
+        .await
+        .map(drop)
+        .ok();
     }
 
     pub fn has_panicked(&self) -> bool {
-        self.watched.borrow().as_ref().is_some_and(|latest| latest.ready_reason() == reason::PANICKED)
+        self.watched
+            .borrow()
+            .as_ref()
+            .is_some_and(|latest| latest.ready_reason() == reason::PANICKED)
     }
 
     /// Returns once the old boot is over.
@@ -243,10 +295,15 @@ impl Visit<'_> {
         let restart = self.access.restart(&self.granted, hard).await?;
         let grace = self.granted.booking.shutdown_grace.max(Span(30)) + Span(10);
         if matches!(restart, Restart::Asked | Restart::Replaced)
-            && timeout(grace.duration(), self.until_ssh(false)).await.is_err()
+            && timeout(grace.duration(), self.until_ssh(false))
+                .await
+                .is_err()
         {
-            return Err(Error::new(format!("{} was asked to reboot, and has not", self.name()))
-                .hint(format!("`glovebox restart {} --hard` does not ask", self.name())));
+            return Err(
+                Error::new(format!("{} was asked to reboot, and has not", self.name())).hint(
+                    format!("`glovebox restart {} --hard` does not ask", self.name()),
+                ),
+            );
         }
         Ok(restart)
     }
@@ -259,8 +316,11 @@ impl Visit<'_> {
     /// Resets it, and waits until it can be used.
     pub async fn revive(&self) -> Result<Restart> {
         let restart = self.restart(true).await?;
-        let silent =
-            format!("SSH has not answered in the {} since {} was reset", self.boot_allowance(), self.name());
+        let silent = format!(
+            "SSH has not answered in the {} since {} was reset",
+            self.boot_allowance(),
+            self.name()
+        );
         timeout(self.boot_allowance().duration(), self.until_ssh(true))
             .await
             .map_err(|_| Error::new(silent).hint("`glovebox logs` shows its boot"))?;

@@ -48,7 +48,11 @@ impl Effort {
         let began = Instant::now();
         let result = step();
         let took = began.elapsed();
-        *self = Self { runs: self.runs + 1, total: self.total + took, slowest: self.slowest.max(took) };
+        *self = Self {
+            runs: self.runs + 1,
+            total: self.total + took,
+            slowest: self.slowest.max(took),
+        };
         result
     }
 }
@@ -70,7 +74,13 @@ pub fn replay(rows: &[Row], pool: Pool) -> Replay {
         gpus: vec![(GPU.into(), pool.gpus_per_node.into())],
         ..Node::default()
     };
-    let outcomes = rows.iter().map(|row| Outcome { id: row.id.clone(), ..Outcome::default() }).collect();
+    let outcomes = rows
+        .iter()
+        .map(|row| Outcome {
+            id: row.id.clone(),
+            ..Outcome::default()
+        })
+        .collect();
     let mut simulation = Simulation {
         rows,
         pool,
@@ -78,12 +88,18 @@ pub fn replay(rows: &[Row], pool: Pool) -> Replay {
         waiting: BTreeSet::new(),
         booked: Default::default(),
         releases: BinaryHeap::new(),
-        replay: Replay { outcomes, ..Replay::default() },
+        replay: Replay {
+            outcomes,
+            ..Replay::default()
+        },
     };
     let mut arrivals: Vec<_> = (0..rows.len()).collect();
     arrivals.sort_by_key(|&row| Reverse((rows[row].submit, row)));
-    while let Some(now) =
-        simulation.next_event().into_iter().chain(arrivals.last().map(|&row| rows[row].submit)).min()
+    while let Some(now) = simulation
+        .next_event()
+        .into_iter()
+        .chain(arrivals.last().map(|&row| rows[row].submit))
+        .min()
     {
         simulation.plan.advance(now);
         simulation.release(now);
@@ -124,8 +140,11 @@ impl Simulation<'_> {
         let (row, pool) = (&self.rows[index], self.pool);
         let limit = |limit: Option<u32>| limit.unwrap_or(u32::MAX).into();
         let limited = pool.gpus_per_user.or(pool.sandboxes_per_user).is_some();
-        let user =
-            |name| User { name, gpus: limit(pool.gpus_per_user), sandboxes: limit(pool.sandboxes_per_user) };
+        let user = |name| User {
+            name,
+            gpus: limit(pool.gpus_per_user),
+            sandboxes: limit(pool.sandboxes_per_user),
+        };
         let request = Request {
             pool: String::new(),
             user: row.user.clone().filter(|_| limited).map(user),
@@ -142,7 +161,9 @@ impl Simulation<'_> {
             let id = self.plan.add(&request);
             (id, self.plan.book(id))
         });
-        let Some(Slot { from, .. }) = slot else { return };
+        let Some(Slot { from, .. }) = slot else {
+            return;
+        };
         self.replay.outcomes[index].promised = Some(from);
         self.booked.insert(id, (index, from));
         self.waiting.insert((from, id));
@@ -150,7 +171,11 @@ impl Simulation<'_> {
 
     fn release(&mut self, now: Seconds) {
         let mut early = false;
-        while let Some(&Reverse((_, id))) = self.releases.peek().filter(|Reverse((time, _))| *time <= now) {
+        while let Some(&Reverse((_, id))) = self
+            .releases
+            .peek()
+            .filter(|Reverse((time, _))| *time <= now)
+        {
             self.releases.pop();
             early |= self.plan.slot(id).is_some_and(|slot| slot.until > now);
             self.plan.release(id);
@@ -160,7 +185,8 @@ impl Simulation<'_> {
         }
         for step in self.replay.rebooking.time(|| self.plan.rebook()) {
             if let (Some((_, from)), Some(slot)) = (self.booked.get_mut(&step.id), step.to) {
-                self.waiting.remove(&(std::mem::replace(from, slot.from), step.id));
+                self.waiting
+                    .remove(&(std::mem::replace(from, slot.from), step.id));
                 self.waiting.insert((slot.from, step.id));
             }
         }
@@ -169,16 +195,21 @@ impl Simulation<'_> {
     fn start_due(&mut self, now: Seconds) {
         while let Some(&(_, id)) = self.waiting.first().filter(|(from, _)| *from <= now) {
             self.waiting.pop_first();
-            let (Some(slot), Some((index, _)), true) =
-                (self.plan.slot(id), self.booked.remove(&id), self.plan.start(id))
-            else {
+            let (Some(slot), Some((index, _)), true) = (
+                self.plan.slot(id),
+                self.booked.remove(&id),
+                self.plan.start(id),
+            ) else {
                 continue;
             };
             let row = &self.rows[index];
             let end = slot.until - (row.lease - row.used).max(0);
             let outcome = &mut self.replay.outcomes[index];
-            (outcome.node, outcome.start, outcome.end) =
-                (Some(self.plan.names(slot.shelf).0.into()), Some(now), Some(end));
+            (outcome.node, outcome.start, outcome.end) = (
+                Some(self.plan.names(slot.shelf).0.into()),
+                Some(now),
+                Some(end),
+            );
             self.releases.push(Reverse((end, id)));
         }
         self.replay.most_waiting = self.replay.most_waiting.max(self.waiting.len());

@@ -49,7 +49,10 @@ pub fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
     for (row, start, _) in &served {
         waits.entry(row.gpus).or_default().push(start - row.submit);
     }
-    let held: f64 = served.iter().map(|(row, start, end)| row.gpus as f64 * (end - start) as f64).sum();
+    let held: f64 = served
+        .iter()
+        .map(|(row, start, end)| row.gpus as f64 * (end - start) as f64)
+        .sum();
     let span = served.iter().map(|(.., end)| *end).max().unwrap_or(0)
         - served.iter().map(|(row, ..)| row.submit).min().unwrap_or(0);
     let timing = |effort: Effort| Timing {
@@ -59,18 +62,31 @@ pub fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
     };
     Summary {
         requests: rows.len(),
-        refused: replay.outcomes.iter().filter(|outcome| outcome.promised.is_none()).count(),
+        refused: replay
+            .outcomes
+            .iter()
+            .filter(|outcome| outcome.promised.is_none())
+            .count(),
         promises_broken: replay
             .outcomes
             .iter()
             .filter(|outcome| {
-                outcome.promised.is_some_and(|promised| outcome.start.is_none_or(|start| start > promised))
+                outcome
+                    .promised
+                    .is_some_and(|promised| outcome.start.is_none_or(|start| start > promised))
             })
             .count(),
         most_waiting: replay.most_waiting,
-        utilisation: if span > 0 { held / (gpus * span as f64) } else { 0.0 },
+        utilisation: if span > 0 {
+            held / (gpus * span as f64)
+        } else {
+            0.0
+        },
         wait: Waits::of(waits.values().flatten().copied().collect()),
-        wait_by_gpus: waits.into_iter().map(|(gpus, waits)| (gpus, Waits::of(waits))).collect(),
+        wait_by_gpus: waits
+            .into_iter()
+            .map(|(gpus, waits)| (gpus, Waits::of(waits)))
+            .collect(),
         booking: timing(replay.booking),
         rebooking: timing(replay.rebooking),
     }
@@ -80,9 +96,13 @@ impl Waits {
     fn of(mut waits: Vec<i64>) -> Self {
         waits.sort_unstable();
         let percentile = |percent: usize| {
-            waits.get((waits.len() * percent).div_ceil(100).saturating_sub(1)).copied().unwrap_or(0)
+            waits
+                .get((waits.len() * percent).div_ceil(100).saturating_sub(1))
+                .copied()
+                .unwrap_or(0)
         };
-        let mean = waits.iter().fold(0.0, |sum, &wait| sum + wait as f64) / waits.len().max(1) as f64;
+        let mean =
+            waits.iter().fold(0.0, |sum, &wait| sum + wait as f64) / waits.len().max(1) as f64;
         Self {
             requests: waits.len(),
             mean,

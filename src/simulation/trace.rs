@@ -27,7 +27,12 @@ pub enum TraceError {
     #[error(
         "line {line}: {column} is {value:?}, not a whole number of up to 11 digits and at least {least}, written without separators"
     )]
-    Number { line: u64, column: &'static str, value: String, least: i64 },
+    Number {
+        line: u64,
+        column: &'static str,
+        value: String,
+        least: i64,
+    },
     #[error("line {0} has more cells than the header has columns")]
     TooManyCells(u64),
     #[error("line {0} looks like a spreadsheet's total; remove it, or give it another id")]
@@ -50,13 +55,16 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
             .from_reader(text.as_bytes());
         let mut records = reader.into_records().flatten();
         if let Some(header) = records.find(is_header) {
-            if let Some(name) =
-                REQUIRED.into_iter().chain(["used", "user"]).find(|name| columns(&header, name).count() > 1)
+            if let Some(name) = REQUIRED
+                .into_iter()
+                .chain(["used", "user"])
+                .find(|name| columns(&header, name).count() > 1)
             {
                 return Err(TraceError::Repeated(name));
             }
-            let has_data =
-                |record: &StringRecord| !is_header(record) && record.iter().any(|cell| !cell.is_empty());
+            let has_data = |record: &StringRecord| {
+                !is_header(record) && record.iter().any(|cell| !cell.is_empty())
+            };
             let read = |record: StringRecord| {
                 let line = line_of(&record, text);
                 if hides_a_row(&record, delimiter.into()) {
@@ -65,39 +73,73 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
                     row(&header, &record, line)
                 }
             };
-            let rows: Vec<_> = records.filter(has_data).map(read).collect::<Result<_, _>>()?;
-            return if rows.is_empty() { Err(TraceError::Empty) } else { Ok(rows) };
+            let rows: Vec<_> = records
+                .filter(has_data)
+                .map(read)
+                .collect::<Result<_, _>>()?;
+            return if rows.is_empty() {
+                Err(TraceError::Empty)
+            } else {
+                Ok(rows)
+            };
         }
     }
     Err(TraceError::NoHeader)
 }
 
 fn is_header(record: &StringRecord) -> bool {
-    REQUIRED.iter().all(|name| columns(record, name).next().is_some())
+    REQUIRED
+        .iter()
+        .all(|name| columns(record, name).next().is_some())
 }
 
 fn columns(header: &StringRecord, name: &str) -> impl Iterator<Item = usize> {
-    header.iter().enumerate().filter(move |(_, cell)| cell.eq_ignore_ascii_case(name)).map(|(index, _)| index)
+    header
+        .iter()
+        .enumerate()
+        .filter(move |(_, cell)| cell.eq_ignore_ascii_case(name))
+        .map(|(index, _)| index)
 }
 
 /// The reader counts a record from the blank lines before it.
 fn line_of(record: &StringRecord, text: &str) -> u64 {
-    let blanks = |from| text.as_bytes().iter().skip(from).take_while(|&&byte| byte == b'\n').count() as u64;
-    record.position().map_or(0, |position| position.line() + blanks(position.byte() as usize))
+    let blanks = |from| {
+        text.as_bytes()
+            .iter()
+            .skip(from)
+            .take_while(|&&byte| byte == b'\n')
+            .count() as u64
+    };
+    record.position().map_or(0, |position| {
+        position.line() + blanks(position.byte() as usize)
+    })
 }
 
 /// A note may have several lines, but none with as many numbers as a request.
 fn hides_a_row(record: &StringRecord, delimiter: char) -> bool {
-    let is_a_row =
-        |line: &str| line.split(delimiter).filter_map(|cell| whole_number(cell.trim())).count() >= 3;
+    let is_a_row = |line: &str| {
+        line.split(delimiter)
+            .filter_map(|cell| whole_number(cell.trim()))
+            .count()
+            >= 3
+    };
     record.iter().any(|cell| cell.lines().skip(1).any(is_a_row))
 }
 
 fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, TraceError> {
-    if record.iter().skip(header.len()).any(|cell| !cell.is_empty()) {
+    if record
+        .iter()
+        .skip(header.len())
+        .any(|cell| !cell.is_empty())
+    {
         return Err(TraceError::TooManyCells(line));
     }
-    let cell = |name| columns(header, name).next().and_then(|index| record.get(index)).unwrap_or_default();
+    let cell = |name| {
+        columns(header, name)
+            .next()
+            .and_then(|index| record.get(index))
+            .unwrap_or_default()
+    };
     if ["total", "totals", "grand total", "sum"]
         .contains(&cell("id").trim_end_matches(':').to_lowercase().as_str())
     {
@@ -107,12 +149,32 @@ fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, T
         let value = cell(column);
         whole_number(value)
             .filter(|number| (least..LARGEST).contains(number))
-            .ok_or_else(|| TraceError::Number { line, column, value: value.into(), least })
+            .ok_or_else(|| TraceError::Number {
+                line,
+                column,
+                value: value.into(),
+                least,
+            })
     };
-    let (submit, gpus, lease) = (number("submit", 0)?, number("gpus", 0)?, number("lease", 1)?);
-    let used = if cell("used").is_empty() { lease } else { number("used", 0)? };
+    let (submit, gpus, lease) = (
+        number("submit", 0)?,
+        number("gpus", 0)?,
+        number("lease", 1)?,
+    );
+    let used = if cell("used").is_empty() {
+        lease
+    } else {
+        number("used", 0)?
+    };
     let user = Some(cell("user").to_owned()).filter(|user| !user.is_empty());
-    Ok(Row { id: cell("id").into(), submit, gpus, lease, used, user })
+    Ok(Row {
+        id: cell("id").into(),
+        submit,
+        gpus,
+        lease,
+        used,
+        user,
+    })
 }
 
 /// Takes a spreadsheet's `3600.00` too. `3.000` could be three or three thousand, so it is refused.
@@ -130,14 +192,28 @@ mod tests {
     #[test]
     fn a_spreadsheets_export_reads_as_the_clean_file() {
         let clean = parse("id,submit,gpus,lease,used\na,0,8,3600,60\nb,5,1,7200,7200\n").unwrap();
-        assert_eq!(clean[0], Row { id: "a".into(), submit: 0, gpus: 8, lease: 3600, used: 60, user: None });
+        assert_eq!(
+            clean[0],
+            Row {
+                id: "a".into(),
+                submit: 0,
+                gpus: 8,
+                lease: 3600,
+                used: 60,
+                user: None
+            }
+        );
         let exported = "Requests;;;\n\nGPUs;ID; Submit ;Lease;Used;Note\n8;\"a\";0;3600,00;60;x\n;;;;;\n1;b;5;7200.0;;\n";
         assert_eq!(parse(exported).unwrap(), clean);
     }
 
     #[test]
     fn what_could_be_misread_is_refused_with_its_line() {
-        let error = |row: &str| parse(&format!("id,submit,gpus,lease\n{row}")).unwrap_err().to_string();
+        let error = |row: &str| {
+            parse(&format!("id,submit,gpus,lease\n{row}"))
+                .unwrap_err()
+                .to_string()
+        };
         assert!(error("a,0,1,3.000").starts_with("line 2: lease is \"3.000\""));
         assert!(error("a,-1,1,60").starts_with("line 2: submit is \"-1\""));
         assert!(error("a,0,1").starts_with("line 2: lease is \"\""));

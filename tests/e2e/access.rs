@@ -14,14 +14,23 @@ const USER_DATA: &str = "#!/bin/sh\nlog-in hunter2\n";
 
 /// alice owns `box` and shares it with carol. All engineers may do anything in the namespace `team`.
 static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
-    let cluster = Cluster::bare(([127, 0, 0, 1], free_port()).into(), "--endpoint-reconciler-type none");
+    let cluster = Cluster::bare(
+        ([127, 0, 0, 1], free_port()).into(),
+        "--endpoint-reconciler-type none",
+    );
     let values = "image.repository=unused,controller.replicas=0,reaper.schedule=@yearly,engineersGroup=engineers,administratorsGroup=gpu-admins";
     cluster.helm(&format!("install glovebox CHART --create-namespace --no-hooks --set {values},policy.exemptNamespaces={{exempt}}")).ok();
     cluster.service_account("glovebox-controller", Value::Null);
-    let controller =
-        Janitor::running(&cluster.dir, PROGRAM.as_ref(), "controller --kubeconfig glovebox-controller");
+    let controller = Janitor::running(
+        &cluster.dir,
+        PROGRAM.as_ref(),
+        "controller --kubeconfig glovebox-controller",
+    );
     for namespace in ["team", "exempt"] {
-        cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": namespace}}));
+        cluster.admin.create(
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": namespace}}),
+        );
         allow(
             &cluster.admin,
             "engineers",
@@ -35,7 +44,12 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
             json!({"apiGroups": ["", "kubevirt.io"], "resources": ["*"], "verbs": ["*"]}),
         );
         until("it can have pods", || {
-            cluster.admin.get(&format!("/api/v1/namespaces/{namespace}/serviceaccounts/default")).is_some()
+            cluster
+                .admin
+                .get(&format!(
+                    "/api/v1/namespaces/{namespace}/serviceaccounts/default"
+                ))
+                .is_some()
         });
     }
     let lab = cluster.enter("sandboxes");
@@ -45,12 +59,21 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
     lab.alice.ok("create box --user-data own.sh");
     let workspace = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Workspace", "metadata": {"name": "home"}, "spec": {"owner": "alice@example.com", "size": "1Gi"}});
     cluster.admin.create(&lab.path("workspaces"), workspace);
-    until("the controller has taken it up", || lab.get("workspaces/home").unwrap()["status"].is_object());
+    until("the controller has taken it up", || {
+        lab.get("workspaces/home").unwrap()["status"].is_object()
+    });
     lab.alice.ok("share carol@example.com");
-    until("carol is let in", || lab.get("rolebindings/box.access").unwrap().to_string().contains("carol"));
+    until("carol is let in", || {
+        lab.get("rolebindings/box.access")
+            .unwrap()
+            .to_string()
+            .contains("carol")
+    });
     let bob = Api::new(&cluster.dir.join("bob"));
     let policies_apply = || {
-        [act::delete, act::start_a_gpu_pod, act::start_a_gpu_vm].iter().all(|action| action(&bob).is_err())
+        [act::delete, act::start_a_gpu_pod, act::start_a_gpu_vm]
+            .iter()
+            .all(|action| action(&bob).is_err())
     };
     until("the policies apply", policies_apply);
     (cluster, controller)
@@ -73,7 +96,12 @@ mod act {
     }
 
     fn on_box(api: &Api, method: &str, rest: &str, body: Value) -> Answer {
-        write(api, method, &format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes{rest}"), body)
+        write(
+            api,
+            method,
+            &format!("{GLOVEBOX}/namespaces/sandboxes/sandboxes{rest}"),
+            body,
+        )
     }
 
     /// The stand-in has no guest behind this VM, so any answer of its own means that the call got through.
@@ -91,9 +119,15 @@ mod act {
     }
 
     pub fn pod(api: &Api, namespace: &str, resource: &str) -> Answer {
-        let containers = json!([{"name": "c", "image": "c", "resources": {"limits": {resource: "1"}}}]);
+        let containers =
+            json!([{"name": "c", "image": "c", "resources": {"limits": {resource: "1"}}}]);
         let pod = json!({"metadata": {"name": "p", "labels": {"glovebox.dev/lease": "forged"}}, "spec": {"containers": containers}});
-        write(api, "POST", &format!("/api/v1/namespaces/{namespace}/pods"), pod)
+        write(
+            api,
+            "POST",
+            &format!("/api/v1/namespaces/{namespace}/pods"),
+            pod,
+        )
     }
 
     pub fn vm(api: &Api, namespace: &str, kind: &str, devices: Value) -> Answer {
@@ -103,9 +137,13 @@ mod act {
         } else {
             instance
         };
-        let object =
-            json!({"apiVersion": "kubevirt.io/v1", "kind": kind, "metadata": {"name": "v"}, "spec": spec});
-        write(api, "POST", &format!("{KUBEVIRT}/namespaces/{namespace}/{}s", kind.to_lowercase()), object)
+        let object = json!({"apiVersion": "kubevirt.io/v1", "kind": kind, "metadata": {"name": "v"}, "spec": spec});
+        write(
+            api,
+            "POST",
+            &format!("{KUBEVIRT}/namespaces/{namespace}/{}s", kind.to_lowercase()),
+            object,
+        )
     }
 
     pub fn list_sandboxes(api: &Api) -> Answer {
@@ -136,11 +174,21 @@ mod act {
     }
 
     pub fn extend(api: &Api) -> Answer {
-        on_box(api, "PATCH", "/box", json!({"spec": {"lease": {"duration": "9h"}}}))
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"spec": {"lease": {"duration": "9h"}}}),
+        )
     }
 
     pub fn share(api: &Api) -> Answer {
-        on_box(api, "PATCH", "/box", json!({"spec": {"collaborators": [{"name": "bob@example.com"}]}}))
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"spec": {"collaborators": [{"name": "bob@example.com"}]}}),
+        )
     }
 
     pub fn delete(api: &Api) -> Answer {
@@ -152,7 +200,12 @@ mod act {
     }
 
     pub fn quarantine_a_node(api: &Api) -> Answer {
-        write(api, "PATCH", &format!("{GLOVEBOX}/gpunodes/sandboxes-1"), json!({"spec": {"quarantine": {}}}))
+        write(
+            api,
+            "PATCH",
+            &format!("{GLOVEBOX}/gpunodes/sandboxes-1"),
+            json!({"spec": {"quarantine": {}}}),
+        )
     }
 
     pub fn open_the_console(api: &Api) -> Answer {
@@ -171,7 +224,10 @@ mod act {
         let pod = LAB.get("sandboxes/box").unwrap()["status"]["pod"].take();
         api.request(
             "GET",
-            &LAB.path(&format!("pods/{}/log?container=guest-console-log", pod.as_str().unwrap())),
+            &LAB.path(&format!(
+                "pods/{}/log?container=guest-console-log",
+                pod.as_str().unwrap()
+            )),
             Value::Null,
         )
     }
@@ -182,12 +238,22 @@ mod act {
 
     pub fn read_the_user_data(api: &Api) -> Answer {
         let secret = LAB.get("sandboxes/box").unwrap()["spec"]["userDataSecret"].take();
-        api.request("GET", &LAB.path(&format!("secrets/{}", secret.as_str().unwrap())), Value::Null)
+        api.request(
+            "GET",
+            &LAB.path(&format!("secrets/{}", secret.as_str().unwrap())),
+            Value::Null,
+        )
     }
 
     pub fn secret(api: &Api, name: &str, kind: &str) -> Answer {
-        let metadata = json!({"name": name, "annotations": {"glovebox.dev/owner": "alice@example.com"}});
-        write(api, "POST", &LAB.path("secrets"), json!({"metadata": metadata, "type": kind}))
+        let metadata =
+            json!({"name": name, "annotations": {"glovebox.dev/owner": "alice@example.com"}});
+        write(
+            api,
+            "POST",
+            &LAB.path("secrets"),
+            json!({"metadata": metadata, "type": kind}),
+        )
     }
 
     pub fn store_user_data_in_the_owners_name(api: &Api) -> Answer {
@@ -200,19 +266,39 @@ mod act {
 
     pub fn blame_a_deletion_on_another(api: &Api) -> Answer {
         let annotations = json!({"glovebox.dev/deleted-by": "erin@example.com"});
-        on_box(api, "PATCH", "/box", json!({"metadata": {"annotations": annotations}}))
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"metadata": {"annotations": annotations}}),
+        )
     }
 
     pub fn write_the_status(api: &Api) -> Answer {
-        on_box(api, "PATCH", "/box/status", json!({"status": {"expiresAt": "2099-01-01T00:00:00Z"}}))
+        on_box(
+            api,
+            "PATCH",
+            "/box/status",
+            json!({"status": {"expiresAt": "2099-01-01T00:00:00Z"}}),
+        )
     }
 
     pub fn strip_the_finalizer(api: &Api) -> Answer {
-        on_box(api, "PATCH", "/box", json!({"metadata": {"finalizers": null}}))
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"metadata": {"finalizers": null}}),
+        )
     }
 
     pub fn edit_the_vm(api: &Api) -> Answer {
-        write(api, "PATCH", &LAB.path("virtualmachines/box"), json!({"spec": {"runStrategy": "Always"}}))
+        write(
+            api,
+            "PATCH",
+            &LAB.path("virtualmachines/box"),
+            json!({"spec": {"runStrategy": "Always"}}),
+        )
     }
 
     pub fn start_a_gpu_pod(api: &Api) -> Answer {
@@ -220,13 +306,25 @@ mod act {
     }
 
     pub fn start_a_gpu_vm(api: &Api) -> Answer {
-        vm(api, "team", "VirtualMachine", json!({"gpus": [{"name": "g", "deviceName": H100}]}))
+        vm(
+            api,
+            "team",
+            "VirtualMachine",
+            json!({"gpus": [{"name": "g", "deviceName": H100}]}),
+        )
     }
 }
 
 #[track_caller]
 fn expect(allowed: bool, answer: Result<Value, Refusal>) {
-    assert!(if allowed { answer.is_ok() } else { matches!(answer, Err((403, _))) }, "{answer:?}");
+    assert!(
+        if allowed {
+            answer.is_ok()
+        } else {
+            matches!(answer, Err((403, _)))
+        },
+        "{answer:?}"
+    );
 }
 
 macro_rules! table {
@@ -285,7 +383,10 @@ table! {
 #[test]
 fn an_administrator_may_read_all_that_doctor_looks_at() {
     let said = INSTALLED.0.user("dana", "doctor").run("doctor").stdout;
-    assert!(said.contains("admission-policies") && !said.contains("you may not"), "{said}");
+    assert!(
+        said.contains("admission-policies") && !said.contains("you may not"),
+        "{said}"
+    );
 }
 
 #[test]
@@ -324,34 +425,52 @@ fn rights_to_an_old_sandbox_never_open_a_new_one_of_the_same_name() {
     let carol = INSTALLED.0.user("carol", "reuse");
     carol.ok("logs reused");
     lab.alice.ok("share carol@example.com --in reused --remove");
-    until("carol loses the record too", || carol.run("logs reused").code == Some(1));
-    lab.bob
-        .run("delete reused")
-        .fails(1, "this sandbox belongs to alice@example.com, and you are bob@example.com");
+    until("carol loses the record too", || {
+        carol.run("logs reused").code == Some(1)
+    });
+    lab.bob.run("delete reused").fails(
+        1,
+        "this sandbox belongs to alice@example.com, and you are bob@example.com",
+    );
 
     // Even when the old one goes without its finalizer, and leaves its Role behind.
     lab.alice.ok("create reused");
-    for child in
-        ["roles/reused.access", "rolebindings/reused.access", "secrets/reused.seed", "virtualmachines/reused"]
-    {
-        lab.api.patch(&lab.path(child), json!({"metadata": {"ownerReferences": null}}));
+    for child in [
+        "roles/reused.access",
+        "rolebindings/reused.access",
+        "secrets/reused.seed",
+        "virtualmachines/reused",
+    ] {
+        lab.api.patch(
+            &lab.path(child),
+            json!({"metadata": {"ownerReferences": null}}),
+        );
     }
     let old_key = lab.alice.status("reused")["hostKey"].take();
     lab.script("reused", |script| script.lingers = true);
     lab.alice.ok("delete reused --no-wait");
     lab.alice.until_phase("reused", "Ending");
-    lab.api.patch(&lab.path("sandboxes/reused"), json!({"metadata": {"finalizers": null}}));
+    lab.api.patch(
+        &lab.path("sandboxes/reused"),
+        json!({"metadata": {"finalizers": null}}),
+    );
     lab.bob.ok("create reused --no-wait");
     lab.script("reused", |script| script.lingers = false);
     assert_ne!(lab.bob.until_phase("reused", "Running")["hostKey"], old_key);
     for command in ["console", "logs", "restart"] {
-        lab.alice.run(&format!("{command} reused")).fails(1, "forbidden");
+        lab.alice
+            .run(&format!("{command} reused"))
+            .fails(1, "forbidden");
     }
     lab.bob.ok("logs reused");
 
     // Garbage collection gets past the policy too.
     api_of("bob")
-        .request("DELETE", &lab.path("sandboxes/reused"), json!({"propagationPolicy": "Foreground"}))
+        .request(
+            "DELETE",
+            &lab.path("sandboxes/reused"),
+            json!({"propagationPolicy": "Foreground"}),
+        )
         .unwrap();
     until("it goes", || lab.get("sandboxes/reused").is_none());
 }
@@ -371,9 +490,20 @@ fn the_controller_has_no_secrets_or_roles_outside_the_pools_namespace() {
 #[test]
 fn the_controller_evicts_no_pod_and_changes_no_node_unless_conversion_was_asked_for() {
     let controller = api_of("glovebox-controller");
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "dns"}});
-    expect(false, controller.request("POST", "/api/v1/namespaces/kube-system/pods/dns/eviction", eviction));
-    expect(false, controller.request("PATCH", &LAB.node_path(1), json!({})));
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "dns"}});
+    expect(
+        false,
+        controller.request(
+            "POST",
+            "/api/v1/namespaces/kube-system/pods/dns/eviction",
+            eviction,
+        ),
+    );
+    expect(
+        false,
+        controller.request("PATCH", &LAB.node_path(1), json!({})),
+    );
 }
 
 #[test]
@@ -392,21 +522,29 @@ fn user_data_is_in_no_sandbox_reaches_its_guest_and_opens_no_other_secret() {
     assert!(!lab.bob.ok("list -o json").contains("hunter2"));
     for sandbox in ["box", "inline"] {
         let seed = lab.get(&format!("secrets/{sandbox}.seed")).unwrap()["data"]["userdata"].take();
-        let seed = String::from_utf8(BASE64_STANDARD.decode(seed.as_str().unwrap()).unwrap()).unwrap();
+        let seed =
+            String::from_utf8(BASE64_STANDARD.decode(seed.as_str().unwrap()).unwrap()).unwrap();
         assert!(seed.contains(&BASE64_STANDARD.encode(USER_DATA)), "{seed}");
     }
 
     let secret = lab.get("sandboxes/inline").unwrap()["spec"]["userDataSecret"].take();
     for (name, secret) in [("thief", &secret), ("seed-thief", &json!("box.seed"))] {
         apply("bob", name, json!({"userDataSecret": secret}));
-        lab.bob.until_shown(name, "is not user data of bob@example.com");
+        lab.bob
+            .until_shown(name, "is not user data of bob@example.com");
         let path = lab.path(&format!("secrets/{}", secret.as_str().unwrap()));
         expect(false, api_of("bob").request("GET", &path, Value::Null));
         lab.bob.ok(&format!("delete {name}"));
     }
-    expect(false, act::secret(&api_of("alice"), "next.seed", "glovebox.dev/user-data"));
+    expect(
+        false,
+        act::secret(&api_of("alice"), "next.seed", "glovebox.dev/user-data"),
+    );
 
-    let is_kept = || lab.get(&format!("secrets/{}", secret.as_str().unwrap())).is_some();
+    let is_kept = || {
+        lab.get(&format!("secrets/{}", secret.as_str().unwrap()))
+            .is_some()
+    };
     assert!(is_kept());
     lab.admin.ok("delete inline --yes");
     assert!(!is_kept());
@@ -417,9 +555,13 @@ fn an_administrator_who_ends_a_colleagues_lease_is_asked_first_and_is_named() {
     let lab = &*LAB;
     let dana = INSTALLED.0.user("dana", "slip");
     lab.bob.ok("create training --gpus 0");
-    dana.run("delete training").fails(1, "training belongs to bob@example.com").fails(1, "add --yes");
+    dana.run("delete training")
+        .fails(1, "training belongs to bob@example.com")
+        .fails(1, "add --yes");
     let answer = |keys: &str| {
-        let mut terminal = dana.start_line(&format!("script -qec '{PROGRAM} delete training' /dev/null"));
+        let mut terminal = dana.start_line(&format!(
+            "script -qec '{PROGRAM} delete training' /dev/null"
+        ));
         terminal.until_printed("[y/N]");
         terminal.type_in(keys);
         terminal.finish_by_itself()
@@ -429,11 +571,22 @@ fn an_administrator_who_ends_a_colleagues_lease_is_asked_first_and_is_named() {
 
     answer("y\n").ok();
     until("bob reads who it was", || {
-        lab.bob.run("ssh training").stderr.contains("deleted by dana@example.com")
+        lab.bob
+            .run("ssh training")
+            .stderr
+            .contains("deleted by dana@example.com")
     });
     let log = std::fs::read_to_string(INSTALLED.0.dir.join("glovebox.log")).unwrap();
-    let audited = ["audit=true", "sandboxes/training", "by=\"dana@example.com\""];
-    assert!(log.lines().any(|line| audited.iter().all(|part| line.contains(part))), "{log}");
+    let audited = [
+        "audit=true",
+        "sandboxes/training",
+        "by=\"dana@example.com\"",
+    ];
+    assert!(
+        log.lines()
+            .any(|line| audited.iter().all(|part| line.contains(part))),
+        "{log}"
+    );
 }
 
 #[test]
@@ -451,7 +604,11 @@ fn an_agent_may_write_only_its_own_nodes_report() {
     };
     let path = format!("{GLOVEBOX}/gpunodes/sandboxes-1");
     let write = |agent: &Api, part: &str| {
-        agent.request("PUT", &format!("{path}{part}?dryRun=All"), admin.get(&path).unwrap())
+        agent.request(
+            "PUT",
+            &format!("{path}{part}?dryRun=All"),
+            admin.get(&path).unwrap(),
+        )
     };
     let own = as_agent_on("sandboxes-1");
     expect(true, write(&own, "/status"));

@@ -8,11 +8,16 @@ use crate::rig::{seconds, until};
 #[test]
 fn verify_passes_and_its_report_has_no_key() {
     let site = Site::new("verify");
-    let verified = site.user.json(&format!("verify {} --report report.json", site.flags));
+    let verified = site
+        .user
+        .json(&format!("verify {} --report report.json", site.flags));
     for step in verified["findings"].as_array().unwrap() {
         let depends_on_the_cluster =
             ["workspace", "gpus", "extended"].contains(&step["check"].as_str().unwrap());
-        assert!(step["outcome"] == "pass" || step["outcome"] == "skip" && depends_on_the_cluster, "{step}");
+        assert!(
+            step["outcome"] == "pass" || step["outcome"] == "skip" && depends_on_the_cluster,
+            "{step}"
+        );
         assert!(step["seconds"].is_number(), "{step}");
     }
     let text = std::fs::read_to_string(site.user.home.join("report.json")).unwrap();
@@ -21,7 +26,10 @@ fn verify_passes_and_its_report_has_no_key() {
         report["versions"]["kubernetes"].is_string() && report["doctor"][0]["check"] == "pools",
         "{text}"
     );
-    assert!(text.contains("\"Granted\"") && !text.contains("ssh-ed25519"), "{text}");
+    assert!(
+        text.contains("\"Granted\"") && !text.contains("ssh-ed25519"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -30,7 +38,10 @@ fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
     let (user, name) = (&site.user, &site.sandbox);
     let created = site.create("--for 1h");
     let soon = |command: &str| {
-        user.ssh(name, &format!("sudo setsid sh -c '(sleep 1; {command}) >/dev/null 2>&1 &'"))
+        user.ssh(
+            name,
+            &format!("sudo setsid sh -c '(sleep 1; {command}) >/dev/null 2>&1 &'"),
+        )
     };
 
     user.ssh(name, "echo kept >note; sync");
@@ -42,7 +53,11 @@ fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
     soon("poweroff");
     user.until_shown(name, "the guest has powered off");
     user.ok(&format!("restart {name}"));
-    let survives = if created["status"]["booking"]["persistentRoot"] == true { "kept" } else { "" };
+    let survives = if created["status"]["booking"]["persistentRoot"] == true {
+        "kept"
+    } else {
+        ""
+    };
     assert_eq!(user.ssh(name, "cat note; true"), survives);
     let status = user.status(name);
     for field in ["hostKey", "expiresAt", "leaseId"] {
@@ -60,24 +75,48 @@ fn everything_works_with_plain_kubectl() {
     };
     let owner = "oidc:Ünï#1@example.com";
     for (spec, complaint) in [
-        (json!({"owner": owner, "lease": {"duration": "2d junk"}}), "spec.lease.duration"),
+        (
+            json!({"owner": owner, "lease": {"duration": "2d junk"}}),
+            "spec.lease.duration",
+        ),
         (json!({"owner": owner, "memory": "64"}), "spec.memory"),
-        (json!({"owner": owner, "sshKeys": ["ssh-ed25519 AAAA\nssh-ed25519 BBBB"]}), "spec.sshKeys[0]"),
-        (json!({"owner": owner, "image": {"name": "a", "reference": "b"}}), "set exactly one of"),
-        (json!({"owner": owner, "lease": {"notBefore": "9999-12-31T23:59:59Z"}}), "spec.lease.notBefore"),
+        (
+            json!({"owner": owner, "sshKeys": ["ssh-ed25519 AAAA\nssh-ed25519 BBBB"]}),
+            "spec.sshKeys[0]",
+        ),
+        (
+            json!({"owner": owner, "image": {"name": "a", "reference": "b"}}),
+            "set exactly one of",
+        ),
+        (
+            json!({"owner": owner, "lease": {"notBefore": "9999-12-31T23:59:59Z"}}),
+            "spec.lease.notBefore",
+        ),
         (json!({}), "spec.owner"),
     ] {
         let (code, message) = submit(name, spec).unwrap_err();
         assert!(code == 422 && message.contains(complaint), "{message}");
     }
-    assert!(submit("a.b", json!({"owner": owner})).unwrap_err().1.contains("the name becomes a host name"));
+    assert!(
+        submit("a.b", json!({"owner": owner}))
+            .unwrap_err()
+            .1
+            .contains("the name becomes a host name")
+    );
     submit(name, json!({"owner": owner, "gpus": {"count": 64}})).unwrap();
     assert_eq!(user.until_phase(name, "Ended")["reason"], "Refused");
     user.ok(&format!("delete {name}"));
 
-    submit(name, json!({"owner": owner, "cpus": 1, "lease": {"duration": "10m"}})).unwrap();
+    submit(
+        name,
+        json!({"owner": owner, "cpus": 1, "lease": {"duration": "10m"}}),
+    )
+    .unwrap();
     let running = user.until_phase(name, "Running");
-    let bindings = format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings", site.namespace);
+    let bindings = format!(
+        "/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings",
+        site.namespace
+    );
     let binding = || site.api.get(&format!("{bindings}/{name}.access"));
     assert_eq!(binding().unwrap()["subjects"][0]["name"], owner);
     let path = format!("{}/{name}", site.sandboxes_path());
@@ -87,14 +126,26 @@ fn everything_works_with_plain_kubectl() {
         json!({"owner": "bob"}),
         json!({"lease": {"notBefore": "2030-01-01T00:00:00Z"}}),
     ] {
-        assert_eq!(site.api.request("PATCH", &path, json!({"spec": edit})).unwrap_err().0, 422);
+        assert_eq!(
+            site.api
+                .request("PATCH", &path, json!({"spec": edit}))
+                .unwrap_err()
+                .0,
+            422
+        );
     }
-    site.api.patch(&path, json!({"spec": {"lease": {"duration": "11m"}}}));
+    site.api
+        .patch(&path, json!({"spec": {"lease": {"duration": "11m"}}}));
     until("it is extended", || {
         seconds(&user.status(name)["expiresAt"]) == seconds(&running["startedAt"]) + 660
     });
-    site.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).unwrap();
+    site.api
+        .request("DELETE", &path, json!({"propagationPolicy": "Orphan"}))
+        .unwrap();
     until("it goes", || site.api.get(&path).is_none());
-    let vm = format!("/apis/kubevirt.io/v1/namespaces/{}/virtualmachines/{name}", site.namespace);
+    let vm = format!(
+        "/apis/kubevirt.io/v1/namespaces/{}/virtualmachines/{name}",
+        site.namespace
+    );
     assert_eq!((binding(), site.api.get(&vm)), (None, None));
 }

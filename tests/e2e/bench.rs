@@ -36,9 +36,15 @@ fn report(what: &str, ours: Vec<f64>, baseline: Vec<f64>, unit: &str) {
 /// Plain `ssh` to a loopback port, with the key that `create` sent.
 fn direct_ssh(plane: &Plane, port: &str, command: &str) -> std::process::Command {
     let mut ssh = plane.user.command("ssh");
-    let options =
-        "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=quiet";
-    ssh.args(options.split(' ')).args(["-p", port, "-i", ".ssh/id_ed25519", "dev@127.0.0.1", command]);
+    let options = "-F /dev/null -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=quiet";
+    ssh.args(options.split(' ')).args([
+        "-p",
+        port,
+        "-i",
+        ".ssh/id_ed25519",
+        "dev@127.0.0.1",
+        command,
+    ]);
     ssh
 }
 
@@ -47,7 +53,10 @@ fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> Run
     let (user, port) = (&plane.user, free_port().to_string());
     fs::write(user.home.join("seed.img"), seed).unwrap();
     fs::write(user.home.join("console.log"), "").unwrap();
-    user.run_line(&format!("qemu-img create -f qcow2 -F qcow2 -b {image} root.qcow2 4G")).ok();
+    user.run_line(&format!(
+        "qemu-img create -f qcow2 -F qcow2 -b {image} root.qcow2 4G"
+    ))
+    .ok();
     let line = shlex::try_join(arguments.iter().map(String::as_str))
         .unwrap()
         .replace("127.0.0.1:0-", &format!("127.0.0.1:{port}-"));
@@ -60,7 +69,11 @@ fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> Run
         .any(|text| text.valid().contains("glovebox: starting sshd"))
         && direct_ssh(plane, &port, "true").status().unwrap().success())
     {
-        assert!(Instant::now() < deadline, "SSH never answered: {}", qemu.stderr());
+        assert!(
+            Instant::now() < deadline,
+            "SSH never answered: {}",
+            qemu.stderr()
+        );
         std::thread::sleep(Duration::from_millis(20));
     }
     qemu
@@ -78,20 +91,25 @@ fn first_ssh_and_throughput_on_one_machine() {
             user.ok("create bench --no-workspace --no-wait");
             user.ok("ssh bench -- true");
         }));
-        let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("bench"))).unwrap();
+        let line =
+            fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("bench"))).unwrap();
         let (arguments, seed): (Vec<_>, _) = (
             line.split_terminator('\0').map(Into::into).collect(),
             fs::read(plane.guest_dir("bench").join("seed.img")).unwrap(),
         );
         user.ok("delete bench");
         let mut _qemu = None;
-        boots[1].push(timed(|| _qemu = Some(by_hand(&plane, &arguments, &seed, image.trim()))));
+        boots[1].push(timed(|| {
+            _qemu = Some(by_hand(&plane, &arguments, &seed, image.trim()))
+        }));
     }
 
     // One guest serves both in turn, since emulated guests differ in speed from boot to boot.
     user.ok("create bench --no-workspace");
     let address = listeners(plane.qemu_pid("bench")).remove(0);
-    let port = u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap().to_string();
+    let port = u16::from_str_radix(address.split_once(':').unwrap().1, 16)
+        .unwrap()
+        .to_string();
     let rate = |mut ssh: std::process::Command| {
         100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
     };
@@ -109,16 +127,25 @@ fn first_ssh_and_throughput_on_one_machine() {
 /// Each event of the namespace's VirtualMachines, with when it arrived.
 fn watch_vms(lab: &Lab) -> mpsc::Receiver<(SystemTime, Value)> {
     let (sender, receiver) = mpsc::channel();
-    let (client, path, mut version) = (lab.api.client(), lab.path("virtualmachines"), String::new());
+    let (client, path, mut version) =
+        (lab.api.client(), lab.path("virtualmachines"), String::new());
     RUNTIME.spawn(async move {
         // The server ends a watch that falls behind in a burst.
         loop {
-            let request = http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
-            let Ok(stream) = client.request_stream(request.body(Vec::new()).unwrap()).await else { return };
+            let request =
+                http::Request::get(format!("{path}?watch=true&resourceVersion={version}"));
+            let Ok(stream) = client
+                .request_stream(request.body(Vec::new()).unwrap())
+                .await
+            else {
+                return;
+            };
             let mut lines = Box::pin(stream.lines());
             while let Some(Ok(line)) = lines.next().await {
-                let (arrived, vm) =
-                    (SystemTime::now(), serde_json::from_str::<Value>(&line).unwrap()["object"].take());
+                let (arrived, vm) = (
+                    SystemTime::now(),
+                    serde_json::from_str::<Value>(&line).unwrap()["object"].take(),
+                );
                 version = vm["metadata"]["resourceVersion"].as_str().unwrap().into();
                 sender.send((arrived, vm)).ok();
             }
@@ -151,7 +178,12 @@ fn run_leases(lab: &Lab, names: &[String]) {
         lab.submit(name, json!({"owner": name})).unwrap();
     }
     until("all run", || {
-        lab.api.list(&format!("{}?fieldSelector=status.phase=Running", lab.path("sandboxes"))).len()
+        lab.api
+            .list(&format!(
+                "{}?fieldSelector=status.phase=Running",
+                lab.path("sandboxes")
+            ))
+            .len()
             == names.len()
     });
     std::thread::sleep(Duration::from_secs(3));
@@ -163,7 +195,11 @@ fn starting_and_ending_on_a_cluster() {
     let cluster = Cluster::start();
     let _controller = cluster.controller();
     let lab = cluster.lab("bench", 8, 8, json!({}));
-    let (events, vms, mut figures) = (watch_vms(&lab), lab.path("virtualmachines"), [vec![], vec![]]);
+    let (events, vms, mut figures) = (
+        watch_vms(&lab),
+        lab.path("virtualmachines"),
+        [vec![], vec![]],
+    );
     // The stand-in polls, which would load both sides of each comparison.
     cluster.kubevirt.pause(true);
     for number in 0..21 {
@@ -171,25 +207,38 @@ fn starting_and_ending_on_a_cluster() {
         lab.submit(&name, json!({"owner": name})).unwrap();
         figures[0].push(1e3 * until_seen(&events, start, 1, |vm| vm["metadata"]["name"] == name));
         std::thread::sleep(Duration::from_millis(1200));
-        let direct = copy_of(&lab.get(&format!("virtualmachines/{name}")).unwrap(), "direct");
+        let direct = copy_of(
+            &lab.get(&format!("virtualmachines/{name}")).unwrap(),
+            "direct",
+        );
         figures[1].push(1e3 * timed(|| drop(lab.api.create(&vms, direct))));
         lab.api.delete(&format!("{vms}/direct"));
         lab.api.delete(&lab.path(&format!("sandboxes/{name}")));
         std::thread::sleep(Duration::from_millis(1500));
     }
     let [ours, direct] = figures;
-    report("Sandbox applied to VirtualMachine stored", ours, direct, "ms");
+    report(
+        "Sandbox applied to VirtualMachine stored",
+        ours,
+        direct,
+        "ms",
+    );
 
     for count in [1, 64] {
         let mut figures = [vec![], vec![]];
         for round in 0..3 {
             cluster.kubevirt.pause(false);
-            let names: Vec<_> = (0..count).map(|number| format!("end-{count}-{round}-{number}")).collect();
+            let names: Vec<_> = (0..count)
+                .map(|number| format!("end-{count}-{round}-{number}"))
+                .collect();
             run_leases(&lab, &names);
             let model = lab.get(&format!("virtualmachines/{}", names[0])).unwrap();
-            names
-                .iter()
-                .for_each(|name| drop(lab.api.create(&vms, copy_of(&model, &format!("direct-{name}")))));
+            names.iter().for_each(|name| {
+                drop(
+                    lab.api
+                        .create(&vms, copy_of(&model, &format!("direct-{name}"))),
+                )
+            });
             let end = jiff::Timestamp::from_second(now() + 9).unwrap();
             for name in &names {
                 lab.api.patch(
@@ -200,7 +249,11 @@ fn starting_and_ending_on_a_cluster() {
             std::thread::sleep(Duration::from_secs(2));
             cluster.kubevirt.pause(true);
             figures[1].push(
-                1e3 * timed(|| names.iter().for_each(|name| lab.api.delete(&format!("{vms}/direct-{name}")))),
+                1e3 * timed(|| {
+                    names
+                        .iter()
+                        .for_each(|name| lab.api.delete(&format!("{vms}/direct-{name}")))
+                }),
             );
             let is_ours = |vm: &Value| {
                 names.iter().any(|name| vm["metadata"]["name"] == *name)
@@ -214,7 +267,12 @@ fn starting_and_ending_on_a_cluster() {
             });
         }
         let [ours, direct] = figures;
-        report(&format!("expiry to delete sent, {count} at once"), ours, direct, "ms");
+        report(
+            &format!("expiry to delete sent, {count} at once"),
+            ours,
+            direct,
+            "ms",
+        );
     }
 }
 
@@ -225,9 +283,18 @@ fn writes_of_a_settled_pool() {
     let (relay, user) = Relay::start(&cluster, "counted", 0);
     let _programs = ["controller", "agent --node settled-1"].map(|program| user.start(program));
     let lab = cluster.lab("settled", 2, 8, json!({}));
-    run_leases(&lab, &(0..16).map(|number| format!("runs-{number}")).collect::<Vec<_>>());
-    (0..8)
-        .for_each(|number| drop(lab.submit(&format!("waits-{number}"), json!({"owner": "waiter"})).unwrap()));
+    run_leases(
+        &lab,
+        &(0..16)
+            .map(|number| format!("runs-{number}"))
+            .collect::<Vec<_>>(),
+    );
+    (0..8).for_each(|number| {
+        drop(
+            lab.submit(&format!("waits-{number}"), json!({"owner": "waiter"}))
+                .unwrap(),
+        )
+    });
     std::thread::sleep(Duration::from_secs(5));
     let settling = std::mem::take(&mut *relay.writes.lock().unwrap());
     std::thread::sleep(Duration::from_secs(70));
@@ -253,7 +320,13 @@ fn memory_of_the_controller() {
     let setting_up = cluster.controller();
     let lab = cluster.lab("large", 128, 8, json!({}));
     let in_parallel = |path: String, objects: Vec<Value>| {
-        let create = async |object| lab.api.send("POST", &path, &object).await.map(drop).unwrap();
+        let create = async |object| {
+            lab.api
+                .send("POST", &path, &object)
+                .await
+                .map(drop)
+                .unwrap()
+        };
         RUNTIME.block_on(futures::stream::iter(objects).for_each_concurrent(8, create));
     };
     let pod = |number: u32| {
@@ -264,8 +337,10 @@ fn memory_of_the_controller() {
         json!({"metadata": {"name": format!("other-{number}")}, "spec": {"nodeName": format!("large-{}", number % 128 + 1), "containers": [container]}})
     };
     in_parallel(lab.path("pods"), (0..5000).map(pod).collect());
-    let (key, tomorrow) =
-        (lab.alice.make_key("key", "-t ed25519"), jiff::Timestamp::from_second(now() + 86_400).unwrap());
+    let (key, tomorrow) = (
+        lab.alice.make_key("key", "-t ed25519"),
+        jiff::Timestamp::from_second(now() + 86_400).unwrap(),
+    );
     let sandbox = |number: u32| {
         let spec = json!({"owner": format!("user-{}", number / 2), "sshKeys": [key], "lease": {"notBefore": tomorrow}});
         json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": format!("box-{number}")}, "spec": spec})
@@ -275,7 +350,10 @@ fn memory_of_the_controller() {
         let total = batch.end;
         let booking = timed(|| {
             in_parallel(lab.path("sandboxes"), batch.map(sandbox).collect());
-            let unbooked = format!("{}?fieldSelector=status.phase!=Queued&limit=1", lab.path("sandboxes"));
+            let unbooked = format!(
+                "{}?fieldSelector=status.phase!=Queued&limit=1",
+                lab.path("sandboxes")
+            );
             while !lab.api.list(&unbooked).is_empty() {
                 std::thread::sleep(Duration::from_secs(5));
             }
@@ -284,11 +362,18 @@ fn memory_of_the_controller() {
             let status = fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
             status
                 .lines()
-                .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok())
+                .find_map(|line| {
+                    line.strip_prefix("VmHWM:")?
+                        .split_whitespace()
+                        .next()?
+                        .parse::<f64>()
+                        .ok()
+                })
                 .unwrap()
                 / 1024.0
         };
-        let (while_booking, user): (_, &User) = (peak(&controller), &cluster.user("admin", "controllers"));
+        let (while_booking, user): (_, &User) =
+            (peak(&controller), &cluster.user("admin", "controllers"));
         crate::rig::signal(controller.pid(), rustix::process::Signal::TERM);
         controller.finish();
         controller = user.start("controller");
@@ -296,7 +381,9 @@ fn memory_of_the_controller() {
         eventually("a new controller has planned", || {
             lab.api
                 .get(&format!("{GLOVEBOX}/sandboxpools/large"))
-                .filter(|pool| pool["status"]["observedGeneration"] == pool["metadata"]["generation"])
+                .filter(|pool| {
+                    pool["status"]["observedGeneration"] == pool["metadata"]["generation"]
+                })
         });
         println!(
             "\n== {total} sandboxes: a peak of {while_booking:.1} MiB while booking them in {booking:.0} s, and of {:.1} MiB after a restart",

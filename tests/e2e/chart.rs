@@ -28,8 +28,14 @@ fn wrong_values_are_refused_by_name() {
         ("--set engineerGroup=typo", "engineerGroup"),
         ("--set image.repository=", "set image.repository"),
         ("--set proxy.url=proxy:3128", "url"),
-        ("--set sandboxNamespaces.names={glovebox}", "a namespace of its own"),
-        ("--set pool.spec.namespaces={other}", "add it to sandboxNamespaces.names"),
+        (
+            "--set sandboxNamespaces.names={glovebox}",
+            "a namespace of its own",
+        ),
+        (
+            "--set pool.spec.namespaces={other}",
+            "add it to sandboxNamespaces.names",
+        ),
     ] {
         render(values).fails(1, saying);
     }
@@ -38,10 +44,22 @@ fn wrong_values_are_refused_by_name() {
 #[test]
 fn the_dashboard_and_the_alerts_are_shipped() {
     let objects: Vec<Value> =
-        serde_saphyr::from_multiple(&render("--set monitoring.prometheusOperator=true").ok()).unwrap();
-    let find = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_eq!(find("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"], "GloveboxHasNoLeader");
-    assert_eq!(find("PodMonitor")["spec"]["selector"], find("Deployment")["spec"]["selector"]);
+        serde_saphyr::from_multiple(&render("--set monitoring.prometheusOperator=true").ok())
+            .unwrap();
+    let find = |kind: &str| {
+        objects
+            .iter()
+            .find(|object| object["kind"] == kind)
+            .unwrap()
+    };
+    assert_eq!(
+        find("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"],
+        "GloveboxHasNoLeader"
+    );
+    assert_eq!(
+        find("PodMonitor")["spec"]["selector"],
+        find("Deployment")["spec"]["selector"]
+    );
     let dashboard: Value =
         serde_json::from_str(find("ConfigMap")["data"]["glovebox.json"].as_str().unwrap()).unwrap();
     assert_eq!(dashboard["panels"][0]["title"], "GPUs by state");
@@ -51,15 +69,26 @@ fn the_dashboard_and_the_alerts_are_shipped() {
 #[ignore = "needs promtool: `make test-chart`"]
 fn the_alerts_and_the_dashboards_queries_pass_promtool() {
     let promtool = |arguments: &str| {
-        run(&format!("'{}' {arguments}", cache().join("test-programs/debian/usr/bin/promtool").display()))
-            .ok()
+        run(&format!(
+            "'{}' {arguments}",
+            cache()
+                .join("test-programs/debian/usr/bin/promtool")
+                .display()
+        ))
+        .ok()
     };
     promtool(&format!("check rules '{CHECKOUT}/chart/files/alerts.yaml'"));
-    promtool(&format!("test rules '{CHECKOUT}/tests/fixtures/alerts-test.yaml'"));
+    promtool(&format!(
+        "test rules '{CHECKOUT}/tests/fixtures/alerts-test.yaml'"
+    ));
 
-    let dashboard: Value = serde_json::from_str(include_str!("../../chart/files/dashboard.json")).unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let dashboard: Value =
+        serde_json::from_str(include_str!("../../chart/files/dashboard.json")).unwrap();
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
     let rule = |(index, target): (usize, &Value)| json!({"record": format!("q{index}"), "expr": target["expr"].as_str().unwrap().replace("$__range", "1d")});
     let rules = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&rules, json!({"groups": [{"name": "dashboard", "rules": targets.enumerate().map(rule).collect::<Vec<_>>()}]}).to_string()).unwrap();
@@ -84,7 +113,10 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     std::fs::write(&file, values.to_string()).unwrap();
     let helm = |verb: &str, more: &str| {
         cluster
-            .helm(&format!("{verb} glovebox CHART --wait --timeout 3m --values {} {more}", file.display()))
+            .helm(&format!(
+                "{verb} glovebox CHART --wait --timeout 3m --values {} {more}",
+                file.display()
+            ))
             .ok()
     };
     let pods = |component: &str| {
@@ -116,28 +148,48 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     assert!(lab.bob.ok("logs brief").starts_with("the console of"));
     lab.bob.ok("delete brief");
     let log = logs("controller");
-    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> = log
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let audited: Vec<_> = lines
         .iter()
         .filter(|line| line["audit"] == true && line["sandbox"] == "sandboxes/brief")
         .map(|line| &line["event"])
         .collect();
     assert_eq!(audited, ["Granted", "Extended", "Expired"]);
-    assert!(!log.contains("forbidden") && !log.contains("hunter2"), "{log}");
+    assert!(
+        !log.contains("forbidden") && !log.contains("hunter2"),
+        "{log}"
+    );
 
     // An upgrade replaces both controllers and mends a CRD, and the guest notices nothing.
     let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sandboxes.glovebox.dev";
     let guest = || lab.api.list(&lab.path("pods"))[0]["metadata"].take();
     let (guest_before, old_pods) = (guest(), pods("controller"));
-    api.patch(crd, json!({"spec": {"names": {"shortNames": ["outdated"]}}}));
-    helm("upgrade", "--set controller.resources.requests.cpu=60m --set pool.spec.lease.max=3d");
-    assert_eq!(api.get(crd).unwrap()["spec"]["names"]["shortNames"], json!(["gbx"]));
+    api.patch(
+        crd,
+        json!({"spec": {"names": {"shortNames": ["outdated"]}}}),
+    );
+    helm(
+        "upgrade",
+        "--set controller.resources.requests.cpu=60m --set pool.spec.lease.max=3d",
+    );
+    assert_eq!(
+        api.get(crd).unwrap()["spec"]["names"]["shortNames"],
+        json!(["gbx"])
+    );
     until("the old controllers have gone", || {
-        pods("controller")
-            .iter()
-            .all(|pod| old_pods.iter().all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"]))
+        pods("controller").iter().all(|pod| {
+            old_pods
+                .iter()
+                .all(|old| old["metadata"]["uid"] != pod["metadata"]["uid"])
+        })
     });
-    assert_eq!((guest(), lab.alice.status("kept")), (guest_before, kept["status"].clone()));
+    assert_eq!(
+        (guest(), lab.alice.status("kept")),
+        (guest_before, kept["status"].clone())
+    );
     lab.alice.ok("extend kept --by 2d");
 
     // With no controller, the CronJob ends a lease.
@@ -149,24 +201,45 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     until("no controller is left", || pods("controller").is_empty());
     assert_eq!(lab.bob.status("last")["phase"], "Running");
     let ended = lab.bob.until_phase("last", "Ended");
-    assert!(ended["reason"] == "Expired" && seconds(&ended["endedAt"]) >= expiry, "{ended}");
+    assert!(
+        ended["reason"] == "Expired" && seconds(&ended["endedAt"]) >= expiry,
+        "{ended}"
+    );
     assert!(lab.bob.ok("logs last").starts_with("the console of"));
-    until("the reaper has had its say", || logs("reaper").contains("sandboxes/last: ended"));
+    until("the reaper has had its say", || {
+        logs("reaper").contains("sandboxes/last: ended")
+    });
     assert!(!logs("reaper").contains("forbidden"), "{}", logs("reaper"));
 
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    api.create(&lab.path("persistentvolumeclaims"), json!({"metadata": {"name": "work"}, "spec": claim}));
-    cluster.helm("uninstall glovebox --wait").fails(1, "the lease kept of alice@example.com");
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    api.create(
+        &lab.path("persistentvolumeclaims"),
+        json!({"metadata": {"name": "work"}, "spec": claim}),
+    );
+    cluster
+        .helm("uninstall glovebox --wait")
+        .fails(1, "the lease kept of alice@example.com");
     lab.alice.ok("delete kept --no-wait");
-    until("the reaper has ended it", || lab.get("sandboxes/kept").is_none());
+    until("the reaper has ended it", || {
+        lab.get("sandboxes/kept").is_none()
+    });
     cluster.helm("uninstall glovebox --wait").ok();
-    for path in [crd.into(), "/api/v1/namespaces/sandboxes".into(), lab.path("persistentvolumeclaims/work")] {
+    for path in [
+        crd.into(),
+        "/api/v1/namespaces/sandboxes".into(),
+        lab.path("persistentvolumeclaims/work"),
+    ] {
         assert!(
-            api.get(&path).is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null()),
+            api.get(&path)
+                .is_some_and(|object| object["metadata"]["deletionTimestamp"].is_null()),
             "{path}"
         );
     }
-    assert_eq!(api.list(&format!("{GLOVEBOX}/sandboxpools")), [] as [Value; 0]);
+    assert_eq!(
+        api.list(&format!("{GLOVEBOX}/sandboxpools")),
+        [] as [Value; 0]
+    );
     helm("install", "");
     lab.bob.ok("delete last");
 }

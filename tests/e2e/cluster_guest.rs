@@ -25,19 +25,32 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     )
     .unwrap();
     // The stand-in has no GPU to pass through, and the check notices.
-    lab.alice.run("create dev --driver none").fails(1, "0 of 1 GPU on the bus");
+    lab.alice
+        .run("create dev --driver none")
+        .fails(1, "0 of 1 GPU on the bus");
     let identity = "hostname; cat /sys/class/net/eth0/address";
     let before = lab.alice.ssh("dev", identity);
     assert!(before.starts_with("dev\n02:"), "{before}");
-    assert_eq!(lab.alice.ssh("dev", "head -c 3000000 /dev/zero | tr '\\0' x").len(), 3_000_000);
+    assert_eq!(
+        lab.alice
+            .ssh("dev", "head -c 3000000 /dev/zero | tr '\\0' x")
+            .len(),
+        3_000_000
+    );
     lab.bob.run("ssh dev -- true").fails(255, "forbidden");
 
     // The owner adds a key by hand and then shares: all three work, and only the shared one is taken away.
     let by_hand = lab.alice.make_key("by-hand", "-t ed25519");
-    lab.alice.ssh("dev", &format!("echo {by_hand} >>.ssh/authorized_keys"));
+    lab.alice
+        .ssh("dev", &format!("echo {by_hand} >>.ssh/authorized_keys"));
     lab.bob.make_key(".ssh/id_ed25519", "-t ed25519");
-    lab.alice.ok(&format!("share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub", lab.bob.home.display()));
-    until("bob is let in", || lab.bob.run("ssh dev -- true").code == Some(0));
+    lab.alice.ok(&format!(
+        "share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub",
+        lab.bob.home.display()
+    ));
+    until("bob is let in", || {
+        lab.bob.run("ssh dev -- true").code == Some(0)
+    });
     // Plain ssh through a port forward of his own, as with virtctl, which nothing of ours can close.
     let guest_port = lab.script("dev", |script| script.guest.as_ref().unwrap().ssh_port);
     let direct = format!(
@@ -45,26 +58,48 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     );
     let stay = "'echo logged in; cat'";
     let mut owners = lab.alice.start(&format!("ssh dev -- {stay}"));
-    let mut bobs =
-        [lab.bob.start(&format!("ssh dev -- {stay}")), lab.bob.start_line(&format!("{direct} {stay}"))];
-    bobs.iter_mut().chain([&mut owners]).for_each(|session| session.until_printed("logged in"));
+    let mut bobs = [
+        lab.bob.start(&format!("ssh dev -- {stay}")),
+        lab.bob.start_line(&format!("{direct} {stay}")),
+    ];
+    bobs.iter_mut()
+        .chain([&mut owners])
+        .for_each(|session| session.until_printed("logged in"));
     let mut bobs_console = lab.bob.start("console dev");
     bobs_console.until_printed("on the console");
     lab.alice.ok("share bob@example.com --remove");
-    bobs_console.finish_by_itself().fails(1, "no longer shared with you");
+    bobs_console
+        .finish_by_itself()
+        .fails(1, "no longer shared with you");
     for session in bobs {
         assert_eq!(session.finish_by_itself().code, Some(255));
     }
     owners.type_in("still here\n");
     assert_eq!(owners.finish().ok(), "logged in\nstill here\n");
     let keys = lab.alice.ssh("dev", "cat .ssh/authorized_keys");
-    assert!(keys.lines().count() == 2 && keys.ends_with(&by_hand), "{keys}");
+    assert!(
+        keys.lines().count() == 2 && keys.ends_with(&by_hand),
+        "{keys}"
+    );
     lab.bob.run("ssh dev -- true").fails(255, "forbidden");
-    lab.alice.ok(&format!("share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub", lab.bob.home.display()));
+    lab.alice.ok(&format!(
+        "share bob@example.com --ssh-key {}/.ssh/id_ed25519.pub",
+        lab.bob.home.display()
+    ));
     lab.alice.ok("ssh-config");
-    fs::rename(lab.alice.home.join(".ssh/work"), lab.alice.home.join("hidden")).unwrap();
-    lab.alice.run_line("ssh -F .ssh/config -i by-hand dev.glovebox true").ok();
-    fs::rename(lab.alice.home.join("hidden"), lab.alice.home.join(".ssh/work")).unwrap();
+    fs::rename(
+        lab.alice.home.join(".ssh/work"),
+        lab.alice.home.join("hidden"),
+    )
+    .unwrap();
+    lab.alice
+        .run_line("ssh -F .ssh/config -i by-hand dev.glovebox true")
+        .ok();
+    fs::rename(
+        lab.alice.home.join("hidden"),
+        lab.alice.home.join(".ssh/work"),
+    )
+    .unwrap();
 
     // Both stay open while silent for longer than the proxy allows.
     let mut console = lab.alice.start("console dev");
@@ -79,8 +114,16 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
     lab.script("dev", |script| script.stop = Some(Stop::PowerOff));
     lab.alice.until_shown("dev", "powered off");
     lab.alice.ok("restart dev");
-    assert_eq!(lab.alice.ssh("dev", identity), before, "the same address, and a host key that still passes");
-    assert_eq!(lab.bob.ssh("dev", "whoami"), "dev", "a fresh root disk has the shared key too");
+    assert_eq!(
+        lab.alice.ssh("dev", identity),
+        before,
+        "the same address, and a host key that still passes"
+    );
+    assert_eq!(
+        lab.bob.ssh("dev", "whoami"),
+        "dev",
+        "a fresh root disk has the shared key too"
+    );
 
     // An editor has a bare PATH and no KUBECONFIG, and the current context may be another by then.
     fs::write(
@@ -90,7 +133,14 @@ fn ssh_and_the_console_work_through_kubevirts_subresources() {
             .replace(r#""current-context":"rig""#, r#""current-context":"other""#),
     )
     .unwrap();
-    assert_eq!(lab.alice.run_line("env -i /usr/bin/ssh -F .ssh/config dev.glovebox whoami").ok(), "dev\n");
-    lab.alice.run("list").fails(1, "the kubeconfig has no context other");
+    assert_eq!(
+        lab.alice
+            .run_line("env -i /usr/bin/ssh -F .ssh/config dev.glovebox whoami")
+            .ok(),
+        "dev\n"
+    );
+    lab.alice
+        .run("list")
+        .fails(1, "the kubeconfig has no context other");
     lab.alice.ok("delete dev --context rig");
 }

@@ -35,7 +35,10 @@ fn a_guest_is_fenced_in_and_a_drain_waits_for_its_lease() {
     );
     assert_eq!(
         (&spec["policyTypes"], &spec["ingress"][0]["ports"]),
-        (&json!(["Ingress", "Egress"]), &json!([{"protocol": "TCP", "port": 22}]))
+        (
+            &json!(["Ingress", "Egress"]),
+            &json!([{"protocol": "TCP", "port": 22}])
+        )
     );
     assert_eq!(
         spec["ingress"][0]["from"][0]["podSelector"]["matchLabels"],
@@ -49,32 +52,51 @@ fn a_guest_is_fenced_in_and_a_drain_waits_for_its_lease() {
         .filter(|block| !block.is_null())
         .collect();
     assert_eq!(
-        blocks.iter().map(|block| &block["cidr"]).collect::<Vec<_>>(),
+        blocks
+            .iter()
+            .map(|block| &block["cidr"])
+            .collect::<Vec<_>>(),
         ["0.0.0.0/0", "127.0.0.2/32", "10.9.0.0/16"]
     );
     assert!(
-        ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "169.254.0.0/16"]
-            .iter()
-            .all(|range| blocks[0]["except"].to_string().contains(range))
+        [
+            "10.0.0.0/8",
+            "172.16.0.0/12",
+            "192.168.0.0/16",
+            "169.254.0.0/16"
+        ]
+        .iter()
+        .all(|range| blocks[0]["except"].to_string().contains(range))
     );
-    assert!(!lab.get("virtualmachines/a").unwrap()["spec"].to_string().contains("serviceAccount"));
+    assert!(
+        !lab.get("virtualmachines/a").unwrap()["spec"]
+            .to_string()
+            .contains("serviceAccount")
+    );
 
     // Also while the guest hangs, which is when its owner needs it most.
     let version = policy()["metadata"]["resourceVersion"].take();
     lab.script("a", |script| script.ssh_silent = true);
     lab.alice.until_shown("a", "SSH does not answer");
     let name = pod["metadata"]["name"].as_str().unwrap();
-    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
     throughout(2, "eviction is refused", || {
         matches!(
-            lab.api.request("POST", &lab.path(&format!("pods/{name}/eviction")), eviction.clone()),
+            lab.api.request(
+                "POST",
+                &lab.path(&format!("pods/{name}/eviction")),
+                eviction.clone()
+            ),
             Err((429, _))
         )
     });
     assert_eq!(policy()["metadata"]["resourceVersion"], version);
 
     lab.edit_pool(json!({"network": {"egress": []}}));
-    until("a running guest gets the pool's new rules", || !policy().to_string().contains("10.9.0.0/16"));
+    until("a running guest gets the pool's new rules", || {
+        !policy().to_string().contains("10.9.0.0/16")
+    });
 }
 
 #[test]
@@ -83,7 +105,11 @@ fn it_works_as_a_kubectl_plugin() {
     symlink(GLOVEBOX, lab.alice.home.join("kubectl-glovebox")).unwrap();
     let kubectl = crate::rig::program("kubectl");
     let user = lab.alice.clone().with("PATH", &lab.alice.home);
-    assert!(user.run_line(&format!("{} glovebox gpus -n plugin", kubectl.display())).ok().contains("1/1"));
+    assert!(
+        user.run_line(&format!("{} glovebox gpus -n plugin", kubectl.display()))
+            .ok()
+            .contains("1/1")
+    );
     assert!(
         user.run_line(&format!("{} glovebox create --help", kubectl.display()))
             .ok()
@@ -92,7 +118,10 @@ fn it_works_as_a_kubectl_plugin() {
 }
 
 fn http_get(port: u16, path: &str) -> Option<String> {
-    let (mut stream, mut response) = (std::net::TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
+    let (mut stream, mut response) = (
+        std::net::TcpStream::connect(("127.0.0.1", port)).ok()?,
+        String::new(),
+    );
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut response).ok()?;
     response.starts_with("HTTP/1.0 200").then_some(response)
@@ -102,20 +131,25 @@ fn http_get(port: u16, path: &str) -> Option<String> {
 fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
     let cluster = Cluster::start();
     let start = |port| {
-        cluster
-            .user("admin", "metrics")
-            .start(&format!("controller --log-format json --listen 127.0.0.1:{port}"))
+        cluster.user("admin", "metrics").start(&format!(
+            "controller --log-format json --listen 127.0.0.1:{port}"
+        ))
     };
     let (leader_port, standby_port) = (free_port(), free_port());
     let mut leader = start(leader_port);
     leader.until_printed("leading");
     let _standby = start(standby_port);
     let lab = cluster.lab("lab", 1, 8, json!({}));
-    lab.submit("odd", json!({"owner": "carol@example.com", "gpus": {"count": 2}})).unwrap();
+    lab.submit(
+        "odd",
+        json!({"owner": "carol@example.com", "gpus": {"count": 2}}),
+    )
+    .unwrap();
     lab.create_and_before_its_clock("brief", "--for 3s", "extend brief --by 1s");
     lab.bob.ok("create big --gpus 8 --no-wait");
     lab.alice.until_phase("brief", "Ended");
-    lab.api.patch(&lab.node_path(1), json!({"spec": {"unschedulable": true}}));
+    lab.api
+        .patch(&lab.node_path(1), json!({"spec": {"unschedulable": true}}));
 
     let expected = [
         "glovebox_leader 1",
@@ -131,33 +165,59 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
         "glovebox_promises_moved_total 1",
     ];
     let metrics = eventually("the metrics agree", || {
-        http_get(leader_port, "/metrics").filter(|text| expected.iter().all(|line| text.contains(line)))
+        http_get(leader_port, "/metrics")
+            .filter(|text| expected.iter().all(|line| text.contains(line)))
     });
-    assert!(!metrics.contains("example.com"), "it names a person: {metrics}");
-    let shipped =
-        [include_str!("../../chart/files/alerts.yaml"), include_str!("../../chart/files/dashboard.json")]
-            .concat();
-    for name in
-        shipped.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("glovebox_"))
-    {
-        assert!(metrics.contains(&format!("\n{name}")), "the chart queries {name}, which does not exist");
-    }
-    assert!(["/healthz", "/readyz"].iter().all(|path| http_get(standby_port, path).is_some()));
     assert!(
-        http_get(standby_port, "/metrics")
-            .is_some_and(|text| text.contains("glovebox_leader 0") && !text.contains("glovebox_gpus{"))
+        !metrics.contains("example.com"),
+        "it names a person: {metrics}"
+    );
+    let shipped = [
+        include_str!("../../chart/files/alerts.yaml"),
+        include_str!("../../chart/files/dashboard.json"),
+    ]
+    .concat();
+    for name in shipped
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| word.starts_with("glovebox_"))
+    {
+        assert!(
+            metrics.contains(&format!("\n{name}")),
+            "the chart queries {name}, which does not exist"
+        );
+    }
+    assert!(
+        ["/healthz", "/readyz"]
+            .iter()
+            .all(|path| http_get(standby_port, path).is_some())
+    );
+    assert!(
+        http_get(standby_port, "/metrics").is_some_and(
+            |text| text.contains("glovebox_leader 0") && !text.contains("glovebox_gpus{")
+        )
     );
 
-    let lines: Vec<Value> = leader.stderr().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let audited: Vec<_> =
-        lines.iter().filter(|line| line["audit"] == true && line["sandbox"] == "lab/brief").collect();
+    let lines: Vec<Value> = leader
+        .stderr()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let audited: Vec<_> = lines
+        .iter()
+        .filter(|line| line["audit"] == true && line["sandbox"] == "lab/brief")
+        .collect();
     assert_eq!(
-        audited.iter().map(|line| &line["event"]).collect::<Vec<_>>(),
+        audited
+            .iter()
+            .map(|line| &line["event"])
+            .collect::<Vec<_>>(),
         ["Granted", "Extended", "Expired"]
     );
     assert!(
         audited
             .iter()
-            .all(|line| line["owner"] == "alice@example.com" && line["node"] == "lab-1" && line["gpus"] == 1)
+            .all(|line| line["owner"] == "alice@example.com"
+                && line["node"] == "lab-1"
+                && line["gpus"] == 1)
     );
 }

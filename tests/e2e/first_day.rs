@@ -23,20 +23,27 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
         ("cdi.kubevirt.io", "v1beta1", "datavolumes", "DataVolume"),
         ("kubevirt.io", "v1", "kubevirts", "KubeVirt"),
     ] {
-        install_crd(admin, schemaless_crd(group, version, plural, kind, "Namespaced", json!({})));
+        install_crd(
+            admin,
+            schemaless_crd(group, version, plural, kind, "Namespaced", json!({})),
+        );
     }
     let spec = json!({"configuration": {"developerConfiguration": {"useEmulation": true}}});
     admin.create(
         &format!("{KUBEVIRT}/namespaces/default/kubevirts"),
         json!({"apiVersion": "kubevirt.io/v1", "kind": "KubeVirt", "metadata": {"name": "kubevirt"}, "spec": spec}),
     );
-    let class = json!({"metadata": {"name": "fast"}, "provisioner": "kubernetes.io/no-provisioner"});
+    let class =
+        json!({"metadata": {"name": "fast"}, "provisioner": "kubernetes.io/no-provisioner"});
     admin.create("/apis/storage.k8s.io/v1/storageclasses", class);
     let values = "image.repository=unused,controller.replicas=0,reaper.schedule=@yearly,engineersGroup=engineers,pool.create=false";
     cluster.helm(&format!("install glovebox CHART --create-namespace --no-hooks --set {values},sandboxNamespaces.names={{{NAMESPACES}}}")).ok();
     cluster.service_account("glovebox-controller", Value::Null);
-    let controller =
-        Janitor::running(&cluster.dir, PROGRAM.as_ref(), "controller --kubeconfig glovebox-controller");
+    let controller = Janitor::running(
+        &cluster.dir,
+        PROGRAM.as_ref(),
+        "controller --kubeconfig glovebox-controller",
+    );
     (cluster, controller)
 });
 
@@ -46,72 +53,106 @@ fn lab(name: &str, gpus: u32, pool: Value) -> Lab<'static> {
 
 #[test]
 fn a_namespace_that_is_deleted_under_a_lease_goes_and_its_gpus_come_back() {
-    let lab =
-        lab("doomed", 8, json!({"namespaces": ["doomed", "neighbours"], "storage": {"className": "fast"}}));
+    let lab = lab(
+        "doomed",
+        8,
+        json!({"namespaces": ["doomed", "neighbours"], "storage": {"className": "fast"}}),
+    );
     until("it has disks", || {
         lab.alice.json("create --dry-run")["status"]["booking"]["persistentRoot"] == true
     });
     lab.alice.ok("create running --gpus 8 --no-workspace");
     lab.alice.ok("create stuck --gpus 0 --no-wait");
-    until("there is a claim", || lab.get("persistentvolumeclaims/stuck.workspace").is_some());
+    until("there is a claim", || {
+        lab.get("persistentvolumeclaims/stuck.workspace").is_some()
+    });
     let neighbour = lab.cluster.enter("neighbours").bob;
     neighbour.ok("create next --gpus 8 --no-workspace --no-wait");
 
     // Kubernetes removes the controller's rights and the sandboxes in no fixed order. This is the worse one.
     lab.script("running", |script| script.lingers = true);
     lab.api.delete("/api/v1/namespaces/doomed");
-    lab.api.delete(&lab.path("rolebindings/glovebox-controller"));
-    throughout(2, "the GPUs stay held", || neighbour.status("next")["phase"] == "Queued");
+    lab.api
+        .delete(&lab.path("rolebindings/glovebox-controller"));
+    throughout(2, "the GPUs stay held", || {
+        neighbour.status("next")["phase"] == "Queued"
+    });
     lab.script("running", |script| script.lingers = false);
     neighbour.until_shown("next", "ready on");
-    until("the namespace goes", || lab.api.get("/api/v1/namespaces/doomed").is_none());
+    until("the namespace goes", || {
+        lab.api.get("/api/v1/namespaces/doomed").is_none()
+    });
 }
 
 #[test]
 fn a_limit_range_is_met_where_it_can_be_and_named_where_it_cannot() {
     let lab = lab("ranged", 8, json!({}));
-    let range = |item: Value| json!({"metadata": {"name": "house-rules"}, "spec": {"limits": [item]}});
+    let range =
+        |item: Value| json!({"metadata": {"name": "house-rules"}, "spec": {"limits": [item]}});
     let defaults = json!({"cpu": "500m", "memory": "512Mi"});
     let item = json!({"type": "Container", "default": defaults, "max": {"cpu": "12"}});
     lab.api.create(&lab.path("limitranges"), range(item));
     lab.alice.ok("create fits");
-    let limits = lab.api.list(&lab.path("pods"))[0]["spec"]["containers"][0]["resources"]["limits"].take();
+    let limits =
+        lab.api.list(&lab.path("pods"))[0]["spec"]["containers"][0]["resources"]["limits"].take();
     assert_eq!(limits["cpu"], "9001m");
 
-    let too_large = "the LimitRange house-rules gives a pod at most 12 of cpu, and this needs 16.01";
-    lab.alice.run("create large --gpus 2 --dry-run").fails(1, too_large);
-    lab.submit("large", json!({"owner": "alice@example.com", "gpus": {"count": 2}})).unwrap();
+    let too_large =
+        "the LimitRange house-rules gives a pod at most 12 of cpu, and this needs 16.01";
+    lab.alice
+        .run("create large --gpus 2 --dry-run")
+        .fails(1, too_large);
+    lab.submit(
+        "large",
+        json!({"owner": "alice@example.com", "gpus": {"count": 2}}),
+    )
+    .unwrap();
     lab.alice.until_shown("large", too_large);
 
     // What only the API server can judge ends the start at once too.
     let item = json!({"type": "Container", "min": {"cpu": "100m"}});
-    lab.api.patch(&lab.path("limitranges/house-rules"), range(item));
+    lab.api
+        .patch(&lab.path("limitranges/house-rules"), range(item));
     until("the range applies", || {
         let pod = json!({"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "c", "resources": {"requests": {"cpu": "5m"}}}]}});
-        lab.api.request("POST", &(lab.path("pods") + "?dryRun=All"), pod).is_err()
+        lab.api
+            .request("POST", &(lab.path("pods") + "?dryRun=All"), pod)
+            .is_err()
     });
-    lab.bob.run("create").fails(1, "minimum cpu usage per Container is 100m");
+    lab.bob
+        .run("create")
+        .fails(1, "minimum cpu usage per Container is 100m");
 }
 
 #[test]
 fn a_quota_is_named_before_the_wait_and_during_it() {
     let lab = lab("rationed", 8, json!({}));
     let hard = json!({"requests.cpu": "12", "limits.memory": "1Ti"});
-    lab.api
-        .create(&lab.path("resourcequotas"), json!({"metadata": {"name": "team"}, "spec": {"hard": hard}}));
-    lab.alice
-        .run("create --gpus 2")
-        .fails(1, "the ResourceQuota team allows 12 of requests.cpu, and this needs 16.01");
-    assert!(lab.admin.run("doctor").stdout.contains("the namespace rationed refuses a sandbox with 8 GPUs"));
+    lab.api.create(
+        &lab.path("resourcequotas"),
+        json!({"metadata": {"name": "team"}, "spec": {"hard": hard}}),
+    );
+    lab.alice.run("create --gpus 2").fails(
+        1,
+        "the ResourceQuota team allows 12 of requests.cpu, and this needs 16.01",
+    );
+    assert!(
+        lab.admin
+            .run("doctor")
+            .stdout
+            .contains("the namespace rationed refuses a sandbox with 8 GPUs")
+    );
 
     lab.alice.ok("create");
     let forecast = lab.bob.ok("create --dry-run");
     assert!(
-        forecast.contains("but could not start: the ResourceQuota team has 3.995 of requests.cpu left"),
+        forecast
+            .contains("but could not start: the ResourceQuota team has 3.995 of requests.cpu left"),
         "{forecast}"
     );
     lab.bob.ok("create --no-wait");
-    lab.bob.until_shown("bob", "the namespace's quota is used up");
+    lab.bob
+        .until_shown("bob", "the namespace's quota is used up");
     lab.alice.ok("delete");
     lab.bob.until_shown("bob", "ready on");
 }
@@ -119,7 +160,11 @@ fn a_quota_is_named_before_the_wait_and_during_it() {
 #[test]
 fn a_root_disk_is_a_file_system_and_an_importer_that_is_kept_out_says_why() {
     let added = json!({"labels": {"team": "ml", "glovebox.dev/sandbox": "forged"}, "annotations": {"example.com/hook": "[]"}});
-    let lab = lab("imports", 8, json!({"storage": {"className": "fast"}, "guestMetadata": added}));
+    let lab = lab(
+        "imports",
+        8,
+        json!({"storage": {"className": "fast"}, "guestMetadata": added}),
+    );
     until("it has disks", || {
         lab.alice.json("create --dry-run")["status"]["booking"]["persistentRoot"] == true
     });
@@ -136,29 +181,47 @@ fn a_root_disk_is_a_file_system_and_an_importer_that_is_kept_out_says_why() {
 
     // As CDI makes them, with the real scheduler's verdict.
     let name = volume["metadata"]["name"].as_str().unwrap();
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    lab.api.create(&lab.path("persistentvolumeclaims"), json!({"metadata": {"name": name}, "spec": claim}));
-    let importer =
-        json!({"nodeSelector": {"lab": "imports"}, "containers": [{"name": "importer", "image": "cdi"}]});
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    lab.api.create(
+        &lab.path("persistentvolumeclaims"),
+        json!({"metadata": {"name": name}, "spec": claim}),
+    );
+    let importer = json!({"nodeSelector": {"lab": "imports"}, "containers": [{"name": "importer", "image": "cdi"}]});
     lab.api.create(
         &lab.path("pods"),
         json!({"metadata": {"name": format!("importer-{name}")}, "spec": importer}),
     );
-    lab.alice.until_shown("dev", "add the node's taint to spec.workload.tolerations in the CDI resource");
+    lab.alice.until_shown(
+        "dev",
+        "add the node's taint to spec.workload.tolerations in the CDI resource",
+    );
 
     lab.script("dev", |script| script.importing = false);
     let pod = lab.alice.until_shown("dev", "ready on")["pod"].take();
     let metadata = lab.get(&format!("pods/{}", pod.as_str().unwrap())).unwrap()["metadata"].take();
-    assert_eq!([&metadata["labels"]["team"], &metadata["labels"]["glovebox.dev/sandbox"]], ["ml", "dev"]);
+    assert_eq!(
+        [
+            &metadata["labels"]["team"],
+            &metadata["labels"]["glovebox.dev/sandbox"]
+        ],
+        ["ml", "dev"]
+    );
     assert_eq!(metadata["annotations"]["example.com/hook"], "[]");
 
     let model = |name| vm(name)["template"]["spec"]["domain"]["cpu"]["model"].take();
     assert_eq!(model("dev"), "host-model", "the node has no KVM");
     let kvm = json!({"devices.kubevirt.io/kvm": "1k"});
-    lab.api.patch(&(lab.node_path(1) + "/status"), json!({"status": {"capacity": kvm, "allocatable": kvm}}));
+    lab.api.patch(
+        &(lab.node_path(1) + "/status"),
+        json!({"status": {"capacity": kvm, "allocatable": kvm}}),
+    );
     lab.edit_pool(json!({"storage": {"volumeMode": "Block"}}));
     lab.alice.ok("create block --no-workspace");
-    assert_eq!(vm("block")["dataVolumeTemplates"][0]["spec"]["storage"]["volumeMode"], "Block");
+    assert_eq!(
+        vm("block")["dataVolumeTemplates"][0]["spec"]["storage"]["volumeMode"],
+        "Block"
+    );
     assert_eq!(model("block"), "host-passthrough");
 }
 
@@ -170,7 +233,10 @@ fn the_record_of_a_sandbox_that_a_tool_keeps_applying_is_left_for_it_to_remove()
             "argo",
             json!({"annotations": {"argocd.argoproj.io/tracking-id": "app:glovebox.dev/Sandbox:tracked/argo"}}),
         ),
-        ("flux", json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "sandboxes"}})),
+        (
+            "flux",
+            json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "sandboxes"}}),
+        ),
         ("plain", json!({})),
     ] {
         let spec = json!({"owner": "alice@example.com", "lease": {"duration": "2s"}});
@@ -178,12 +244,18 @@ fn the_record_of_a_sandbox_that_a_tool_keeps_applying_is_left_for_it_to_remove()
         sandbox["metadata"]["name"] = json!(name);
         lab.api.create(&lab.path("sandboxes"), sandbox);
     }
-    until("the plain one's record goes", || lab.get("sandboxes/plain").is_none());
+    until("the plain one's record goes", || {
+        lab.get("sandboxes/plain").is_none()
+    });
     for name in ["argo", "flux"] {
         lab.alice.until_phase(name, "Ended");
     }
-    throughout(3, "the others stay", || lab.api.list(&lab.path("sandboxes")).len() == 2);
-    lab.alice.run("create argo").fails(1, "belongs to a tool that keeps applying it");
+    throughout(3, "the others stay", || {
+        lab.api.list(&lab.path("sandboxes")).len() == 2
+    });
+    lab.alice
+        .run("create argo")
+        .fails(1, "belongs to a tool that keeps applying it");
     lab.alice.ok("delete argo");
 }
 
@@ -194,7 +266,11 @@ fn verify_fails_a_guest_that_reaches_the_api_server_and_counts_no_skip_as_a_pass
         script.real = true;
         script.extras.forward = Some(INSTALLED.0.port);
     });
-    let said = lab.alice.run("verify --gpus 0").fails(1, "fails at the step api-server").stdout;
+    let said = lab
+        .alice
+        .run("verify --gpus 0")
+        .fails(1, "fails at the step api-server")
+        .stdout;
     for words in [
         &format!("the guest can connect to it at {FORWARDED}"),
         "fix: use a network plugin that enforces NetworkPolicies",
@@ -203,18 +279,33 @@ fn verify_fails_a_guest_that_reaches_the_api_server_and_counts_no_skip_as_a_pass
     ] {
         assert!(said.contains(words), "no {words:?} in {said}");
     }
-    assert_eq!((lab.children(), lab.api.list(&lab.path("sandboxes"))), (vec![], vec![]));
+    assert_eq!(
+        (lab.children(), lab.api.list(&lab.path("sandboxes"))),
+        (vec![], vec![])
+    );
 }
 
 #[test]
 fn verify_waits_its_turn_gives_the_cause_of_a_failure_and_always_cleans_up() {
     let lab = lab("busy", 1, json!({"storage": {"className": "fast"}}));
-    let made = || [lab.api.list(&lab.path("sandboxes")).len(), lab.api.list(&lab.path("workspaces")).len()];
+    let made = || {
+        [
+            lab.api.list(&lab.path("sandboxes")).len(),
+            lab.api.list(&lab.path("workspaces")).len(),
+        ]
+    };
     until("it has workspaces", || {
-        lab.api.get(&format!("{GLOVEBOX}/sandboxpools/busy")).unwrap()["status"]["workspaces"] == true
+        lab.api
+            .get(&format!("{GLOVEBOX}/sandboxpools/busy"))
+            .unwrap()["status"]["workspaces"]
+            == true
     });
-    lab.admin.run("verify --node typo").fails(1, "fails at the step granted");
-    lab.admin.run("verify --report no/such/place").fails(1, "cannot write no/such/place");
+    lab.admin
+        .run("verify --node typo")
+        .fails(1, "fails at the step granted");
+    lab.admin
+        .run("verify --report no/such/place")
+        .fails(1, "cannot write no/such/place");
 
     lab.bob.ok("create --no-workspace");
     let mut waiting = lab.admin.start("verify");
@@ -226,10 +317,25 @@ fn verify_waits_its_turn_gives_the_cause_of_a_failure_and_always_cleans_up() {
 
     // No volume is ever made in this storage class.
     lab.bob.ok("delete");
-    let failed = lab.admin.run("verify --timeout 12s -o json").fails(1, "fails at the step disk");
+    let failed = lab
+        .admin
+        .run("verify --timeout 12s -o json")
+        .fails(1, "fails at the step disk");
     let steps = serde_json::from_str::<Value>(&failed.stdout).unwrap()["findings"].take();
-    assert!(steps[1]["message"].as_str().unwrap().contains("the workspace has no volume"), "{steps:#}");
-    assert!(steps[1]["fix"].as_str().unwrap().contains("event of "), "{steps:#}");
-    assert_eq!([&steps[2]["outcome"], &steps[14]["outcome"]], ["skip", "pass"]);
+    assert!(
+        steps[1]["message"]
+            .as_str()
+            .unwrap()
+            .contains("the workspace has no volume"),
+        "{steps:#}"
+    );
+    assert!(
+        steps[1]["fix"].as_str().unwrap().contains("event of "),
+        "{steps:#}"
+    );
+    assert_eq!(
+        [&steps[2]["outcome"], &steps[14]["outcome"]],
+        ["skip", "pass"]
+    );
     assert_eq!((made(), lab.children()), ([0, 0], vec![]));
 }

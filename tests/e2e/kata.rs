@@ -15,11 +15,19 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     let (cluster, mut node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
     let (lab, api) = (cluster.enter("sandboxes"), &cluster.admin);
     let registry = Registry::start(&cluster.dir, false);
-    let (tools, image) = (cluster.user("admin", "images"), format!("{}/kata:1", registry.address));
+    let (tools, image) = (
+        cluster.user("admin", "images"),
+        format!("{}/kata:1", registry.address),
+    );
     tools.ok(&format!("image push kata {image}"));
     let pack = "mkdir -p shell/bin; cp $0 shell/bin/sh; ln -s sh shell/bin/tee; tar -C shell -cf shell.tar .";
-    tools.run_line(&format!("sh -c '{pack}' {}", node::busybox().display())).ok();
-    tools.ok(&format!("image push shell.tar {}/shell:1", registry.address));
+    tools
+        .run_line(&format!("sh -c '{pack}' {}", node::busybox().display()))
+        .ok();
+    tools.ok(&format!(
+        "image push shell.tar {}/shell:1",
+        registry.address
+    ));
 
     let class = json!({"metadata": {"name": "kata-qemu-nvidia-gpu"}, "handler": node::KATA_HANDLER, "overhead": {"podFixed": {"cpu": "100m", "memory": "100Mi"}}});
     api.create("/apis/node.k8s.io/v1/runtimeclasses", class);
@@ -46,14 +54,23 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
         ))
         .ok();
     lab.until_pool_says("1/1");
-    let report = || api.get(&format!("{GLOVEBOX}/gpunodes/{NAME}")).unwrap_or_default()["status"].take();
-    until("the chart's agent reports", || report()["reportedAt"].is_string());
+    let report = || {
+        api.get(&format!("{GLOVEBOX}/gpunodes/{NAME}"))
+            .unwrap_or_default()["status"]
+            .take()
+    };
+    until("the chart's agent reports", || {
+        report()["reportedAt"].is_string()
+    });
 
-    let refused = lab
-        .alice
-        .run("create runc")
-        .fails(1, "this pod shares the node's kernel, so nothing was started in it");
-    assert!(lab.alice.until_phase("runc", "Ended")["bootedAt"].is_null(), "{refused:?}");
+    let refused = lab.alice.run("create runc").fails(
+        1,
+        "this pod shares the node's kernel, so nothing was started in it",
+    );
+    assert!(
+        lab.alice.until_phase("runc", "Ended")["bootedAt"].is_null(),
+        "{refused:?}"
+    );
     assert_eq!(report()["failedStarts"].as_array().unwrap().len(), 1);
 
     node.pretend_another_boot(&cluster);
@@ -63,31 +80,75 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
         .run(&format!("create bare --image {}/shell:1", registry.address))
         .fails(1, "the image has no /usr/sbin/sshd");
     // Under runc there is neither a GPU nor a command line of our making, and the check sees both.
-    let created = lab.alice.run("create dev --for 10m").fails(1, "Kata has dropped them");
+    let created = lab
+        .alice
+        .run("create dev --for 10m")
+        .fails(1, "Kata has dropped them");
     assert!(
-        created.stdout.starts_with("dev: ready") && created.stderr.contains("0 of 1 GPU on the bus"),
+        created.stdout.starts_with("dev: ready")
+            && created.stderr.contains("0 of 1 GPU on the bus"),
         "{created:?}"
     );
-    assert_eq!(lab.alice.ssh("dev", "whoami; sudo whoami; hostname; touch /tmp/mark"), "dev\nroot\ndev");
-    let deadline = || lab.get("pods/dev").unwrap()["spec"]["activeDeadlineSeconds"].as_i64().unwrap();
+    assert_eq!(
+        lab.alice
+            .ssh("dev", "whoami; sudo whoami; hostname; touch /tmp/mark"),
+        "dev\nroot\ndev"
+    );
+    let deadline = || {
+        lab.get("pods/dev").unwrap()["spec"]["activeDeadlineSeconds"]
+            .as_i64()
+            .unwrap()
+    };
     let first_deadline = deadline();
     assert!((4490..=4505).contains(&first_deadline), "{first_deadline}");
 
     lab.alice.ok("ssh-config");
     std::fs::write(lab.alice.home.join("data"), vec![b'x'; 3_000_000]).unwrap();
-    lab.alice.run_line("scp -F .ssh/config data dev.glovebox:").ok();
-    lab.alice.run_line("rsync -e 'ssh -F .ssh/config' dev.glovebox:data back").ok();
-    assert_eq!(std::fs::read(lab.alice.home.join("back")).unwrap().len(), 3_000_000);
-    lab.alice.ssh("dev", "sudo /usr/sbin/sshd -f /etc/ssh/glovebox.conf -p 2222");
-    assert!(
-        lab.alice.run_line("ssh -F .ssh/config -W localhost:2222 dev.glovebox").stdout.starts_with("SSH-")
+    lab.alice
+        .run_line("scp -F .ssh/config data dev.glovebox:")
+        .ok();
+    lab.alice
+        .run_line("rsync -e 'ssh -F .ssh/config' dev.glovebox:data back")
+        .ok();
+    assert_eq!(
+        std::fs::read(lab.alice.home.join("back")).unwrap().len(),
+        3_000_000
     );
-    assert!(lab.alice.ok("logs dev").contains("glovebox: ready on the kernel"));
-    assert_eq!(lab.alice.run("run --in dev --copy data -- 'wc -c data; exit 7'").code, Some(7));
-    lab.alice.run("console dev").fails(1, "Kata has no serial console");
-    lab.alice.run("kernel boot guest:linux --in dev").fails(1, "use a KubeVirt pool");
-    lab.alice.run("driver load guest:a.ko --in dev").fails(1, "loads no modules");
-    for (command, code) in [("ssh dev -- true", 255), ("logs dev", 1), ("restart dev", 1)] {
+    lab.alice.ssh(
+        "dev",
+        "sudo /usr/sbin/sshd -f /etc/ssh/glovebox.conf -p 2222",
+    );
+    assert!(
+        lab.alice
+            .run_line("ssh -F .ssh/config -W localhost:2222 dev.glovebox")
+            .stdout
+            .starts_with("SSH-")
+    );
+    assert!(
+        lab.alice
+            .ok("logs dev")
+            .contains("glovebox: ready on the kernel")
+    );
+    assert_eq!(
+        lab.alice
+            .run("run --in dev --copy data -- 'wc -c data; exit 7'")
+            .code,
+        Some(7)
+    );
+    lab.alice
+        .run("console dev")
+        .fails(1, "Kata has no serial console");
+    lab.alice
+        .run("kernel boot guest:linux --in dev")
+        .fails(1, "use a KubeVirt pool");
+    lab.alice
+        .run("driver load guest:a.ko --in dev")
+        .fails(1, "loads no modules");
+    for (command, code) in [
+        ("ssh dev -- true", 255),
+        ("logs dev", 1),
+        ("restart dev", 1),
+    ] {
         lab.bob.run(command).fails(code, "forbidden");
     }
     lab.bob.make_key(".ssh/id_ed25519", "-t ed25519");
@@ -95,7 +156,9 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
         "share bob@example.com --in dev --ssh-key {}/.ssh/id_ed25519.pub",
         lab.bob.home.display()
     ));
-    until("bob is let in", || lab.bob.run("ssh dev -- true").code == Some(0));
+    until("bob is let in", || {
+        lab.bob.run("ssh dev -- true").code == Some(0)
+    });
 
     lab.bob.ok("create next --for 8s --no-wait");
     lab.alice.run("ssh dev -- sudo kill 1");
@@ -107,7 +170,13 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
         "",
         "a new container, with the same host key and the shared key"
     );
-    assert!(deadline() < first_deadline && lab.alice.ok("logs dev --previous").contains("glovebox: ready"));
+    assert!(
+        deadline() < first_deadline
+            && lab
+                .alice
+                .ok("logs dev --previous")
+                .contains("glovebox: ready")
+    );
 
     lab.alice.ok("delete dev");
     let ended: Value = lab.bob.until_phase("next", "Ended");

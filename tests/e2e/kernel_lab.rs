@@ -11,25 +11,43 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     let (plane, lab) = (Plane::up(), cache().join("test-programs/lab"));
     let user = &plane.user;
     std::os::unix::fs::symlink(&lab, user.home.join("lab")).unwrap();
-    let second = fs::read_to_string(lab.join("release")).unwrap().trim().to_owned();
+    let second = fs::read_to_string(lab.join("release"))
+        .unwrap()
+        .trim()
+        .to_owned();
     user.ok("create --image debian --memory 1Gi --disk 6Gi --kernel-arg 'norandmaps always=$1'");
     let first = user.ssh("tester", "echo kept | sudo tee /note >/dev/null; uname -r");
     assert_ne!(first, second);
 
     // Without its modules it cannot find its disk.
-    let failed =
-        user.run("kernel boot lab/tree/arch/x86/boot/bzImage").fails(1, &format!("is back on {first}"));
+    let failed = user
+        .run("kernel boot lab/tree/arch/x86/boot/bzImage")
+        .fails(1, &format!("is back on {first}"));
     assert!(
         failed.stderr.contains("  | [") && failed.stderr.contains("Unable to mount root fs"),
         "{failed:?}"
     );
-    assert!(user.ok("logs --previous").contains("Unable to mount root fs"));
-    let events = || plane.api().list("/api/v1/namespaces/sandboxes/events?fieldSelector=reason=Panicked");
+    assert!(
+        user.ok("logs --previous")
+            .contains("Unable to mount root fs")
+    );
+    let events = || {
+        plane
+            .api()
+            .list("/api/v1/namespaces/sandboxes/events?fieldSelector=reason=Panicked")
+    };
     assert!(events().len() <= 1);
 
-    let booted = user.ok(r#"kernel boot lab/kernel.deb --boot-timeout 15m --kernel-arg 'once="a b"'"#);
-    assert!(booted.starts_with(&format!("tester: runs {second} until its next boot")), "{booted}");
-    let seen = user.ssh("tester", "uname -r; cat /proc/cmdline; ls /boot/glovebox /var/lib/glovebox");
+    let booted =
+        user.ok(r#"kernel boot lab/kernel.deb --boot-timeout 15m --kernel-arg 'once="a b"'"#);
+    assert!(
+        booted.starts_with(&format!("tester: runs {second} until its next boot")),
+        "{booted}"
+    );
+    let seen = user.ssh(
+        "tester",
+        "uname -r; cat /proc/cmdline; ls /boot/glovebox /var/lib/glovebox",
+    );
     assert!(
         seen.starts_with(&second)
             && seen.contains(" always=$1 ")
@@ -38,8 +56,14 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
         "{seen}"
     );
 
-    user.ssh("tester", "echo options probe answer=42 | sudo tee /etc/modprobe.d/probe.conf");
-    assert_eq!(user.ok("driver load lab/probe.ko"), "tester: loaded probe 1.0\n");
+    user.ssh(
+        "tester",
+        "echo options probe answer=42 | sudo tee /etc/modprobe.d/probe.conf",
+    );
+    assert_eq!(
+        user.ok("driver load lab/probe.ko"),
+        "tester: loaded probe 1.0\n"
+    );
     assert_eq!(
         user.ssh(
             "tester",
@@ -47,28 +71,40 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
         ),
         "42"
     );
-    let refused = user.run("driver load lab/probe.ko").fails(1, "probe: the answer is 0");
+    let refused = user
+        .run("driver load lab/probe.ko")
+        .fails(1, "probe: the answer is 0");
     assert!(refused.stderr.contains("unloading probe"), "{refused:?}");
 
     // It booted only once, although it is newer or as new.
     let crash = || {
-        user.ssh("tester", "sync; sudo sh -c '(sleep 1; echo c >/proc/sysrq-trigger) >/dev/null 2>&1 &'");
+        user.ssh(
+            "tester",
+            "sync; sudo sh -c '(sleep 1; echo c >/proc/sysrq-trigger) >/dev/null 2>&1 &'",
+        );
         user.until_shown("tester", "sysrq triggered crash");
         assert!(user.ok("list").contains("Running (Panicked)"));
         user.ok("restart --hard");
     };
     crash();
     until("the panic has an Event", || !events().is_empty());
-    assert_eq!(user.ssh("tester", "uname -r; cat /note"), format!("{first}\nkept"));
+    assert_eq!(
+        user.ssh("tester", "uname -r; cat /note"),
+        format!("{first}\nkept")
+    );
 
     let kept = user.run("kernel boot lab/tree --keep --boot-timeout 15m");
     assert!(
-        kept.stderr.contains(&format!("removing the earlier upload {second}"))
+        kept.stderr
+            .contains(&format!("removing the earlier upload {second}"))
             && kept.ok().contains("from now on")
     );
     crash();
     assert_eq!(
-        user.ssh("tester", "uname -r; ls /boot/vmlinuz-*; ls /boot/glovebox | wc -l"),
+        user.ssh(
+            "tester",
+            "uname -r; ls /boot/vmlinuz-*; ls /boot/glovebox | wc -l"
+        ),
         format!("{second}\n/boot/vmlinuz-{first}\n1")
     );
     user.ok("check");
@@ -77,10 +113,22 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
     let step = format!(
         "run --in tester --kernel guest:/boot/vmlinuz-{first} --boot-timeout 15m -- 'uname -r; exit 3'"
     );
-    assert_eq!(user.run(&step).fails(3, &format!("runs {first}")).stdout.trim(), first);
+    assert_eq!(
+        user.run(&step)
+            .fails(3, &format!("runs {first}"))
+            .stdout
+            .trim(),
+        first
+    );
 
-    let hurried = format!("kernel boot guest:/boot/vmlinuz-{first} --boot-timeout 1s --no-fallback");
-    assert!(user.run(&hurried).fails(1, "SSH has not answered in 1s").stderr.contains("left as it is"));
+    let hurried =
+        format!("kernel boot guest:/boot/vmlinuz-{first} --boot-timeout 1s --no-fallback");
+    assert!(
+        user.run(&hurried)
+            .fails(1, "SSH has not answered in 1s")
+            .stderr
+            .contains("left as it is")
+    );
 }
 
 #[test]

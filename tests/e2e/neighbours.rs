@@ -12,12 +12,23 @@ const L40S: &str = "nvidia.com/AD102GL_L40S";
 /// One story, since each cluster has one release.
 #[test]
 fn the_chart_guards_only_the_pool_and_stays_while_leases_run() {
-    let cluster = Cluster::bare(([127, 0, 0, 1], free_port()).into(), "--endpoint-reconciler-type none");
-    cluster.admin.create("/api/v1/namespaces", json!({"metadata": {"name": "team"}}));
+    let cluster = Cluster::bare(
+        ([127, 0, 0, 1], free_port()).into(),
+        "--endpoint-reconciler-type none",
+    );
+    cluster
+        .admin
+        .create("/api/v1/namespaces", json!({"metadata": {"name": "team"}}));
     let team = cluster.enter("team");
     team.add_node(1, json!({H100: "8", L40S: "2"}));
-    cluster.helm(&format!("install glovebox CHART --create-namespace --no-hooks --set {VALUES}")).ok();
-    let _controller = cluster.service_account("glovebox-controller", Value::Null).start("controller");
+    cluster
+        .helm(&format!(
+            "install glovebox CHART --create-namespace --no-hooks --set {VALUES}"
+        ))
+        .ok();
+    let _controller = cluster
+        .service_account("glovebox-controller", Value::Null)
+        .start("controller");
     let lab = cluster.enter("sandboxes");
     lab.add_node(1, json!({H100: "8"}));
     lab.until_pool_says("8/8");
@@ -36,7 +47,8 @@ fn is_admitted(api: &Api, path: &str, object: Value) -> bool {
 }
 
 fn pod(mut spec: Value, resource: &str) -> Value {
-    spec["containers"] = json!([{"name": "c", "image": "c", "resources": {"limits": {resource: "1"}}}]);
+    spec["containers"] =
+        json!([{"name": "c", "image": "c", "resources": {"limits": {resource: "1"}}}]);
     json!({"metadata": {"name": "p"}, "spec": spec})
 }
 
@@ -49,12 +61,18 @@ fn only_what_could_take_the_pools_gpus_is_refused(lab: &Lab) {
         spec["domain"] = json!({"devices": {"gpus": [{"name": "g", "deviceName": resource}]}});
         let instance = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": {"name": "v"}, "spec": spec});
         [
-            is_admitted(&kubevirt, &format!("{KUBEVIRT}/namespaces/team/virtualmachineinstances"), instance),
+            is_admitted(
+                &kubevirt,
+                &format!("{KUBEVIRT}/namespaces/team/virtualmachineinstances"),
+                instance,
+            ),
             is_admitted(&kubevirt, pods, pod(placement.clone(), resource)),
         ]
     };
     let anywhere = json!({});
-    until("the policies apply", || starts(&anywhere, H100) == [false; 2]);
+    until("the policies apply", || {
+        starts(&anywhere, H100) == [false; 2]
+    });
 
     let requiring = |term: Value| {
         let required = json!({"nodeSelectorTerms": [term]});
@@ -65,12 +83,18 @@ fn only_what_could_take_the_pools_gpus_is_refused(lab: &Lab) {
         requiring(json!({"matchExpressions": [rule]}))
     };
     let named = |node: &str| {
-        requiring(json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}))
+        requiring(
+            json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}),
+        )
     };
     for (placement, resource, allowed) in [
         (json!({"nodeSelector": {"lab": "team"}}), H100, true),
         (json!({"nodeSelector": {"lab": "sandboxes"}}), H100, false),
-        (json!({"nodeSelector": {"kubevirt.io/schedulable": "true"}}), H100, false),
+        (
+            json!({"nodeSelector": {"kubevirt.io/schedulable": "true"}}),
+            H100,
+            false,
+        ),
         (host("In", "team-1"), H100, true),
         (host("In", "sandboxes-1"), H100, false),
         (host("NotIn", "sandboxes-1"), H100, true),
@@ -79,7 +103,11 @@ fn only_what_could_take_the_pools_gpus_is_refused(lab: &Lab) {
         (named("sandboxes-1"), H100, false),
         (anywhere.clone(), L40S, true),
     ] {
-        assert_eq!(starts(&placement, resource), [allowed; 2], "{placement} {resource}");
+        assert_eq!(
+            starts(&placement, resource),
+            [allowed; 2],
+            "{placement} {resource}"
+        );
     }
     for (node, allowed) in [("team-1", true), ("sandboxes-1", false)] {
         let bound = json!({"nodeName": node, "nodeSelector": {"lab": "team"}});
@@ -87,24 +115,40 @@ fn only_what_could_take_the_pools_gpus_is_refused(lab: &Lab) {
     }
 
     let taint = json!({"key": "nvidia.com/gpu", "effect": "NoSchedule"});
-    lab.api.patch(&lab.node_path(1), json!({"spec": {"taints": [taint]}}));
-    until("a taint keeps it off the pool", || starts(&anywhere, H100) == [true; 2]);
+    lab.api
+        .patch(&lab.node_path(1), json!({"spec": {"taints": [taint]}}));
+    until("a taint keeps it off the pool", || {
+        starts(&anywhere, H100) == [true; 2]
+    });
     let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
     assert_eq!(starts(&tolerant, H100), [false; 2]);
-    let mut waiting = pod(json!({"schedulingGates": [{"name": "example.com/wait"}]}), H100);
+    let mut waiting = pod(
+        json!({"schedulingGates": [{"name": "example.com/wait"}]}),
+        H100,
+    );
     waiting = kubevirt.create(pods, waiting);
     let tolerations = waiting["spec"]["tolerations"].as_array_mut().unwrap();
     tolerations.push(json!({"operator": "Exists"}));
     let patch = json!({"spec": {"tolerations": tolerations}});
-    assert_eq!(kubevirt.request("PATCH", &format!("{pods}/p"), patch).unwrap_err().0, 403);
+    assert_eq!(
+        kubevirt
+            .request("PATCH", &format!("{pods}/p"), patch)
+            .unwrap_err()
+            .0,
+        403
+    );
 }
 
 fn a_privileged_namespace_admits_no_pod_but_ours(lab: &Lab) {
-    let run_pods =
-        json!({"apiGroups": [""], "resources": ["pods", "pods/ephemeralcontainers"], "verbs": ["*"]});
+    let run_pods = json!({"apiGroups": [""], "resources": ["pods", "pods/ephemeralcontainers"], "verbs": ["*"]});
     allow(lab.api, "engineers", Some("sandboxes"), run_pods);
-    lab.cluster.helm(&format!("upgrade glovebox CHART --no-hooks --set {VALUES},kata.enabled=true")).ok();
-    let [bob, controller] = ["bob", "glovebox-controller"].map(|user| Api::new(&lab.cluster.dir.join(user)));
+    lab.cluster
+        .helm(&format!(
+            "upgrade glovebox CHART --no-hooks --set {VALUES},kata.enabled=true"
+        ))
+        .ok();
+    let [bob, controller] =
+        ["bob", "glovebox-controller"].map(|user| Api::new(&lab.cluster.dir.join(user)));
     let on_the_node = || pod(json!({"hostPID": true}), "cpu");
     until("the policy applies", || {
         bob.request("POST", &(lab.path("pods") + "?dryRun=All"), on_the_node())
@@ -116,9 +160,16 @@ fn a_privileged_namespace_admits_no_pod_but_ours(lab: &Lab) {
     // KubeVirt's guests still start there, and their pods cannot be made to run something else.
     let launcher = lab.alice.json("create kept")["status"]["pod"].take();
     let launcher = lab.path(&format!("pods/{}", launcher.as_str().unwrap()));
-    let debugger = json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "mine"}]}});
+    let debugger =
+        json!({"spec": {"ephemeralContainers": [{"name": "debugger", "image": "mine"}]}});
     assert_eq!(
-        bob.request("PATCH", &format!("{launcher}/ephemeralcontainers"), debugger).unwrap_err().0,
+        bob.request(
+            "PATCH",
+            &format!("{launcher}/ephemeralcontainers"),
+            debugger
+        )
+        .unwrap_err()
+        .0,
         403
     );
     let mut changed = bob.get(&launcher).unwrap();
@@ -129,19 +180,39 @@ fn a_privileged_namespace_admits_no_pod_but_ours(lab: &Lab) {
 
 fn nothing_leaves_a_lease_with_no_end(lab: &Lab) {
     let helm = |arguments: &str| lab.cluster.helm(arguments);
-    helm(&format!("upgrade glovebox CHART --no-hooks --set {VALUES},sandboxNamespaces.names={{other}}"))
-        .fails(1, "nothing would end the lease kept in the namespace sandboxes");
+    helm(&format!(
+        "upgrade glovebox CHART --no-hooks --set {VALUES},sandboxNamespaces.names={{other}}"
+    ))
+    .fails(
+        1,
+        "nothing would end the lease kept in the namespace sandboxes",
+    );
     let refused = helm("uninstall glovebox")
         .fails(1, "the lease kept of alice@example.com")
         .fails(1, "kubectl delete sandboxes --all -n sandboxes");
-    let reaper = || lab.api.get("/apis/batch/v1/namespaces/glovebox/cronjobs/glovebox-reaper");
+    let reaper = || {
+        lab.api
+            .get("/apis/batch/v1/namespaces/glovebox/cronjobs/glovebox-reaper")
+    };
     assert!(reaper().is_some());
 
-    let way_back = refused.stderr.split('`').find_map(|quoted| quoted.strip_prefix("helm ")).unwrap();
+    let way_back = refused
+        .stderr
+        .split('`')
+        .find_map(|quoted| quoted.strip_prefix("helm "))
+        .unwrap();
     helm(way_back).ok();
-    helm(&format!("upgrade glovebox CHART --no-hooks --set {VALUES},kata.enabled=true")).ok();
-    lab.admin.run_line("kubectl delete sandboxes --all -n sandboxes").ok();
+    helm(&format!(
+        "upgrade glovebox CHART --no-hooks --set {VALUES},kata.enabled=true"
+    ))
+    .ok();
+    lab.admin
+        .run_line("kubectl delete sandboxes --all -n sandboxes")
+        .ok();
     helm("uninstall glovebox").ok();
     assert!(reaper().is_none() && lab.api.list(&format!("{GLOVEBOX}/sandboxpools")).is_empty());
-    assert!(!is_admitted(lab.api, &lab.path("pods"), pod(json!({}), "cpu")), "it is still privileged");
+    assert!(
+        !is_admitted(lab.api, &lab.path("pods"), pod(json!({}), "cpu")),
+        "it is still privileged"
+    );
 }

@@ -59,9 +59,15 @@ fn a_version_1_certificate_logs_in_and_may_act_as_anyone() {
     let dir = tempfile::tempdir().unwrap();
     let tools = User::new(dir.path());
     let new_key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    tools.run_line(&format!("openssl req -x509 {new_key} -subj /CN=ca -keyout ca.key -out ca.crt")).ok();
     tools
-        .run_line(&format!("openssl req {new_key} -subj /CN=old/O=system:masters -keyout key -out request"))
+        .run_line(&format!(
+            "openssl req -x509 {new_key} -subj /CN=ca -keyout ca.key -out ca.crt"
+        ))
+        .ok();
+    tools
+        .run_line(&format!(
+            "openssl req {new_key} -subj /CN=old/O=system:masters -keyout key -out request"
+        ))
         .ok();
     // From OpenSSL 3.2 on, only the first of these makes version 1. Before that, only the second runs.
     let signed = "-in request -CA ca.crt -CAkey ca.key -out crt";
@@ -70,15 +76,19 @@ fn a_version_1_certificate_logs_in_and_may_act_as_anyone() {
             "sh -c 'openssl req -x509v1 -config /dev/null {signed} || openssl x509 -req {signed}'"
         ))
         .ok();
-    assert!(tools.run_line("openssl x509 -in crt -text").ok().contains("Version: 1 "));
+    assert!(
+        tools
+            .run_line("openssl x509 -in crt -text")
+            .ok()
+            .contains("Version: 1 ")
+    );
 
     let cluster = Cluster::start_with(&format!("--client-ca-file {}/ca.crt", dir.path().display()));
     let _controller = cluster.controller();
     let user = cluster.lab("lab", 1, 1, json!({})).alice;
     let owner = || user.json("create --dry-run")["spec"]["owner"].take();
     edit_kubeconfig(&user, |kubeconfig| {
-        kubeconfig["users"][0]["user"] =
-            json!({"client-certificate": dir.path().join("crt"), "client-key": dir.path().join("key")});
+        kubeconfig["users"][0]["user"] = json!({"client-certificate": dir.path().join("crt"), "client-key": dir.path().join("key")});
     });
     assert_eq!(owner(), "old");
     edit_kubeconfig(&user, |kubeconfig| {
@@ -100,15 +110,21 @@ fn serve_oidc(certificates: &Certificates, renewals: Arc<Mutex<u32>>) -> u16 {
         async move {
             let (head, body) = request.into_parts();
             let body = body.collect().await.unwrap().to_bytes();
-            let header = |name| head.headers.get(name).map_or("", |value| value.to_str().unwrap());
+            let header = |name| {
+                head.headers
+                    .get(name)
+                    .map_or("", |value| value.to_str().unwrap())
+            };
             let (mut renewals, mut latest) = (renewals.lock().unwrap(), latest.lock().unwrap());
             match head.uri.path() {
                 "/.well-known/openid-configuration" => respond(
                     200,
-                    json!({"token_endpoint": format!("https://{}/token", header("Host"))}).to_string(),
+                    json!({"token_endpoint": format!("https://{}/token", header("Host"))})
+                        .to_string(),
                 ),
                 "/token"
-                    if String::from_utf8_lossy(&body).contains(&format!("refresh_token=r{renewals}")) =>
+                    if String::from_utf8_lossy(&body)
+                        .contains(&format!("refresh_token=r{renewals}")) =>
                 {
                     *renewals += 1;
                     *latest = id_token(*renewals);
@@ -128,12 +144,18 @@ fn serve_oidc(certificates: &Certificates, renewals: Arc<Mutex<u32>>) -> u16 {
 #[test]
 fn an_oidc_login_is_renewed_once_and_kubectl_goes_on_working() {
     let (certificates, renewals) = (Certificates::new(), Arc::new(Mutex::new(0)));
-    let url = format!("https://127.0.0.1:{}", serve_oidc(&certificates, renewals.clone()));
+    let url = format!(
+        "https://127.0.0.1:{}",
+        serve_oidc(&certificates, renewals.clone())
+    );
     let dir = tempfile::tempdir().unwrap();
     let file = dir.path().join("kubeconfig");
     let user = User::new(dir.path()).with("KUBECONFIG", &file);
     fs::write(dir.path().join("ca.crt"), &certificates.authority).unwrap();
-    let expired = format!("e30.{}.c2ln", BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#));
+    let expired = format!(
+        "e30.{}.c2ln",
+        BASE64_URL_SAFE_NO_PAD.encode(r#"{"exp": 1}"#)
+    );
     let settings = json!({
         "id-token": expired, "refresh-token": "r0", "client-id": "kubernetes",
         "idp-issuer-url": url, "idp-certificate-authority": dir.path().join("ca.crt"),
@@ -146,8 +168,10 @@ fn an_oidc_login_is_renewed_once_and_kubectl_goes_on_working() {
     });
     fs::write(&file, kubeconfig.to_string()).unwrap();
     let expire = || {
-        user.run_line(&format!("kubectl config set-credentials u --auth-provider-arg id-token={expired}"))
-            .ok()
+        user.run_line(&format!(
+            "kubectl config set-credentials u --auth-provider-arg id-token={expired}"
+        ))
+        .ok()
     };
 
     for running in [user.start("list"), user.start("list"), user.start("list")] {
@@ -155,7 +179,10 @@ fn an_oidc_login_is_renewed_once_and_kubectl_goes_on_working() {
     }
     assert_eq!(*renewals.lock().unwrap(), 1);
     let stored = fs::read_to_string(&file).unwrap();
-    assert!(stored.contains("token: kept") && stored.contains("certificate-authority: ca.crt"), "{stored}");
+    assert!(
+        stored.contains("token: kept") && stored.contains("certificate-authority: ca.crt"),
+        "{stored}"
+    );
     expire();
     user.run_line("kubectl get --raw /api").ok();
     expire();
@@ -164,7 +191,9 @@ fn an_oidc_login_is_renewed_once_and_kubectl_goes_on_working() {
 
     expire();
     *renewals.lock().unwrap() += 1;
-    user.run("list").fails(1, "your login has expired").fails(1, "log in to the cluster again");
+    user.run("list")
+        .fails(1, "your login has expired")
+        .fails(1, "log in to the cluster again");
 }
 
 #[test]
@@ -183,16 +212,25 @@ fn the_right_key_is_sent_and_offered_first_whatever_the_agents_hold() {
     let home = plane.user.home.join("agents");
     let user = User::new(&home).with("GLOVEBOX_HOME", plane.state());
     let path = format!("{}/bin:/usr/bin:/bin", home.display());
-    let user = user.with("PATH", path).with("SSH_AUTH_SOCK", home.join("usual"));
+    let user = user
+        .with("PATH", path)
+        .with("SSH_AUTH_SOCK", home.join("usual"));
     // ssh looks for its configuration in the account's home, whatever HOME says.
-    write_program(&user, "bin/ssh", r#"exec /usr/bin/ssh -F "$HOME/config" "$@""#);
+    write_program(
+        &user,
+        "bin/ssh",
+        r#"exec /usr/bin/ssh -F "$HOME/config" "$@""#,
+    );
     fs::write(home.join("config"), "").unwrap();
     let _agents = ["usual", "vault"]
         .map(|socket| Janitor::running(&home, "ssh-agent".as_ref(), &format!("-D -a {socket}")));
-    until("the agents listen", || home.join("usual").exists() && home.join("vault").exists());
+    until("the agents listen", || {
+        home.join("usual").exists() && home.join("vault").exists()
+    });
     let add_key = |agent: &str, name: &str| {
         let key = user.make_key(name, "-t ed25519");
-        user.run_line(&format!("env SSH_AUTH_SOCK={agent} ssh-add {name}")).ok();
+        user.run_line(&format!("env SSH_AUTH_SOCK={agent} ssh-add {name}"))
+            .ok();
         fs::remove_file(home.join(name)).unwrap();
         key
     };
@@ -202,9 +240,14 @@ fn the_right_key_is_sent_and_offered_first_whatever_the_agents_hold() {
 
     user.ok("create crowded --no-workspace --ssh-key eighth.pub");
     let one_try = "sudo sed -i 's/^MaxAuthTries .*/MaxAuthTries 1/' /etc/ssh/sshd_config.d/*; sudo kill -HUP $(cat /run/sshd.pid)";
-    assert!(user.ssh("crowded", "sudo /usr/sbin/sshd -G").contains("maxauthtries 100"));
+    assert!(
+        user.ssh("crowded", "sudo /usr/sbin/sshd -G")
+            .contains("maxauthtries 100")
+    );
     user.ssh("crowded", one_try);
-    until("it gets in at the first try", || user.run("ssh crowded -- true").code == Some(0));
+    until("it gets in at the first try", || {
+        user.run("ssh crowded -- true").code == Some(0)
+    });
     user.run_line("ssh-add eighth").ok();
     fs::remove_file(home.join("eighth")).unwrap();
     user.ssh("crowded", "true");
@@ -212,11 +255,17 @@ fn the_right_key_is_sent_and_offered_first_whatever_the_agents_hold() {
 
     fs::write(
         home.join("config"),
-        format!("Host *\n  IdentityAgent {}/vault\n  IdentitiesOnly yes\n", home.display()),
+        format!(
+            "Host *\n  IdentityAgent {}/vault\n  IdentitiesOnly yes\n",
+            home.display()
+        ),
     )
     .unwrap();
     let keys = user.json("create vault --no-workspace")["spec"]["sshKeys"].to_string();
-    assert!(keys.contains(&in_the_vault) && keys.matches("ssh-ed25519").count() <= 2, "{keys}");
+    assert!(
+        keys.contains(&in_the_vault) && keys.matches("ssh-ed25519").count() <= 2,
+        "{keys}"
+    );
     assert_eq!(user.ssh("vault", "whoami"), "dev");
     user.ok("delete vault");
 }

@@ -25,29 +25,52 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
         if part == "supervisor" {
             user.ok("local up");
         }
-        until("it is back", || user.run("local status").code == Some(0) && user.run("list").code == Some(0));
+        until("it is back", || {
+            user.run("local status").code == Some(0) && user.run("list").code == Some(0)
+        });
     }
-    assert_eq!(user.ssh("kept", "cat /proc/sys/kernel/random/boot_id"), boot);
+    assert_eq!(
+        user.ssh("kept", "cat /proc/sys/kernel/random/boot_id"),
+        boot
+    );
     // It may take the controller a moment to win its lock back, in which case the request stands.
     let asked = user.run("extend kept --by 1h");
-    assert!(asked.code == Some(0) || asked.stderr.contains("the request stands"), "{asked:?}");
-    until("it is granted", || user.status("kept")["booking"]["duration"] == "5h");
+    assert!(
+        asked.code == Some(0) || asked.stderr.contains("the request stands"),
+        "{asked:?}"
+    );
+    until("it is granted", || {
+        user.status("kept")["booking"]["duration"] == "5h"
+    });
 
     user.run_line("qemu-img create -f qcow2 disk 1G").ok();
-    let (disk, stalls) = (fs::read(user.home.join("disk")).unwrap(), Arc::new(AtomicBool::new(true)));
+    let (disk, stalls) = (
+        fs::read(user.home.join("disk")).unwrap(),
+        Arc::new(AtomicBool::new(true)),
+    );
     let stalling = stalls.clone();
     let port = server::listen(move |mut client| {
-        let (disk, sent) =
-            (disk.clone(), if stalling.load(Ordering::Relaxed) { disk.len() / 2 } else { disk.len() });
+        let (disk, sent) = (
+            disk.clone(),
+            if stalling.load(Ordering::Relaxed) {
+                disk.len() / 2
+            } else {
+                disk.len()
+            },
+        );
         async move {
             // A client hangs up on an answer that comes before its question has gone out.
             client.read_u8().await.ok();
             client
-                .write_all(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", disk.len()).as_bytes())
+                .write_all(
+                    format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", disk.len()).as_bytes(),
+                )
                 .await
                 .ok();
             client.write_all(&disk[..sent]).await.ok();
-            tokio::io::copy(&mut client, &mut tokio::io::sink()).await.ok();
+            tokio::io::copy(&mut client, &mut tokio::io::sink())
+                .await
+                .ok();
         }
     });
     let (own_cache, create) = (
@@ -62,9 +85,15 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
     let sizes = fs::read_dir(user.home.join("cache/images"))
         .unwrap()
         .map(|file| file.unwrap().path())
-        .filter(|file| file.extension().is_none_or(|extension| extension != "download"))
+        .filter(|file| {
+            file.extension()
+                .is_none_or(|extension| extension != "download")
+        })
         .map(|file| file.metadata().unwrap().len());
-    assert_eq!(sizes.sum::<u64>(), fs::metadata(user.home.join("disk")).unwrap().len());
+    assert_eq!(
+        sizes.sum::<u64>(),
+        fs::metadata(user.home.join("disk")).unwrap().len()
+    );
 }
 
 #[test]
@@ -73,7 +102,11 @@ fn emptying_the_cache_harms_no_lease() {
     let own_cache = plane.user.home.join("cache");
     let user = plane.user.clone().with("GLOVEBOX_CACHE", &own_cache);
     fs::create_dir_all(own_cache.join("images")).unwrap();
-    user.run_line(&format!("cp -r '{}' cache/images", guest::mini(&plane.user).display())).ok();
+    user.run_line(&format!(
+        "cp -r '{}' cache/images",
+        guest::mini(&plane.user).display()
+    ))
+    .ok();
     user.ok("local up --offline");
     plane.start();
     user.ok("create running --no-workspace");
@@ -97,10 +130,19 @@ fn the_server_of_an_image_is_asked_each_time_and_the_copy_serves_when_it_is_away
     let file = user.home.join("disk");
     let served = file.clone();
     let port = server::serve_http(None, move |request| {
-        let Ok(disk) = fs::read(&served) else { return std::future::ready(server::respond(404, "")) };
+        let Ok(disk) = fs::read(&served) else {
+            return std::future::ready(server::respond(404, ""));
+        };
         let tag = format!("\"{}\"", disk.len());
-        let is_known = request.headers().get("If-None-Match").is_some_and(|known| known == &tag);
-        let mut response = if is_known { server::respond(304, "") } else { server::respond(200, disk) };
+        let is_known = request
+            .headers()
+            .get("If-None-Match")
+            .is_some_and(|known| known == &tag);
+        let mut response = if is_known {
+            server::respond(304, "")
+        } else {
+            server::respond(200, disk)
+        };
         response.headers_mut().insert("ETag", tag.parse().unwrap());
         std::future::ready(response)
     });
@@ -111,27 +153,44 @@ fn the_server_of_an_image_is_asked_each_time_and_the_copy_serves_when_it_is_away
         ));
         let annotations = user.json("show by-url")["metadata"]["annotations"].take();
         let reservation = annotations["glovebox.dev/reservation"].as_str().unwrap();
-        let disk = fs::read(plane.state().join("reservations").join(reservation).join("disk")).unwrap();
+        let disk = fs::read(
+            plane
+                .state()
+                .join("reservations")
+                .join(reservation)
+                .join("disk"),
+        )
+        .unwrap();
         user.ok("delete by-url");
         (booked.stderr, disk)
     };
     for size in ["1G", "100G"] {
-        user.run_line(&format!("qemu-img create -f qcow2 disk {size}")).ok();
+        user.run_line(&format!("qemu-img create -f qcow2 disk {size}"))
+            .ok();
         for downloads in [true, false] {
             let (said, disk) = book();
-            assert!(said.contains("downloading") == downloads && disk == fs::read(&file).unwrap(), "{said}");
+            assert!(
+                said.contains("downloading") == downloads && disk == fs::read(&file).unwrap(),
+                "{said}"
+            );
         }
     }
     let last = fs::read(&file).unwrap();
     fs::remove_file(file).unwrap();
     let (said, disk) = book();
-    assert!(said.contains("using the copy in the cache, which may be out of date") && disk == last, "{said}");
+    assert!(
+        said.contains("using the copy in the cache, which may be out of date") && disk == last,
+        "{said}"
+    );
 }
 
 #[test]
 #[ignore = "mounts a small file system, which takes root: `make test-chart`"]
 fn a_full_disk_loses_nothing_once_there_is_room() {
-    assert!(std::env::var_os("CONFINED").is_some(), "this mounts; use `make test-chart`");
+    assert!(
+        std::env::var_os("CONFINED").is_some(),
+        "this mounts; use `make test-chart`"
+    );
     let plane = Plane::new();
     let (user, state) = (&plane.user, plane.state());
     fs::create_dir_all(&state).unwrap();
@@ -147,8 +206,13 @@ fn a_full_disk_loses_nothing_once_there_is_room() {
     user.ok("create kept");
 
     let ballast = state.join("ballast");
-    std::io::copy(&mut std::io::repeat(1), &mut fs::File::create(&ballast).unwrap()).unwrap_err();
-    let writer = user.start("ssh kept -- 'head -c 8000000 /dev/urandom >/tmp/data; sync; wc -c </tmp/data'");
+    std::io::copy(
+        &mut std::io::repeat(1),
+        &mut fs::File::create(&ballast).unwrap(),
+    )
+    .unwrap_err();
+    let writer =
+        user.start("ssh kept -- 'head -c 8000000 /dev/urandom >/tmp/data; sync; wc -c </tmp/data'");
     user.until_shown("kept", "disk is full");
     user.run("create more").fails(1, "No space left on device");
 

@@ -16,9 +16,15 @@ const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/stored
 /// Whether every field of `stored` is in `found`, which may have gained defaults since.
 fn has_all(found: &Value, stored: &Value) -> bool {
     match stored {
-        Value::Object(fields) => fields.iter().all(|(name, field)| has_all(&found[name], field)),
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(name, field)| has_all(&found[name], field)),
         Value::Array(items) => found.as_array().is_some_and(|all| {
-            all.len() == items.len() && all.iter().zip(items).all(|(found, item)| has_all(found, item))
+            all.len() == items.len()
+                && all
+                    .iter()
+                    .zip(items)
+                    .all(|(found, item)| has_all(found, item))
         }),
         other => found == other,
     }
@@ -46,7 +52,12 @@ fn lay_out(from: &Path, to: &Path, image: &Path, state: &Path) {
 fn objects_and_one_machine_state_of_the_first_release_open_whole() {
     let plane = Plane::new();
     let (user, state, image) = (&plane.user, plane.state(), guest::mini(&plane.user));
-    lay_out(&Path::new(STORED).join("plane"), &state.join("plane"), &image, &state);
+    lay_out(
+        &Path::new(STORED).join("plane"),
+        &state.join("plane"),
+        &image,
+        &state,
+    );
     user.ok("local up --offline");
     // Stopped, so that what is read back is what was stored.
     let stopped = ["supervisor", "controller"].map(|part| plane.pid(part).unwrap());
@@ -54,8 +65,10 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
     lay_out(&Path::new(STORED).join("state"), &state, &image, &state);
 
     let api = plane.api();
-    let read =
-        |file| serde_json::from_slice::<Vec<Value>>(&fs::read(format!("{STORED}/{file}")).unwrap()).unwrap();
+    let read = |file| {
+        serde_json::from_slice::<Vec<Value>>(&fs::read(format!("{STORED}/{file}")).unwrap())
+            .unwrap()
+    };
     let with_gpus = read("objects-with-gpus.json");
     for object in read("objects.json").iter().chain(&with_gpus) {
         let (plural, command) = match object["kind"].as_str().unwrap() {
@@ -65,11 +78,21 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
             _ => ("gpunodes", "node list"),
         };
         api.create(&format!("{GLOVEBOX}/{plural}"), object.clone());
-        let path = format!("{GLOVEBOX}/{plural}/{}", object["metadata"]["name"].as_str().unwrap());
-        api.patch(&format!("{path}/status"), json!({"status": object["status"]}));
+        let path = format!(
+            "{GLOVEBOX}/{plural}/{}",
+            object["metadata"]["name"].as_str().unwrap()
+        );
+        api.patch(
+            &format!("{path}/status"),
+            json!({"status": object["status"]}),
+        );
         let listed = user.json(command)["items"].take();
         assert!(
-            listed.as_array().unwrap().iter().any(|found| has_all(found, object)),
+            listed
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|found| has_all(found, object)),
             "{object:#} is not whole in {listed:#}"
         );
         // They are a cluster's, and nothing for this machine's controller to act on.
@@ -85,26 +108,48 @@ fn objects_and_one_machine_state_of_the_first_release_open_whole() {
     fs::copy(image.join("disk"), &cached).unwrap();
     let qemu_img = |arguments: &str| {
         assert!(
-            user.command("qemu-img").current_dir(&dir).args(arguments.split(' ')).status().unwrap().success()
+            user.command("qemu-img")
+                .current_dir(&dir)
+                .args(arguments.split(' '))
+                .status()
+                .unwrap()
+                .success()
         );
     };
-    qemu_img(&format!("create -q -f qcow2 -F qcow2 -b {} root.qcow2", cached.display()));
+    qemu_img(&format!(
+        "create -q -f qcow2 -F qcow2 -b {} root.qcow2",
+        cached.display()
+    ));
     qemu_img("create -q -f raw seed.img 1M");
     user.ok("crds --apply");
     let pool = api.get(&format!("{GLOVEBOX}/sandboxpools/other")).unwrap();
-    assert!(pool["spec"]["storage"]["keepWorkspace"].is_null(), "nobody chose its seven days");
+    assert!(
+        pool["spec"]["storage"]["keepWorkspace"].is_null(),
+        "nobody chose its seven days"
+    );
     stopped.iter().for_each(|&pid| signal(pid, Signal::CONT));
     let status = user.until_shown("kept", "the guest is off");
     assert!(
-        ["hostKey", "expiresAt", "booking"].iter().all(|&field| status[field] == lease[field])
+        ["hostKey", "expiresAt", "booking"]
+            .iter()
+            .all(|&field| status[field] == lease[field])
             && user.ok("logs kept").contains("the last boot")
     );
     until("it needs the cache no more", || {
-        fs::read_to_string(dir.join("hardware.json")).unwrap().contains("qcow2")
+        fs::read_to_string(dir.join("hardware.json"))
+            .unwrap()
+            .contains("qcow2")
     });
     fs::remove_file(cached).unwrap();
     user.ok("restart kept --no-wait");
     let line = fs::read_to_string(format!("/proc/{}/cmdline", plane.qemu_pid("kept"))).unwrap();
-    assert!(line.contains("sandboxes.kept.img") && line.contains("nokaslr"), "{line}");
-    assert!(fs::read(state.join("workspaces/sandboxes.kept.img")).unwrap().starts_with(b"the user's files"));
+    assert!(
+        line.contains("sandboxes.kept.img") && line.contains("nokaslr"),
+        "{line}"
+    );
+    assert!(
+        fs::read(state.join("workspaces/sandboxes.kept.img"))
+            .unwrap()
+            .starts_with(b"the user's files")
+    );
 }

@@ -34,14 +34,21 @@ fn pack_tools(user: &User, kubeconfig: &Path) {
         echo nothing >"$image/initrd"
         truncate -s 1M "$image/disk" nvme.img
         /sbin/mke2fs -q -t ext4 -d tools tools.img 400M"#;
-    let (source, image) = (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/dma.c"), guest::mini(user));
+    let (source, image) = (
+        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/dma.c"),
+        guest::mini(user),
+    );
     let packed = user
         .command("sh")
         .args(["-ec", script, "sh", cli::GLOVEBOX, source])
         .arg(image.file_name().unwrap())
         .output()
         .unwrap();
-    assert!(packed.status.success(), "{}", String::from_utf8_lossy(&packed.stderr));
+    assert!(
+        packed.status.success(),
+        "{}",
+        String::from_utf8_lossy(&packed.stderr)
+    );
 }
 
 #[test]
@@ -51,8 +58,7 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     let (tools, api) = (cluster.user("admin", "vfio"), &cluster.admin);
     pack_tools(&tools, &cluster.dir.join("admin"));
     let key = tools.make_key("key", "-t ed25519");
-    let user =
-        json!({"name": "dev", "uid": 2000, "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [key]});
+    let user = json!({"name": "dev", "uid": 2000, "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [key]});
     let host_key = fs::read_to_string(tools.home.join("key")).unwrap();
     let seed = json!({"hostname": "host", "users": [user], "bootcmd": ["true"], "ssh_keys": {"ed25519_private": host_key}});
     let home = tools.home.display();
@@ -94,39 +100,69 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     ))
     .ok();
 
-    let defaults = json!({"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "256Mi", "disk": "1Gi"});
+    let defaults =
+        json!({"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "256Mi", "disk": "1Gi"});
     let spec = json!({"runtime": "Qemu", "namespaces": ["default"], "devices": [{"pciId": "1234:11e8", "model": "edu"}], "defaults": defaults, "lease": {"shutdownGrace": "2s"}});
     api.create(&format!("{GLOVEBOX}/sandboxpools"), json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "SandboxPool", "metadata": {"name": "default"}, "spec": spec}));
     let _controller = start("glovebox controller --qemu");
     let named = format!("{nvme}, in its IOMMU group");
-    until("the group that is not viable is named", || tools.ok("gpus").replace('\n', " ").contains(&named));
-    let node = || api.get(&format!("{GLOVEBOX}/gpunodes/localhost")).unwrap_or_default();
-    until("the agent reports", || node()["status"]["devices"][0]["address"] == edu);
-    assert!(tools.run("doctor").stdout.contains(&format!("with {nvme}, which is on nvme")));
+    until("the group that is not viable is named", || {
+        tools.ok("gpus").replace('\n', " ").contains(&named)
+    });
+    let node = || {
+        api.get(&format!("{GLOVEBOX}/gpunodes/localhost"))
+            .unwrap_or_default()
+    };
+    until("the agent reports", || {
+        node()["status"]["devices"][0]["address"] == edu
+    });
+    assert!(
+        tools
+            .run("doctor")
+            .stdout
+            .contains(&format!("with {nvme}, which is on nvme"))
+    );
 
     let root_disk = "$(basename $(readlink -f /sys/block/vda/device/..))";
     inside(&format!("glovebox local bind {root_disk}")).fails(1, "/dev/vda, which is in use");
-    assert_eq!(inside(&format!("glovebox local bind {edu}")).ok().matches("is on vfio-pci").count(), 2);
+    assert_eq!(
+        inside(&format!("glovebox local bind {edu}"))
+            .ok()
+            .matches("is on vfio-pci")
+            .count(),
+        2
+    );
     until("it is offered", || tools.ok("gpus").contains("1/1"));
 
-    let (state, off) = (".local/state/glovebox/guests", "~dev/.local/state/glovebox/guests/off");
+    let (state, off) = (
+        ".local/state/glovebox/guests",
+        "~dev/.local/state/glovebox/guests/off",
+    );
     // It waits inside, since each login takes seconds of the one emulated CPU that the guest needs.
     let does_dma = |name: &str| {
         let wait = format!("until grep -qs ^done ~root/{state}/*/console.log; do sleep 3; done");
-        let logs =
-            inside(&format!("timeout 600 sh -c '{wait}' || glovebox show {name}; glovebox logs {name}"));
+        let logs = inside(&format!(
+            "timeout 600 sh -c '{wait}' || glovebox show {name}; glovebox logs {name}"
+        ));
         assert!(logs.stdout.contains("there and back by DMA"), "{logs:#?}");
     };
     tools.ok("create first --no-wait --no-workspace");
     does_dma("first");
-    until("the agent sees it in use", || node()["status"]["devices"][0]["inUse"] == true);
+    until("the agent sees it in use", || {
+        node()["status"]["devices"][0]["inUse"] == true
+    });
     inside(&format!("glovebox local unbind {edu}")).fails(1, "is in use by a guest");
     tools.ok("create second --no-wait --no-workspace");
-    throughout(3, "the second waits", || tools.status("second")["phase"] == "Queued");
+    throughout(3, "the second waits", || {
+        tools.status("second")["phase"] == "Queued"
+    });
     tools.ok("delete first");
     does_dma("second");
     assert_eq!(node()["status"]["checksDone"], 1);
-    inside(&format!("mkdir -p {off}; cp ~root/{state}/*/hardware.json {off}")).ok();
+    inside(&format!(
+        "mkdir -p {off}; cp ~root/{state}/*/hardware.json {off}"
+    ))
+    .ok();
     tools.ok("delete second");
     // As if the user who calls sudo had a lease whose guest is off.
     inside(&format!("glovebox local unbind {edu}")).fails(1, "is held by a lease");
@@ -136,5 +172,9 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     until("the node is quarantined", || {
         node()["spec"]["quarantine"]["reason"] == format!("{edu} has gone from the PCI bus")
     });
-    assert!(inside(&format!("glovebox local unbind {nvme}")).ok().contains("is on nvme"));
+    assert!(
+        inside(&format!("glovebox local unbind {nvme}"))
+            .ok()
+            .contains("is on nvme")
+    );
 }

@@ -24,16 +24,27 @@ pub async fn events(cluster: &Cluster, name: &str) -> Vec<Event> {
     let api = Api::<Event>::namespaced(cluster.endpoint.client.clone(), &cluster.namespace);
     let all = ask("cannot list the events", api.list(&ListParams::default())).await;
     let mut events = all.map(|all| all.items).unwrap_or_default();
-    events.retain(|event| event.involved_object.name.as_ref().is_some_and(|object| object.contains(name)));
-    events.sort_by_key(|event| event.last_timestamp.clone().or(event.metadata.creation_timestamp.clone()));
+    events.retain(|event| {
+        event
+            .involved_object
+            .name
+            .as_ref()
+            .is_some_and(|object| object.contains(name))
+    });
+    events.sort_by_key(|event| {
+        event
+            .last_timestamp
+            .clone()
+            .or(event.metadata.creation_timestamp.clone())
+    });
     events
 }
 
 /// "Pod/NAME: MESSAGE".
 pub fn describe(event: &Event) -> String {
     let object = &event.involved_object;
-    let [kind, name, message] =
-        [&object.kind, &object.name, &event.message].map(|text| text.as_deref().unwrap_or_default());
+    let [kind, name, message] = [&object.kind, &object.name, &event.message]
+        .map(|text| text.as_deref().unwrap_or_default());
     format!("{kind}/{name}: {message}")
 }
 
@@ -45,12 +56,19 @@ pub async fn fix(
     sandbox: Option<&Sandbox>,
 ) -> String {
     // A request that was never stored has its whole cause in the refusal.
-    let Some(sandbox) = sandbox else { return next_step.unwrap_or(usual_fix(step)).into() };
+    let Some(sandbox) = sandbox else {
+        return next_step.unwrap_or(usual_fix(step)).into();
+    };
     let mut lines = vec![usual_fix(step).to_owned()];
 
-    let findings =
-        doctor::examine(&cluster.endpoint).await.map(|examined| examined.findings).unwrap_or_default();
-    for finding in findings.iter().filter(|finding| finding.outcome == Outcome::Fail) {
+    let findings = doctor::examine(&cluster.endpoint)
+        .await
+        .map(|examined| examined.findings)
+        .unwrap_or_default();
+    for finding in findings
+        .iter()
+        .filter(|finding| finding.outcome == Outcome::Fail)
+    {
         lines.push(format!("doctor finds that {}:", finding.message));
         lines.extend(finding.fix.lines().map(|line| format!("  {line}")));
     }
@@ -72,7 +90,12 @@ pub async fn fix(
     );
 
     if ["boot", "restarted"].contains(&step) {
-        lines.extend(console_tail(cluster, sandbox).await.lines().map(|line| format!("console | {line}")));
+        lines.extend(
+            console_tail(cluster, sandbox)
+                .await
+                .lines()
+                .map(|line| format!("console | {line}")),
+        );
     }
     lines.join("\n")
 }
@@ -81,9 +104,19 @@ async fn console_tail(cluster: &Cluster, sandbox: &Sandbox) -> String {
     let read = async {
         let latest = cluster.get(&sandbox.key().name).await?;
         let granted = Granted::of(latest.as_ref().unwrap_or(sandbox))?;
-        cluster.access(&granted).logs(&granted, Reach::Tail).await?.try_concat().await
+        cluster
+            .access(&granted)
+            .logs(&granted, Reach::Tail)
+            .await?
+            .try_concat()
+            .await
     };
-    console::last_lines(&ask("cannot read the console", read).await.unwrap_or_default(), QUOTED_CONSOLE_LINES)
+    console::last_lines(
+        &ask("cannot read the console", read)
+            .await
+            .unwrap_or_default(),
+        QUOTED_CONSOLE_LINES,
+    )
 }
 
 fn usual_fix(step: &str) -> &'static str {
@@ -104,11 +137,15 @@ fn usual_fix(step: &str) -> &'static str {
         "console" => {
             "see that nothing before the API server blocks WebSockets, and that the image has a serial console"
         }
-        "logs" => "see that the API server can reach the node's kubelet, as `kubectl logs` needs too",
+        "logs" => {
+            "see that the API server can reach the node's kubelet, as `kubectl logs` needs too"
+        }
         "workspace" => {
             "see that the storage class's volumes can be written, and that the image has mkfs.ext4"
         }
-        "check" => "see that guests reach their package sources, through the pool's proxy if need be",
+        "check" => {
+            "see that guests reach their package sources, through the pool's proxy if need be"
+        }
         "released" | "nothing-left" => {
             "docs/troubleshooting.md has the usual causes under \"It does not go\""
         }

@@ -40,18 +40,26 @@ impl<'a> Inside<'a> {
 
     async fn ask(&self, arguments: &[&str]) -> Result<Said> {
         let mut ssh = self.visit.shell.scripted(&["BatchMode yes"]);
-        ssh.arg(script_line(VERIFY, arguments)).stdin(std::process::Stdio::null());
+        ssh.arg(script_line(VERIFY, arguments))
+            .stdin(std::process::Stdio::null());
         self.visit.run(&mut ssh, |_, _| {}).await
     }
 
     pub async fn ssh(&self) -> Result<Finding> {
         let said = self.ask(&["describe"]).await?;
-        let kernel = said.get("kernel").ok_or_else(|| Error::new("the guest's answer is cut short"))?;
-        Ok(Finding::pass("ssh", format!("in, with the pinned host key, on the kernel {kernel}")))
+        let kernel = said
+            .get("kernel")
+            .ok_or_else(|| Error::new("the guest's answer is cut short"))?;
+        Ok(Finding::pass(
+            "ssh",
+            format!("in, with the pinned host key, on the kernel {kernel}"),
+        ))
     }
 
     pub async fn console(&self) -> Result<Finding> {
-        let Visit { access, granted, .. } = &self.visit;
+        let Visit {
+            access, granted, ..
+        } = &self.visit;
         if runtime::allows(granted.booking.runtime, Experiment::Console).is_err() {
             return Ok(Finding::skip("console", "this runtime has none"));
         }
@@ -62,9 +70,10 @@ impl<'a> Inside<'a> {
             match timeout(Duration::from_secs(1), console.read_buf(&mut heard)).await {
                 Ok(Ok(1..)) => {}
                 Ok(_) => return Err(Error::new("the console closed before it answered")),
-                Err(_) => {
-                    console.write_all(format!("\r{TYPED}\r").as_bytes()).await.context("cannot type")?
-                }
+                Err(_) => console
+                    .write_all(format!("\r{TYPED}\r").as_bytes())
+                    .await
+                    .context("cannot type")?,
             }
         }
         Ok(Finding::pass("console", "a shell answers there"))
@@ -72,9 +81,18 @@ impl<'a> Inside<'a> {
 
     pub async fn logs(&self, was_typed_on: bool) -> Result<Finding> {
         loop {
-            let log = self.visit.access.logs(&self.visit.granted, Reach::Tail).await?.try_concat().await?;
+            let log = self
+                .visit
+                .access
+                .logs(&self.visit.granted, Reach::Tail)
+                .await?
+                .try_concat()
+                .await?;
             if String::from_utf8_lossy(&log).contains(ANSWER) {
-                return Ok(Finding::pass("logs", "they have what the console has just shown"));
+                return Ok(Finding::pass(
+                    "logs",
+                    "they have what the console has just shown",
+                ));
             } else if !was_typed_on && !log.is_empty() {
                 return Ok(Finding::pass("logs", "they have the guest's output"));
             }
@@ -84,7 +102,10 @@ impl<'a> Inside<'a> {
 
     pub async fn workspace(&self) -> Result<Finding> {
         if self.visit.granted.booking.workspace.is_none() {
-            return Ok(Finding::skip("workspace", "the pool has no storage class, and so no workspaces"));
+            return Ok(Finding::skip(
+                "workspace",
+                "the pool has no storage class, and so no workspaces",
+            ));
         }
         self.ask(&["write", self.visit.name()]).await?;
         Ok(Finding::pass("workspace", "written and synced"))
@@ -95,9 +116,13 @@ impl<'a> Inside<'a> {
         *checks = check::run(&self.visit, Some(pool), true).await?;
         let others = || checks.iter().filter(|finding| finding.check != "gpus");
         for outcome in [Outcome::Fail, Outcome::Warn] {
-            let found: Vec<_> = others().filter(|finding| finding.outcome == outcome).collect();
-            let causes: Vec<_> =
-                found.iter().map(|finding| format!("{}: {}", finding.check, finding.message)).collect();
+            let found: Vec<_> = others()
+                .filter(|finding| finding.outcome == outcome)
+                .collect();
+            let causes: Vec<_> = found
+                .iter()
+                .map(|finding| format!("{}: {}", finding.check, finding.message))
+                .collect();
             let fixes: Vec<_> = found.iter().map(|finding| finding.fix.as_str()).collect();
             if !found.is_empty() {
                 return Ok(Finding {
@@ -108,12 +133,17 @@ impl<'a> Inside<'a> {
                 });
             }
         }
-        Ok(Finding::pass("check", listed(others().map(|finding| finding.check))))
+        Ok(Finding::pass(
+            "check",
+            listed(others().map(|finding| finding.check)),
+        ))
     }
 
     pub fn gpus(&self, checks: &[Finding]) -> Finding {
         match checks.iter().find(|finding| finding.check == "gpus") {
-            _ if self.visit.granted.booking.gpus == 0 => Finding::skip("gpus", "this sandbox has none"),
+            _ if self.visit.granted.booking.gpus == 0 => {
+                Finding::skip("gpus", "this sandbox has none")
+            }
             Some(finding) => finding.clone(),
             None => Finding::skip("gpus", "not tried, since the guest could not be checked"),
         }
@@ -122,11 +152,20 @@ impl<'a> Inside<'a> {
     pub async fn api_server(&self, endpoint: &Endpoint) -> Result<Finding> {
         let addresses = api_server_addresses(endpoint).await?;
         if addresses.is_empty() {
-            return Ok(Finding::skip("api-server", "it gives no address at which a guest could reach it"));
+            return Ok(Finding::skip(
+                "api-server",
+                "it gives no address at which a guest could reach it",
+            ));
         }
         let mut reached = Vec::new();
         for address in &addresses {
-            let said = self.ask(&["connect", &address.ip().to_string(), &address.port().to_string()]).await?;
+            let said = self
+                .ask(&[
+                    "connect",
+                    &address.ip().to_string(),
+                    &address.port().to_string(),
+                ])
+                .await?;
             match said.get("connection") {
                 Some("open") => reached.push(address),
                 Some("closed") => {}
@@ -140,7 +179,10 @@ impl<'a> Inside<'a> {
         }
         let cause = format!("the guest can connect to it at {}", listed(&reached));
         Ok(if reached.is_empty() {
-            Finding::pass("api-server", format!("the guest cannot connect to {}", listed(addresses)))
+            Finding::pass(
+                "api-server",
+                format!("the guest cannot connect to {}", listed(addresses)),
+            )
         } else if endpoint.is_local {
             Finding::fail(
                 "api-server",
@@ -179,10 +221,16 @@ fn compare(before: &Said, after: &Said) -> Result<Finding> {
     if before.get("boot") == after.get("boot") {
         return Err(Error::new("the guest is still in the same boot"));
     }
-    for (key, what) in [("gpu", "GPUs"), ("uuid", "GPUs' UUIDs"), ("mark", "words in the workspace")] {
+    for (key, what) in [
+        ("gpu", "GPUs"),
+        ("uuid", "GPUs' UUIDs"),
+        ("mark", "words in the workspace"),
+    ] {
         if all(before, key) != all(after, key) {
             let [was, is] = [before, after].map(|said| listed(all(said, key)));
-            return Err(Error::new(format!("the {what} were [{was}], and are now [{is}]")));
+            return Err(Error::new(format!(
+                "the {what} were [{was}], and are now [{is}]"
+            )));
         }
     }
     let gpus = count(after.all("gpu").count() as u64, "GPU");
@@ -192,22 +240,39 @@ fn compare(before: &Said, after: &Said) -> Result<Finding> {
         Some(_) => gpus,
         None => format!("model of its {gpus}, with no driver to tell one card from another"),
     }));
-    Ok(Finding::pass("restarted", format!("with the same {}", listed(kept))))
+    Ok(Finding::pass(
+        "restarted",
+        format!("with the same {}", listed(kept)),
+    ))
 }
 
 /// As a guest would address it: what the server advertises, and its Service if we may read that.
 async fn api_server_addresses(endpoint: &Endpoint) -> Result<BTreeSet<SocketAddr>> {
     let client = &endpoint.client;
-    let versions = ask("cannot ask the API server for its address", client.list_core_api_versions()).await?;
+    let versions = ask(
+        "cannot ask the API server for its address",
+        client.list_core_api_versions(),
+    )
+    .await?;
     let advertised = versions.server_address_by_client_cidrs.iter();
-    let mut addresses: BTreeSet<SocketAddr> =
-        advertised.filter_map(|entry| entry.server_address.parse().ok()).collect();
+    let mut addresses: BTreeSet<SocketAddr> = advertised
+        .filter_map(|entry| entry.server_address.parse().ok())
+        .collect();
     if endpoint.is_local {
-        return Ok(addresses.iter().map(|address| (qemu::HOST_LOOPBACK, address.port()).into()).collect());
+        return Ok(addresses
+            .iter()
+            .map(|address| (qemu::HOST_LOOPBACK, address.port()).into())
+            .collect());
     }
     let services = Api::<Service>::namespaced(client.clone(), "default");
-    let service = ask("cannot read the API server's Service", services.get("kubernetes")).await;
-    let service_address = service.ok().and_then(|service| service.spec?.cluster_ip?.parse::<IpAddr>().ok());
+    let service = ask(
+        "cannot read the API server's Service",
+        services.get("kubernetes"),
+    )
+    .await;
+    let service_address = service
+        .ok()
+        .and_then(|service| service.spec?.cluster_ip?.parse::<IpAddr>().ok());
     addresses.extend(service_address.map(|address| SocketAddr::new(address, 443)));
     addresses.retain(|address| may_be_probed(address.ip()));
     Ok(addresses)
@@ -224,9 +289,11 @@ fn may_be_probed(address: IpAddr) -> bool {
 
 fn is_public(address: IpAddr) -> bool {
     match address {
-        IpAddr::V4(_) => {
-            !NOT_PUBLIC.iter().any(|range| range.parse().is_ok_and(|range: IpNet| range.contains(&address)))
-        }
+        IpAddr::V4(_) => !NOT_PUBLIC.iter().any(|range| {
+            range
+                .parse()
+                .is_ok_and(|range: IpNet| range.contains(&address))
+        }),
         IpAddr::V6(address) => !address.is_unique_local(),
     }
 }
@@ -240,7 +307,14 @@ mod tests {
         let probed = |address: &&str| may_be_probed(address.parse().unwrap());
         assert!(["10.96.0.1", "203.0.113.7", "fd12::1"].iter().all(probed));
         assert!(
-            !["169.254.169.254", "::ffff:169.254.169.254", "fd00:ec2::254", "127.0.0.1"].iter().any(probed)
+            ![
+                "169.254.169.254",
+                "::ffff:169.254.169.254",
+                "fd00:ec2::254",
+                "127.0.0.1"
+            ]
+            .iter()
+            .any(probed)
         );
     }
 
@@ -248,7 +322,10 @@ mod tests {
     fn a_restart_must_be_another_boot_with_the_same_gpus_and_files() {
         let first = "boot: 1\ngpu: 10de:2330\ngpu: 10de:2330\nuuid: a\nuuid: b\nmark: x";
         let after = |from, to| {
-            compare(&Said::parse(first), &Said::parse(&first.replace("t: 1", "t: 2").replace(from, to)))
+            compare(
+                &Said::parse(first),
+                &Said::parse(&first.replace("t: 1", "t: 2").replace(from, to)),
+            )
         };
         assert_eq!(
             after("a\nuuid: b", "b\nuuid: a").unwrap().message,
@@ -256,10 +333,17 @@ mod tests {
         );
         for (from, to, saying) in [
             ("boot: 2", "boot: 1", "still in the same boot"),
-            ("uuid: b", "uuid: c", "UUIDs were [a, b], and are now [a, c]"),
+            (
+                "uuid: b",
+                "uuid: c",
+                "UUIDs were [a, b], and are now [a, c]",
+            ),
             ("mark: x", "", "workspace were [x], and are now []"),
         ] {
-            assert!(after(from, to).unwrap_err().explain().contains(saying), "{saying}");
+            assert!(
+                after(from, to).unwrap_err().explain().contains(saying),
+                "{saying}"
+            );
         }
     }
 }

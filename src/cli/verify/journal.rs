@@ -42,7 +42,10 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(to_stdout: bool) -> Self {
-        Self { steps: Vec::new(), to_stdout }
+        Self {
+            steps: Vec::new(),
+            to_stdout,
+        }
     }
 
     pub fn steps(&self) -> &[Step] {
@@ -51,7 +54,9 @@ impl Journal {
 
     pub fn record(&mut self, finding: Finding, took: Option<Duration>) {
         let seconds = took.map(|took| (took.as_secs_f64() * 10.0).round() / 10.0);
-        let time = seconds.map(|seconds| format!("{seconds:.1}s")).unwrap_or_default();
+        let time = seconds
+            .map(|seconds| format!("{seconds:.1}s"))
+            .unwrap_or_default();
         let text = finding.render_as(&format!("{:12} {time:>7}", finding.check));
         if self.to_stdout {
             print_line(text)
@@ -63,18 +68,27 @@ impl Journal {
 
     /// Records each step before `next` that has not been tried.
     pub fn skip_until(&mut self, next: &str, why: &str) {
-        for &step in STEPS.iter().take_while(|&&step| step != next).skip(self.steps.len()) {
+        for &step in STEPS
+            .iter()
+            .take_while(|&&step| step != next)
+            .skip(self.steps.len())
+        {
             self.record(Finding::skip(step, why), None);
         }
     }
 
     pub fn first_failure(&self) -> Option<&'static str> {
-        self.findings(Outcome::Fail).next().map(|finding| finding.check)
+        self.findings(Outcome::Fail)
+            .next()
+            .map(|finding| finding.check)
     }
 
     pub fn summary(&self) -> String {
-        let mut parts =
-            vec![format!("{} of {} steps passed", self.findings(Outcome::Pass).count(), STEPS.len())];
+        let mut parts = vec![format!(
+            "{} of {} steps passed",
+            self.findings(Outcome::Pass).count(),
+            STEPS.len()
+        )];
         for (outcome, words) in [
             (Outcome::Fail, "failed"),
             (Outcome::Warn, "had a warning"),
@@ -87,6 +101,9 @@ impl Journal {
     }
 
     fn findings(&self, outcome: Outcome) -> impl Iterator<Item = &Finding> {
-        self.steps.iter().map(|step| &step.finding).filter(move |finding| finding.outcome == outcome)
+        self.steps
+            .iter()
+            .map(|step| &step.finding)
+            .filter(move |finding| finding.outcome == outcome)
     }
 }

@@ -61,13 +61,21 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         pool: args.pool,
         node: args.node,
         gpus: args.gpus.map(|count| GpuRequest { count, model: None }),
-        image: args.image.as_deref().map(request::image_source).transpose()?,
+        image: args
+            .image
+            .as_deref()
+            .map(request::image_source)
+            .transpose()?,
         ..SandboxSpec::default()
     };
     let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
     // Found out now, and not after a quarter of an hour.
     if let Some(file) = &args.report {
-        std::fs::File::options().create(true).append(true).open(file).context(cannot("write", file))?;
+        std::fs::File::options()
+            .create(true)
+            .append(true)
+            .open(file)
+            .context(cannot("write", file))?;
     }
 
     let journal = Journal::new(args.output.is_for_people());
@@ -83,14 +91,21 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     trial.clean_up(was_interrupted).await;
 
     let steps = trial.journal.steps();
-    args.output.print(&json!({"findings": steps}), || trial.journal.summary())?;
+    args.output
+        .print(&json!({"findings": steps}), || trial.journal.summary())?;
     if let Some(file) = &args.report {
         let report = report::gather(&cluster, pool, &trial).await;
-        files::write_json(&std::path::absolute(file).context(cannot("write", file))?, &report)?;
+        files::write_json(
+            &std::path::absolute(file).context(cannot("write", file))?,
+            &report,
+        )?;
         note(format!("the report is in {}", file.display()));
     }
     match trial.journal.first_failure() {
-        Some(step) => Err(Error::new(format!("{} fails at the step {step}", cluster.endpoint.description))),
+        Some(step) => Err(Error::new(format!(
+            "{} fails at the step {step}",
+            cluster.endpoint.description
+        ))),
         None if was_interrupted => Ok(INTERRUPTED.into()),
         None => Ok(ExitCode::SUCCESS),
     }

@@ -14,7 +14,9 @@ const PRIVATE_FIELDS: [&str; 4] = ["hostKey", "script", "annotations", "options"
 
 pub async fn gather(cluster: &Cluster, pool: &SandboxPool, trial: &Trial<'_>) -> Value {
     let mut examined = doctor::examine(&cluster.endpoint).await.unwrap_or_default();
-    examined.versions.insert("glovebox", env!("CARGO_PKG_VERSION").into());
+    examined
+        .versions
+        .insert("glovebox", env!("CARGO_PKG_VERSION").into());
     // A fix repeats the settings that it would keep, such as the variables of the driver's pod.
     let findings = examined.findings.iter().map(
         |finding| json!({"check": finding.check, "outcome": finding.outcome, "message": finding.message}),
@@ -48,12 +50,19 @@ pub async fn gather(cluster: &Cluster, pool: &SandboxPool, trial: &Trial<'_>) ->
 fn redact(value: &mut Value) {
     match value {
         Value::String(text) => {
-            *text = text.split_inclusive(char::is_whitespace).map(without_credentials).collect()
+            *text = text
+                .split_inclusive(char::is_whitespace)
+                .map(without_credentials)
+                .collect()
         }
         Value::Array(items) => items.iter_mut().for_each(redact),
         Value::Object(fields) => {
             for (name, field) in fields {
-                if PRIVATE_FIELDS.contains(&name.as_str()) { *field = LEFT_OUT.into() } else { redact(field) }
+                if PRIVATE_FIELDS.contains(&name.as_str()) {
+                    *field = LEFT_OUT.into()
+                } else {
+                    redact(field)
+                }
             }
         }
         _ => {}
@@ -62,7 +71,9 @@ fn redact(value: &mut Value) {
 
 /// A word that holds a URL loses its user, its password and its query, which signs a download.
 fn without_credentials(word: &str) -> String {
-    let Some((scheme, rest)) = word.split_once("://") else { return word.into() };
+    let Some((scheme, rest)) = word.split_once("://") else {
+        return word.into();
+    };
     let blank = &word[word.trim_end().len()..];
     let rest = rest.trim_end().split('?').next().unwrap_or_default();
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -83,8 +94,14 @@ mod tests {
         redact(&mut report);
         assert_eq!(
             report["events"],
-            json!(["cannot get \"https://host/a.img 403", "docker://host/a@sha256:1"])
+            json!([
+                "cannot get \"https://host/a.img 403",
+                "docker://host/a@sha256:1"
+            ])
         );
-        assert_eq!(report["tools"], json!([{"name": "own", "script": LEFT_OUT}]));
+        assert_eq!(
+            report["tools"],
+            json!([{"name": "own", "script": LEFT_OUT}])
+        );
     }
 }

@@ -14,8 +14,8 @@ use super::inside::Inside;
 use super::journal::Journal;
 use crate::api::patience::ask;
 use crate::api::{
-    Driver, GpuRequest, LEASE_GRANTED, ObjectKey, Phase, READY, Sandbox, SandboxPool, SandboxSpec, Size,
-    Span, Workspace, WorkspaceRequest, reason,
+    Driver, GpuRequest, LEASE_GRANTED, ObjectKey, Phase, READY, Sandbox, SandboxPool, SandboxSpec,
+    Size, Span, Workspace, WorkspaceRequest, reason,
 };
 use crate::cli::cluster::{Cluster, advice};
 use crate::cli::create::Draft;
@@ -70,19 +70,36 @@ impl<'a> Trial<'a> {
         files::replace(&key_dir.path().join(KEY_FILE), key.private)?;
         spec.ssh_keys = vec![key.public];
         let longest = pool.spec.lease.max;
-        spec.lease.duration =
-            Some(if longest > EXTENSION { LEASE.min(longest - EXTENSION) } else { longest });
+        spec.lease.duration = Some(if longest > EXTENSION {
+            LEASE.min(longest - EXTENSION)
+        } else {
+            longest
+        });
         if pool.status.as_ref().is_some_and(|status| status.workspaces) {
-            spec.workspace = Some(WorkspaceRequest { name: name.clone(), size: Some(Size::gibibytes(1)) });
+            spec.workspace = Some(WorkspaceRequest {
+                name: name.clone(),
+                size: Some(Size::gibibytes(1)),
+            });
         }
         // With the minute, the controller has given its own verdict first.
         let patience = patience.unwrap_or(pool.spec.lease.start_allowance + Span::minutes(1));
-        Ok(Self { cluster, pool, name, spec, key_dir, patience, journal, sandboxes: Vec::new() })
+        Ok(Self {
+            cluster,
+            pool,
+            name,
+            spec,
+            key_dir,
+            patience,
+            journal,
+            sandboxes: Vec::new(),
+        })
     }
 
     /// Every step but the last. It stops at a failure that leaves nothing to try.
     pub async fn run(&mut self) {
-        let Some(sandbox) = self.start().await else { return };
+        let Some(sandbox) = self.start().await else {
+            return;
+        };
         if self.try_inside(&sandbox).await.is_none() {
             return;
         }
@@ -92,7 +109,11 @@ impl<'a> Trial<'a> {
             delete::delete(cluster, &sandbox, true).await?;
             Ok(Finding::pass("released", "given back early, and gone"))
         };
-        if self.step("released", self.patience, released).await.is_some() {
+        if self
+            .step("released", self.patience, released)
+            .await
+            .is_some()
+        {
             let began = Instant::now();
             let expired = self.let_expire().await;
             self.conclude("expired", began, expired).await;
@@ -106,7 +127,11 @@ impl<'a> Trial<'a> {
             let booking = sandbox.booking().cloned().unwrap_or_default();
             Finding::pass(
                 "granted",
-                format!("{} on {}", describe_gpus(booking.gpus, &booking.model), booking.node),
+                format!(
+                    "{} on {}",
+                    describe_gpus(booking.gpus, &booking.model),
+                    booking.node
+                ),
             )
         });
         self.conclude("granted", began, granted).await?;
@@ -115,7 +140,12 @@ impl<'a> Trial<'a> {
         let sandbox = self.sandboxes.last()?.clone();
         let booking = sandbox.booking()?;
         let disk = async {
-            let has_booted = |latest: &Sandbox| latest.status.iter().any(|status| status.booted_at.is_some());
+            let has_booted = |latest: &Sandbox| {
+                latest
+                    .status
+                    .iter()
+                    .any(|status| status.booted_at.is_some())
+            };
             follow(cluster, &sandbox, has_booted).await?;
             let size = if booking.persistent_root {
                 format!(", on a disk of {}", booking.disk)
@@ -129,7 +159,8 @@ impl<'a> Trial<'a> {
         let mut booted = None;
         let boot = async {
             let has_news = |latest: &Sandbox| {
-                latest.is(READY) || [reason::PANICKED, reason::GUEST_OFF].contains(&latest.ready_reason())
+                latest.is(READY)
+                    || [reason::PANICKED, reason::GUEST_OFF].contains(&latest.ready_reason())
             };
             let latest = follow(cluster, &sandbox, has_news).await?;
             if !latest.is(READY) {
@@ -145,8 +176,13 @@ impl<'a> Trial<'a> {
     async fn try_inside(&mut self, sandbox: &Sandbox) -> Option<()> {
         let cluster = self.cluster;
         let quick = QUICK_STEP.min(self.patience);
-        let offer = Offer { files: vec![self.key_dir.path().join(KEY_FILE)], exclusive: true };
-        let shell = cluster.route(false).and_then(|route| Shell::new(&route, &offer, &self.name));
+        let offer = Offer {
+            files: vec![self.key_dir.path().join(KEY_FILE)],
+            exclusive: true,
+        };
+        let shell = cluster
+            .route(false)
+            .and_then(|route| Shell::new(&route, &offer, &self.name));
         let inside = match shell.and_then(|shell| cluster.visit_through(sandbox, shell)) {
             Ok(visit) => Inside::new(visit),
             Err(error) => return self.conclude("ssh", Instant::now(), Err(error)).await,
@@ -157,18 +193,25 @@ impl<'a> Trial<'a> {
         self.step("workspace", quick, inside.workspace()).await;
 
         let mut checks = Vec::new();
-        self.step("check", self.patience, inside.check(self.pool, &mut checks)).await;
-        self.step("gpus", quick, async { Ok(inside.gpus(&checks)) }).await;
-        self.step("api-server", quick, inside.api_server(&cluster.endpoint)).await;
+        self.step("check", self.patience, inside.check(self.pool, &mut checks))
+            .await;
+        self.step("gpus", quick, async { Ok(inside.gpus(&checks)) })
+            .await;
+        self.step("api-server", quick, inside.api_server(&cluster.endpoint))
+            .await;
         self.step("extended", quick, extend(cluster, sandbox)).await;
-        self.step("restarted", self.patience, inside.restart()).await;
+        self.step("restarted", self.patience, inside.restart())
+            .await;
         Some(())
     }
 
     /// Submits a request, and waits for its turn however long that takes.
     async fn lease(&mut self, name: String, spec: SandboxSpec) -> Result<Sandbox> {
         let cluster = self.cluster;
-        let sandbox = Draft::new(cluster, &name, spec, &[]).await?.submit(cluster).await?;
+        let sandbox = Draft::new(cluster, &name, spec, &[])
+            .await?
+            .submit(cluster)
+            .await?;
         self.sandboxes.push(sandbox.clone());
         let seen = timeout(
             self.patience.min(Span(30)).duration(),
@@ -179,7 +222,9 @@ impl<'a> Trial<'a> {
                 .hint("check that its pods run, or run `glovebox local up`")
         })??;
         if seen.phase() == Some(Phase::Queued) {
-            note(format!("{name}: waiting its turn like any other request; Ctrl-C withdraws it"));
+            note(format!(
+                "{name}: waiting its turn like any other request; Ctrl-C withdraws it"
+            ));
         }
         let granted = follow(cluster, &sandbox, |latest| Lease::of(latest).is_some()).await?;
         self.sandboxes.pop();
@@ -188,27 +233,42 @@ impl<'a> Trial<'a> {
     }
 
     async fn let_expire(&mut self) -> Result<Finding> {
-        let mut spec = SandboxSpec { workspace: None, ..self.spec.clone() };
+        let mut spec = SandboxSpec {
+            workspace: None,
+            ..self.spec.clone()
+        };
         spec.lease.duration = Some(BRIEF_LEASE);
         let counts = &self.pool.spec.limits.gpu_counts;
         if counts.is_empty() || counts.contains(&0) {
-            spec.gpus = Some(GpuRequest { count: 0, model: None });
+            spec.gpus = Some(GpuRequest {
+                count: 0,
+                model: None,
+            });
         } else if runtime::installs_drivers(self.pool.spec.runtime) {
-            spec.driver = Some(Driver { version: Some(Driver::NONE.into()), ..Driver::default() });
+            spec.driver = Some(Driver {
+                version: Some(Driver::NONE.into()),
+                ..Driver::default()
+            });
         }
         let sandbox = self.lease(format!("{}-brief", self.name), spec).await?;
-        let ends = follow(self.cluster, &sandbox, |latest| latest.phase() == Some(Phase::Ended));
+        let ends = follow(self.cluster, &sandbox, |latest| {
+            latest.phase() == Some(Phase::Ended)
+        });
         let patience = self.patience + self.patience;
         let ended = timeout(patience.duration(), ends).await;
         let ended = ended.map_err(|_| Error::new(format!("it has not ended in {patience}")))??;
 
         let status = ended.status.clone().unwrap_or_default();
-        let (Some(due), Some(end), reason::EXPIRED) = (status.expires_at, status.ended_at, &*status.reason)
+        let (Some(due), Some(end), reason::EXPIRED) =
+            (status.expires_at, status.ended_at, &*status.reason)
         else {
             return Err(Error::new(story::line(&ended)));
         };
         Ok(if end - due <= PUNCTUAL {
-            Finding::pass("expired", format!("a second lease, of {BRIEF_LEASE}, ended on time"))
+            Finding::pass(
+                "expired",
+                format!("a second lease, of {BRIEF_LEASE}, ended on time"),
+            )
         } else {
             let cause = format!("a second lease, of {BRIEF_LEASE}, ended {} late", end - due);
             Finding::warn(
@@ -238,7 +298,10 @@ impl<'a> Trial<'a> {
     }
 
     fn workspaces(&self) -> Api<Workspace> {
-        Api::namespaced(self.cluster.endpoint.client.clone(), &self.cluster.namespace)
+        Api::namespaced(
+            self.cluster.endpoint.client.clone(),
+            &self.cluster.namespace,
+        )
     }
 
     fn sandbox_names(&self) -> [String; 2] {
@@ -255,7 +318,9 @@ impl<'a> Trial<'a> {
         };
         for name in self.sandbox_names() {
             if let Some(sandbox) = self.cluster.get(&name).await.map_err(by_hand)? {
-                delete::delete(self.cluster, &sandbox, false).await.map_err(by_hand)?;
+                delete::delete(self.cluster, &sandbox, false)
+                    .await
+                    .map_err(by_hand)?;
             }
         }
         self.delete_workspace().await.map(drop).map_err(by_hand)
@@ -263,8 +328,19 @@ impl<'a> Trial<'a> {
 
     /// Returns whether it was there.
     async fn delete_workspace(&self) -> Result<bool> {
-        let deletion = async { unless_404(self.workspaces().delete(&self.name, &Default::default()).await) };
-        Ok(ask(format!("cannot delete the workspace {}", self.name), deletion).await?.is_some())
+        let deletion = async {
+            unless_404(
+                self.workspaces()
+                    .delete(&self.name, &Default::default())
+                    .await,
+            )
+        };
+        Ok(ask(
+            format!("cannot delete the workspace {}", self.name),
+            deletion,
+        )
+        .await?
+        .is_some())
     }
 
     async fn until_nothing_is_left(&self) -> Result<Finding> {
@@ -276,13 +352,22 @@ impl<'a> Trial<'a> {
         let endpoint = &self.cluster.endpoint;
         let access = runtime::access(self.pool.spec.runtime, &endpoint.client, &endpoint.dirs);
         let leases: Vec<_> = self.sandboxes.iter().filter_map(Lease::of).collect();
-        let workspace = ObjectKey { namespace: self.cluster.namespace.clone(), name: self.name.clone() };
+        let workspace = ObjectKey {
+            namespace: self.cluster.namespace.clone(),
+            name: self.name.clone(),
+        };
         let deadline = Instant::now() + LEFTOVER_PATIENCE;
         loop {
             // Again, since the controller may have made it after the first deletion.
             let left = match self.delete_workspace().await? {
                 true => Some(vec![format!("workspaces/{}", self.name)]),
-                false => ask("cannot look for leftovers", access.leftovers(&leases, &workspace)).await?,
+                false => {
+                    ask(
+                        "cannot look for leftovers",
+                        access.leftovers(&leases, &workspace),
+                    )
+                    .await?
+                }
             };
             match left {
                 None => {
@@ -293,7 +378,10 @@ impl<'a> Trial<'a> {
                     return Ok(Finding::pass("nothing-left", "all that was made has gone"));
                 }
                 Some(left) if Instant::now() >= deadline => {
-                    return Err(Error::new(format!("these are still there: {}", listed(left))));
+                    return Err(Error::new(format!(
+                        "these are still there: {}",
+                        listed(left)
+                    )));
                 }
                 Some(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }
@@ -315,22 +403,39 @@ impl<'a> Trial<'a> {
             Ok(outcome) => outcome,
             Err(_) => {
                 self.note_status().await;
-                let state = self.sandboxes.last().map(story::headline).unwrap_or_default();
-                Err(Error::new(format!("not done in {patience}; the sandbox is {state}")))
+                let state = self
+                    .sandboxes
+                    .last()
+                    .map(story::headline)
+                    .unwrap_or_default();
+                Err(Error::new(format!(
+                    "not done in {patience}; the sandbox is {state}"
+                )))
             }
         };
         self.conclude(name, began, outcome).await
     }
 
-    async fn conclude(&mut self, name: &'static str, began: Instant, outcome: Result<Finding>) -> Option<()> {
+    async fn conclude(
+        &mut self,
+        name: &'static str,
+        began: Instant,
+        outcome: Result<Finding>,
+    ) -> Option<()> {
         let took = began.elapsed();
         let finding = match outcome {
             Ok(finding) => finding,
             Err(error) => {
                 let cause = clock::localize(&error.explain());
                 let next_step = error.next_step().or(advice(&error));
-                let fix =
-                    diagnosis::fix(self.cluster, name, next_step, &self.name, self.sandboxes.last()).await;
+                let fix = diagnosis::fix(
+                    self.cluster,
+                    name,
+                    next_step,
+                    &self.name,
+                    self.sandboxes.last(),
+                )
+                .await;
                 Finding::fail(name, cause, fix)
             }
         };
@@ -357,9 +462,14 @@ async fn follow(
     let mut watched = cluster.watch(sandbox);
     let mut told = story::headline(sandbox);
     loop {
-        let latest =
-            watched.borrow_and_update().clone().ok_or_else(|| story::deleted(&sandbox.name_any()))?;
-        let has_expired = latest.status.iter().any(|status| status.reason == reason::EXPIRED);
+        let latest = watched
+            .borrow_and_update()
+            .clone()
+            .ok_or_else(|| story::deleted(&sandbox.name_any()))?;
+        let has_expired = latest
+            .status
+            .iter()
+            .any(|status| status.reason == reason::EXPIRED);
         if latest.is_over() && !has_expired {
             return Err(Error::new(story::headline(&latest)));
         } else if is_there(&latest) {
@@ -367,21 +477,36 @@ async fn follow(
         } else if std::mem::replace(&mut told, story::headline(&latest)) != told {
             note(story::line(&latest));
         }
-        watched.changed().await.context("cannot follow the sandbox")?;
+        watched
+            .changed()
+            .await
+            .context("cannot follow the sandbox")?;
     }
 }
 
 async fn extend(cluster: &Cluster, sandbox: &Sandbox) -> Result<Finding> {
-    let before = sandbox.booking().map(|booking| booking.duration).unwrap_or_default();
+    let before = sandbox
+        .booking()
+        .map(|booking| booking.duration)
+        .unwrap_or_default();
     let extended = extend::ask_for(cluster, sandbox, before + EXTENSION).await?;
-    match extended.condition(LEASE_GRANTED).filter(|granted| granted.status != "True") {
+    match extended
+        .condition(LEASE_GRANTED)
+        .filter(|granted| granted.status != "True")
+    {
         Some(refusal) => Ok(Finding::skip(
             "extended",
-            format!("there is no room, since {}", clock::localize(&refusal.message)),
+            format!(
+                "there is no room, since {}",
+                clock::localize(&refusal.message)
+            ),
         )),
         None if extended.expires_at() == sandbox.expires_at().map(|end| end + EXTENSION) => {
             Ok(Finding::pass("extended", format!("by {EXTENSION}")))
         }
-        None => Err(Error::new(format!("it was granted, but the sandbox is {}", story::headline(&extended)))),
+        None => Err(Error::new(format!(
+            "it was granted, but the sandbox is {}",
+            story::headline(&extended)
+        ))),
     }
 }

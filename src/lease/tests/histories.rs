@@ -8,7 +8,14 @@ use super::*;
 
 #[derive(Clone, Debug)]
 enum Event {
-    Arrive { gpus: u32, minutes: i64, owner: u8, ahead: Option<i64>, memory: Option<i64>, only_l4: bool },
+    Arrive {
+        gpus: u32,
+        minutes: i64,
+        owner: u8,
+        ahead: Option<i64>,
+        memory: Option<i64>,
+        only_l4: bool,
+    },
     Release(Index),
     Extend(Index, i64),
     Answer(Index),
@@ -45,15 +52,27 @@ struct History {
 impl History {
     fn happen(&mut self, event: Event) {
         let world = &mut self.world;
-        let live: Vec<_> =
-            world.sandboxes.iter().filter(|sandbox| !sandbox.is_over()).map(Sandbox::name_any).collect();
+        let live: Vec<_> = world
+            .sandboxes
+            .iter()
+            .filter(|sandbox| !sandbox.is_over())
+            .map(Sandbox::name_any)
+            .collect();
         match event {
-            Event::Arrive { gpus, minutes, owner, ahead, memory, only_l4 } => {
+            Event::Arrive {
+                gpus,
+                minutes,
+                owner,
+                ahead,
+                memory,
+                only_l4,
+            } => {
                 self.arrivals += 1;
                 let mut sandbox = ask(&format!("s{}", self.arrivals), gpus, &format!("{minutes}m"));
                 sandbox.spec.owner = format!("user-{owner}");
                 sandbox.spec.memory = memory.map(Size::gibibytes);
-                sandbox.spec.lease.not_before = ahead.map(|minutes| world.now + Span::minutes(minutes));
+                sandbox.spec.lease.not_before =
+                    ahead.map(|minutes| world.now + Span::minutes(minutes));
                 sandbox.spec.gpus.as_mut().unwrap().model = only_l4.then(|| "l4".into());
                 world.sandboxes.push(sandbox);
             }
@@ -64,12 +83,13 @@ impl History {
             }
             Event::Pass(minutes) => self.pass(Span::minutes(minutes)),
             _ if live.is_empty() => {}
-            Event::Release(index) => {
-                world.sandboxes.retain(|sandbox| sandbox.name_any() != *index.get(&live))
-            }
+            Event::Release(index) => world
+                .sandboxes
+                .retain(|sandbox| sandbox.name_any() != *index.get(&live)),
             Event::Extend(index, minutes) => world.edit_lease(index.get(&live).as_str(), |lease| {
-                lease.duration =
-                    lease.duration.map(|duration| (duration + Span::minutes(minutes)).max(Span(60)));
+                lease.duration = lease
+                    .duration
+                    .map(|duration| (duration + Span::minutes(minutes)).max(Span(60)));
             }),
             Event::Answer(index) => {
                 let sandbox = world.get(index.get(&live).as_str());
@@ -87,11 +107,15 @@ impl History {
         while self.world.now < end {
             self.store(usize::MAX);
             let now = self.world.now;
-            let moments = self.entries().into_iter().flat_map(|entry| [entry.from, entry.until]);
+            let moments = self
+                .entries()
+                .into_iter()
+                .flat_map(|entry| [entry.from, entry.until]);
             let next = moments.filter(|&moment| moment > now).fold(end, Time::min);
             self.world.now = next;
             self.world.sandboxes.retain(|sandbox| {
-                !sandbox.phase().is_some_and(Phase::holds) || sandbox.booking().unwrap().until > next
+                !sandbox.phase().is_some_and(Phase::holds)
+                    || sandbox.booking().unwrap().until > next
             });
         }
     }
@@ -101,12 +125,20 @@ impl History {
         let writes = self.world.plan();
         let whole = writes.len() <= limit;
         for Write { sandbox, status } in writes.into_iter().take(limit) {
-            let (before, told) =
-                (self.world.sandboxes[sandbox].status.clone().unwrap_or_default(), self.world.notices.len());
+            let (before, told) = (
+                self.world.sandboxes[sandbox]
+                    .status
+                    .clone()
+                    .unwrap_or_default(),
+                self.world.notices.len(),
+            );
             assert!(status.expires_at >= before.expires_at && status.phase >= before.phase);
             if status.phase == Some(Phase::Starting) && before.phase < status.phase {
                 assert!(
-                    self.repairing || before.promised_start.is_none_or(|promised| self.world.now <= promised),
+                    self.repairing
+                        || before
+                            .promised_start
+                            .is_none_or(|promised| self.world.now <= promised),
                     "started late"
                 );
                 assert!(
@@ -114,12 +146,19 @@ impl History {
                     "started early"
                 );
             }
-            let later =
-                before.promised_start.is_some_and(|old| status.promised_start.is_none_or(|new| new > old));
+            let later = before
+                .promised_start
+                .is_some_and(|old| status.promised_start.is_none_or(|new| new > old));
             self.world.store(sandbox, status);
-            assert!(!later || self.repairing, "a promise moved later with no loss");
             assert!(
-                !later || self.world.notices[told..].iter().any(|notice| notice.contains("PromiseMoved")),
+                !later || self.repairing,
+                "a promise moved later with no loss"
+            );
+            assert!(
+                !later
+                    || self.world.notices[told..]
+                        .iter()
+                        .any(|notice| notice.contains("PromiseMoved")),
                 "nobody was told"
             );
             self.check_nothing_is_overbooked();
@@ -138,15 +177,29 @@ impl History {
 
     /// Holders never overlap. Promises may, but only while repairs are half stored.
     fn check_nothing_is_overbooked(&self) {
-        let entries: Vec<_> =
-            self.entries().into_iter().filter(|entry| entry.holds || !self.repairing).collect();
+        let entries: Vec<_> = self
+            .entries()
+            .into_iter()
+            .filter(|entry| entry.holds || !self.repairing)
+            .collect();
         for entry in &entries {
             let moment = entry.from.max(self.world.now);
-            let during = || entries.iter().filter(|other| (other.from..other.until).contains(&moment));
+            let during = || {
+                entries
+                    .iter()
+                    .filter(|other| (other.from..other.until).contains(&moment))
+            };
             let on_node = || during().filter(|other| other.node == entry.node);
-            let node = self.world.pools[0].1.iter().find(|node| node.name == entry.node).unwrap();
-            let has =
-                node.gpus.iter().find(|gpus| gpus.resource == entry.resource).map_or(0, |gpus| gpus.total);
+            let node = self.world.pools[0]
+                .1
+                .iter()
+                .find(|node| node.name == entry.node)
+                .unwrap();
+            let has = node
+                .gpus
+                .iter()
+                .find(|gpus| gpus.resource == entry.resource)
+                .map_or(0, |gpus| gpus.total);
             assert!(
                 on_node()
                     .filter(|other| other.resource == entry.resource)
@@ -155,8 +208,10 @@ impl History {
                     <= has
             );
             assert!(on_node().map(|other| other.memory.0 + 1024).sum::<i64>() <= node.memory.0);
-            let owned: Vec<_> =
-                during().filter(|other| other.owner == entry.owner).map(|other| other.gpus).collect();
+            let owned: Vec<_> = during()
+                .filter(|other| other.owner == entry.owner)
+                .map(|other| other.gpus)
+                .collect();
             assert!(owned.len() <= 4 && owned.iter().sum::<u32>() <= 12);
         }
     }

@@ -11,7 +11,11 @@ fn the_clock_starts_when_ssh_first_answers() {
     world.submit(ask("a", 1, "2h"));
     world.pass_to(at("10:00"));
     world.gone("first");
-    assert_eq!(world.status("a").expires_at, Some(at("12:15")), "a grant is bounded before anything is made");
+    assert_eq!(
+        world.status("a").expires_at,
+        Some(at("12:15")),
+        "a grant is bounded before anything is made"
+    );
 
     world.pass_to(at("10:10"));
     world.see("a", GuestState::Ready);
@@ -22,7 +26,10 @@ fn the_clock_starts_when_ssh_first_answers() {
     world.pass_to(at("12:09:59"));
     assert_eq!(world.status("a").phase, Some(Phase::Running));
     world.pass_to(at("12:10"));
-    assert_eq!((world.status("a").phase, &*world.status("a").reason), (Some(Phase::Ending), "Expired"));
+    assert_eq!(
+        (world.status("a").phase, &*world.status("a").reason),
+        (Some(Phase::Ending), "Expired")
+    );
 }
 
 #[test]
@@ -57,9 +64,16 @@ fn a_vm_that_never_ran_fails_with_its_cause() {
     world.submit(ask("a", 1, "2h"));
     world.pass_to(at("09:15"));
     world.see("a", GuestState::Unknown);
-    assert_eq!(world.status("a").phase, Some(Phase::Starting), "missing data is no reason");
+    assert_eq!(
+        world.status("a").phase,
+        Some(Phase::Starting),
+        "missing data is no reason"
+    );
     world.see("a", GuestState::Pending("no such image".into()));
-    assert_eq!(world.told("a StartFailed"), ["ended: the VM did not run within 15m: no such image"]);
+    assert_eq!(
+        world.told("a StartFailed"),
+        ["ended: the VM did not run within 15m: no such image"]
+    );
 }
 
 #[test]
@@ -88,7 +102,10 @@ fn nothing_that_happens_to_a_guest_or_its_pool_ends_its_lease() {
         (world.status("a").phase, world.status("a").expires_at),
         (Some(Phase::Running), Some(at("11:00")))
     );
-    assert_eq!((world.status("b").phase, world.promise("b")), (Some(Phase::Queued), None));
+    assert_eq!(
+        (world.status("b").phase, world.promise("b")),
+        (Some(Phase::Queued), None)
+    );
     assert!(world.told("b PromiseMoved")[0].ends_with("because pool default was deleted"));
 }
 
@@ -136,14 +153,20 @@ fn each_warning_is_given_once_and_afresh_after_an_extension() {
         ["ends in 30m", "ends in 5m"]
     );
     world.ask_for("a", "2h");
-    assert_eq!(warnings_by(&mut world, &["10:00", "10:30"])[2..], ["ends in 30m"]);
+    assert_eq!(
+        warnings_by(&mut world, &["10:00", "10:30"])[2..],
+        ["ends in 30m"]
+    );
 }
 
 #[test]
 fn a_short_lease_is_warned_halfway() {
     let mut world = one_gpu();
     world.run(ask("a", 1, "2m"));
-    assert_eq!(rules::next_deadline(&world.status("a"), world.now), Some(at("09:01")));
+    assert_eq!(
+        rules::next_deadline(&world.status("a"), world.now),
+        Some(at("09:01"))
+    );
 }
 
 #[test]
@@ -151,10 +174,19 @@ fn an_extension_stops_at_the_pools_maximum_and_a_lease_is_never_shortened() {
     let mut world = one_gpu();
     world.run(ask("a", 1, "1h"));
     world.ask_for("a", "3d");
-    assert_eq!(world.status("a").expires_at, Some(at("09:00") + Span::days(2)));
-    assert_eq!(world.get("a").condition(LEASE_GRANTED).unwrap().message, "the pool allows leases up to 2d");
+    assert_eq!(
+        world.status("a").expires_at,
+        Some(at("09:00") + Span::days(2))
+    );
+    assert_eq!(
+        world.get("a").condition(LEASE_GRANTED).unwrap().message,
+        "the pool allows leases up to 2d"
+    );
     world.ask_for("a", "1m");
-    assert_eq!(world.status("a").expires_at, Some(at("09:00") + Span::days(2)));
+    assert_eq!(
+        world.status("a").expires_at,
+        Some(at("09:00") + Span::days(2))
+    );
     assert!(world.get("a").is(LEASE_GRANTED));
 }
 

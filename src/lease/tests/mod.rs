@@ -28,7 +28,11 @@ pub fn node(name: &str, resource: &str, gpus: u32) -> PoolNode {
     let crate::gpu::model::Resource::Gpu(model) = crate::gpu::model::classify(resource, &[]) else {
         panic!("{resource}")
     };
-    let gpus = vec![NodeGpus { total: gpus, offered: gpus, ..model }];
+    let gpus = vec![NodeGpus {
+        total: gpus,
+        offered: gpus,
+        ..model
+    }];
     PoolNode {
         name: name.into(),
         milli_cpus: 128_000,
@@ -40,10 +44,16 @@ pub fn node(name: &str, resource: &str, gpus: u32) -> PoolNode {
 
 /// A request for `gpus` for `duration`, whose owner has the sandbox's name.
 pub fn ask(name: &str, gpus: u32, duration: &str) -> Sandbox {
-    let lease = LeaseRequest { duration: Some(duration.parse().unwrap()), not_before: None };
+    let lease = LeaseRequest {
+        duration: Some(duration.parse().unwrap()),
+        not_before: None,
+    };
     let spec = SandboxSpec {
         owner: name.into(),
-        gpus: Some(GpuRequest { count: gpus, model: None }),
+        gpus: Some(GpuRequest {
+            count: gpus,
+            model: None,
+        }),
         lease,
         ..SandboxSpec::default()
     };
@@ -68,7 +78,10 @@ pub struct World {
 impl World {
     /// At 09:00, with the default pool: 15 minutes to start, and one to shut down.
     pub fn new(nodes: impl IntoIterator<Item = PoolNode>) -> Self {
-        let pools = vec![(SandboxPool::new("default", PoolSpec::default()), nodes.into_iter().collect())];
+        let pools = vec![(
+            SandboxPool::new("default", PoolSpec::default()),
+            nodes.into_iter().collect(),
+        )];
         let mut world = Self {
             now: at("09:00"),
             pools,
@@ -92,24 +105,47 @@ impl World {
     pub fn plan(&mut self) -> Vec<Write> {
         let mut served = BTreeMap::new();
         for (pool, nodes) in &mut self.pools {
-            let overhead = Overhead { milli_cpus_per_cpu: 1000, memory: Size(1024), ..Overhead::default() };
+            let overhead = Overhead {
+                milli_cpus_per_cpu: 1000,
+                memory: Size(1024),
+                ..Overhead::default()
+            };
             pool::take_inventory(
                 pool,
-                Inventory { nodes: nodes.clone(), overhead, workspaces: true, ..Inventory::default() },
+                Inventory {
+                    nodes: nodes.clone(),
+                    overhead,
+                    workspaces: true,
+                    ..Inventory::default()
+                },
                 &mut served,
                 self.now,
             );
-            pool::take_bookings(pool.status.as_mut().unwrap(), self.sandboxes.iter(), self.now);
+            pool::take_bookings(
+                pool.status.as_mut().unwrap(),
+                self.sandboxes.iter(),
+                self.now,
+            );
         }
         let pools: Vec<_> = self.pools.iter().map(|(pool, _)| pool.clone()).collect();
-        schedule(&pools, &self.workspaces, &self.sandboxes.iter().collect::<Vec<_>>(), self.now).writes
+        schedule(
+            &pools,
+            &self.workspaces,
+            &self.sandboxes.iter().collect::<Vec<_>>(),
+            self.now,
+        )
+        .writes
     }
 
     pub fn store(&mut self, index: usize, status: SandboxStatus) {
-        let new = Sandbox { status: Some(status), ..self.sandboxes[index].clone() };
+        let new = Sandbox {
+            status: Some(status),
+            ..self.sandboxes[index].clone()
+        };
         let told = notice::between(&self.sandboxes[index], &new, self.now);
         self.notices.extend(
-            told.iter().map(|notice| format!("{} {}: {}", new.name_any(), notice.reason, notice.text())),
+            told.iter()
+                .map(|notice| format!("{} {}: {}", new.name_any(), notice.reason, notice.text())),
         );
         self.sandboxes[index] = new;
     }
@@ -121,7 +157,9 @@ impl World {
             if writes.is_empty() {
                 return;
             }
-            writes.into_iter().for_each(|write| self.store(write.sandbox, write.status));
+            writes
+                .into_iter()
+                .for_each(|write| self.store(write.sandbox, write.status));
         }
         panic!("still changing: {:#?}", self.plan());
     }
@@ -140,7 +178,10 @@ impl World {
     }
 
     fn index(&self, name: &str) -> usize {
-        self.sandboxes.iter().position(|sandbox| sandbox.name_any() == name).unwrap()
+        self.sandboxes
+            .iter()
+            .position(|sandbox| sandbox.name_any() == name)
+            .unwrap()
     }
 
     pub fn get(&self, name: &str) -> &Sandbox {
@@ -152,23 +193,33 @@ impl World {
     }
 
     pub fn promise(&self, name: &str) -> Option<(Time, &str)> {
-        Some((self.status(name).promised_start?, &self.get(name).booking()?.node))
+        Some((
+            self.status(name).promised_start?,
+            &self.get(name).booking()?.node,
+        ))
     }
 
     pub fn see(&mut self, name: &str, state: GuestState) {
-        self.store(self.index(name), rules::observed(self.get(name), state.into(), self.now));
+        self.store(
+            self.index(name),
+            rules::observed(self.get(name), state.into(), self.now),
+        );
         self.settle();
     }
 
     pub fn edit_lease(&mut self, name: &str, edit: impl FnOnce(&mut LeaseRequest)) {
         let index = self.index(name);
         edit(&mut self.sandboxes[index].spec.lease);
-        self.sandboxes[index].metadata.generation =
-            self.sandboxes[index].metadata.generation.map(|generation| generation + 1);
+        self.sandboxes[index].metadata.generation = self.sandboxes[index]
+            .metadata
+            .generation
+            .map(|generation| generation + 1);
     }
 
     pub fn ask_for(&mut self, name: &str, duration: &str) {
-        self.edit_lease(name, |lease| lease.duration = Some(duration.parse().unwrap()));
+        self.edit_lease(name, |lease| {
+            lease.duration = Some(duration.parse().unwrap())
+        });
         self.settle();
     }
 
@@ -184,7 +235,10 @@ impl World {
     }
 
     pub fn gone(&mut self, name: &str) {
-        self.store(self.index(name), rules::torn_down(self.get(name), Teardown::Gone, self.now));
+        self.store(
+            self.index(name),
+            rules::torn_down(self.get(name), Teardown::Gone, self.now),
+        );
         self.settle();
     }
 
@@ -195,6 +249,9 @@ impl World {
 
     /// The texts of the notices whose name and reason are `prefix`.
     pub fn told(&self, prefix: &str) -> Vec<&str> {
-        self.notices.iter().filter_map(|notice| notice.strip_prefix(prefix)?.strip_prefix(": ")).collect()
+        self.notices
+            .iter()
+            .filter_map(|notice| notice.strip_prefix(prefix)?.strip_prefix(": "))
+            .collect()
     }
 }

@@ -18,7 +18,10 @@ fn whole_node_waiting() -> World {
 fn a_whole_node_is_promised_when_the_first_clears_and_later_requests_never_move_it() {
     let mut world = whole_node_waiting();
     assert_eq!(world.promise("big"), Some((at("14:01"), "n1")));
-    assert_eq!(world.status("big").message, "waiting for 8 x H100 SXM5 80GB");
+    assert_eq!(
+        world.status("big").message,
+        "waiting for 8 x H100 SXM5 80GB"
+    );
     for index in 0..12 {
         world.submit(ask(&format!("small-{index}"), 1, "3h"));
     }
@@ -46,7 +49,11 @@ fn freed_capacity_goes_to_the_smallest_first_and_nobody_moves_later() {
         (Some((at("09:00"), "n1")), Some((at("10:16"), "n1")))
     );
     world.see("small", GuestState::Ready);
-    assert_eq!(world.promise("large"), Some((at("10:01"), "n1")), "the unused allowance is given back");
+    assert_eq!(
+        world.promise("large"),
+        Some((at("10:01"), "n1")),
+        "the unused allowance is given back"
+    );
 }
 
 fn booked_ahead(name: &str, time: &str) -> Sandbox {
@@ -128,7 +135,10 @@ fn a_users_limit_holds_over_the_whole_timeline() {
     world.submit(alices(ask("overlaps", 1, "2h")));
     world.run(alices(ask("fits-before", 1, "30m")));
     assert_eq!(
-        (world.promise("overlaps").unwrap().0, &*world.status("overlaps").reason),
+        (
+            world.promise("overlaps").unwrap().0,
+            &*world.status("overlaps").reason
+        ),
         (at("11:16"), "UserLimit")
     );
     world.ask_for("fits-before", "2h");
@@ -137,8 +147,11 @@ fn a_users_limit_holds_over_the_whole_timeline() {
 
 #[test]
 fn memory_is_booked_too_and_a_default_never_strands_a_gpu() {
-    let mut world =
-        World::new([PoolNode { milli_cpus: 32_000, memory: Size::gibibytes(256), ..node("n1", H100, 8) }]);
+    let mut world = World::new([PoolNode {
+        milli_cpus: 32_000,
+        memory: Size::gibibytes(256),
+        ..node("n1", H100, 8)
+    }]);
     for index in 0..8 {
         world.run(ask(&format!("s{index}"), 1, "1h"));
     }
@@ -149,7 +162,10 @@ fn memory_is_booked_too_and_a_default_never_strands_a_gpu() {
     hungry.spec.memory = Some(Size::gibibytes(100));
     world.submit(hungry);
     assert_eq!(
-        (world.promise("hungry").unwrap().0, &*world.status("hungry").reason),
+        (
+            world.promise("hungry").unwrap().0,
+            &*world.status("hungry").reason
+        ),
         (at("10:01"), "WaitingForMemory")
     );
 }
@@ -190,7 +206,9 @@ fn promises_that_no_node_could_keep_come_back_in_their_order() {
     world.node(0).unavailable = None;
     world.settle();
     assert_eq!(promises(&world), before);
-    assert!(world.told("small PromiseMoved")[1].ends_with("is now promised for 2027-01-04T10:01:00Z"));
+    assert!(
+        world.told("small PromiseMoved")[1].ends_with("is now promised for 2027-01-04T10:01:00Z")
+    );
 }
 
 #[test]
@@ -199,7 +217,10 @@ fn gpus_of_other_pods_are_taken_with_no_known_end() {
     world.node(0).gpus[0].foreign = 1;
     world.submit(ask("eight", 8, "1h"));
     world.submit(ask("seven", 7, "1h"));
-    assert_eq!((world.promise("eight"), world.status("seven").phase), (None, Some(Phase::Starting)));
+    assert_eq!(
+        (world.promise("eight"), world.status("seven").phase),
+        (None, Some(Phase::Starting))
+    );
 }
 
 #[test]
@@ -213,17 +234,24 @@ fn a_node_that_comes_back_with_no_gpus_takes_no_booking_and_shows_them_missing()
     let [model] = &world.pools[0].0.status.as_ref().unwrap().models[..] else {
         panic!("a stale zero was counted")
     };
-    assert_eq!((model.total, model.missing, model.leased, model.free), (16, 8, 8, 0));
+    assert_eq!(
+        (model.total, model.missing, model.leased, model.free),
+        (16, 8, 8, 0)
+    );
 }
 
 #[test]
 fn a_forecast_is_what_the_planner_then_promises() {
     let mut world = whole_node_waiting();
     for (index, gpus) in [8, 4, 4, 2, 8].into_iter().enumerate() {
-        let (sandbox, pools) = (ask(&format!("s{index}"), gpus, "3h"), [world.pools[0].0.clone()]);
+        let (sandbox, pools) = (
+            ask(&format!("s{index}"), gpus, "3h"),
+            [world.pools[0].0.clone()],
+        );
         let terms = terms::resolve(&sandbox.spec, "sandboxes", &pools, &[], world.now).unwrap();
         let own = Forecast::new(&pools[0], "sandboxes", &world.sandboxes, world.now).status(&terms);
-        let from_another_namespace = Forecast::new(&pools[0], "other", &[], world.now).status(&terms);
+        let from_another_namespace =
+            Forecast::new(&pools[0], "other", &[], world.now).status(&terms);
         world.submit(sandbox);
         assert_eq!(own.booking, world.status(&format!("s{index}")).booking);
         assert_eq!(own, from_another_namespace);

@@ -5,20 +5,37 @@ use crate::runtime::Volume;
 fn with_workspace(name: &str, owner: &str, workspace: &str) -> Sandbox {
     let mut sandbox = ask(name, 4, "2h");
     sandbox.spec.owner = owner.into();
-    sandbox.spec.workspace = Some(WorkspaceRequest { name: workspace.into(), size: None });
+    sandbox.spec.workspace = Some(WorkspaceRequest {
+        name: workspace.into(),
+        size: None,
+    });
     sandbox
 }
 
 fn workspace(nodes: &[&str]) -> Workspace {
-    let mut workspace =
-        Workspace::new("home", WorkspaceSpec { owner: "alice".into(), size: Size::gibibytes(200) });
+    let mut workspace = Workspace::new(
+        "home",
+        WorkspaceSpec {
+            owner: "alice".into(),
+            size: Size::gibibytes(200),
+        },
+    );
     workspace.metadata.namespace = Some("sandboxes".into());
     let nodes = nodes.iter().map(|&node| node.into()).collect();
-    Workspace { status: Some(WorkspaceStatus { nodes, ..WorkspaceStatus::default() }), ..workspace }
+    Workspace {
+        status: Some(WorkspaceStatus {
+            nodes,
+            ..WorkspaceStatus::default()
+        }),
+        ..workspace
+    }
 }
 
 fn two_nodes(reach: &[&str]) -> World {
-    World { workspaces: vec![workspace(reach)], ..World::new([node("n1", H100, 4), node("n2", H100, 4)]) }
+    World {
+        workspaces: vec![workspace(reach)],
+        ..World::new([node("n1", H100, 4), node("n2", H100, 4)])
+    }
 }
 
 #[test]
@@ -27,15 +44,28 @@ fn one_sandbox_has_it_at_a_time_until_its_guest_has_gone() {
     world.run(with_workspace("first", "alice", "home"));
     world.submit(with_workspace("second", "alice", "home"));
     assert_eq!(
-        (world.promise("second").unwrap().0, &*world.status("second").reason),
+        (
+            world.promise("second").unwrap().0,
+            &*world.status("second").reason
+        ),
         (at("11:01"), "WaitingForWorkspace")
     );
     assert_eq!(
-        world.get("second").booking().unwrap().workspace.as_ref().unwrap().size,
+        world
+            .get("second")
+            .booking()
+            .unwrap()
+            .workspace
+            .as_ref()
+            .unwrap()
+            .size,
         Some(Size::gibibytes(200))
     );
     world.ask_for("first", "3h");
-    assert_eq!(world.get("first").condition(LEASE_GRANTED).unwrap().reason, "Workspace");
+    assert_eq!(
+        world.get("first").condition(LEASE_GRANTED).unwrap().reason,
+        "Workspace"
+    );
     world.pass_to(at("11:01:10"));
     assert_eq!(world.status("second").phase, Some(Phase::Queued));
     world.gone("first");
@@ -48,7 +78,12 @@ fn a_volume_tied_to_one_node_is_why_its_sandbox_waits() {
     world.run(ask("bob", 4, "1h"));
     world.submit(with_workspace("alice", "alice", "home"));
     assert_eq!(world.promise("alice"), Some((at("10:01"), "n1")));
-    assert!(world.status("alice").message.ends_with("on n1, since its workspace is tied to that node"));
+    assert!(
+        world
+            .status("alice")
+            .message
+            .ends_with("on n1, since its workspace is tied to that node")
+    );
 }
 
 #[test]
@@ -61,7 +96,8 @@ fn a_promise_moves_with_its_cause_when_the_volume_turns_out_to_be_tied() {
     world.settle();
     assert_eq!(world.promise("alice"), Some((at("12:01"), "n2")));
     assert!(
-        world.told("alice PromiseMoved")[0].contains("its workspace or kernel is not to be had on node n1")
+        world.told("alice PromiseMoved")[0]
+            .contains("its workspace or kernel is not to be had on node n1")
     );
 }
 
@@ -70,8 +106,18 @@ fn anothers_workspace_and_one_out_of_reach_are_refused() {
     let mut world = two_nodes(&["gone"]);
     world.submit(with_workspace("thief", "bob", "home"));
     world.submit(with_workspace("alice", "alice", "home"));
-    assert!(world.status("thief").message.starts_with("the workspace home belongs to alice"));
-    assert!(world.status("alice").message.starts_with("the workspace home can be reached only from gone"));
+    assert!(
+        world
+            .status("thief")
+            .message
+            .starts_with("the workspace home belongs to alice")
+    );
+    assert!(
+        world
+            .status("alice")
+            .message
+            .starts_with("the workspace home can be reached only from gone")
+    );
 }
 
 #[test]

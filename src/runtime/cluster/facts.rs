@@ -98,19 +98,32 @@ pub struct Watch {
 impl Watch {
     pub fn start(client: &Client, changes: &UnboundedSender<Change>) -> Self {
         let known = watch::Sender::new(Known::default());
-        let feed = Feed { known: known.clone(), changes: changes.clone() };
+        let feed = Feed {
+            known: known.clone(),
+            changes: changes.clone(),
+        };
         let mut watches = JoinSet::new();
         watches.spawn(feed.clone().nodes(client.clone()));
         watches.spawn(feed.clone().pods(client.clone()));
         watches.spawn(feed.clone().settings(client.clone()));
 
-        Self { known, _watches: watches }
+        Self {
+            known,
+            _watches: watches,
+        }
     }
 
     pub async fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> Result<T> {
         let mut known = self.known.subscribe();
-        let loaded = async { known.wait_for(|known| known.facts().is_some()).await.map(drop) };
-        tokio::time::timeout(Duration::from_secs(5), loaded).await.ok();
+        let loaded = async {
+            known
+                .wait_for(|known| known.facts().is_some())
+                .await
+                .map(drop)
+        };
+        tokio::time::timeout(Duration::from_secs(5), loaded)
+            .await
+            .ok();
         let facts = known.borrow().facts().map(|facts| read(&facts));
         facts.ok_or_else(|| {
             Error::new("nodes, pods or the operators' settings cannot be read")
@@ -119,7 +132,12 @@ impl Watch {
     }
 
     pub fn has_pod_of(&self, lease: &Lease) -> bool {
-        self.known.borrow().pods.iter().flatten().any(|(_, pod)| pod.lease.as_ref() == Some(lease))
+        self.known
+            .borrow()
+            .pods
+            .iter()
+            .flatten()
+            .any(|(_, pod)| pod.lease.as_ref() == Some(lease))
     }
 }
 
@@ -169,14 +187,19 @@ impl Feed {
                 Ok(settings) => {
                     self.learn(|known| known.settings.replace(settings.clone()) != Some(settings))
                 }
-                Err(error) => tracing::warn!(error = error.explain(), "keeping the settings last read"),
+                Err(error) => {
+                    tracing::warn!(error = error.explain(), "keeping the settings last read")
+                }
             }
             tokio::time::sleep(SETTINGS_PERIOD).await;
         }
     }
 }
 
-fn apply<V: Clone + PartialEq>(map: &mut Option<BTreeMap<String, V>>, update: Update<(String, V)>) -> bool {
+fn apply<V: Clone + PartialEq>(
+    map: &mut Option<BTreeMap<String, V>>,
+    update: Update<(String, V)>,
+) -> bool {
     match (update, map) {
         (Update::All(all), map) => {
             *map = Some(all.into_iter().collect());
@@ -189,19 +212,26 @@ fn apply<V: Clone + PartialEq>(map: &mut Option<BTreeMap<String, V>>, update: Up
 }
 
 async fn read_settings(client: &Client) -> Result<Settings> {
-    let (policy, kubevirt) =
-        (Kind::ClusterPolicy.active(client).await?, Kind::KubeVirt.active(client).await?);
+    let (policy, kubevirt) = (
+        Kind::ClusterPolicy.active(client).await?,
+        Kind::KubeVirt.active(client).await?,
+    );
     let serves = async |kind: Kind| {
         let resource = kind.resource();
         let served = unless_404(client.list_api_group_resources(&resource.api_version).await);
         let served = served.context(format!("cannot discover {}", resource.api_version))?;
-        Ok::<_, Error>(
-            served.is_some_and(|served| served.resources.iter().any(|served| served.name == resource.plural)),
-        )
+        Ok::<_, Error>(served.is_some_and(|served| {
+            served
+                .resources
+                .iter()
+                .any(|served| served.name == resource.plural)
+        }))
     };
 
-    let configuration =
-        kubevirt.as_ref().map(|kubevirt| kubevirt.data["spec"]["configuration"].clone()).unwrap_or_default();
+    let configuration = kubevirt
+        .as_ref()
+        .map(|kubevirt| kubevirt.data["spec"]["configuration"].clone())
+        .unwrap_or_default();
     let permitted = |list: &Value| {
         list["pciHostDevices"]
             .as_array()
@@ -210,14 +240,18 @@ async fn read_settings(client: &Client) -> Result<Settings> {
             .filter_map(|entry| Some(entry["resourceName"].as_str()?.into()))
             .collect()
     };
-    let runtime_classes = Api::<RuntimeClass>::all(client.clone()).list(&ListParams::default()).await;
+    let runtime_classes = Api::<RuntimeClass>::all(client.clone())
+        .list(&ListParams::default())
+        .await;
     let classes = Api::<StorageClass>::all(client.clone())
         .list_metadata(&ListParams::default())
         .await
         .context("cannot list the storage classes")?;
     // Not KubeVirt's own default, which a workspace's plain claim would not get.
     let is_default = |annotations: &BTreeMap<String, String>| {
-        annotations.get("storageclass.kubernetes.io/is-default-class").is_some_and(|value| value == "true")
+        annotations
+            .get("storageclass.kubernetes.io/is-default-class")
+            .is_some_and(|value| value == "true")
     };
     Ok(Settings {
         storage_classes: classes
@@ -245,18 +279,26 @@ async fn read_settings(client: &Client) -> Result<Settings> {
 }
 
 pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let mut conditions = node
+        .status
+        .iter()
+        .flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 impl NodeFacts {
     pub fn has_labels(&self, selector: &BTreeMap<String, String>) -> bool {
-        selector.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+        selector
+            .iter()
+            .all(|(key, value)| self.labels.get(key) == Some(value))
     }
 
     pub fn of(node: Node) -> Self {
         let ready = is_ready(&node);
-        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let (spec, status) = (
+            node.spec.unwrap_or_default(),
+            node.status.unwrap_or_default(),
+        );
         Self {
             labels: node.metadata.labels.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
@@ -272,9 +314,16 @@ impl PodFacts {
     /// Counts requests as the scheduler does: sidecars run beside everything after them, and other
     /// init containers run one at a time.
     pub fn of(pod: &Pod) -> Self {
-        let Some(spec) = &pod.spec else { return Self::default() };
+        let Some(spec) = &pod.spec else {
+            return Self::default();
+        };
         let requests = |container: &Container| {
-            amounts(container.resources.as_ref().and_then(|all| all.requests.as_ref()))
+            amounts(
+                container
+                    .resources
+                    .as_ref()
+                    .and_then(|all| all.requests.as_ref()),
+            )
         };
         let sum = |a, b| combine(a, b, i64::saturating_add);
         let (mut sidecars, mut peak) = (Amounts::new(), Amounts::new());
@@ -285,18 +334,37 @@ impl PodFacts {
             }
             peak = combine(peak, with_this, i64::max);
         }
-        let mut total = combine(spec.containers.iter().map(requests).fold(sidecars, sum), peak, i64::max);
-        total.extend(amounts(spec.resources.as_ref().and_then(|whole_pod| whole_pod.requests.as_ref())));
+        let mut total = combine(
+            spec.containers.iter().map(requests).fold(sidecars, sum),
+            peak,
+            i64::max,
+        );
+        total.extend(amounts(
+            spec.resources
+                .as_ref()
+                .and_then(|whole_pod| whole_pod.requests.as_ref()),
+        ));
         let requests = sum(total, amounts(spec.overhead.as_ref()));
-        Self { node: spec.node_name.clone().unwrap_or_default(), lease: lease_of(pod), requests }
+        Self {
+            node: spec.node_name.clone().unwrap_or_default(),
+            lease: lease_of(pod),
+            requests,
+        }
     }
 }
 
 pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
     let amount = |(name, Quantity(text)): (&String, &Quantity)| {
-        Some((name.clone(), quantity(text, if name == "cpu" { 1000 } else { 1 })?))
+        Some((
+            name.clone(),
+            quantity(text, if name == "cpu" { 1000 } else { 1 })?,
+        ))
     };
-    quantities.into_iter().flatten().filter_map(amount).collect()
+    quantities
+        .into_iter()
+        .flatten()
+        .filter_map(amount)
+        .collect()
 }
 
 pub fn combine(mut a: Amounts, b: Amounts, how: fn(i64, i64) -> i64) -> Amounts {

@@ -18,8 +18,14 @@ use crate::runtime::{Granted, Lease, children};
 const PURPOSE: &str = "fence";
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 /// Private, shared, loopback and link-local: where the cluster, the company and metadata services are.
-pub const NOT_PUBLIC: [&str; 6] =
-    ["10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"];
+pub const NOT_PUBLIC: [&str; 6] = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+];
 const PUBLIC_IPV6: &str = "2000::/3";
 
 /// Comes before the guest, so that none is ever unfenced. `role` is the label that tells its pod from the
@@ -42,11 +48,14 @@ pub async fn ensure(
     let budget = json!({"metadata": metadata, "spec": {"minAvailable": 1, "selector": guest}});
     let budget: PodDisruptionBudget =
         serde_json::from_value(budget).context("cannot make a PodDisruptionBudget")?;
-    let (policies, budgets) =
-        (Api::namespaced(client.clone(), &key.namespace), Api::namespaced(client.clone(), &key.namespace));
+    let (policies, budgets) = (
+        Api::namespaced(client.clone(), &key.namespace),
+        Api::namespaced(client.clone(), &key.namespace),
+    );
     tokio::try_join!(
         // With its pool gone or a server not to be found, a guest keeps the rules that it has.
-        children::ensure(&policies, policy, |found, wanted| !all_found || same_rules(found, wanted)),
+        children::ensure(&policies, policy, |found, wanted| !all_found
+            || same_rules(found, wanted)),
         children::ensure(&budgets, budget, |found, wanted| found.spec == wanted.spec),
     )
     .map(drop)
@@ -54,8 +63,18 @@ pub async fn ensure(
 
 pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {
     let (namespace, name) = (&lease.key.namespace, children::name(&lease.key, PURPOSE));
-    children::remove(&Api::<NetworkPolicy>::namespaced(client.clone(), namespace), &name, lease).await?;
-    children::remove(&Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace), &name, lease).await
+    children::remove(
+        &Api::<NetworkPolicy>::namespaced(client.clone(), namespace),
+        &name,
+        lease,
+    )
+    .await?;
+    children::remove(
+        &Api::<PodDisruptionBudget>::namespaced(client.clone(), namespace),
+        &name,
+        lease,
+    )
+    .await
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -68,8 +87,15 @@ fn egress(servers: Vec<Value>, pool: Option<&SandboxPool>) -> Vec<Value> {
         json!({"to": [{"namespaceSelector": namespace(name)}], "ports": [{"protocol": "UDP", "port": port}, {"protocol": "TCP", "port": port}]})
     });
     let public = json!({"to": [{"ipBlock": {"cidr": "0.0.0.0/0", "except": NOT_PUBLIC}}, {"ipBlock": {"cidr": PUBLIC_IPV6}}]});
-    let added = pool.into_iter().flat_map(|pool| &pool.spec.network.egress).map(|rule| json!(rule));
-    dns.into_iter().chain([public]).chain(servers).chain(added).collect()
+    let added = pool
+        .into_iter()
+        .flat_map(|pool| &pool.spec.network.egress)
+        .map(|rule| json!(rule));
+    dns.into_iter()
+        .chain([public])
+        .chain(servers)
+        .chain(added)
+        .collect()
 }
 
 /// The server fills in a port's protocol and drops empty lists, which is no reason to write again.
@@ -99,19 +125,33 @@ async fn server_rules(
     granted: &Granted<'_>,
     pool: Option<&SandboxPool>,
 ) -> (Vec<Value>, bool) {
-    let Some(pool) = pool else { return (Vec::new(), false) };
+    let Some(pool) = pool else {
+        return (Vec::new(), false);
+    };
     let mut servers = Vec::new();
     if !pool.spec.proxy.secret_ref.name.is_empty() {
-        let url = secret_url(client, pool.home_namespace(), &pool.spec.proxy.secret_ref.name).await;
+        let url = secret_url(
+            client,
+            pool.home_namespace(),
+            &pool.spec.proxy.secret_ref.name,
+        )
+        .await;
         servers.push(url.map(|url| {
             (
-                url.host_str().unwrap_or_default().trim_matches(['[', ']']).into(),
+                url.host_str()
+                    .unwrap_or_default()
+                    .trim_matches(['[', ']'])
+                    .into(),
                 url.port_or_known_default().unwrap_or(80),
             )
         }));
     }
     match Profile::mounts(&granted.sandbox.spec, &pool.spec) {
-        Ok(mounts) => servers.extend(mounts.iter().map(|mount| Ok((mount.server.clone(), NFS_PORT)))),
+        Ok(mounts) => servers.extend(
+            mounts
+                .iter()
+                .map(|mount| Ok((mount.server.clone(), NFS_PORT))),
+        ),
         Err(error) => servers.push(Err(error)),
     }
     let (wanted, mut rules) = (servers.len(), Vec::new());
@@ -136,12 +176,17 @@ async fn server_rules(
 /// A policy sees the pods behind a Service and not its address, so a Service is named by its namespace.
 async fn peers(host: &str, port: u16) -> Result<Vec<Value>> {
     if let [_service, namespace, "svc", ..] = host.split('.').collect::<Vec<_>>()[..] {
-        return Ok(vec![json!({"namespaceSelector": self::namespace(namespace)})]);
+        return Ok(vec![
+            json!({"namespaceSelector": self::namespace(namespace)}),
+        ]);
     }
     let failed = &format!("cannot look up {host}");
-    let found = tokio::time::timeout(Duration::from_secs(3), tokio::net::lookup_host((host, port)))
-        .await
-        .context(failed)?;
+    let found = tokio::time::timeout(
+        Duration::from_secs(3),
+        tokio::net::lookup_host((host, port)),
+    )
+    .await
+    .context(failed)?;
     let addresses: BTreeSet<IpAddr> = found.context(failed)?.map(|address| address.ip()).collect();
     // A rule with no peers would open that port to everywhere.
     if addresses.is_empty() {
@@ -159,9 +204,18 @@ mod tests {
 
     #[tokio::test]
     async fn a_proxy_is_named_by_its_address_or_its_services_namespace() {
-        assert_eq!(peers("10.1.2.3", 3128).await.unwrap(), [json!({"ipBlock": {"cidr": "10.1.2.3/32"}})]);
-        assert_eq!(peers("fd00::1", 3128).await.unwrap(), [json!({"ipBlock": {"cidr": "fd00::1/128"}})]);
+        assert_eq!(
+            peers("10.1.2.3", 3128).await.unwrap(),
+            [json!({"ipBlock": {"cidr": "10.1.2.3/32"}})]
+        );
+        assert_eq!(
+            peers("fd00::1", 3128).await.unwrap(),
+            [json!({"ipBlock": {"cidr": "fd00::1/128"}})]
+        );
         let service = peers("squid.egress.svc.cluster.local", 3128).await.unwrap();
-        assert_eq!(service[0]["namespaceSelector"]["matchLabels"][NAMESPACE_LABEL], "egress");
+        assert_eq!(
+            service[0]["namespaceSelector"]["matchLabels"][NAMESPACE_LABEL],
+            "egress"
+        );
     }
 }

@@ -19,11 +19,17 @@ pub fn survey(
     tolerations: &[Toleration],
 ) -> Inventory {
     let mut foreign = BTreeMap::<&str, Amounts>::new();
-    for pod in
-        facts.pods.values().filter(|pod| !pod.lease.as_ref().is_some_and(|lease| held.contains(&lease.id)))
-    {
+    for pod in facts.pods.values().filter(|pod| {
+        !pod.lease
+            .as_ref()
+            .is_some_and(|lease| held.contains(&lease.id))
+    }) {
         let on_node = foreign.entry(&pod.node).or_default();
-        *on_node = combine(std::mem::take(on_node), pod.requests.clone(), i64::saturating_add);
+        *on_node = combine(
+            std::mem::take(on_node),
+            pod.requests.clone(),
+            i64::saturating_add,
+        );
     }
     let operator = facts.settings.operator.as_ref();
     let fault = operator.and_then(|operator| operator.fault(mode));
@@ -44,7 +50,9 @@ pub fn survey(
             milli_cpus: amount(&node.allocatable, "cpu"),
             memory: Size(amount(&node.allocatable, "memory") / MEBIBYTE),
             foreign_milli_cpus: amount(&foreign, "cpu"),
-            foreign_memory: Size((amount(&foreign, "memory").saturating_add(MEBIBYTE - 1)) / MEBIBYTE),
+            foreign_memory: Size(
+                (amount(&foreign, "memory").saturating_add(MEBIBYTE - 1)) / MEBIBYTE,
+            ),
             gpus,
             switches: switches(node, &foreign),
             missing_kernels: Vec::new(),
@@ -65,7 +73,13 @@ pub fn survey(
         notes.insert(format!("there is no storage class {class}"));
     }
     let placement = super::placement::of(facts, &nodes);
-    Inventory { nodes, placement, workspaces, notes: notes.into_iter().collect(), ..Inventory::default() }
+    Inventory {
+        nodes,
+        placement,
+        workspaces,
+        notes: notes.into_iter().collect(),
+        ..Inventory::default()
+    }
 }
 
 /// Includes names that count zero, which may be stale or may be GPUs gone missing. The pool's history tells.
@@ -98,10 +112,15 @@ fn gpus(
 
 /// Only all of them are any use.
 fn switches(node: &NodeFacts, foreign: &Amounts) -> Option<Switches> {
-    let (resource, &count) =
-        node.capacity.iter().find(|(resource, count)| is_switch(resource) && **count > 0)?;
+    let (resource, &count) = node
+        .capacity
+        .iter()
+        .find(|(resource, count)| is_switch(resource) && **count > 0)?;
     let whole = amount(&node.allocatable, resource) == count && amount(foreign, resource) == 0;
-    Some(Switches { resource: resource.clone(), count: count.try_into().ok().filter(|_| whole)? })
+    Some(Switches {
+        resource: resource.clone(),
+        count: count.try_into().ok().filter(|_| whole)?,
+    })
 }
 
 pub fn amount(amounts: &Amounts, resource: &str) -> i64 {
@@ -122,15 +141,20 @@ fn unavailable(node: &NodeFacts, tolerations: &[Toleration]) -> Option<String> {
 pub fn repelling<'a>(taints: &'a [Taint], tolerations: &[Toleration]) -> Option<&'a Taint> {
     taints.iter().find(|taint| {
         taint.effect != "PreferNoSchedule"
-            && !tolerations.iter().any(|toleration| tolerates(toleration, taint))
+            && !tolerations
+                .iter()
+                .any(|toleration| tolerates(toleration, taint))
     })
 }
 
 fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     let covers = |field: &Option<String>, value: &str| {
-        field.as_deref().is_none_or(|field| field.is_empty() || field == value)
+        field
+            .as_deref()
+            .is_none_or(|field| field.is_empty() || field == value)
     };
-    let same_value = toleration.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or("");
+    let same_value =
+        toleration.value.as_deref().unwrap_or("") == taint.value.as_deref().unwrap_or("");
     covers(&toleration.key, &taint.key)
         && covers(&toleration.effect, &taint.effect)
         && (toleration.operator.as_deref() == Some("Exists") || same_value)

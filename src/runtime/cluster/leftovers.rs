@@ -14,9 +14,16 @@ use crate::runtime::Lease;
 use crate::runtime::children::unless_404;
 
 /// As "PLURAL/NAME". `None` if we may not look.
-pub async fn find(client: &Client, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+pub async fn find(
+    client: &Client,
+    leases: &[Lease],
+    workspace: &ObjectKey,
+) -> Result<Option<Vec<String>>> {
     let claims = ApiResource::erase::<PersistentVolumeClaim>(&());
-    let mut searches = vec![(claims.clone(), format!("{}={}", volume::LABEL, workspace.name))];
+    let mut searches = vec![(
+        claims.clone(),
+        format!("{}={}", volume::LABEL, workspace.name),
+    )];
     if !leases.is_empty() {
         let ids: Vec<_> = leases.iter().map(|lease| lease.id.as_str()).collect();
         let kinds = [
@@ -35,12 +42,20 @@ pub async fn find(client: &Client, leases: &[Lease], workspace: &ObjectKey) -> R
     }
     let mut found = Vec::new();
     for (kind, selector) in searches {
-        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &workspace.namespace, &kind);
-        let list = match unless_404(api.list_metadata(&ListParams::default().labels(&selector)).await) {
+        let api =
+            Api::<DynamicObject>::namespaced_with(client.clone(), &workspace.namespace, &kind);
+        let list = match unless_404(
+            api.list_metadata(&ListParams::default().labels(&selector))
+                .await,
+        ) {
             Err(kube::Error::Api(status)) if status.code == 403 => return Ok(None),
             list => list.context(format!("cannot list the {}", kind.plural))?,
         };
-        found.extend(list.iter().flatten().map(|object| format!("{}/{}", kind.plural, object.name_any())));
+        found.extend(
+            list.iter()
+                .flatten()
+                .map(|object| format!("{}/{}", kind.plural, object.name_any())),
+        );
     }
     Ok(Some(found))
 }

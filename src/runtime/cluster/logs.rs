@@ -27,7 +27,10 @@ pub async fn of_guest(
 }
 
 pub async fn tail(client: &Client, key: &ObjectKey, pod: &str, container: &str) -> Result<Vec<u8>> {
-    let mut log = open(client, key, pod, container, Reach::Tail).await?.try_concat().await?;
+    let mut log = open(client, key, pod, container, Reach::Tail)
+        .await?
+        .try_concat()
+        .await?;
     Ok(log.split_off(log.len().saturating_sub(CONSOLE_TAIL_BYTES)))
 }
 
@@ -44,16 +47,23 @@ async fn open(
         tail_lines: (reach == Reach::Tail).then_some(800),
         ..LogParams::default()
     };
-    let log = Api::<Pod>::namespaced(client.clone(), &key.namespace).log_stream(pod, &params).await;
+    let log = Api::<Pod>::namespaced(client.clone(), &key.namespace)
+        .log_stream(pod, &params)
+        .await;
     if matches!(&log, Err(kube::Error::Api(status)) if status.code == 404) {
-        return Err(Error::new("its pod has gone, and the log with it")
-            .hint(format!("`glovebox show {}` says whether another is starting", key.name)));
+        return Err(
+            Error::new("its pod has gone, and the log with it").hint(format!(
+                "`glovebox show {}` says whether another is starting",
+                key.name
+            )),
+        );
     }
-    let chunks = futures::stream::try_unfold(Box::pin(log.context(FAILED)?), move |mut log| async move {
-        let mut chunk = vec![0; 16 * 1024];
-        let length = log.read(&mut chunk).await.context(FAILED)?;
-        chunk.truncate(length);
-        Ok((length > 0).then_some((chunk, log)))
-    });
+    let chunks =
+        futures::stream::try_unfold(Box::pin(log.context(FAILED)?), move |mut log| async move {
+            let mut chunk = vec![0; 16 * 1024];
+            let length = log.read(&mut chunk).await.context(FAILED)?;
+            chunk.truncate(length);
+            Ok((length > 0).then_some((chunk, log)))
+        });
     Ok(chunks.boxed())
 }

@@ -65,7 +65,10 @@ impl Kind {
     pub async fn active(self, client: &Client) -> Result<Option<DynamicObject>> {
         let list = children::unless_404(self.everywhere(client).list(&ListParams::default()).await);
         let list = list.context(format!("cannot list {}", self.resource().plural))?;
-        Ok(list.into_iter().flatten().min_by_key(ResourceExt::creation_timestamp))
+        Ok(list
+            .into_iter()
+            .flatten()
+            .min_by_key(ResourceExt::creation_timestamp))
     }
 }
 
@@ -78,27 +81,43 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(client: Client, changes: Option<UnboundedSender<Change>>) -> Self {
-        Self { client, changes, watch: OnceLock::new() }
+        Self {
+            client,
+            changes,
+            watch: OnceLock::new(),
+        }
     }
 
     fn watch(&self) -> Option<&Watch> {
         let changes = self.changes.as_ref()?;
-        Some(self.watch.get_or_init(|| Watch::start(&self.client, changes)))
+        Some(
+            self.watch
+                .get_or_init(|| Watch::start(&self.client, changes)),
+        )
     }
 
     pub async fn read<T>(&self, read: impl FnOnce(&Facts) -> T) -> Result<T> {
-        self.watch().ok_or_else(|| Error::new("only a controller watches the nodes"))?.read(read).await
+        self.watch()
+            .ok_or_else(|| Error::new("only a controller watches the nodes"))?
+            .read(read)
+            .await
     }
 
     /// Fails if the reaper or a later leader has ended the lease since we last heard of it. Whoever ends it
     /// after this has passed will find all that was made before.
     pub async fn confirm(&self, lease: &Lease) -> Result<()> {
         let sandboxes = Api::<Sandbox>::namespaced(self.client.clone(), &lease.key.namespace);
-        let stands = children::get(&sandboxes, &lease.key.name).await?.is_some_and(|stored| {
-            matches!(stored.phase(), Some(Phase::Starting | Phase::Running))
-                && Lease::of(&stored).as_ref() == Some(lease)
-        });
-        if stands { Ok(()) } else { Err(Error::new("its lease has ended meanwhile")) }
+        let stands = children::get(&sandboxes, &lease.key.name)
+            .await?
+            .is_some_and(|stored| {
+                matches!(stored.phase(), Some(Phase::Starting | Phase::Running))
+                    && Lease::of(&stored).as_ref() == Some(lease)
+            });
+        if stands {
+            Ok(())
+        } else {
+            Err(Error::new("its lease has ended meanwhile"))
+        }
     }
 
     /// Until our watch agrees that a pod has gone, it would count as a stranger's, with no known end.
@@ -116,19 +135,29 @@ impl Cluster {
 
     /// What selects the node, which need not be its name.
     pub async fn hostname(&self, node: &str) -> Result<String> {
-        let label = self.node(node).await?.and_then(|node| node.labels().get(HOSTNAME_LABEL).cloned());
+        let label = self
+            .node(node)
+            .await?
+            .and_then(|node| node.labels().get(HOSTNAME_LABEL).cloned());
         Ok(label.unwrap_or(node.into()))
     }
 
     /// An object's latest warning Event: the only trace of a volume that will not be made or mounted.
     pub async fn warning_of(&self, object: &impl ResourceExt) -> Result<Option<String>> {
         let uid = object.uid().unwrap_or_default();
-        let warnings = ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
+        let warnings =
+            ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
         let namespace = object.namespace().unwrap_or_default();
-        let events = Api::<Event>::namespaced(self.client.clone(), &namespace).list(&warnings).await;
+        let events = Api::<Event>::namespaced(self.client.clone(), &namespace)
+            .list(&warnings)
+            .await;
         // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
-        let is_news =
-            |event: &Event| !matches!(event.reason.as_deref(), Some("FailedScheduling" | "Unhealthy"));
+        let is_news = |event: &Event| {
+            !matches!(
+                event.reason.as_deref(),
+                Some("FailedScheduling" | "Unhealthy")
+            )
+        };
         Ok(events
             .context(format!("cannot list the events of {}", object.name_any()))?
             .into_iter()
@@ -144,7 +173,10 @@ impl Cluster {
         still_there: bool,
     ) -> Result<Option<Teardown>> {
         if let Some(name) = node
-            && self.node(name).await?.is_some_and(|node| !facts::is_ready(&node))
+            && self
+                .node(name)
+                .await?
+                .is_some_and(|node| !facts::is_ready(&node))
         {
             return Ok(Some(Teardown::Waiting(format!(
                 "node {name} is not Ready, so the guest may still be running there; its GPUs stay held until the node is back or deleted"
@@ -162,11 +194,17 @@ impl Cluster {
         let client = &self.client;
         let name = children::name(&lease.key, ACCESS);
         let removal = async {
-            tokio::try_join!(disks, children::revoke(client, lease, &name), fence::remove(client, lease))?;
+            tokio::try_join!(
+                disks,
+                children::revoke(client, lease, &name),
+                fence::remove(client, lease)
+            )?;
             // Made first and removed last, so that a sweep finds any lease with something left.
             seed::remove(client, lease).await
         };
-        children::unless_namespace_goes(client, &lease.key.namespace, removal).await.map(|_| Teardown::Gone)
+        children::unless_namespace_goes(client, &lease.key.namespace, removal)
+            .await
+            .map(|_| Teardown::Gone)
     }
 
     /// Fails a start at once that the namespace will never admit, where the runtime would try for ever.
@@ -177,7 +215,9 @@ impl Cluster {
     ) -> Result<NamespaceLimits> {
         let limits = NamespaceLimits::read(&self.client, &granted.lease.key.namespace).await?;
         match limits.objection(&demand(&limits)) {
-            Some(Objection::Never(why)) => Err(NeverAdmitted(why)).context("its namespace would refuse it"),
+            Some(Objection::Never(why)) => {
+                Err(NeverAdmitted(why)).context("its namespace would refuse it")
+            }
             _ => Ok(limits),
         }
     }
@@ -195,7 +235,11 @@ pub fn failed_or_pending(error: &Error) -> GuestState {
         }
         _ => error.find::<NameTaken>().is_some() || error.find::<NeverAdmitted>().is_some(),
     };
-    if is_final { GuestState::Failed(error.explain()) } else { GuestState::Pending(error.explain()) }
+    if is_final {
+        GuestState::Failed(error.explain())
+    } else {
+        GuestState::Pending(error.explain())
+    }
 }
 
 /// A partition must not evict a guest, so `not-ready` and `unreachable` are tolerated for ever.
@@ -211,5 +255,11 @@ pub fn tolerations(pool: Option<&SandboxPool>) -> Vec<Toleration> {
         ("node.kubernetes.io/not-ready", "NoExecute"),
         ("node.kubernetes.io/unreachable", "NoExecute"),
     ];
-    ours.map(any).into_iter().chain(pool.into_iter().flat_map(|pool| pool.spec.tolerations.clone())).collect()
+    ours.map(any)
+        .into_iter()
+        .chain(
+            pool.into_iter()
+                .flat_map(|pool| pool.spec.tolerations.clone()),
+        )
+        .collect()
 }

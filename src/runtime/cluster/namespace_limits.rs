@@ -42,26 +42,42 @@ pub enum Objection {
 impl Demand {
     /// The pod's requests, with what the pool's runtime adds to the guest's own.
     pub fn of_pod(booking: &Booking, pool: Option<&SandboxPool>) -> Self {
-        let overhead = pool.and_then(|pool| pool.status.as_ref()).map(|status| status.overhead);
-        let guest = Guest { cpus: booking.cpus.into(), memory: booking.memory.0 };
+        let overhead = pool
+            .and_then(|pool| pool.status.as_ref())
+            .map(|status| status.overhead);
+        let guest = Guest {
+            cpus: booking.cpus.into(),
+            memory: booking.memory.0,
+        };
         let [milli_cpus, mebibytes] =
             Overhead::from(overhead.unwrap_or_default()).cost(guest, booking.gpus.into());
-        let mut requests = Amounts::from([(CPU.into(), milli_cpus), (MEMORY.into(), mebibytes * MEBIBYTE)]);
+        let mut requests = Amounts::from([
+            (CPU.into(), milli_cpus),
+            (MEMORY.into(), mebibytes * MEBIBYTE),
+        ]);
         if booking.gpus > 0 {
             requests.insert(booking.resource.clone(), booking.gpus.into());
         }
-        Self { requests, ..Self::default() }
+        Self {
+            requests,
+            ..Self::default()
+        }
     }
 
     /// By the name of a quota's entry.
     fn counted_as(&self, entry: &str) -> Option<i64> {
         match entry {
             "pods" | "count/pods" => Some(1),
-            "persistentvolumeclaims" | "count/persistentvolumeclaims" => self.claims.len().try_into().ok(),
+            "persistentvolumeclaims" | "count/persistentvolumeclaims" => {
+                self.claims.len().try_into().ok()
+            }
             "requests.storage" => Some(self.claims.iter().sum()),
             _ => match entry.strip_prefix("limits.") {
                 Some(resource) => self.limits.get(resource).copied(),
-                None => self.requests.get(entry.trim_start_matches("requests.")).copied(),
+                None => self
+                    .requests
+                    .get(entry.trim_start_matches("requests."))
+                    .copied(),
             },
         }
     }
@@ -80,8 +96,10 @@ impl NamespaceLimits {
     pub async fn read(client: &Client, namespace: &str) -> Result<Self> {
         let ranges = Api::namespaced(client.clone(), namespace);
         let quotas = Api::namespaced(client.clone(), namespace);
-        let (ranges, quotas) =
-            tokio::try_join!(children::list_if_allowed(&ranges), children::list_if_allowed(&quotas))?;
+        let (ranges, quotas) = tokio::try_join!(
+            children::list_if_allowed(&ranges),
+            children::list_if_allowed(&quotas)
+        )?;
         Ok(Self { ranges, quotas })
     }
 
@@ -92,36 +110,51 @@ impl NamespaceLimits {
                 .into_iter()
                 .any(|amounts| amount(amounts, resource).is_some())
         };
-        self.pod_rules().any(|(_, item)| names_it(item)) || self.limit_allowances(resource).next().is_some()
+        self.pod_rules().any(|(_, item)| names_it(item))
+            || self.limit_allowances(resource).next().is_some()
     }
 
     /// The highest limit that goes with this request.
     pub fn highest_limit(&self, resource: &str, request: i64) -> Option<i64> {
         let by_ratio = |item: &LimitRangeItem| {
-            let thousandths = quantity(&item.max_limit_request_ratio.as_ref()?.get(resource)?.0, 1000)?;
+            let thousandths = quantity(
+                &item.max_limit_request_ratio.as_ref()?.get(resource)?.0,
+                1000,
+            )?;
             Some((request / 1000).saturating_mul(thousandths))
         };
-        let ranges = self.pod_rules().flat_map(|(_, item)| [amount(&item.max, resource), by_ratio(item)]);
-        let quotas = self.limit_allowances(resource).map(|allowance| allowance.hard - allowance.used);
+        let ranges = self
+            .pod_rules()
+            .flat_map(|(_, item)| [amount(&item.max, resource), by_ratio(item)]);
+        let quotas = self
+            .limit_allowances(resource)
+            .map(|allowance| allowance.hard - allowance.used);
         ranges.flatten().chain(quotas).min()
     }
 
     /// The first LimitRange that wants each container to request more than this.
     pub fn minimum_above(&self, resource: &str, request: i64) -> Option<String> {
         let mut rules = self.rules("Container");
-        rules.find(|(_, item)| amount(&item.min, resource) > Some(request)).map(|(name, _)| name)
+        rules
+            .find(|(_, item)| amount(&item.min, resource) > Some(request))
+            .map(|(name, _)| name)
     }
 
     pub fn objection(&self, demand: &Demand) -> Option<Objection> {
         let pod = demand.requests.iter().flat_map(|(resource, &needed)| {
-            self.pod_rules()
-                .filter_map(move |(range, item)| out_of_range(&range, item, resource, needed, "a pod"))
+            self.pod_rules().filter_map(move |(range, item)| {
+                out_of_range(&range, item, resource, needed, "a pod")
+            })
         });
         let claims = demand.claims.iter().flat_map(|&needed| {
             let rules = self.rules("PersistentVolumeClaim");
-            rules.filter_map(move |(range, item)| out_of_range(&range, item, "storage", needed, "a volume"))
+            rules.filter_map(move |(range, item)| {
+                out_of_range(&range, item, "storage", needed, "a volume")
+            })
         });
-        let objections = self.allowances().filter_map(|allowance| allowance.objection(demand));
+        let objections = self
+            .allowances()
+            .filter_map(|allowance| allowance.objection(demand));
         let objections = pod.chain(claims).map(Objection::Never).chain(objections);
         objections.min_by_key(|objection| matches!(objection, Objection::NotNow(_)))
     }
@@ -129,7 +162,9 @@ impl NamespaceLimits {
     fn rules(&self, kind: &'static str) -> impl Iterator<Item = (String, &LimitRangeItem)> {
         self.ranges.iter().flat_map(move |range| {
             let items = range.spec.iter().flat_map(|spec| &spec.limits);
-            items.filter(move |item| item.type_ == kind).map(|item| (range.name_any(), item))
+            items
+                .filter(move |item| item.type_ == kind)
+                .map(|item| (range.name_any(), item))
         })
     }
 
@@ -140,11 +175,16 @@ impl NamespaceLimits {
     /// A quota with a scope may not count our pods at all, so it is left to the API server.
     fn allowances(&self) -> impl Iterator<Item = Allowance> {
         self.quotas.iter().flat_map(|quota| {
-            let spec =
-                quota.spec.iter().filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none());
+            let spec = quota
+                .spec
+                .iter()
+                .filter(|spec| spec.scopes.is_none() && spec.scope_selector.is_none());
             spec.flat_map(move |spec| {
                 spec.hard.iter().flatten().filter_map(move |(entry, _)| {
-                    let used = quota.status.as_ref().and_then(|status| amount(&status.used, entry));
+                    let used = quota
+                        .status
+                        .as_ref()
+                        .and_then(|status| amount(&status.used, entry));
                     Some(Allowance {
                         quota: quota.name_any(),
                         entry: entry.clone(),
@@ -157,13 +197,19 @@ impl NamespaceLimits {
     }
 
     fn limit_allowances(&self, resource: &str) -> impl Iterator<Item = Allowance> {
-        self.allowances().filter(move |allowance| allowance.entry.strip_prefix("limits.") == Some(resource))
+        self.allowances()
+            .filter(move |allowance| allowance.entry.strip_prefix("limits.") == Some(resource))
     }
 }
 
 impl Allowance {
     fn objection(&self, demand: &Demand) -> Option<Objection> {
-        let Self { quota, entry, hard, used } = self;
+        let Self {
+            quota,
+            entry,
+            hard,
+            used,
+        } = self;
         let needed = demand.counted_as(entry).filter(|&needed| needed > 0)?;
         let [hard_text, left_text, needed_text] =
             [*hard, (hard - used).max(0), needed].map(|amount| in_words(entry, amount));
@@ -188,9 +234,12 @@ fn out_of_range(
     needed: i64,
     whom: &str,
 ) -> Option<String> {
-    let too_much = amount(&item.max, resource).filter(|&most| needed > most).map(|most| ("at most", most));
-    let too_little =
-        amount(&item.min, resource).filter(|&least| needed < least).map(|least| ("at least", least));
+    let too_much = amount(&item.max, resource)
+        .filter(|&most| needed > most)
+        .map(|most| ("at most", most));
+    let too_little = amount(&item.min, resource)
+        .filter(|&least| needed < least)
+        .map(|least| ("at least", least));
     let (side, bound) = too_much.or(too_little)?;
     Some(format!(
         "the LimitRange {range} gives {whom} {side} {} of {resource}, and this needs {}",
@@ -200,7 +249,10 @@ fn out_of_range(
 }
 
 fn amount(amounts: &Option<BTreeMap<String, Quantity>>, name: &str) -> Option<i64> {
-    quantity(&amounts.as_ref()?.get(name)?.0, if name.ends_with(CPU) { 1000 } else { 1 })
+    quantity(
+        &amounts.as_ref()?.get(name)?.0,
+        if name.ends_with(CPU) { 1000 } else { 1 },
+    )
 }
 
 fn in_words(name: &str, amount: i64) -> String {

@@ -36,32 +36,63 @@ pub async fn ensure(
     pool: Option<&SandboxPool>,
     render: fn(&Profile, &KeyPair) -> Result<String>,
 ) -> Result<String> {
-    let (api, name) = (secrets(client, &granted.lease.key.namespace), name(&granted.lease.key));
+    let (api, name) = (
+        secrets(client, &granted.lease.key.namespace),
+        name(&granted.lease.key),
+    );
     let (found, web) = tokio::join!(children::get(&api, &name), web_of(client, pool));
     let found = found?;
-    let kept = found.as_ref().filter(|found| children::belongs(*found, &granted.lease)).and_then(|stored| {
-        let private = String::from_utf8(stored.data.as_ref()?.get(HOST_KEY)?.0.clone()).ok()?;
-        Some(KeyPair { private, public: stored.annotations().get(HOST_KEY_ANNOTATION)?.clone() })
-    });
+    let kept = found
+        .as_ref()
+        .filter(|found| children::belongs(*found, &granted.lease))
+        .and_then(|stored| {
+            let private = String::from_utf8(stored.data.as_ref()?.get(HOST_KEY)?.0.clone()).ok()?;
+            Some(KeyPair {
+                private,
+                public: stored.annotations().get(HOST_KEY_ANNOTATION)?.clone(),
+            })
+        });
     let profile = async { granted.profile(client, pool, &web?).await }.await;
     let stays = kept.is_some() && (profile.is_err() || pool.is_none());
     let host_key = kept.map_or_else(KeyPair::generate, Ok)?;
     let data = if stays {
         found.as_ref().and_then(|stored| stored.data.clone())
     } else {
-        let texts = [(DATA_KEY, render(&profile?, &host_key)?), (HOST_KEY, host_key.private)];
-        Some(texts.map(|(key, text)| (key.into(), ByteString(text.into()))).into())
+        let texts = [
+            (DATA_KEY, render(&profile?, &host_key)?),
+            (HOST_KEY, host_key.private),
+        ];
+        Some(
+            texts
+                .map(|(key, text)| (key.into(), ByteString(text.into())))
+                .into(),
+        )
     };
     let mut metadata = children::metadata(granted, name);
-    metadata.labels.get_or_insert_default().insert(LABEL.into(), format!("{:?}", granted.booking.runtime));
+    metadata
+        .labels
+        .get_or_insert_default()
+        .insert(LABEL.into(), format!("{:?}", granted.booking.runtime));
     metadata.annotations = Some([(HOST_KEY_ANNOTATION.into(), host_key.public.clone())].into());
-    let wanted = Secret { metadata, data, ..Secret::default() };
-    children::reconcile(&api, found, wanted, |found, wanted| found.data == wanted.data).await?;
+    let wanted = Secret {
+        metadata,
+        data,
+        ..Secret::default()
+    };
+    children::reconcile(&api, found, wanted, |found, wanted| {
+        found.data == wanted.data
+    })
+    .await?;
     Ok(host_key.public)
 }
 
 pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {
-    children::remove(&secrets(client, &lease.key.namespace), &name(&lease.key), lease).await
+    children::remove(
+        &secrets(client, &lease.key.namespace),
+        &name(&lease.key),
+        lease,
+    )
+    .await
 }
 
 pub async fn leases(
@@ -71,8 +102,10 @@ pub async fn leases(
 ) -> Result<BTreeSet<Lease>> {
     let mut leases = BTreeSet::new();
     for namespace in namespaces {
-        leases
-            .extend(children::leases_in(&secrets(client, namespace), &format!("{LABEL}={runtime:?}")).await?);
+        leases.extend(
+            children::leases_in(&secrets(client, namespace), &format!("{LABEL}={runtime:?}"))
+                .await?,
+        );
     }
     Ok(leases)
 }

@@ -27,7 +27,10 @@ pub fn claims(cluster: &Cluster, namespace: &str) -> Api<PersistentVolumeClaim> 
 }
 
 fn is_of(claim: &PersistentVolumeClaim, owner: &str) -> bool {
-    claim.annotations().get(OWNER_ANNOTATION).is_some_and(|found| found == owner)
+    claim
+        .annotations()
+        .get(OWNER_ANNOTATION)
+        .is_some_and(|found| found == owner)
 }
 
 /// Makes the claim of a sandbox's workspace, if it has one and this is its first use.
@@ -37,12 +40,22 @@ pub async fn ensure(
     pool: Option<&SandboxPool>,
     mode: &str,
 ) -> Result<()> {
-    let Some(workspace) = &granted.booking.workspace else { return Ok(()) };
-    let (api, name) = (claims(cluster, &granted.lease.key.namespace), claim_name(&workspace.name));
-    let (owner, failed) = (&granted.sandbox.spec.owner, "cannot make the workspace's volume");
+    let Some(workspace) = &granted.booking.workspace else {
+        return Ok(());
+    };
+    let (api, name) = (
+        claims(cluster, &granted.lease.key.namespace),
+        claim_name(&workspace.name),
+    );
+    let (owner, failed) = (
+        &granted.sandbox.spec.owner,
+        "cannot make the workspace's volume",
+    );
     match children::get(&api, &name).await? {
         Some(claim) if is_of(&claim, owner) => return Ok(()),
-        Some(_) => return Err(NameTaken(format!("the PersistentVolumeClaim {name}"))).context(failed),
+        Some(_) => {
+            return Err(NameTaken(format!("the PersistentVolumeClaim {name}"))).context(failed);
+        }
         None => {}
     }
     let claim = json!({
@@ -54,31 +67,52 @@ pub async fn ensure(
             "storageClassName": pool.map(|pool| &pool.spec.storage.class_name).filter(|class| !class.is_empty()),
         },
     });
-    api.create(&PostParams::default(), &serde_json::from_value(claim).context(failed)?)
-        .await
-        .map(drop)
-        .context(failed)
+    api.create(
+        &PostParams::default(),
+        &serde_json::from_value(claim).context(failed)?,
+    )
+    .await
+    .map(drop)
+    .context(failed)
 }
 
 /// What the provisioner says of a claim that it has not served.
-pub async fn why_unbound(cluster: &Cluster, claim: &PersistentVolumeClaim) -> Result<Option<String>> {
-    let is_bound = claim.spec.as_ref().is_some_and(|spec| spec.volume_name.is_some());
+pub async fn why_unbound(
+    cluster: &Cluster,
+    claim: &PersistentVolumeClaim,
+) -> Result<Option<String>> {
+    let is_bound = claim
+        .spec
+        .as_ref()
+        .is_some_and(|spec| spec.volume_name.is_some());
     if is_bound {
         return Ok(None);
     }
     // Controllers that race to update a claim warn of it, and try again at once.
-    Ok(cluster.warning_of(claim).await?.filter(|warning| !warning.contains("the object has been modified")))
+    Ok(cluster
+        .warning_of(claim)
+        .await?
+        .filter(|warning| !warning.contains("the object has been modified")))
 }
 
 /// What holds up the volume of a sandbox's workspace.
 pub async fn trouble(cluster: &Cluster, granted: &Granted<'_>) -> Result<Option<String>> {
-    let Some(workspace) = &granted.booking.workspace else { return Ok(None) };
+    let Some(workspace) = &granted.booking.workspace else {
+        return Ok(None);
+    };
     let api = claims(cluster, &granted.lease.key.namespace);
-    let Some(claim) = children::get(&api, &claim_name(&workspace.name)).await? else { return Ok(None) };
-    Ok(why_unbound(cluster, &claim).await?.map(|why| format!("the workspace has no volume: {why}")))
+    let Some(claim) = children::get(&api, &claim_name(&workspace.name)).await? else {
+        return Ok(None);
+    };
+    Ok(why_unbound(cluster, &claim)
+        .await?
+        .map(|why| format!("the workspace has no volume: {why}")))
 }
 
-async fn claim_of(cluster: &Cluster, workspace: &Workspace) -> Result<Option<PersistentVolumeClaim>> {
+async fn claim_of(
+    cluster: &Cluster,
+    workspace: &Workspace,
+) -> Result<Option<PersistentVolumeClaim>> {
     let key = ObjectKey::of(workspace);
     let claim = children::get(&claims(cluster, &key.namespace), &claim_name(&key.name)).await?;
     Ok(claim.filter(|claim| is_of(claim, &workspace.spec.owner)))
@@ -86,30 +120,57 @@ async fn claim_of(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Per
 
 /// `None` until there is a bound volume.
 pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Volume>> {
-    let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(None) };
+    let Some(claim) = claim_of(cluster, workspace).await? else {
+        return Ok(None);
+    };
     let api = claims(cluster, &claim.namespace().unwrap_or_default());
-    let (name, spec, status) =
-        (claim.name_any(), claim.spec.unwrap_or_default(), claim.status.unwrap_or_default());
-    let Some(volume) = spec.volume_name.filter(|_| status.phase.as_deref() == Some("Bound")) else {
+    let (name, spec, status) = (
+        claim.name_any(),
+        claim.spec.unwrap_or_default(),
+        claim.status.unwrap_or_default(),
+    );
+    let Some(volume) = spec
+        .volume_name
+        .filter(|_| status.phase.as_deref() == Some("Bound"))
+    else {
         return Ok(None);
     };
     let size = |amounts: Option<BTreeMap<String, Quantity>>| {
-        Size(amounts.and_then(|amounts| quantity(&amounts.get("storage")?.0, 1)).unwrap_or(0) / MEBIBYTE)
+        Size(
+            amounts
+                .and_then(|amounts| quantity(&amounts.get("storage")?.0, 1))
+                .unwrap_or(0)
+                / MEBIBYTE,
+        )
     };
-    let (asked, has, wanted) =
-        (size(spec.resources.and_then(|all| all.requests)), size(status.capacity), workspace.spec.size);
+    let (asked, has, wanted) = (
+        size(spec.resources.and_then(|all| all.requests)),
+        size(status.capacity),
+        workspace.spec.size,
+    );
     let mut shortfall = (has < wanted).then(|| format!("its volume has {has}, and is being grown"));
     if has < wanted && asked < wanted {
         let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": wanted}}}}));
-        if let Err(error) = api.patch(&name, &PatchParams::default(), &patch).await.context("cannot grow") {
+        if let Err(error) = api
+            .patch(&name, &PatchParams::default(), &patch)
+            .await
+            .context("cannot grow")
+        {
             shortfall = Some(format!("its volume has {has}, and {}", error.explain()));
         }
     }
-    let volume = children::get(&Api::<PersistentVolume>::all(cluster.client.clone()), &volume).await?;
+    let volume = children::get(
+        &Api::<PersistentVolume>::all(cluster.client.clone()),
+        &volume,
+    )
+    .await?;
     let Some(terms) =
         volume.and_then(|volume| Some(volume.spec?.node_affinity?.required?.node_selector_terms))
     else {
-        return Ok(Some(Volume { nodes: Vec::new(), shortfall }));
+        return Ok(Some(Volume {
+            nodes: Vec::new(),
+            shortfall,
+        }));
     };
     let mut nodes: Vec<_> = cluster
         .read(|facts| {
@@ -122,14 +183,19 @@ pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Vol
         .await?;
     // Its node has gone. An empty list would say that any will do.
     if nodes.is_empty() {
-        nodes = if workspace.nodes().is_empty() { vec!["(none)".into()] } else { workspace.nodes().to_vec() };
+        nodes = if workspace.nodes().is_empty() {
+            vec!["(none)".into()]
+        } else {
+            workspace.nodes().to_vec()
+        };
     }
     Ok(Some(Volume { nodes, shortfall }))
 }
 
 fn selects(term: &NodeSelectorTerm, name: &String, labels: &BTreeMap<String, String>) -> bool {
     let holds = |rule: &NodeSelectorRequirement, value: Option<&String>| {
-        let listed = value.is_some_and(|value| rule.values.iter().flatten().any(|listed| listed == value));
+        let listed =
+            value.is_some_and(|value| rule.values.iter().flatten().any(|listed| listed == value));
         match rule.operator.as_str() {
             "In" => listed,
             "NotIn" => !listed,
@@ -137,16 +203,31 @@ fn selects(term: &NodeSelectorTerm, name: &String, labels: &BTreeMap<String, Str
             _ => value.is_some(),
         }
     };
-    term.match_expressions.iter().flatten().all(|rule| holds(rule, labels.get(&rule.key)))
-        && term.match_fields.iter().flatten().all(|rule| holds(rule, Some(name)))
+    term.match_expressions
+        .iter()
+        .flatten()
+        .all(|rule| holds(rule, labels.get(&rule.key)))
+        && term
+            .match_fields
+            .iter()
+            .flatten()
+            .all(|rule| holds(rule, Some(name)))
 }
 
 /// Returns whether it has gone.
 pub async fn remove(cluster: &Cluster, workspace: &Workspace) -> Result<bool> {
     let namespace = workspace.namespace().unwrap_or_default();
     let removal = async {
-        let Some(claim) = claim_of(cluster, workspace).await? else { return Ok(true) };
-        children::delete(&claims(cluster, &namespace), &claim).await.map(|()| false)
+        let Some(claim) = claim_of(cluster, workspace).await? else {
+            return Ok(true);
+        };
+        children::delete(&claims(cluster, &namespace), &claim)
+            .await
+            .map(|()| false)
     };
-    Ok(children::unless_namespace_goes(&cluster.client, &namespace, removal).await?.unwrap_or(true))
+    Ok(
+        children::unless_namespace_goes(&cluster.client, &namespace, removal)
+            .await?
+            .unwrap_or(true),
+    )
 }

@@ -43,13 +43,31 @@ impl KataAccess {
 impl Access for KataAccess {
     async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
         let (key, failed) = (&granted.lease.key, "cannot start sshd in the pod");
-        let runs =
-            |pod: &Pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running"));
-        self.pod(granted).await?.filter(runs).ok_or_else(|| guest_is_off(key))?;
-        let params = AttachParams::default().container(CONTAINER).stdin(true).stderr(false);
-        let params = params.max_stdin_buf_size(BUFFER).max_stdout_buf_size(BUFFER);
-        let mut sshd = self.pods(granted).exec(&key.name, SSHD, &params).await.context(failed)?;
-        let (stdout, stdin) = sshd.stdout().zip(sshd.stdin()).ok_or_else(|| Error::new(failed))?;
+        let runs = |pod: &Pod| {
+            pod.status
+                .as_ref()
+                .is_some_and(|status| status.phase.as_deref() == Some("Running"))
+        };
+        self.pod(granted)
+            .await?
+            .filter(runs)
+            .ok_or_else(|| guest_is_off(key))?;
+        let params = AttachParams::default()
+            .container(CONTAINER)
+            .stdin(true)
+            .stderr(false);
+        let params = params
+            .max_stdin_buf_size(BUFFER)
+            .max_stdout_buf_size(BUFFER);
+        let mut sshd = self
+            .pods(granted)
+            .exec(&key.name, SSHD, &params)
+            .await
+            .context(failed)?;
+        let (stdout, stdin) = sshd
+            .stdout()
+            .zip(sshd.stdin())
+            .ok_or_else(|| Error::new(failed))?;
         tokio::spawn(sshd.join());
         Ok(Box::new(tokio::io::join(stdout, stdin)))
     }
@@ -58,7 +76,11 @@ impl Access for KataAccess {
         Err(Error::new(Unsupported::KataConsole.to_string()))
     }
 
-    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    async fn logs(
+        &self,
+        granted: &Granted<'_>,
+        reach: Reach,
+    ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         logs::of_guest(&self.client, granted, CONTAINER, reach).await
     }
 
@@ -68,22 +90,34 @@ impl Access for KataAccess {
         if let Some(old) = ask(&failed, self.pod(granted)).await? {
             ask(failed, children::delete(&self.pods(granted), &old)).await?;
             let gone = async {
-                while self.pod(granted).await?.is_some_and(|pod| pod.uid() == old.uid()) {
+                while self
+                    .pod(granted)
+                    .await?
+                    .is_some_and(|pod| pod.uid() == old.uid())
+                {
                     tokio::time::sleep(Duration::from_millis(500)).await;
                 }
                 Ok::<_, Error>(())
             };
             let patience = granted.booking.shutdown_grace.duration() + Duration::from_secs(60);
-            tokio::time::timeout(patience, gone).await.context("the old pod does not end")??;
+            tokio::time::timeout(patience, gone)
+                .await
+                .context("the old pod does not end")??;
         }
         Ok(Restart::Started)
     }
 
-    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+    async fn leftovers(
+        &self,
+        leases: &[Lease],
+        workspace: &ObjectKey,
+    ) -> Result<Option<Vec<String>>> {
         leftovers::find(&self.client, leases, workspace).await
     }
 
     fn other_ways_in(&self, ObjectKey { namespace, name }: &ObjectKey) -> Vec<String> {
-        vec![format!("kubectl exec -it {name} -n {namespace} -c {CONTAINER} -- sh")]
+        vec![format!(
+            "kubectl exec -it {name} -n {namespace} -c {CONTAINER} -- sh"
+        )]
     }
 }

@@ -22,10 +22,16 @@ pub async fn run(node_boot_id: &Path) -> Result<()> {
 
 /// Anything but two well-formed ids that differ is a refusal.
 pub(super) fn compare(own: &str, node: &str) -> Result<()> {
-    let bytes = |id: &str| hex::decode(id.replace('-', "")).ok().filter(|bytes| bytes.len() == 16);
+    let bytes = |id: &str| {
+        hex::decode(id.replace('-', ""))
+            .ok()
+            .filter(|bytes| bytes.len() == 16)
+    };
     match (bytes(own), bytes(node)) {
         (Some(own), Some(node)) if own != node => Ok(()),
         (Some(_), Some(_)) => Err(Error::new(REFUSAL)),
-        _ => Err(Error::new(format!("cannot compare the boot ids {own:?} and {node:?}"))),
+        _ => Err(Error::new(format!(
+            "cannot compare the boot ids {own:?} and {node:?}"
+        ))),
     }
 }

@@ -16,8 +16,16 @@ use crate::text::listed;
 
 const KERNEL_PARAMETERS: &str = "io.katacontainers.config.hypervisor.kernel_params";
 /// Unlike `privileged`, these can never bring the node's devices with them.
-const CAPABILITIES: [&str; 8] =
-    ["SYS_ADMIN", "SYS_PTRACE", "PERFMON", "BPF", "SYSLOG", "NET_ADMIN", "IPC_LOCK", "SYS_NICE"];
+const CAPABILITIES: [&str; 8] = [
+    "SYS_ADMIN",
+    "SYS_PTRACE",
+    "PERFMON",
+    "BPF",
+    "SYSLOG",
+    "NET_ADMIN",
+    "IPC_LOCK",
+    "SYS_NICE",
+];
 
 pub fn validate(
     pool: &PoolSpec,
@@ -43,16 +51,21 @@ pub fn validate(
     } else if memory < least {
         Err(Unsupported::TooLittleMemory(least))
     } else {
-        runtime_class(pool, spec).and(kernel_arguments(pool, spec, booking)).map(drop)
+        runtime_class(pool, spec)
+            .and(kernel_arguments(pool, spec, booking))
+            .map(drop)
     }
 }
 
 fn runtime_class<'a>(pool: &'a PoolSpec, spec: &SandboxSpec) -> Result<&'a str, Unsupported> {
-    match spec.kernel.as_ref().map(|kernel| (&kernel.name, &kernel.reference)) {
+    match spec
+        .kernel
+        .as_ref()
+        .map(|kernel| (&kernel.name, &kernel.reference))
+    {
         Some((_, Some(_))) => Err(Unsupported::KataKernel),
-        Some((Some(name), _)) => {
-            catalog_kernel(pool, name, |entry| entry.runtime_class.as_deref()).map(|(class, _)| class)
-        }
+        Some((Some(name), _)) => catalog_kernel(pool, name, |entry| entry.runtime_class.as_deref())
+            .map(|(class, _)| class),
         _ => Ok(&pool.kata.runtime_class),
     }
 }
@@ -72,10 +85,18 @@ pub fn kernel_arguments(
         .flat_map(|kernel| &kernel.args)
         .flat_map(|argument| argument.split_whitespace())
         .collect();
-    if let Some(key) = own.iter().map(|word| key_of(word)).find(|key| !allowed.contains(key)) {
+    if let Some(key) = own
+        .iter()
+        .map(|word| key_of(word))
+        .find(|key| !allowed.contains(key))
+    {
         return Err(Unsupported::KataArgument {
             key,
-            allowed: if allowed.is_empty() { "none".into() } else { listed(allowed) },
+            allowed: if allowed.is_empty() {
+                "none".into()
+            } else {
+                listed(allowed)
+            },
         });
     }
     let profiling = booking
@@ -86,30 +107,46 @@ pub fn kernel_arguments(
     let profiling = profiling.filter(|option| {
         allowed.contains(&key_of(option)) && own.iter().all(|word| key_of(word) != key_of(option))
     });
-    Ok(profiling.into_iter().chain(own.into_iter().map(Into::into)).collect())
+    Ok(profiling
+        .into_iter()
+        .chain(own.into_iter().map(Into::into))
+        .collect())
 }
 
 /// Its limits are its requests.
 pub fn demand(booking: &Booking, pool: Option<&SandboxPool>) -> Demand {
     let pod = Demand::of_pod(booking, pool);
-    Demand { limits: pod.requests.clone(), ..pod }
+    Demand {
+        limits: pod.requests.clone(),
+        ..pod
+    }
 }
 
 pub fn metadata(granted: &Granted) -> ObjectMeta {
     let mut metadata = children::metadata(granted, granted.lease.key.name.clone());
-    metadata.labels.get_or_insert_default().insert(ROLE.0.into(), ROLE.1.into());
+    metadata
+        .labels
+        .get_or_insert_default()
+        .insert(ROLE.0.into(), ROLE.1.into());
     ObjectMeta {
         annotations: Some([(GRANT_ANNOTATION.into(), json!(granted.mirror()).to_string())].into()),
         ..metadata
     }
 }
 
-pub fn pod(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str, now: Time) -> Result<Pod> {
+pub fn pod(
+    granted: &Granted,
+    pool: Option<&SandboxPool>,
+    hostname: &str,
+    now: Time,
+) -> Result<Pod> {
     let (booking, key, spec) = (granted.booking, &granted.lease.key, &granted.sandbox.spec);
     let Some((terms, gate_image)) =
         pool.and_then(|pool| Some((&pool.spec, pool.spec.kata.gate_image.as_ref()?)))
     else {
-        return Err(Error::new("its pool has gone, or has no kata.gateImage").hint("ask an administrator"));
+        return Err(
+            Error::new("its pool has gone, or has no kata.gateImage").hint("ask an administrator")
+        );
     };
     let failed = "cannot make the pod";
     let (class, arguments) = (
@@ -118,19 +155,32 @@ pub fn pod(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str, now: T
     );
     let own = metadata(granted);
     let mut metadata = children::guest_metadata(granted, pool, key.name.clone());
-    metadata.labels.get_or_insert_default().extend(own.labels.unwrap_or_default());
-    metadata.annotations.get_or_insert_default().extend(own.annotations.unwrap_or_default());
+    metadata
+        .labels
+        .get_or_insert_default()
+        .extend(own.labels.unwrap_or_default());
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .extend(own.annotations.unwrap_or_default());
     // The gate believes this one, so nobody else sets it.
-    metadata.annotations.get_or_insert_default().remove(NODE_BOOT_ANNOTATION);
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .remove(NODE_BOOT_ANNOTATION);
     metadata
         .annotations
         .get_or_insert_default()
         .extend((!arguments.is_empty()).then(|| (KERNEL_PARAMETERS.into(), arguments.join(" "))));
 
     let mut limits = json!({"cpu": booking.cpus.to_string(), "memory": booking.memory});
-    let switches = booking.switches.iter().map(|switches| (&switches.resource, switches.count));
-    for (resource, count) in
-        switches.chain([(&booking.resource, booking.gpus)]).filter(|(_, count)| *count > 0)
+    let switches = booking
+        .switches
+        .iter()
+        .map(|switches| (&switches.resource, switches.count));
+    for (resource, count) in switches
+        .chain([(&booking.resource, booking.gpus)])
+        .filter(|(_, count)| *count > 0)
     {
         limits[resource] = json!(count.to_string());
     }
@@ -140,9 +190,14 @@ pub fn pod(granted: &Granted, pool: Option<&SandboxPool>, hostname: &str, now: T
         json!({"name": "seed", "secret": {"secretName": seed::name(key), "defaultMode": 0o400, "items": [{"key": seed::DATA_KEY, "path": "start.sh"}]}}),
     ];
     // A block volume, since one of Kata's runtimes copies a directory in and never writes it back.
-    let claim = booking.workspace.as_ref().map(|workspace| volume::claim_name(&workspace.name));
+    let claim = booking
+        .workspace
+        .as_ref()
+        .map(|workspace| volume::claim_name(&workspace.name));
     volumes.extend(
-        claim.iter().map(|claim| json!({"name": "workspace", "persistentVolumeClaim": {"claimName": claim}})),
+        claim.iter().map(
+            |claim| json!({"name": "workspace", "persistentVolumeClaim": {"claimName": claim}}),
+        ),
     );
     let devices = claim.map(|_| json!([{"name": "workspace", "devicePath": "/dev/workspace"}]));
 

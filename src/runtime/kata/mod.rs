@@ -26,7 +26,9 @@ pub use manifest::{demand, kernel_arguments, validate};
 
 use super::children::{self, NameTaken, belongs, lease_of};
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, fence, logs, seed, volume};
-use super::{Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Volume};
+use super::{
+    Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Volume,
+};
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::scripts;
@@ -48,11 +50,21 @@ impl Kata {
     /// By a list, which the controller may ask for in every namespace, and so also in one that is being deleted.
     async fn pod(&self, key: &ObjectKey) -> Result<Option<Pod>> {
         let named = ListParams::default().fields(&format!("metadata.name={}", key.name));
-        Ok(self.cluster.pods(key).list(&named).await.context("cannot list the pods")?.items.pop())
+        Ok(self
+            .cluster
+            .pods(key)
+            .list(&named)
+            .await
+            .context("cannot list the pods")?
+            .items
+            .pop())
     }
 
     async fn own_pod(&self, lease: &Lease) -> Result<Option<Pod>> {
-        Ok(self.pod(&lease.key).await?.filter(|pod| belongs(pod, lease)))
+        Ok(self
+            .pod(&lease.key)
+            .await?
+            .filter(|pod| belongs(pod, lease)))
     }
 
     /// Keeps the mirror of the grant up to date, and tells a waiting gate what the node's kernel is.
@@ -63,19 +75,31 @@ impl Kata {
         if state::gate_is_running(pod) && !pod.annotations().contains_key(NODE_BOOT_ANNOTATION) {
             let node = self
                 .cluster
-                .node(pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default())
+                .node(
+                    pod.spec
+                        .as_ref()
+                        .and_then(|spec| spec.node_name.as_deref())
+                        .unwrap_or_default(),
+                )
                 .await?;
-            let boot_id =
-                node.and_then(|node| Some(node.status?.node_info?.boot_id)).filter(|id| !id.is_empty());
+            let boot_id = node
+                .and_then(|node| Some(node.status?.node_info?.boot_id))
+                .filter(|id| !id.is_empty());
             annotations.extend(boot_id.map(|id| (NODE_BOOT_ANNOTATION.into(), id)));
         }
-        let is_current = annotations.iter().all(|(key, value)| pod.annotations().get(key) == Some(value));
+        let is_current = annotations
+            .iter()
+            .all(|(key, value)| pod.annotations().get(key) == Some(value));
         if !is_current || pod.metadata.owner_references != wanted.owner_references {
             let patch = json!({"metadata": {"uid": pod.uid(), "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
             let patched = self
                 .cluster
                 .pods(&granted.lease.key)
-                .patch(&pod.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                .patch(
+                    &pod.name_any(),
+                    &PatchParams::default(),
+                    &Patch::Merge(patch),
+                )
                 .await;
             patched.context("cannot annotate the pod")?;
         }
@@ -93,15 +117,24 @@ impl Kata {
         let pod = self.pod(key).await?;
         if let Some(other) = pod.as_ref().filter(|pod| !belongs(*pod, &granted.lease)) {
             let Some(earlier) = lease_of(other) else {
-                return Err(NameTaken(format!("the pod {}", key.name))).context("cannot create the pod");
+                return Err(NameTaken(format!("the pod {}", key.name)))
+                    .context("cannot create the pod");
             };
             self.cluster.confirm(&granted.lease).await?;
             self.destroy(&earlier, None, true).await?;
-            return Ok(GuestState::Pending("an earlier pod of this name is being removed".into()).into());
+            return Ok(
+                GuestState::Pending("an earlier pod of this name is being removed".into()).into(),
+            );
         }
         let host_key = seed::ensure(client, granted, pool, scripts::container).await?;
         fence::ensure(client, granted, pool, ROLE, json!([])).await?;
-        children::allow(client, granted, &children::name(key, ACCESS), manifest::rights(key)).await?;
+        children::allow(
+            client,
+            granted,
+            &children::name(key, ACCESS),
+            manifest::rights(key),
+        )
+        .await?;
         let pod = match pod {
             Some(pod) => pod,
             None => {
@@ -110,7 +143,9 @@ impl Kata {
                     Ok(pod) => pod,
                     Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
                 };
-                self.cluster.limits_for(granted, |_| demand(granted.booking, pool)).await?;
+                self.cluster
+                    .limits_for(granted, |_| demand(granted.booking, pool))
+                    .await?;
                 volume::ensure(&self.cluster, granted, pool, "Block").await?;
                 self.cluster.confirm(&granted.lease).await?;
                 self.cluster
@@ -131,17 +166,27 @@ impl Kata {
         {
             state = GuestState::Pending(format!("the pod has not started: {warning}"));
         }
-        Ok(Observation { state, host_key: Some(host_key), pod: Some(pod.name_any()) })
+        Ok(Observation {
+            state,
+            host_key: Some(host_key),
+            pod: Some(pod.name_any()),
+        })
     }
 }
 
 #[async_trait]
 impl Runtime for Kata {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
-        self.cluster.read(|facts| inventory::inventory(facts, pool, held)).await
+        self.cluster
+            .read(|facts| inventory::inventory(facts, pool, held))
+            .await
     }
 
-    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
+    async fn ensure(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Observation> {
         match self.make_and_observe(granted, pool).await {
             Err(error) if self.own_pod(&granted.lease).await?.is_none() => {
                 Ok(cluster::failed_or_pending(&error).into())
@@ -172,7 +217,10 @@ impl Runtime for Kata {
     }
 
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        let pod = self.pod(key).await?.filter(|pod| pod.metadata.deletion_timestamp.is_none());
+        let pod = self
+            .pod(key)
+            .await?
+            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
         Ok(pod.and_then(|pod| serde_json::from_str(pod.annotations().get(GRANT_ANNOTATION)?).ok()))
     }
 

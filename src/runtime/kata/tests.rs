@@ -26,9 +26,18 @@ fn operator() -> SandboxWorkloads {
 
 #[test]
 fn the_gate_opens_only_for_two_boot_ids_that_differ() {
-    let (one, other) = ("0b1c2d3e-0000-4000-8000-00000000000a", "0b1c2d3e-0000-4000-8000-00000000000b");
+    let (one, other) = (
+        "0b1c2d3e-0000-4000-8000-00000000000a",
+        "0b1c2d3e-0000-4000-8000-00000000000b",
+    );
     gate::compare(one, other).unwrap();
-    for node in [one, &one.to_uppercase(), &one.replace('-', ""), "unknown", ""] {
+    for node in [
+        one,
+        &one.to_uppercase(),
+        &one.replace('-', ""),
+        "unknown",
+        "",
+    ] {
         assert!(gate::compare(one, node).is_err(), "{node}");
     }
 }
@@ -37,31 +46,57 @@ fn the_gate_opens_only_for_two_boot_ids_that_differ() {
 fn overhead_and_selectors_are_those_of_the_live_classes() {
     let node = |resource: &str, labels: Value| {
         let status = json!({"capacity": {resource: "8"}, "allocatable": {resource: "8"}, "conditions": [{"type": "Ready", "status": "True"}]});
-        NodeFacts::of(from_value(json!({"metadata": {"labels": labels}, "status": status})).unwrap())
+        NodeFacts::of(
+            from_value(json!({"metadata": {"labels": labels}, "status": status})).unwrap(),
+        )
     };
     let class = |memory: &str, key: &str| {
         from_value(json!({"handler": "h", "overhead": {"podFixed": {"cpu": "1.0", "memory": memory}}, "scheduling": {"nodeSelector": {key: "true"}}})).unwrap()
     };
-    let runtime_classes =
-        [("kata-qemu-nvidia-gpu".into(), class("10240Mi", "kata")), ("kata-rt".into(), class("11Gi", "rt"))]
-            .into();
+    let runtime_classes = [
+        ("kata-qemu-nvidia-gpu".into(), class("10240Mi", "kata")),
+        ("kata-rt".into(), class("11Gi", "rt")),
+    ]
+    .into();
     let nodes = [
         ("a", node("nvidia.com/pgpu", json!({"kata": "true"}))),
-        ("b", node("nvidia.com/GA100_A800-SXM4-80GB", json!({"rt": "true"}))),
+        (
+            "b",
+            node("nvidia.com/GA100_A800-SXM4-80GB", json!({"rt": "true"})),
+        ),
     ];
     let facts = Facts {
         nodes: &nodes.map(|(name, node)| (name.into(), node)).into(),
         pods: &[].into(),
-        settings: &Settings { operator: Some(operator()), runtime_classes, ..Settings::default() },
+        settings: &Settings {
+            operator: Some(operator()),
+            runtime_classes,
+            ..Settings::default()
+        },
     };
     let inventory = inventory::inventory(&facts, &pool(), &[].into());
     let told: Vec<_> = inventory
         .nodes
         .iter()
-        .map(|node| (&*node.gpus[0].model, node.unavailable.as_deref(), node.missing_kernels.len()))
+        .map(|node| {
+            (
+                &*node.gpus[0].model,
+                node.unavailable.as_deref(),
+                node.missing_kernels.len(),
+            )
+        })
         .collect();
-    assert_eq!(told, [("NVIDIA GPU", None, 1), ("A800-SXM4-80GB", Some("lacks kata=true"), 0)]);
-    assert_eq!((inventory.overhead.milli_cpus, inventory.overhead.memory), (1000, Size::gibibytes(11)));
+    assert_eq!(
+        told,
+        [
+            ("NVIDIA GPU", None, 1),
+            ("A800-SXM4-80GB", Some("lacks kata=true"), 0)
+        ]
+    );
+    assert_eq!(
+        (inventory.overhead.milli_cpus, inventory.overhead.memory),
+        (1000, Size::gibibytes(11))
+    );
 }
 
 #[test]
@@ -72,11 +107,20 @@ fn switches_go_only_with_the_board_that_nvidias_guest_knows() {
         let facts = Facts {
             nodes: &[("a".into(), NodeFacts::of(from_value(node).unwrap()))].into(),
             pods: &[].into(),
-            settings: &Settings { operator: Some(operator()), ..Settings::default() },
+            settings: &Settings {
+                operator: Some(operator()),
+                ..Settings::default()
+            },
         };
-        inventory::inventory(&facts, &pool(), &[].into()).nodes[0].switches.as_ref().map(|found| found.count)
+        inventory::inventory(&facts, &pool(), &[].into()).nodes[0]
+            .switches
+            .as_ref()
+            .map(|found| found.count)
     };
-    assert_eq!([switches("8", "4"), switches("8", "6"), switches("4", "4")], [Some(4), None, None]);
+    assert_eq!(
+        [switches("8", "4"), switches("8", "6"), switches("4", "4")],
+        [Some(4), None, None]
+    );
 }
 
 #[test]
@@ -101,11 +145,25 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
         "status": {"leaseId": "0123456789", "booking": booking},
     }))
     .unwrap();
-    let pod = json!(manifest::pod(&Granted::of(&sandbox).unwrap(), Some(&pool()), "n1", Time(600)).unwrap());
-    let (annotations, spec) = (pod["metadata"]["annotations"].as_object().unwrap(), &pod["spec"]);
+    let pod = json!(
+        manifest::pod(
+            &Granted::of(&sandbox).unwrap(),
+            Some(&pool()),
+            "n1",
+            Time(600)
+        )
+        .unwrap()
+    );
+    let (annotations, spec) = (
+        pod["metadata"]["annotations"].as_object().unwrap(),
+        &pod["spec"],
+    );
     assert_eq!(
         annotations.keys().collect::<Vec<_>>(),
-        ["glovebox.dev/grant", "io.katacontainers.config.hypervisor.kernel_params"]
+        [
+            "glovebox.dev/grant",
+            "io.katacontainers.config.hypervisor.kernel_params"
+        ]
     );
     assert_eq!(
         annotations.values().next_back().unwrap(),
@@ -119,7 +177,10 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
         spec["containers"][0]["resources"]["limits"],
         json!({"cpu": "8", "memory": "32Gi", "nvidia.com/pgpu": "8", "nvidia.com/nvswitch": "4"})
     );
-    assert_eq!(spec["containers"][0]["volumeDevices"][0]["devicePath"], "/dev/workspace");
+    assert_eq!(
+        spec["containers"][0]["volumeDevices"][0]["devicePath"],
+        "/dev/workspace"
+    );
     let gate = &spec["initContainers"][0];
     assert!(
         gate["image"] == "ours"
@@ -132,7 +193,11 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
 fn any_end_of_the_container_is_a_crash() {
     let container = json!({"name": "sandbox", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}});
     let state = state::of(
-        &from_value(json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}})).unwrap(),
+        &from_value(json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}))
+            .unwrap(),
     );
-    assert_eq!(state, GuestState::Off("the container has ended (status 0), which counts as a crash".into()));
+    assert_eq!(
+        state,
+        GuestState::Off("the container has ended (status 0), which counts as a crash".into())
+    );
 }

@@ -26,11 +26,18 @@ impl KubeVirtAccess {
     }
 
     async fn instance(&self, granted: &Granted<'_>) -> Result<Option<DynamicObject>> {
-        children::namesake(&Kind::Vmi.beside(&self.client, &granted.lease.key), &granted.lease).await
+        children::namesake(
+            &Kind::Vmi.beside(&self.client, &granted.lease.key),
+            &granted.lease,
+        )
+        .await
     }
 
     async fn running(&self, granted: &Granted<'_>) -> Result<DynamicObject> {
-        let vmi = self.instance(granted).await?.filter(|vmi| vmi.data["status"]["phase"] == "Running");
+        let vmi = self
+            .instance(granted)
+            .await?
+            .filter(|vmi| vmi.data["status"]["phase"] == "Running");
         vmi.ok_or_else(|| guest_is_off(&granted.lease.key))
     }
 }
@@ -49,10 +56,14 @@ pub async fn put(
     subresource: &str,
     body: Value,
 ) -> kube::Result<()> {
-    let request =
-        http::Request::put(path(key, resource, subresource)).header("Content-Type", "application/json");
+    let request = http::Request::put(path(key, resource, subresource))
+        .header("Content-Type", "application/json");
     client
-        .request_text(request.body(body.to_string().into_bytes()).map_err(kube::Error::HttpError)?)
+        .request_text(
+            request
+                .body(body.to_string().into_bytes())
+                .map_err(kube::Error::HttpError)?,
+        )
         .await
         .map(drop)
 }
@@ -63,26 +74,46 @@ impl Access for KubeVirtAccess {
         let key = &granted.lease.key;
         // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
         let vmi = self.running(granted).await?;
-        if vmi.data["status"]["interfaces"][0]["ipAddress"].as_str().is_none_or(str::is_empty) {
-            return Err(Error::new(format!("{} has no address yet", key.name)).hint("try again in a moment"));
+        if vmi.data["status"]["interfaces"][0]["ipAddress"]
+            .as_str()
+            .is_none_or(str::is_empty)
+        {
+            return Err(Error::new(format!("{} has no address yet", key.name))
+                .hint("try again in a moment"));
         }
-        socket::connect(&self.client, &path(key, INSTANCES, &format!("portforward/{SSH_PORT}/tcp"))).await
+        socket::connect(
+            &self.client,
+            &path(key, INSTANCES, &format!("portforward/{SSH_PORT}/tcp")),
+        )
+        .await
     }
 
     async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
         self.running(granted).await?;
-        socket::connect(&self.client, &path(&granted.lease.key, INSTANCES, "console")).await
+        socket::connect(
+            &self.client,
+            &path(&granted.lease.key, INSTANCES, "console"),
+        )
+        .await
     }
 
-    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    async fn logs(
+        &self,
+        granted: &Granted<'_>,
+        reach: Reach,
+    ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         logs::of_guest(&self.client, granted, CONSOLE_CONTAINER, reach).await
     }
 
     /// A running guest reboots inside its pod, which keeps a containerDisk root and the very same GPUs.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
         let key = &granted.lease.key;
-        let (failed, vms) = (format!("cannot restart {}", key.name), Kind::Vm.beside(&self.client, key));
-        let read = futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
+        let (failed, vms) = (
+            format!("cannot restart {}", key.name),
+            Kind::Vm.beside(&self.client, key),
+        );
+        let read =
+            futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
         let (vmi, vm) = ask(&failed, read).await?;
         let status = vmi.as_ref().map(|vmi| &vmi.data["status"]);
         let paused = status
@@ -92,29 +123,46 @@ impl Access for KubeVirtAccess {
         let vm = vm.map(|vm| vm.data).unwrap_or_default();
         let kernel = |spec: &Value| spec["domain"]["firmware"]["kernelBoot"].clone();
         let new_kernel = vmi.as_ref().is_some_and(|vmi| {
-            !manifest::same_kernel(&kernel(&vmi.data["spec"]), &kernel(&vm["spec"]["template"]["spec"]))
+            !manifest::same_kernel(
+                &kernel(&vmi.data["spec"]),
+                &kernel(&vm["spec"]["template"]["spec"]),
+            )
         });
-        let (resource, action, body, restart) = match status.map(|status| status["phase"].as_str()) {
+        let (resource, action, body, restart) = match status.map(|status| status["phase"].as_str())
+        {
             None | Some(Some("Succeeded" | "Failed")) => {
                 ("virtualmachines", "start", json!({}), Restart::Started)
             }
-            Some(_) if new_kernel && !hard => ("virtualmachines", "restart", json!({}), Restart::Replaced),
+            Some(_) if new_kernel && !hard => {
+                ("virtualmachines", "restart", json!({}), Restart::Replaced)
+            }
             Some(Some("Running")) if !paused && !new_kernel && hard => {
                 (INSTANCES, "reset", json!({}), Restart::Reset)
             }
-            Some(Some("Running")) if !paused && !hard => (INSTANCES, "softreboot", json!({}), Restart::Asked),
-            Some(_) if hard => {
-                ("virtualmachines", "restart", json!({"gracePeriodSeconds": 0}), Restart::Replaced)
+            Some(Some("Running")) if !paused && !hard => {
+                (INSTANCES, "softreboot", json!({}), Restart::Asked)
             }
+            Some(_) if hard => (
+                "virtualmachines",
+                "restart",
+                json!({"gracePeriodSeconds": 0}),
+                Restart::Replaced,
+            ),
             Some(_) => {
                 return Err(Error::new(format!("the VM of {} is {}", key.name, if paused { "paused" } else { "still starting" }))
                     .hint("`glovebox show` says why; --hard replaces it, which loses a root disk that is not persistent"));
             }
         };
-        ask(failed, put(&self.client, key, resource, action, body)).await.map(|()| restart)
+        ask(failed, put(&self.client, key, resource, action, body))
+            .await
+            .map(|()| restart)
     }
 
-    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+    async fn leftovers(
+        &self,
+        leases: &[Lease],
+        workspace: &ObjectKey,
+    ) -> Result<Option<Vec<String>>> {
         leftovers::find(&self.client, leases, workspace).await
     }
 

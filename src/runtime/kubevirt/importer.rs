@@ -22,7 +22,9 @@ const FILLED_ANNOTATION: &str = "glovebox.dev/filled";
 const QEMU_USER: u32 = 107;
 
 pub fn image() -> Option<String> {
-    std::env::var(IMAGE_VARIABLE).ok().filter(|image| !image.is_empty())
+    std::env::var(IMAGE_VARIABLE)
+        .ok()
+        .filter(|image| !image.is_empty())
 }
 
 /// Takes the root disk one step towards being filled. `None` once it is, and its pod has made room for the VM's.
@@ -49,10 +51,17 @@ pub async fn fill(
         children::reconcile(&pods, None, wanted, |_, _| true).await?;
         return Ok(Some(importing));
     };
-    match importer.status.as_ref().and_then(|status| status.phase.as_deref()) {
+    match importer
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref())
+    {
         Some("Succeeded") => {
-            let filled = Patch::Merge(json!({"metadata": {"annotations": {FILLED_ANNOTATION: "true"}}}));
-            let patched = claims.patch(&claim.name_any(), &PatchParams::default(), &filled).await;
+            let filled =
+                Patch::Merge(json!({"metadata": {"annotations": {FILLED_ANNOTATION: "true"}}}));
+            let patched = claims
+                .patch(&claim.name_any(), &PatchParams::default(), &filled)
+                .await;
             patched.context("cannot mark the root disk as filled")?;
             children::delete(&pods, &importer).await.map(|()| None)
         }
@@ -60,14 +69,24 @@ pub async fn fill(
             "the image cannot be imported into the root disk: {}",
             last_words(&importer)
         )))),
-        _ => Ok(Some(root_disk::trouble(cluster, granted).await?.map_or(importing, GuestState::Pending))),
+        _ => Ok(Some(
+            root_disk::trouble(cluster, granted)
+                .await?
+                .map_or(importing, GuestState::Pending),
+        )),
     }
 }
 
 fn last_words(pod: &Pod) -> String {
-    let ends = pod_state::containers(pod).filter_map(|container| container.state.clone()?.terminated);
-    let of_a_container = ends.filter(|end| end.exit_code != 0).find_map(|end| end.message.or(end.reason));
-    let of_the_pod = pod.status.as_ref().and_then(|status| status.message.clone());
+    let ends =
+        pod_state::containers(pod).filter_map(|container| container.state.clone()?.terminated);
+    let of_a_container = ends
+        .filter(|end| end.exit_code != 0)
+        .find_map(|end| end.message.or(end.reason));
+    let of_the_pod = pod
+        .status
+        .as_ref()
+        .and_then(|status| status.message.clone());
     of_a_container
         .or(of_the_pod)
         .unwrap_or_default()
@@ -95,7 +114,10 @@ fn pod(granted: &Granted, pool: Option<&SandboxPool>, site: &Site, name: String)
     })?;
     let mut metadata = children::metadata(granted, name);
     let labels = metadata.labels.get_or_insert_default();
-    for (key, value) in pool.iter().flat_map(|pool| &pool.spec.guest_metadata.labels) {
+    for (key, value) in pool
+        .iter()
+        .flat_map(|pool| &pool.spec.guest_metadata.labels)
+    {
         labels.entry(key.clone()).or_insert(value.clone());
     }
     labels.insert(LABEL.into(), "true".into());
@@ -111,7 +133,12 @@ fn pod(granted: &Granted, pool: Option<&SandboxPool>, site: &Site, name: String)
             "volumeMounts": [{"name": "tools", "mountPath": "/tools"}, {"name": "root", "mountPath": "/volume"}],
         })
     };
-    let disk_image = granted.booking.image.reference.as_deref().unwrap_or_default();
+    let disk_image = granted
+        .booking
+        .image
+        .reference
+        .as_deref()
+        .unwrap_or_default();
     let size = granted.booking.disk.to_string();
     let pod = json!({"metadata": metadata, "spec": {
         "restartPolicy": "Never",

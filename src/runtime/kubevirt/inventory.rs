@@ -9,8 +9,10 @@ use crate::runtime::cluster::inventory::survey;
 use crate::runtime::cluster::tolerations;
 
 pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {
-    let (settings, mut inventory) =
-        (facts.settings, survey(facts, pool, held, "kubevirt", &tolerations(Some(pool))));
+    let (settings, mut inventory) = (
+        facts.settings,
+        survey(facts, pool, held, "kubevirt", &tolerations(Some(pool))),
+    );
     for node in &mut inventory.nodes {
         if !settings.has_kubevirt {
             node.unavailable = Some("no KubeVirt".into());
@@ -19,7 +21,8 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
             .get("kubevirt.io/schedulable")
             .is_none_or(|value| value != "true")
         {
-            node.unavailable.get_or_insert("virt-handler is not ready".into());
+            node.unavailable
+                .get_or_insert("virt-handler is not ready".into());
         }
         // Asking for switches that KubeVirt would refuse would fail a lease that can run without them.
         node.switches.take_if(|switches| {
@@ -30,7 +33,9 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
                     .is_some_and(|permitted| !permitted.contains(&switches.resource))
         });
     }
-    inventory.notes.extend((!settings.has_kubevirt).then(|| "KubeVirt is not installed".into()));
+    inventory
+        .notes
+        .extend((!settings.has_kubevirt).then(|| "KubeVirt is not installed".into()));
     let wanted = pool.spec.storage.persistent_root;
     let lack = if !inventory.workspaces {
         Some("there is no default storage class and no storage.className")
@@ -42,7 +47,9 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
     let persistent_root = wanted && lack.is_none();
     // A cluster with neither has plainly not been set up for them.
     if let Some(lack) = lack.filter(|_| wanted && (settings.has_cdi || inventory.workspaces)) {
-        inventory.notes.push(format!("root disks are not persistent: {lack}"));
+        inventory
+            .notes
+            .push(format!("root disks are not persistent: {lack}"));
     }
     Inventory {
         overhead: overhead(settings.memory_overhead_ratio.unwrap_or(1.0)),
@@ -81,20 +88,39 @@ mod tests {
         let status = json!({"capacity": resources, "allocatable": resources, "conditions": [{"type": "Ready", "status": ready}]});
         let labels = json!({"kubevirt.io/schedulable": "true"});
         NodeFacts::of(
-            from_value(json!({"metadata": {"labels": labels}, "spec": spec, "status": status})).unwrap(),
+            from_value(json!({"metadata": {"labels": labels}, "spec": spec, "status": status}))
+                .unwrap(),
         )
     }
 
     /// On Cozystack, where passthrough is the default and no node is labelled.
     fn take(nodes: Vec<(&str, NodeFacts)>, pods: Vec<PodFacts>) -> Inventory {
-        let operator =
-            SandboxWorkloads { enabled: true, default_workload: Some("vm-passthrough".into()), mode: None };
-        let facts = Facts {
-            nodes: &nodes.into_iter().map(|(name, node)| (name.into(), node)).collect(),
-            pods: &pods.into_iter().enumerate().map(|(uid, pod)| (uid.to_string(), pod)).collect(),
-            settings: &Settings { operator: Some(operator), has_kubevirt: true, ..Settings::default() },
+        let operator = SandboxWorkloads {
+            enabled: true,
+            default_workload: Some("vm-passthrough".into()),
+            mode: None,
         };
-        inventory(&facts, &SandboxPool::new("default", PoolSpec::default()), &["held".to_owned()].into())
+        let facts = Facts {
+            nodes: &nodes
+                .into_iter()
+                .map(|(name, node)| (name.into(), node))
+                .collect(),
+            pods: &pods
+                .into_iter()
+                .enumerate()
+                .map(|(uid, pod)| (uid.to_string(), pod))
+                .collect(),
+            settings: &Settings {
+                operator: Some(operator),
+                has_kubevirt: true,
+                ..Settings::default()
+            },
+        };
+        inventory(
+            &facts,
+            &SandboxPool::new("default", PoolSpec::default()),
+            &["held".to_owned()].into(),
+        )
     }
 
     #[test]
@@ -108,19 +134,33 @@ mod tests {
             ("control", node(json!({"cpu": "4"}), json!({}), "True")),
         ];
         let inventory = take(nodes, vec![]);
-        let [node] = &inventory.nodes[..] else { panic!("{inventory:?}") };
-        let gpus: Vec<_> = node.gpus.iter().map(|gpus| (gpus.resource.as_str(), gpus.offered)).collect();
-        assert_eq!((gpus, node.milli_cpus, node.memory), (vec![(H100, 8)], 127_500, Size::gibibytes(1024)));
+        let [node] = &inventory.nodes[..] else {
+            panic!("{inventory:?}")
+        };
+        let gpus: Vec<_> = node
+            .gpus
+            .iter()
+            .map(|gpus| (gpus.resource.as_str(), gpus.offered))
+            .collect();
+        assert_eq!(
+            (gpus, node.milli_cpus, node.memory),
+            (vec![(H100, 8)], 127_500, Size::gibibytes(1024))
+        );
         assert!(inventory.notes[0].contains("add {pciId: \"10de:3182\"} to spec.devices"));
     }
 
     #[test]
     fn a_node_that_takes_no_vm_says_why() {
-        let taint = |key| json!({"taints": [{"key": key, "value": "pool", "effect": "NoSchedule"}]});
+        let taint =
+            |key| json!({"taints": [{"key": key, "value": "pool", "effect": "NoSchedule"}]});
         for (spec, ready, expected) in [
             (json!({}), "Unknown", Some("not Ready")),
             (json!({"unschedulable": true}), "True", Some("cordoned")),
-            (taint("example.com/other"), "True", Some("tainted example.com/other")),
+            (
+                taint("example.com/other"),
+                "True",
+                Some("tainted example.com/other"),
+            ),
             (taint("nvidia.com/gpu"), "True", None),
         ] {
             let inventory = take(vec![("gpu", node(json!({H100: "8"}), spec, ready))], vec![]);
@@ -131,29 +171,44 @@ mod tests {
     #[test]
     fn pods_of_no_held_lease_are_foreign() {
         let pod = |lease: &str| {
-            let container =
-                |cpu, gpus| json!({"name": "c", "resources": {"requests": {"cpu": cpu, H100: gpus}}});
+            let container = |cpu, gpus| json!({"name": "c", "resources": {"requests": {"cpu": cpu, H100: gpus}}});
             let mut sidecar = container("100m", "0");
             sidecar["restartPolicy"] = json!("Always");
             let labels = json!({"glovebox.dev/sandbox": "box", "glovebox.dev/lease": lease});
             let spec = json!({"nodeName": "gpu", "initContainers": [sidecar, container("1", "3")], "containers": [container("2", "1")]});
             PodFacts::of(
-                &from_value(json!({"metadata": {"namespace": "lab", "labels": labels}, "spec": spec}))
-                    .unwrap(),
+                &from_value(
+                    json!({"metadata": {"namespace": "lab", "labels": labels}, "spec": spec}),
+                )
+                .unwrap(),
             )
         };
-        let inventory =
-            take(vec![("gpu", node(json!({H100: "8"}), json!({}), "True"))], vec![pod("held"), pod("ended")]);
-        assert_eq!((inventory.nodes[0].gpus[0].foreign, inventory.nodes[0].foreign_milli_cpus), (3, 2100));
+        let inventory = take(
+            vec![("gpu", node(json!({H100: "8"}), json!({}), "True"))],
+            vec![pod("held"), pod("ended")],
+        );
+        assert_eq!(
+            (
+                inventory.nodes[0].gpus[0].foreign,
+                inventory.nodes[0].foreign_milli_cpus
+            ),
+            (3, 2100)
+        );
     }
 
     #[test]
     fn overhead_covers_what_kubevirt_was_seen_to_add() {
         let sidecars = 36;
-        for (cpus, gibibytes, gpus, seen) in
-            [(2, 4, 0, 252), (8, 32, 1, 1380), (16, 64, 2, 1508), (112, 1024, 8, 4196)]
-        {
-            let guest = crate::plan::Guest { cpus, memory: gibibytes * 1024 };
+        for (cpus, gibibytes, gpus, seen) in [
+            (2, 4, 0, 252),
+            (8, 32, 1, 1380),
+            (16, 64, 2, 1508),
+            (112, 1024, 8, 4196),
+        ] {
+            let guest = crate::plan::Guest {
+                cpus,
+                memory: gibibytes * 1024,
+            };
             assert_eq!(
                 crate::plan::Overhead::from(overhead(1.0)).cost(guest, gpus)[1],
                 guest.memory + seen + sidecars

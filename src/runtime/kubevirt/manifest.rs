@@ -26,7 +26,10 @@ pub struct Site {
 /// What is kept up to date on a VM.
 pub fn vm_metadata(granted: &Granted) -> ObjectMeta {
     let annotations = Some([(GRANT_ANNOTATION.into(), json!(granted.mirror()).to_string())].into());
-    ObjectMeta { annotations, ..children::metadata(granted, granted.lease.key.name.clone()) }
+    ObjectMeta {
+        annotations,
+        ..children::metadata(granted, granted.lease.key.name.clone())
+    }
 }
 
 /// The firmware's `kernelBoot`, which is null for the image's own kernel.
@@ -45,19 +48,29 @@ pub fn same_kernel(a: &Value, b: &Value) -> bool {
 /// It is virt-api itself that dials a guest's SSH port.
 pub fn ingress(kubevirt_namespace: Option<&str>) -> Value {
     let namespace = fence::namespace(kubevirt_namespace.unwrap_or("kubevirt"));
-    let virt_api =
-        json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
+    let virt_api = json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
     json!([{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}])
 }
 
-pub fn virtual_machine(granted: &Granted, pool: Option<&SandboxPool>, site: &Site) -> Result<Value> {
+pub fn virtual_machine(
+    granted: &Granted,
+    pool: Option<&SandboxPool>,
+    site: &Site,
+) -> Result<Value> {
     let (booking, key) = (granted.booking, &granted.lease.key);
     let instance = children::guest_metadata(granted, pool, key.name.clone());
     let mut metadata = instance.clone();
-    metadata.annotations.get_or_insert_default().extend(vm_metadata(granted).annotations.unwrap_or_default());
+    metadata
+        .annotations
+        .get_or_insert_default()
+        .extend(vm_metadata(granted).annotations.unwrap_or_default());
     let memory = resources::guest_memory(booking);
     // libvirt passes the host's CPU through only with KVM.
-    let model = if site.has_kvm { "host-passthrough" } else { "host-model" };
+    let model = if site.has_kvm {
+        "host-passthrough"
+    } else {
+        "host-model"
+    };
     let gpus: Vec<_> = (0..booking.gpus)
         .map(|index| json!({"name": format!("gpu{index}"), "deviceName": booking.resource}))
         .collect();
@@ -134,7 +147,8 @@ fn add_extras(spec: &mut Value, granted: &Granted, pool: Option<&SandboxPool>) -
         spec["domain"]["firmware"]["kernelBoot"] = kernel;
     }
     if let Some(switches) = &granted.booking.switches {
-        let switch = |index| json!({"name": format!("switch{index}"), "deviceName": switches.resource});
+        let switch =
+            |index| json!({"name": format!("switch{index}"), "deviceName": switches.resource});
         spec["domain"]["devices"]["hostDevices"] = (0..switches.count).map(switch).collect();
     }
     if let Some(workspace) = &granted.booking.workspace {
@@ -152,12 +166,17 @@ fn add_extras(spec: &mut Value, granted: &Granted, pool: Option<&SandboxPool>) -
 /// cloud-init ties the network to the first boot's address, and KubeVirt would pick a new one at each start.
 fn mac_address(lease: &Lease) -> String {
     let hash = fingerprint(&lease.id);
-    (0..5).fold("02".into(), |mac, byte| format!("{mac}:{}", &hash[byte * 2..][..2]))
+    (0..5).fold("02".into(), |mac, byte| {
+        format!("{mac}:{}", &hash[byte * 2..][..2])
+    })
 }
 
 /// What the owner and collaborators may do, with our CLI or with virtctl.
 pub fn rights(key: &ObjectKey, pod: Option<&str>) -> Vec<PolicyRule> {
-    let streams = ["virtualmachineinstances/console", "virtualmachineinstances/portforward"];
+    let streams = [
+        "virtualmachineinstances/console",
+        "virtualmachineinstances/portforward",
+    ];
     let buttons = [
         "virtualmachines/start",
         "virtualmachines/restart",
@@ -167,7 +186,12 @@ pub fn rights(key: &ObjectKey, pod: Option<&str>) -> Vec<PolicyRule> {
     let mut rules = vec![
         rule("subresources.kubevirt.io", &streams, &key.name, "get"),
         rule("subresources.kubevirt.io", &buttons, &key.name, "update"),
-        rule("kubevirt.io", &["virtualmachines", "virtualmachineinstances"], &key.name, "get"),
+        rule(
+            "kubevirt.io",
+            &["virtualmachines", "virtualmachineinstances"],
+            &key.name,
+            "get",
+        ),
     ];
     rules.extend(pod.map(|pod| rule("", &["pods/log"], pod, "get")));
     rules

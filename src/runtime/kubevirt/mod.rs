@@ -33,11 +33,13 @@ use super::children::{self, NameTaken, belongs, lease_of};
 use super::cluster::facts::Facts;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, Kind, fence, logs, seed, volume};
 use super::{
-    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Unsupported,
-    Volume,
+    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown,
+    Unsupported, Volume,
 };
 use crate::api::watch::{Update, follow};
-use crate::api::{Booking, Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace};
+use crate::api::{
+    Booking, Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace,
+};
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
 use crate::image::STOCK;
@@ -56,7 +58,10 @@ pub fn built_in_images() -> Vec<Image> {
         reference: Some(reference.into()),
         url: None,
     };
-    STOCK.iter().map(|stock| image(stock.name, stock.reference)).collect()
+    STOCK
+        .iter()
+        .map(|stock| image(stock.name, stock.reference))
+        .collect()
 }
 
 pub fn validate(booking: &Booking, memory: Size) -> Result<(), Unsupported> {
@@ -64,14 +69,18 @@ pub fn validate(booking: &Booking, memory: Size) -> Result<(), Unsupported> {
     let least = Size::gibibytes(1);
     match &booking.image.url {
         Some(url) if url.starts_with("file:") => Err(Unsupported::LocalFile),
-        Some(_) if !booking.persistent_root || booking.own_importer => Err(Unsupported::UrlWithoutCdi),
+        Some(_) if !booking.persistent_root || booking.own_importer => {
+            Err(Unsupported::UrlWithoutCdi)
+        }
         _ if memory < least => Err(Unsupported::TooLittleMemory(least)),
         _ => Ok(()),
     }
 }
 
 fn is_launcher(pod: &Pod) -> bool {
-    pod.labels().get(ROLE_LABEL).is_some_and(|role| role == LAUNCHER)
+    pod.labels()
+        .get(ROLE_LABEL)
+        .is_some_and(|role| role == LAUNCHER)
 }
 
 pub struct KubeVirt {
@@ -83,11 +92,17 @@ pub struct KubeVirt {
 
 impl KubeVirt {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { client: cluster.client.clone(), cluster, watches: OnceLock::new() }
+        Self {
+            client: cluster.client.clone(),
+            cluster,
+            watches: OnceLock::new(),
+        }
     }
 
     fn watch_guests(&self) {
-        let Some(changes) = &self.cluster.changes else { return };
+        let Some(changes) = &self.cluster.changes else {
+            return;
+        };
         self.watches.get_or_init(|| {
             let watch = |kind: Kind| {
                 let changes = changes.clone();
@@ -96,7 +111,10 @@ impl KubeVirt {
                         Update::All(leases) => leases,
                         Update::Put(lease) | Update::Remove(lease) => vec![lease],
                     };
-                    leases.into_iter().flatten().for_each(|lease| _ = changes.send(Change::Guest(lease.key)));
+                    leases
+                        .into_iter()
+                        .flatten()
+                        .for_each(|lease| _ = changes.send(Change::Guest(lease.key)));
                 };
                 follow(
                     kind.everywhere(&self.client),
@@ -119,7 +137,11 @@ impl KubeVirt {
 
     /// Oldest first.
     async fn pods(&self, lease: &Lease, wanted: fn(&Pod) -> bool) -> Result<Vec<Pod>> {
-        let pods = self.cluster.pods(&lease.key).list(&children::selecting(lease)).await;
+        let pods = self
+            .cluster
+            .pods(&lease.key)
+            .list(&children::selecting(lease))
+            .await;
         let mut pods = pods.context("cannot list the launcher pods")?.items;
         pods.retain(wanted);
         pods.sort_by_key(ResourceExt::creation_timestamp);
@@ -131,14 +153,23 @@ impl KubeVirt {
         let has_kvm = |facts: &Facts| {
             let node = facts.nodes.get(&booking.node);
             !facts.settings.may_emulate
-                || node.is_some_and(|node| node.allocatable.get(KVM_RESOURCE).is_some_and(|&count| count > 0))
+                || node.is_some_and(|node| {
+                    node.allocatable
+                        .get(KVM_RESOURCE)
+                        .is_some_and(|&count| count > 0)
+                })
         };
         let (hostname, has_kvm, namespace_limits) = tokio::try_join!(
             self.cluster.hostname(&booking.node),
             self.cluster.read(has_kvm),
-            self.cluster.limits_for(granted, |limits| resources::demand(booking, pool, limits)),
+            self.cluster
+                .limits_for(granted, |limits| resources::demand(booking, pool, limits)),
         )?;
-        Ok(Site { hostname, has_kvm, namespace_limits })
+        Ok(Site {
+            hostname,
+            has_kvm,
+            namespace_limits,
+        })
     }
 
     async fn create_vm(
@@ -148,10 +179,18 @@ impl KubeVirt {
         site: &Site,
     ) -> Result<DynamicObject> {
         let vm = manifest::virtual_machine(granted, pool, site)?;
-        let path = format!("{}?fieldValidation=Strict", self.vms(&granted.lease.key).resource_url());
+        let path = format!(
+            "{}?fieldValidation=Strict",
+            self.vms(&granted.lease.key).resource_url()
+        );
         let request = http::Request::post(path).header("Content-Type", "application/json");
-        let request = request.body(vm.to_string().into_bytes()).context("cannot name the VirtualMachine")?;
-        self.client.request(request).await.context("the VirtualMachine was not accepted")
+        let request = request
+            .body(vm.to_string().into_bytes())
+            .context("cannot name the VirtualMachine")?;
+        self.client
+            .request(request)
+            .await
+            .context("the VirtualMachine was not accepted")
     }
 
     /// Keeps the mirror of the grant, and the kernel of its next start, up to date.
@@ -165,10 +204,14 @@ impl KubeVirt {
             manifest::vm_metadata(granted),
             &vm.data["spec"]["template"]["spec"]["domain"]["firmware"]["kernelBoot"],
         );
-        let annotation = wanted.annotations.as_ref().and_then(|all| all.get(GRANT_ANNOTATION));
+        let annotation = wanted
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(GRANT_ANNOTATION));
         // A kernel that the catalogue no longer has stays as it is.
-        let kernel =
-            manifest::kernel_boot(granted, pool).ok().filter(|kernel| !manifest::same_kernel(kernel, has));
+        let kernel = manifest::kernel_boot(granted, pool)
+            .ok()
+            .filter(|kernel| !manifest::same_kernel(kernel, has));
         if vm.annotations().get(GRANT_ANNOTATION) != annotation
             || vm.metadata.owner_references != wanted.owner_references
             || kernel.is_some()
@@ -180,7 +223,11 @@ impl KubeVirt {
             }
             let patched = self
                 .vms(&granted.lease.key)
-                .patch(&vm.name_any(), &PatchParams::default(), &Patch::Merge(patch))
+                .patch(
+                    &vm.name_any(),
+                    &PatchParams::default(),
+                    &Patch::Merge(patch),
+                )
                 .await;
             patched.context("cannot update the VirtualMachine")?;
         }
@@ -190,16 +237,25 @@ impl KubeVirt {
     async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
         // In this order, so that an instance that has failed is never judged by an older state of its pod.
-        let (vmi, mut pods) =
-            (self.instance(&granted.lease).await?, self.pods(&granted.lease, is_launcher).await?);
-        let mut objects =
-            Objects { vm, vmi, pod: pods.pop(), data_volume: None, pod_warning: None, volume_trouble: None };
+        let (vmi, mut pods) = (
+            self.instance(&granted.lease).await?,
+            self.pods(&granted.lease, is_launcher).await?,
+        );
+        let mut objects = Objects {
+            vm,
+            vmi,
+            pod: pods.pop(),
+            data_volume: None,
+            pod_warning: None,
+            volume_trouble: None,
+        };
         if objects.hypervisor_ran() {
             return Ok(objects);
         }
         if granted.booking.persistent_root && !granted.booking.own_importer {
             let name = root_disk::name(&granted.lease);
-            objects.data_volume = children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
+            objects.data_volume =
+                children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
             objects.volume_trouble = root_disk::trouble(&self.cluster, granted).await?;
         }
         if objects.volume_trouble.is_none() {
@@ -225,10 +281,15 @@ impl KubeVirt {
             };
             self.cluster.confirm(&granted.lease).await?;
             self.destroy(&earlier, None, true).await?;
-            return Ok(GuestState::Pending("an earlier VM of this name is being removed".into()).into());
+            return Ok(
+                GuestState::Pending("an earlier VM of this name is being removed".into()).into(),
+            );
         }
         let host_key = seed::ensure(&self.client, granted, pool, guest::cloud_config).await?;
-        let namespace = self.cluster.read(|facts| facts.settings.kubevirt_namespace.clone()).await?;
+        let namespace = self
+            .cluster
+            .read(|facts| facts.settings.kubevirt_namespace.clone())
+            .await?;
         let fenced = fence::ensure(
             &self.client,
             granted,
@@ -253,7 +314,11 @@ impl KubeVirt {
             && let Some(state) =
                 importer::fill(&self.cluster, granted, pool, self.site(granted, pool)).await?
         {
-            return Ok(Observation { state, host_key: Some(host_key), pod: None });
+            return Ok(Observation {
+                state,
+                host_key: Some(host_key),
+                pod: None,
+            });
         }
         // A VM that was stored too late takes no GPU as long as nobody starts it, and the sweep removes it.
         if is_first_start {
@@ -288,7 +353,11 @@ impl KubeVirt {
                 _ => state,
             };
         }
-        Ok(Observation { state, host_key: Some(host_key), pod })
+        Ok(Observation {
+            state,
+            host_key: Some(host_key),
+            pod,
+        })
     }
 
     /// Deletes the VM, or else what an orphaning delete has left of it. Returns whether any is there.
@@ -300,8 +369,11 @@ impl KubeVirt {
                 return Ok(true);
             }
         }
-        let pods =
-            self.pods(lease, |pod| is_launcher(pod) || pod.labels().contains_key(importer::LABEL)).await?;
+        let pods = self
+            .pods(lease, |pod| {
+                is_launcher(pod) || pod.labels().contains_key(importer::LABEL)
+            })
+            .await?;
         for pod in &pods {
             children::delete(&self.cluster.pods(&lease.key), pod).await?;
         }
@@ -312,14 +384,23 @@ impl KubeVirt {
 #[async_trait]
 impl Runtime for KubeVirt {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
-        self.cluster.read(|facts| inventory::inventory(facts, pool, held)).await
+        self.cluster
+            .read(|facts| inventory::inventory(facts, pool, held))
+            .await
     }
 
-    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
+    async fn ensure(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Observation> {
         self.watch_guests();
         match self.make_and_observe(granted, pool).await {
             // An error counts against the start only if the guest is known not to be running.
-            Err(error) if granted.awaits_first_boot() && self.instance(&granted.lease).await?.is_none() => {
+            Err(error)
+                if granted.awaits_first_boot()
+                    && self.instance(&granted.lease).await?.is_none() =>
+            {
                 Ok(cluster::failed_or_pending(&error).into())
             }
             seen => seen,

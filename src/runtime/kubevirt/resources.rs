@@ -5,7 +5,9 @@
 use serde_json::{Value, json};
 
 use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, VolumeMode};
-use crate::runtime::cluster::namespace_limits::{CPU, Demand, EPHEMERAL_STORAGE, MEMORY, NamespaceLimits};
+use crate::runtime::cluster::namespace_limits::{
+    CPU, Demand, EPHEMERAL_STORAGE, MEMORY, NamespaceLimits,
+};
 
 /// The least that any of KubeVirt's helper containers requests, unless `supportContainerResources` says more.
 pub const HELPER_REQUESTS: [(&str, i64); 2] = [(CPU, 5), (MEMORY, 35_000_000)];
@@ -19,16 +21,33 @@ struct Headroom {
     helpers: i64,
 }
 
-const CPU_HEADROOM: Headroom = Headroom { resource: CPU, least: 1000, helpers: 100 };
-const MEMORY_HEADROOM: Headroom =
-    Headroom { resource: MEMORY, least: 1024 * MEBIBYTE, helpers: 128 * MEBIBYTE };
+const CPU_HEADROOM: Headroom = Headroom {
+    resource: CPU,
+    least: 1000,
+    helpers: 100,
+};
+const MEMORY_HEADROOM: Headroom = Headroom {
+    resource: MEMORY,
+    least: 1024 * MEBIBYTE,
+    helpers: 128 * MEBIBYTE,
+};
 
 impl Headroom {
     /// How far the limit is above the request: an eighth, as far as the namespace allows. `None`: no limit.
     fn within(&self, namespace: &NamespaceLimits, pod: &Demand) -> Option<i64> {
-        let request = *pod.requests.get(self.resource).filter(|_| namespace.wants_a_limit(self.resource))?;
-        let highest = namespace.highest_limit(self.resource, request).unwrap_or(i64::MAX);
-        Some((request / 8).max(self.least).min(highest - request - self.helpers).max(0))
+        let request = *pod
+            .requests
+            .get(self.resource)
+            .filter(|_| namespace.wants_a_limit(self.resource))?;
+        let highest = namespace
+            .highest_limit(self.resource, request)
+            .unwrap_or(i64::MAX);
+        Some(
+            (request / 8)
+                .max(self.least)
+                .min(highest - request - self.helpers)
+                .max(0),
+        )
     }
 }
 
@@ -57,13 +76,19 @@ pub fn of_vm(booking: &Booking, pool: Option<&SandboxPool>, namespace: &Namespac
     // A root disk that is no volume is the pod's own storage, and a default limit would evict the guest.
     if namespace.wants_a_limit(EPHEMERAL_STORAGE) && !booking.persistent_root {
         let disk = booking.disk.0 * MEBIBYTE;
-        let most = namespace.highest_limit(EPHEMERAL_STORAGE, disk).map_or(disk, |most| most / 2);
+        let most = namespace
+            .highest_limit(EPHEMERAL_STORAGE, disk)
+            .map_or(disk, |most| most / 2);
         resources["limits"][EPHEMERAL_STORAGE] = json!(disk.min(most).to_string());
     }
     resources
 }
 
-pub fn demand(booking: &Booking, pool: Option<&SandboxPool>, namespace: &NamespaceLimits) -> Demand {
+pub fn demand(
+    booking: &Booking,
+    pool: Option<&SandboxPool>,
+    namespace: &NamespaceLimits,
+) -> Demand {
     let mut demand = Demand::of_pod(booking, pool);
     for headroom in [CPU_HEADROOM, MEMORY_HEADROOM] {
         if let Some(above) = headroom.within(namespace, &demand) {
@@ -73,8 +98,11 @@ pub fn demand(booking: &Booking, pool: Option<&SandboxPool>, namespace: &Namespa
     }
     if booking.persistent_root {
         let is_block = pool.is_some_and(|pool| pool.spec.storage.volume_mode == VolumeMode::Block);
-        let size =
-            if is_block && !booking.own_importer { booking.disk } else { with_filesystem(booking.disk) };
+        let size = if is_block && !booking.own_importer {
+            booking.disk
+        } else {
+            with_filesystem(booking.disk)
+        };
         let claim = size.0 * MEBIBYTE;
         // CDI downloads an image from a URL to a scratch volume of the same size.
         demand.claims = vec![claim; if booking.image.url.is_some() { 2 } else { 1 }];
@@ -103,39 +131,71 @@ mod tests {
     }
 
     fn pool() -> SandboxPool {
-        let overhead = Overhead { milli_cpus_per_cpu: 1000, memory: Size(1024), ..Overhead::default() };
-        let status = Some(PoolStatus { overhead, ..PoolStatus::default() });
-        SandboxPool { status, ..SandboxPool::new("default", PoolSpec::default()) }
+        let overhead = Overhead {
+            milli_cpus_per_cpu: 1000,
+            memory: Size(1024),
+            ..Overhead::default()
+        };
+        let status = Some(PoolStatus {
+            overhead,
+            ..PoolStatus::default()
+        });
+        SandboxPool {
+            status,
+            ..SandboxPool::new("default", PoolSpec::default())
+        }
     }
 
     fn range(item: Value) -> NamespaceLimits {
         let range = json!({"metadata": {"name": "range"}, "spec": {"limits": [item]}});
-        NamespaceLimits { ranges: vec![from_value(range).unwrap()], quotas: Vec::new() }
+        NamespaceLimits {
+            ranges: vec![from_value(range).unwrap()],
+            quotas: Vec::new(),
+        }
     }
 
     fn quota(spec: Value, used: Value) -> NamespaceLimits {
         let quota = json!({"metadata": {"name": "quota"}, "spec": spec, "status": {"used": used}});
-        NamespaceLimits { ranges: Vec::new(), quotas: vec![from_value(quota).unwrap()] }
+        NamespaceLimits {
+            ranges: Vec::new(),
+            quotas: vec![from_value(quota).unwrap()],
+        }
     }
 
     #[test]
     fn limits_are_stated_only_where_they_are_wanted_and_as_far_above_the_requests_as_is_allowed() {
         for (namespace, expected) in [
             (NamespaceLimits::default(), Value::Null),
-            (range(json!({"type": "Container", "defaultRequest": {"cpu": "100m"}})), Value::Null),
+            (
+                range(json!({"type": "Container", "defaultRequest": {"cpu": "100m"}})),
+                Value::Null,
+            ),
             (
                 range(json!({"type": "Container", "default": {"cpu": "500m", "memory": "512Mi"}})),
                 json!({"cpu": "18000m", "memory": "71Gi"}),
             ),
-            (range(json!({"type": "Pod", "max": {"cpu": "17"}})), json!({"cpu": "16900m"})),
+            (
+                range(json!({"type": "Pod", "max": {"cpu": "17"}})),
+                json!({"cpu": "16900m"}),
+            ),
             (
                 range(json!({"type": "Container", "maxLimitRequestRatio": {"memory": "1"}})),
                 json!({"memory": "63Gi"}),
             ),
-            (quota(json!({"hard": {"limits.memory": "1Ti"}}), json!({})), json!({"memory": "71Gi"})),
+            (
+                quota(json!({"hard": {"limits.memory": "1Ti"}}), json!({})),
+                json!({"memory": "71Gi"}),
+            ),
         ] {
-            assert_eq!(of_vm(&booking(), Some(&pool()), &namespace)["limits"], expected, "{namespace:?}");
-            assert_eq!(namespace.objection(&demand(&booking(), Some(&pool()), &namespace)), None);
+            assert_eq!(
+                of_vm(&booking(), Some(&pool()), &namespace)["limits"],
+                expected,
+                "{namespace:?}"
+            );
+            assert_eq!(
+                namespace.objection(&demand(&booking(), Some(&pool()), &namespace)),
+                None
+            );
         }
     }
 
@@ -150,10 +210,15 @@ mod tests {
             ),
             (
                 range(json!({"type": "PersistentVolumeClaim", "max": {"storage": "100Gi"}})),
-                never("the LimitRange range gives a volume at most 100Gi of storage, and this needs 106Gi"),
+                never(
+                    "the LimitRange range gives a volume at most 100Gi of storage, and this needs 106Gi",
+                ),
             ),
             (
-                quota(json!({"hard": {"memory": "8Gi", "pods": "1"}}), json!({"pods": "1"})),
+                quota(
+                    json!({"hard": {"memory": "8Gi", "pods": "1"}}),
+                    json!({"pods": "1"}),
+                ),
                 never("the ResourceQuota quota allows 8Gi of memory, and this needs 64Gi"),
             ),
             (
@@ -162,9 +227,18 @@ mod tests {
                     "the ResourceQuota quota has 1 of {gpus} left, and this needs 2"
                 ))),
             ),
-            (quota(json!({"hard": {"pods": "0"}, "scopes": ["BestEffort"]}), json!({})), None),
+            (
+                quota(
+                    json!({"hard": {"pods": "0"}, "scopes": ["BestEffort"]}),
+                    json!({}),
+                ),
+                None,
+            ),
         ] {
-            assert_eq!(namespace.objection(&demand(&booking(), Some(&pool()), &namespace)), expected);
+            assert_eq!(
+                namespace.objection(&demand(&booking(), Some(&pool()), &namespace)),
+                expected
+            );
         }
     }
 }

@@ -25,7 +25,10 @@ pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
         }
         None => json!({"http": {"url": booking.image.url}}),
     };
-    let terms = pool.map_or_else(|| PoolSpec::default().storage, |pool| pool.spec.storage.clone());
+    let terms = pool.map_or_else(
+        || PoolSpec::default().storage,
+        |pool| pool.spec.storage.clone(),
+    );
     let mut storage = json!({
         "accessModes": ["ReadWriteOnce"],
         // Left open, it would be Block wherever the storage offers that.
@@ -35,7 +38,8 @@ pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
     if !terms.class_name.is_empty() {
         storage["storageClassName"] = json!(terms.class_name);
     }
-    let ObjectMeta { name, labels, .. } = children::guest_metadata(granted, pool, name(&granted.lease));
+    let ObjectMeta { name, labels, .. } =
+        children::guest_metadata(granted, pool, name(&granted.lease));
     json!({"metadata": {"name": name, "labels": labels}, "spec": {"source": source, "storage": storage}})
 }
 
@@ -43,9 +47,12 @@ pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
 pub async fn trouble(cluster: &Cluster, granted: &Granted<'_>) -> Result<Option<String>> {
     let lease = &granted.lease;
     let claims = volume::claims(cluster, &lease.key.namespace);
-    let Some(own) = children::get(&claims, &name(lease)).await? else { return Ok(None) };
+    let Some(own) = children::get(&claims, &name(lease)).await? else {
+        return Ok(None);
+    };
     // With a CSI driver, CDI fills a claim of its own and then hands its volume over.
-    let stand_in = children::get(&claims, &format!("prime-{}", own.uid().unwrap_or_default())).await?;
+    let stand_in =
+        children::get(&claims, &format!("prime-{}", own.uid().unwrap_or_default())).await?;
     let claim = stand_in.unwrap_or(own);
     if let Some(why) = volume::why_unbound(cluster, &claim).await? {
         return Ok(Some(format!("the root disk has no volume: {why}")));
@@ -79,5 +86,8 @@ async fn importer_trouble(cluster: &Cluster, pod: &Pod, is_ours: bool) -> Result
     } else if !pod_state::is_pending(pod) {
         return Ok(None);
     }
-    Ok(cluster.warning_of(pod).await?.map(|warning| format!("{whose} importer pod cannot start: {warning}")))
+    Ok(cluster
+        .warning_of(pod)
+        .await?
+        .map(|warning| format!("{whose} importer pod cannot start: {warning}")))
 }

@@ -32,17 +32,31 @@ pub async fn connect(client: &Client, path: &str) -> Result<Connection> {
     let response = client.send(request).await.context(failed)?;
     let code = response.status();
     if code != http::StatusCode::SWITCHING_PROTOCOLS {
-        let body = response.into_body().collect_bytes().await.unwrap_or_default();
-        let status = serde_json::from_slice(&body).unwrap_or_else(|_| Status::failure(&code.to_string(), ""));
+        let body = response
+            .into_body()
+            .collect_bytes()
+            .await
+            .unwrap_or_default();
+        let status = serde_json::from_slice(&body)
+            .unwrap_or_else(|_| Status::failure(&code.to_string(), ""));
         return Err(kube::Error::Api(status.with_code(code.as_u16()).boxed())).context(failed);
     }
     let accept = handshake::derive_accept_key(key.as_bytes());
-    if response.headers().get("Sec-WebSocket-Accept").is_none_or(|given| *given != *accept) {
-        return Err(Error::new(failed).hint("something between you and the API server mangles WebSockets"));
+    if response
+        .headers()
+        .get("Sec-WebSocket-Accept")
+        .is_none_or(|given| *given != *accept)
+    {
+        return Err(
+            Error::new(failed).hint("something between you and the API server mangles WebSockets")
+        );
     }
     let upgraded = TokioIo::new(hyper::upgrade::on(response).await.context(failed)?);
     let (ours, theirs) = tokio::io::duplex(BUFFER);
-    tokio::spawn(relay(WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await, ours));
+    tokio::spawn(relay(
+        WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await,
+        ours,
+    ));
     Ok(Box::new(theirs))
 }
 

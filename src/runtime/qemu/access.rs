@@ -25,7 +25,10 @@ impl QemuAccess {
 
     fn running(&self, granted: &Granted) -> Result<Guest> {
         let guest = Guest::of(&self.dirs, &granted.lease);
-        guest.process()?.map(|_| guest).ok_or_else(|| guest_is_off(&granted.lease.key))
+        guest
+            .process()?
+            .map(|_| guest)
+            .ok_or_else(|| guest_is_off(&granted.lease.key))
     }
 }
 
@@ -40,27 +43,42 @@ async fn skip_past_a_cut(log: &mut tokio::fs::File) -> std::io::Result<()> {
 #[async_trait]
 impl Access for QemuAccess {
     async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
-        Ok(Box::new(self.running(granted)?.connect_to_ssh().await.context("cannot connect through QEMU")?))
+        Ok(Box::new(
+            self.running(granted)?
+                .connect_to_ssh()
+                .await
+                .context("cannot connect through QEMU")?,
+        ))
     }
 
     async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
         let guest = self.running(granted)?;
         // QEMU would leave a second client waiting, with no word why.
         let seat = Lock::try_take(&guest.dir.join("console.lock"))?.ok_or_else(|| {
-            Error::new(format!("the console of {} is open elsewhere", granted.lease.key.name))
-                .hint("leave it there with Ctrl-], or watch with `glovebox logs -f`")
+            Error::new(format!(
+                "the console of {} is open elsewhere",
+                granted.lease.key.name
+            ))
+            .hint("leave it there with Ctrl-], or watch with `glovebox logs -f`")
         })?;
-        let mut socket =
-            qmp::connect(&guest.dir, command::CONSOLE_SOCKET).await.context("cannot open the console")?;
+        let mut socket = qmp::connect(&guest.dir, command::CONSOLE_SOCKET)
+            .await
+            .context("cannot open the console")?;
         let (mut ours, theirs) = tokio::io::duplex(16 * 1024);
         tokio::spawn(async move {
-            tokio::io::copy_bidirectional(&mut socket, &mut ours).await.ok();
+            tokio::io::copy_bidirectional(&mut socket, &mut ours)
+                .await
+                .ok();
             drop(seat);
         });
         Ok(Box::new(theirs))
     }
 
-    async fn logs(&self, granted: &Granted<'_>, reach: Reach) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
+    async fn logs(
+        &self,
+        granted: &Granted<'_>,
+        reach: Reach,
+    ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         let guest = Guest::of(&self.dirs, &granted.lease);
         if reach == Reach::Tail {
             return Ok(futures::stream::iter([guest.console_tail()]).boxed());
@@ -70,34 +88,53 @@ impl Access for QemuAccess {
             return Err(Error::new("its guest has not been started yet")
                 .hint(format!("`glovebox show {name}` says how far it is")));
         }
-        let log = tokio::fs::File::open(&path).await.context(cannot("read", &path))?;
-        let chunks = futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
-            loop {
-                let more_may_come = reach == Reach::Follow && guest.process()?.is_some();
-                let mut chunk = Vec::with_capacity(64 * 1024);
-                if log.read_buf(&mut chunk).await.context("cannot read the console log")? > 0 {
-                    return Ok(Some((chunk, (log, guest))));
+        let log = tokio::fs::File::open(&path)
+            .await
+            .context(cannot("read", &path))?;
+        let chunks =
+            futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
+                loop {
+                    let more_may_come = reach == Reach::Follow && guest.process()?.is_some();
+                    let mut chunk = Vec::with_capacity(64 * 1024);
+                    if log
+                        .read_buf(&mut chunk)
+                        .await
+                        .context("cannot read the console log")?
+                        > 0
+                    {
+                        return Ok(Some((chunk, (log, guest))));
+                    }
+                    skip_past_a_cut(&mut log)
+                        .await
+                        .context("cannot read the console log")?;
+                    if !more_may_come {
+                        return Ok(None);
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
                 }
-                skip_past_a_cut(&mut log).await.context("cannot read the console log")?;
-                if !more_may_come {
-                    return Ok(None);
-                }
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-        });
+            });
         Ok(chunks.boxed())
     }
 
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
-        let (guest, name) = (Guest::of(&self.dirs, &granted.lease), &granted.lease.key.name);
+        let (guest, name) = (
+            Guest::of(&self.dirs, &granted.lease),
+            &granted.lease.key.name,
+        );
         if let Some(process) = guest.process()? {
             // A new QEMU on the same disks and devices is as good as a reset, and also cures a stuck QEMU.
-            let grace = granted.booking.shutdown_grace.duration().max(Duration::from_secs(30));
+            let grace = granted
+                .booking
+                .shutdown_grace
+                .duration()
+                .max(Duration::from_secs(30));
             if hard {
                 process.stop(Duration::from_secs(5)).await;
             } else if !guest.shuts_down_within(&process, grace).await {
-                return Err(Error::new(format!("{name} was asked to shut down, and has not"))
-                    .hint(format!("`glovebox restart {name} --hard` does not ask")));
+                return Err(
+                    Error::new(format!("{name} was asked to shut down, and has not"))
+                        .hint(format!("`glovebox restart {name} --hard` does not ask")),
+                );
             }
         }
         let process = {
@@ -106,16 +143,29 @@ impl Access for QemuAccess {
         };
         while guest.run_state().await.is_err() {
             if process.exits_within(Duration::from_millis(100)).await {
-                return Err(Error::new(guest.launch_failure().unwrap_or("QEMU exited at once".into())));
+                return Err(Error::new(
+                    guest
+                        .launch_failure()
+                        .unwrap_or("QEMU exited at once".into()),
+                ));
             }
         }
         Ok(Restart::Started)
     }
 
-    async fn leftovers(&self, leases: &[Lease], workspace: &ObjectKey) -> Result<Option<Vec<String>>> {
+    async fn leftovers(
+        &self,
+        leases: &[Lease],
+        workspace: &ObjectKey,
+    ) -> Result<Option<Vec<String>>> {
         let guests = leases.iter().map(|lease| Guest::of(&self.dirs, lease).dir);
         let paths = guests.chain([volume::path(&self.dirs, workspace)]);
-        Ok(Some(paths.filter(|path| path.exists()).map(|path| path.display().to_string()).collect()))
+        Ok(Some(
+            paths
+                .filter(|path| path.exists())
+                .map(|path| path.display().to_string())
+                .collect(),
+        ))
     }
 
     fn other_ways_in(&self, _key: &ObjectKey) -> Vec<String> {

@@ -64,11 +64,21 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     let mut add = |option: &str, value: &str| arguments.extend([option.into(), value.into()]);
     add("-machine", "q35");
     add("-accel", if conditions.kvm { "kvm" } else { "tcg" });
-    add("-cpu", if conditions.kvm { "host,host-phys-bits=on" } else { "qemu64" });
+    add(
+        "-cpu",
+        if conditions.kvm {
+            "host,host-phys-bits=on"
+        } else {
+            "qemu64"
+        },
+    );
     add("-smp", &hardware.cpus.to_string());
     add("-m", &hardware.memory.0.to_string());
     add("-display", "none");
-    add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny");
+    add(
+        "-sandbox",
+        "on,obsolete=deny,elevateprivileges=deny,spawn=deny",
+    );
     add("-qmp", &format!("unix:{QMP_SOCKET},server=on,wait=off"));
     add(
         "-chardev",
@@ -81,15 +91,23 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
     add("-action", "panic=pause");
     add("-device", "virtio-rng-pci");
     // Said here, since the header of a root disk that the first release made names the cache.
-    let backing = hardware.image_format.as_ref().map_or(String::new(), |format| {
-        format!(",backing.driver={format},backing.file.filename={IMAGE}/disk")
-    });
+    let backing = hardware
+        .image_format
+        .as_ref()
+        .map_or(String::new(), |format| {
+            format!(",backing.driver={format},backing.file.filename={IMAGE}/disk")
+        });
     add(
         "-drive",
-        &format!("if=none,id=root,format=qcow2,file={ROOT_DISK},discard=unmap,detect-zeroes=unmap{backing}"),
+        &format!(
+            "if=none,id=root,format=qcow2,file={ROOT_DISK},discard=unmap,detect-zeroes=unmap{backing}"
+        ),
     );
     add("-device", "virtio-blk-pci,drive=root,bootindex=1");
-    add("-drive", &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"));
+    add(
+        "-drive",
+        &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"),
+    );
     add("-device", "virtio-blk-pci,drive=seed");
     if let Some(workspace) = &hardware.workspace {
         add(
@@ -99,15 +117,27 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
                 escaped(workspace)
             ),
         );
-        add("-device", &format!("virtio-blk-pci,drive=workspace,serial={WORKSPACE_SERIAL}"));
+        add(
+            "-device",
+            &format!("virtio-blk-pci,drive=workspace,serial={WORKSPACE_SERIAL}"),
+        );
     }
     // The kernel picks the port, and QEMU is asked for it at each use, so none is ever stale.
     let restrict = if conditions.offline { "on" } else { "off" };
-    add("-netdev", &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"));
+    add(
+        "-netdev",
+        &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"),
+    );
     add("-device", "virtio-net-pci,netdev=net,romfile=");
     if !conditions.offline {
-        add("-chardev", &format!("socket,id=from-guest,path={FROM_GUEST_SOCKET},server=on,wait=off"));
-        add("-chardev", &format!("socket,id=to-network,path={TO_NETWORK_SOCKET},server=on,wait=off"));
+        add(
+            "-chardev",
+            &format!("socket,id=from-guest,path={FROM_GUEST_SOCKET},server=on,wait=off"),
+        );
+        add(
+            "-chardev",
+            &format!("socket,id=to-network,path={TO_NETWORK_SOCKET},server=on,wait=off"),
+        );
         add(
             "-object",
             "filter-redirector,id=firewall,netdev=net,queue=rx,outdev=from-guest,indev=to-network",
@@ -116,12 +146,24 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
 
     let (own_kernel, root) = match &hardware.boot {
         Boot::Uefi { firmware } => {
-            add("-drive", &format!("if=pflash,format=raw,readonly=on,file={}", escaped(firmware)));
-            add("-drive", &format!("if=pflash,format=raw,file={UEFI_VARIABLES}"));
+            add(
+                "-drive",
+                &format!(
+                    "if=pflash,format=raw,readonly=on,file={}",
+                    escaped(firmware)
+                ),
+            );
+            add(
+                "-drive",
+                &format!("if=pflash,format=raw,file={UEFI_VARIABLES}"),
+            );
             // OVMF's own window is 32 GiB, too small for an A100's or H100's memory.
             let window = (conditions.region_bytes * 2).next_power_of_two() >> 20;
             if window > 32 * 1024 {
-                add("-fw_cfg", &format!("name=opt/ovmf/X-PciMmio64Mb,string={window}"));
+                add(
+                    "-fw_cfg",
+                    &format!("name=opt/ovmf/X-PciMmio64Mb,string={window}"),
+                );
             }
             (None, "/dev/vda1")
         }
@@ -132,19 +174,34 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
         add("-initrd", &initrd.to_string_lossy());
         // Under emulation, programs at fixed addresses reuse their translated code and start twice as fast.
         let speed = if conditions.kvm { "" } else { " norandmaps" };
-        add("-append", format!("console=ttyS0 root={root}{speed} {}", hardware.kernel_arguments).trim_end());
+        add(
+            "-append",
+            format!(
+                "console=ttyS0 root={root}{speed} {}",
+                hardware.kernel_arguments
+            )
+            .trim_end(),
+        );
     }
     // A card's functions stay together behind one root port, as drivers expect.
     let mut cards = BTreeMap::<_, Vec<_>>::new();
     for address in &hardware.pci_functions {
-        cards.entry(address.rsplit_once('.').map(|(card, _)| card)).or_default().push(address);
+        cards
+            .entry(address.rsplit_once('.').map(|(card, _)| card))
+            .or_default()
+            .push(address);
     }
     for (port, functions) in (1..).zip(cards.values()) {
-        add("-device", &format!("pcie-root-port,id=card{port},chassis={port}"));
+        add(
+            "-device",
+            &format!("pcie-root-port,id=card{port},chassis={port}"),
+        );
         for (function, address) in functions.iter().enumerate() {
             add(
                 "-device",
-                &format!("vfio-pci,host={address},bus=card{port},addr=0.{function},multifunction=on"),
+                &format!(
+                    "vfio-pci,host={address},bus=card{port},addr=0.{function},multifunction=on"
+                ),
             );
         }
     }
@@ -161,8 +218,13 @@ mod tests {
     use super::*;
 
     fn line(pci_functions: &[&str], conditions: Conditions) -> String {
-        let boot = Boot::Uefi { firmware: "/a,readonly=off/code.fd".into() };
-        let pci_functions = pci_functions.iter().map(|&address| address.into()).collect();
+        let boot = Boot::Uefi {
+            firmware: "/a,readonly=off/code.fd".into(),
+        };
+        let pci_functions = pci_functions
+            .iter()
+            .map(|&address| address.into())
+            .collect();
         arguments(
             &Hardware {
                 cpus: 2,
@@ -183,8 +245,15 @@ mod tests {
 
     #[test]
     fn each_card_gets_a_port_with_all_its_functions_and_room_for_its_memory() {
-        let conditions = Conditions { kvm: true, offline: false, region_bytes: 129 << 30 };
-        let line = line(&["0000:01:00.0", "0000:01:00.1", "0000:41:00.0"], conditions);
+        let conditions = Conditions {
+            kvm: true,
+            offline: false,
+            region_bytes: 129 << 30,
+        };
+        let line = line(
+            &["0000:01:00.0", "0000:01:00.1", "0000:41:00.0"],
+            conditions,
+        );
         assert!(line.contains("-accel kvm -cpu host"));
         assert!(line.ends_with(
             "X-PciMmio64Mb,string=524288 -device pcie-root-port,id=card1,chassis=1 \
@@ -197,7 +266,13 @@ mod tests {
 
     #[test]
     fn offline_restricts_the_network_and_a_comma_stays_in_its_path() {
-        let line = line(&[], Conditions { offline: true, ..Conditions::default() });
+        let line = line(
+            &[],
+            Conditions {
+                offline: true,
+                ..Conditions::default()
+            },
+        );
         assert!(line.contains("restrict=on,hostfwd=tcp:127.0.0.1:0-:22"));
         assert!(line.contains("file=/a,,readonly=off/code.fd"));
     }

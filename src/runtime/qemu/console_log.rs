@@ -14,7 +14,8 @@ const KEPT_OF_AN_OOPS: usize = 128 << 10;
 const KEPT_OF_THE_END: usize = 1 << 20;
 /// A log can be far longer if no controller has looked at it. Only this much of its start is searched then.
 const SEARCHED: u64 = 64 << 20;
-const GAP: &[u8] = b"\r\nglovebox: the guest printed too much to keep, and some is left out here\r\n";
+const GAP: &[u8] =
+    b"\r\nglovebox: the guest printed too much to keep, and some is left out here\r\n";
 
 pub fn is_too_long(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.len() > LARGEST)
@@ -25,7 +26,10 @@ pub fn shorten(path: &Path) -> io::Result<()> {
     let mut file = File::options().read(true).write(true).open(path)?;
     let mut log = Vec::new();
     (&file).take(SEARCHED).read_to_end(&mut log)?;
-    let last_part = file.metadata()?.len().saturating_sub(KEPT_OF_THE_END as u64);
+    let last_part = file
+        .metadata()?
+        .len()
+        .saturating_sub(KEPT_OF_THE_END as u64);
     if last_part > SEARCHED {
         file.seek(SeekFrom::Start(last_part))?;
         file.read_to_end(&mut log)?;
@@ -47,7 +51,9 @@ fn worth_keeping(log: &[u8]) -> Vec<u8> {
     let mut parts: Vec<Range<usize>> = Vec::new();
     for start in [0, latest_boot] {
         parts.push(start..start + KEPT_OF_A_BOOT);
-        parts.extend(console::first_oops(&log[start..]).map(|at| start + at..start + at + KEPT_OF_AN_OOPS));
+        parts.extend(
+            console::first_oops(&log[start..]).map(|at| start + at..start + at + KEPT_OF_AN_OOPS),
+        );
     }
     parts.push(log.len().saturating_sub(KEPT_OF_THE_END)..log.len());
     parts.sort_by_key(|part| part.start);
@@ -90,6 +96,8 @@ mod tests {
         write!(qemu, "the end").unwrap();
         let log = std::fs::read_to_string(&file).unwrap();
         assert_eq!(events.map(|event| log.contains(event)), [true, false, true]);
-        assert!(!is_too_long(file.path()) && log.starts_with("[ 0.0]") && log.ends_with("x\nthe end"));
+        assert!(
+            !is_too_long(file.path()) && log.starts_with("[ 0.0]") && log.ends_with("x\nthe end")
+        );
     }
 }

@@ -53,7 +53,11 @@ async fn wait_for_qemu(guest: &Guest) -> Result<()> {
 }
 
 /// Each frame comes after its length.
-async fn judge(guest: &Guest, from_guest: UnixStream, passed: mpsc::Sender<Vec<u8>>) -> io::Result<()> {
+async fn judge(
+    guest: &Guest,
+    from_guest: UnixStream,
+    passed: mpsc::Sender<Vec<u8>>,
+) -> io::Result<()> {
     let mut frames = BufReader::with_capacity(BUFFER, from_guest);
     loop {
         let length = frames.read_u32().await? as usize;
@@ -86,7 +90,9 @@ pub fn is_expected_in(dir: &Path) -> bool {
 }
 
 fn may_pass(frame: &[u8], is_open: impl Fn(u16) -> bool) -> bool {
-    let Ok(packet) = SlicedPacket::from_ethernet(frame) else { return false };
+    let Ok(packet) = SlicedPacket::from_ethernet(frame) else {
+        return false;
+    };
     let destination = match &packet.net {
         Some(NetSlice::Arp(_)) => return true,
         Some(NetSlice::Ipv4(ip)) => ip.header().destination_addr(),
@@ -132,22 +138,38 @@ mod tests {
 
     fn connects(address: &str, port: u16) -> bool {
         let mut frame = Vec::new();
-        to(address).tcp(40_000, port, 1, 1024).syn().write(&mut frame, &[]).unwrap();
+        to(address)
+            .tcp(40_000, port, 1, 1024)
+            .syn()
+            .write(&mut frame, &[])
+            .unwrap();
         may_pass(&frame, |port| port == 8000)
     }
 
     fn datagram(address: &str, port: u16) -> Vec<u8> {
         let mut frame = Vec::new();
-        to(address).udp(40_000, port).write(&mut frame, b"hello").unwrap();
+        to(address)
+            .udp(40_000, port)
+            .write(&mut frame, b"hello")
+            .unwrap();
         frame
     }
 
     #[test]
     fn no_address_of_the_loopback_is_reached_but_on_a_port_that_was_opened() {
-        for address in
-            ["10.0.2.2", "10.0.2.3", "10.0.2.255", "127.0.0.1", "0.0.0.0", "255.255.255.255", "224.0.0.1"]
-        {
-            assert!(!connects(address, 5432) && !may_pass(&datagram(address, 5432), |_| false), "{address}");
+        for address in [
+            "10.0.2.2",
+            "10.0.2.3",
+            "10.0.2.255",
+            "127.0.0.1",
+            "0.0.0.0",
+            "255.255.255.255",
+            "224.0.0.1",
+        ] {
+            assert!(
+                !connects(address, 5432) && !may_pass(&datagram(address, 5432), |_| false),
+                "{address}"
+            );
         }
         assert!(connects("10.0.2.2", 8000) && connects("203.0.113.7", 443));
     }
@@ -157,7 +179,12 @@ mod tests {
         let passes = |frame: &[u8]| may_pass(frame, |_| false);
         assert!(passes(&datagram("10.0.2.3", 53)) && passes(&datagram("255.255.255.255", 67)));
         let mut answer = Vec::new();
-        to("10.0.2.2").tcp(22, 40_000, 1, 1024).syn().ack(1).write(&mut answer, &[]).unwrap();
+        to("10.0.2.2")
+            .tcp(22, 40_000, 1, 1024)
+            .syn()
+            .ack(1)
+            .write(&mut answer, &[])
+            .unwrap();
         assert!(passes(&answer) && !passes(&answer[..30]));
 
         let mut fragment = datagram("10.0.2.3", 53);

@@ -51,7 +51,10 @@ impl Guest {
     }
 
     pub fn at(dirs: &Dirs, dir: PathBuf) -> Self {
-        Self { dir, offline_marker: dirs.offline_marker() }
+        Self {
+            dir,
+            offline_marker: dirs.offline_marker(),
+        }
     }
 
     pub fn all(dirs: &Dirs) -> Vec<Self> {
@@ -104,11 +107,15 @@ impl Guest {
     }
 
     pub fn pci_functions(&self) -> Vec<String> {
-        self.hardware().map(|hardware| hardware.pci_functions).unwrap_or_default()
+        self.hardware()
+            .map(|hardware| hardware.pci_functions)
+            .unwrap_or_default()
     }
 
     pub(super) fn host_ports(&self) -> Vec<u16> {
-        self.hardware().map(|hardware| hardware.host_ports).unwrap_or_default()
+        self.hardware()
+            .map(|hardware| hardware.host_ports)
+            .unwrap_or_default()
     }
 
     /// The kernel that it has for its next start, unless that is its image's own.
@@ -117,8 +124,9 @@ impl Guest {
     }
 
     fn hardware(&self) -> Result<Hardware> {
-        files::read_json(&self.dir.join(HARDWARE))?
-            .ok_or_else(|| Error::new("the guest's disks are not made yet").hint("`glovebox show` says why"))
+        files::read_json(&self.dir.join(HARDWARE))?.ok_or_else(|| {
+            Error::new("the guest's disks are not made yet").hint("`glovebox show` says why")
+        })
     }
 
     pub(super) async fn create(
@@ -134,10 +142,19 @@ impl Guest {
         let own = self.dir.join(command::IMAGE);
         files::remove(&own)?;
         let image = off_the_runtime(move || image.linked_into(&own)).await?;
-        let image_format = Some(self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE).await?);
+        let image_format = Some(
+            self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE)
+                .await?,
+        );
         let host_key = KeyPair::generate()?;
-        let seed = seed::disk(&granted.lease, &crate::guest::cloud_config(profile, &host_key)?);
-        files::replace(&self.dir.join(command::SEED_DISK), seed.context("cannot make the seed disk")?)?;
+        let seed = seed::disk(
+            &granted.lease,
+            &crate::guest::cloud_config(profile, &host_key)?,
+        );
+        files::replace(
+            &self.dir.join(command::SEED_DISK),
+            seed.context("cannot make the seed disk")?,
+        )?;
         files::replace(&self.dir.join(HOST_KEY), host_key.public)?;
         let boot = match image.direct_boot {
             Some(kernel) => Boot::Direct(kernel),
@@ -145,7 +162,9 @@ impl Guest {
                 let (firmware, variables) = machine::firmware()?;
                 let variables = fs::read(variables).context(cannot("read", variables))?;
                 files::replace(&self.dir.join(command::UEFI_VARIABLES), variables)?;
-                Boot::Uefi { firmware: firmware.into() }
+                Boot::Uefi {
+                    firmware: firmware.into(),
+                }
             }
         };
 
@@ -170,7 +189,11 @@ impl Guest {
         let old = self.hardware()?;
         let mut new = old.clone();
         change(&mut new)?;
-        if new == old { Ok(()) } else { files::write_json(&self.dir.join(HARDWARE), &new) }
+        if new == old {
+            Ok(())
+        } else {
+            files::write_json(&self.dir.join(HARDWARE), &new)
+        }
     }
 
     pub(super) fn set_host_ports(&self, ports: Vec<u16>) -> Result<()> {
@@ -189,7 +212,9 @@ impl Guest {
     ) -> Result<()> {
         self.change_hardware(|hardware| {
             if hardware.kernel_reference.as_deref() != reference || reference.is_none() {
-                hardware.external_kernel = fetched.map(|kernel| self.keep_kernel(&kernel)).transpose()?;
+                hardware.external_kernel = fetched
+                    .map(|kernel| self.keep_kernel(&kernel))
+                    .transpose()?;
                 hardware.kernel_reference = reference.map(Into::into);
             }
             hardware.kernel_arguments = arguments;
@@ -208,39 +233,63 @@ impl Guest {
             return Ok(());
         }
         let root = disk_info(&self.dir.join(command::ROOT_DISK)).await?;
-        let Some(disk) = root.full_backing_filename else { return Ok(()) };
+        let Some(disk) = root.full_backing_filename else {
+            return Ok(());
+        };
         let direct_boot = match &hardware.boot {
             Boot::Direct(kernel) => Some(kernel.clone()),
             Boot::Uefi { .. } => None,
         };
         let own = self.dir.join(command::IMAGE);
-        let image = off_the_runtime(move || LocalImage { disk, direct_boot }.linked_into(&own)).await?;
+        let image =
+            off_the_runtime(move || LocalImage { disk, direct_boot }.linked_into(&own)).await?;
         hardware.boot = image.direct_boot.map_or(hardware.boot, Boot::Direct);
         hardware.image_format = root.backing_filename_format;
-        hardware.external_kernel =
-            hardware.external_kernel.map(|kernel| self.keep_kernel(&kernel)).transpose()?;
+        hardware.external_kernel = hardware
+            .external_kernel
+            .map(|kernel| self.keep_kernel(&kernel))
+            .transpose()?;
         files::write_json(&self.dir.join(HARDWARE), &hardware)
     }
 
     pub(super) fn console_tail(&self) -> Result<Vec<u8>> {
-        let tail = files::unless_absent(files::tail(&self.console_log(), CONSOLE_TAIL_BYTES as u64));
-        Ok(tail.context(cannot("read", &self.console_log()))?.unwrap_or_default())
+        let tail =
+            files::unless_absent(files::tail(&self.console_log(), CONSOLE_TAIL_BYTES as u64));
+        Ok(tail
+            .context(cannot("read", &self.console_log()))?
+            .unwrap_or_default())
     }
 
     /// An overlay on `image`, and never smaller than it. Returns the image's format.
     async fn create_root_disk(&self, image: &Path, bytes: i64) -> Result<String> {
-        let DiskInfo { format, virtual_size, .. } = disk_info(image).await?;
+        let DiskInfo {
+            format,
+            virtual_size,
+            ..
+        } = disk_info(image).await?;
         let mut create = Command::new(machine::qemu_img()?);
-        create.args(["create", "-f", "qcow2", "-F", &format, "-b", &format!("{}/disk", command::IMAGE)]);
-        create.arg(self.dir.join(command::ROOT_DISK)).arg(bytes.max(virtual_size).to_string());
+        create.args([
+            "create",
+            "-f",
+            "qcow2",
+            "-F",
+            &format,
+            "-b",
+            &format!("{}/disk", command::IMAGE),
+        ]);
+        create
+            .arg(self.dir.join(command::ROOT_DISK))
+            .arg(bytes.max(virtual_size).to_string());
         process::output(&mut create).await.map(|_| format)
     }
 
     /// Starts QEMU. The caller holds the lock, and knows that none runs.
     pub(super) fn launch(&self) -> Result<Process> {
         let hardware = self.hardware()?;
-        let regions =
-            hardware.pci_functions.iter().map(|address| sysfs::region_bytes(Path::new(PCI_DEVICES), address));
+        let regions = hardware
+            .pci_functions
+            .iter()
+            .map(|address| sysfs::region_bytes(Path::new(PCI_DEVICES), address));
         let conditions = Conditions {
             kvm: machine::without_kvm().is_none(),
             offline: self.offline_marker.exists(),
@@ -249,11 +298,18 @@ impl Guest {
         for stale in [BOOTED, QEMU_LOG, command::FROM_GUEST_SOCKET] {
             files::remove(&self.dir.join(stale))?;
         }
-        let log = fs::File::options().create(true).append(true).open(self.console_log());
+        let log = fs::File::options()
+            .create(true)
+            .append(true)
+            .open(self.console_log());
         log.and_then(|mut log| write!(log, "\r\n{}\r\n", console::POWER_ON))
             .context(cannot("write", &self.console_log()))?;
-        let qemu = Daemon::new(&machine::qemu()?, command::arguments(&hardware, conditions), &self.dir)
-            .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))?;
+        let qemu = Daemon::new(
+            &machine::qemu()?,
+            command::arguments(&hardware, conditions),
+            &self.dir,
+        )
+        .start(&self.dir.join(PROCESS), &self.dir.join(QEMU_LOG))?;
         if !conditions.offline {
             self.start_firewall()?;
         }
@@ -263,7 +319,9 @@ impl Guest {
     fn start_firewall(&self) -> Result<()> {
         let arguments = ["local".as_ref(), "firewall".as_ref(), self.dir.as_os_str()];
         let firewall = Daemon::new(&process::this_program()?, arguments, &self.dir);
-        firewall.start(&self.dir.join(FIREWALL), &self.dir.join(FIREWALL_LOG)).map(drop)
+        firewall
+            .start(&self.dir.join(FIREWALL), &self.dir.join(FIREWALL_LOG))
+            .map(drop)
     }
 
     /// For a guest that runs. Until its firewall is back, it has no network.
@@ -289,7 +347,8 @@ impl Guest {
         } else {
             ""
         };
-        (!said.is_empty() && !self.has_booted()).then(|| format!("QEMU did not start: {said}{advice}"))
+        (!said.is_empty() && !self.has_booted())
+            .then(|| format!("QEMU did not start: {said}{advice}"))
     }
 
     pub(super) async fn execute(&self, command: &str) -> io::Result<Value> {
@@ -312,15 +371,25 @@ impl Guest {
             self.execute("system_powerdown").await.map(|_| panicked)
         };
         // A QEMU that does not answer must not hold up the kill that is coming.
-        !matches!(tokio::time::timeout(Duration::from_secs(1), press).await, Ok(Ok(true)))
+        !matches!(
+            tokio::time::timeout(Duration::from_secs(1), press).await,
+            Ok(Ok(true))
+        )
     }
 
     /// Shuts it down, by force once its grace is up, and keeps its disks. Returns whether it was running.
     pub async fn power_off(&self) -> Result<bool> {
-        let Some(process) = self.process()? else { return Ok(false) };
-        let grace =
-            self.mirror().and_then(|mirror| mirror.status.booking).map(|booking| booking.shutdown_grace);
-        if !self.shuts_down_within(&process, grace.unwrap_or_default().duration()).await {
+        let Some(process) = self.process()? else {
+            return Ok(false);
+        };
+        let grace = self
+            .mirror()
+            .and_then(|mirror| mirror.status.booking)
+            .map(|booking| booking.shutdown_grace);
+        if !self
+            .shuts_down_within(&process, grace.unwrap_or_default().duration())
+            .await
+        {
             process.stop(QMP_PATIENCE).await;
         }
         Ok(true)
@@ -329,7 +398,9 @@ impl Guest {
     /// Keeps pressing, since a guest that is still booting does not notice.
     pub(super) async fn shuts_down_within(&self, process: &Process, grace: Duration) -> bool {
         let press = async {
-            while self.press_power_button().await && !process.exits_within(Duration::from_secs(2)).await {}
+            while self.press_power_button().await
+                && !process.exits_within(Duration::from_secs(2)).await
+            {}
             process.stop(QMP_PATIENCE).await;
         };
         tokio::time::timeout(grace, press).await.is_ok()
@@ -339,11 +410,17 @@ impl Guest {
         let ask = json!({"command-line": "info usernet"});
         let table = qmp::execute(&self.dir, "human-monitor-command", ask, QMP_PATIENCE).await?;
         // Columns: protocol, descriptor, host address, host port, and so on.
-        let row = table.as_str().unwrap_or_default().lines().find(|row| row.contains("HOST_FORWARD"));
+        let row = table
+            .as_str()
+            .unwrap_or_default()
+            .lines()
+            .find(|row| row.contains("HOST_FORWARD"));
         let port = row.and_then(|row| row.split_whitespace().nth(3)?.parse::<u16>().ok());
-        let stream =
-            TcpStream::connect((Ipv4Addr::LOCALHOST, port.ok_or(io::Error::other("QEMU forwards no port"))?))
-                .await?;
+        let stream = TcpStream::connect((
+            Ipv4Addr::LOCALHOST,
+            port.ok_or(io::Error::other("QEMU forwards no port"))?,
+        ))
+        .await?;
         stream.set_nodelay(true)?;
         Ok(stream)
     }
@@ -353,7 +430,9 @@ impl Guest {
         if !self.dir.exists() {
             return Ok(true);
         }
-        let Some(_lock) = self.try_lock()? else { return Ok(false) };
+        let Some(_lock) = self.try_lock()? else {
+            return Ok(false);
+        };
         if self.process()?.is_some() {
             return Ok(false);
         }
@@ -375,11 +454,19 @@ struct DiskInfo {
 /// Also of a disk that a guest has open.
 async fn disk_info(disk: &Path) -> Result<DiskInfo> {
     let mut info = Command::new(machine::qemu_img()?);
-    let said = process::output(info.args(["info", "--force-share", "--output=json"]).arg(disk)).await?;
+    let said = process::output(
+        info.args(["info", "--force-share", "--output=json"])
+            .arg(disk),
+    )
+    .await?;
     serde_json::from_str(&said).context("cannot read what qemu-img says")
 }
 
 /// Between two file systems an image is copied, which takes seconds.
-async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.context("cannot copy the image")?
+async fn off_the_runtime<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .context("cannot copy the image")?
 }

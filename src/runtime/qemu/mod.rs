@@ -31,11 +31,12 @@ use reservation::BootFiles;
 
 use super::web::web_of;
 use super::{
-    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Unsupported,
-    Volume,
+    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown,
+    Unsupported, Volume,
 };
 use crate::api::{
-    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, SandboxSpec, Size, Switches, Workspace,
+    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, SandboxSpec, Size, Switches,
+    Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
@@ -58,17 +59,32 @@ pub fn built_in_images() -> Vec<Image> {
         reference: None,
         url: url.map(Into::into),
     };
-    let stock = STOCK.iter().filter_map(|stock| Some(image(stock.name, Some(stock.download?.0))));
-    RECIPES.iter().filter(|recipe| recipe.boots).map(|recipe| image(recipe.name, None)).chain(stock).collect()
+    let stock = STOCK
+        .iter()
+        .filter_map(|stock| Some(image(stock.name, Some(stock.download?.0))));
+    RECIPES
+        .iter()
+        .filter(|recipe| recipe.boots)
+        .map(|recipe| image(recipe.name, None))
+        .chain(stock)
+        .collect()
 }
 
 pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), Unsupported> {
-    let (least, is_mini) = (Size(256), Recipe::of(image).is_some_and(|recipe| recipe.name == "mini"));
+    let (least, is_mini) = (
+        Size(256),
+        Recipe::of(image).is_some_and(|recipe| recipe.name == "mini"),
+    );
     if memory < least {
         Err(Unsupported::TooLittleMemory(least))
     } else if spec.has_user_data() && is_mini {
         Err(Unsupported::UserDataOnMini)
-    } else if spec.driver.iter().any(|driver| driver.to_install().is_some()) && is_mini {
+    } else if spec
+        .driver
+        .iter()
+        .any(|driver| driver.to_install().is_some())
+        && is_mini
+    {
         Err(Unsupported::DriverOnMini)
     } else {
         Ok(())
@@ -115,14 +131,24 @@ impl Qemu {
             let (client, dirs, pool) = (self.client.clone(), self.dirs.clone(), pool.cloned());
             let (changes, key) = (self.changes.clone(), granted.lease.key.clone());
             let fetch = async move {
-                prefetch(&dirs, &web_of(&client, pool.as_ref()).await?, image.as_ref(), kernel.as_deref())
-                    .await
+                prefetch(
+                    &dirs,
+                    &web_of(&client, pool.as_ref()).await?,
+                    image.as_ref(),
+                    kernel.as_deref(),
+                )
+                .await
             };
             let (fetch, result) = fetch.remote_handle();
-            tokio::spawn(fetch.map(move |()| changes.map(|changes| changes.send(Change::Guest(key)))));
+            tokio::spawn(
+                fetch.map(move |()| changes.map(|changes| changes.send(Change::Guest(key)))),
+            );
             result
         });
-        fetch.now_or_never().inspect(|_| drop(fetches.remove(&wanted))).transpose()
+        fetch
+            .now_or_never()
+            .inspect(|_| drop(fetches.remove(&wanted)))
+            .transpose()
     }
 
     fn stop_fetching(&self, lease: &Lease) {
@@ -137,43 +163,93 @@ impl Qemu {
         image: LocalImage,
     ) -> Result<()> {
         let (booking, mut web) = (granted.booking, web_of(&self.client, pool).await?);
-        if let Some(proxy) = web.proxy.as_mut().filter(|url| is_this_machine(url.host_str())) {
-            proxy.set_host(Some(&HOST_LOOPBACK.to_string())).context("cannot use the pool's proxy")?;
+        if let Some(proxy) = web
+            .proxy
+            .as_mut()
+            .filter(|url| is_this_machine(url.host_str()))
+        {
+            proxy
+                .set_host(Some(&HOST_LOOPBACK.to_string()))
+                .context("cannot use the pool's proxy")?;
         }
         let mut profile = granted.profile(&self.client, pool, &web).await?;
         if image.direct_boot.is_some() {
             profile.kernel_arguments.clear();
         }
         let workspace = booking.workspace.as_ref().map(|workspace| {
-            let key = ObjectKey { name: workspace.name.clone(), ..granted.lease.key.clone() };
+            let key = ObjectKey {
+                name: workspace.name.clone(),
+                ..granted.lease.key.clone()
+            };
             volume::ensure(&self.dirs, &key, workspace.size.unwrap_or_default())
         });
 
         let _choosing = self.choosing.lock().await;
-        let taken: Vec<_> = Guest::all(&self.dirs).iter().flat_map(Guest::pci_functions).collect();
-        let survey = sysfs::survey(Path::new(PCI_DEVICES), pool.map_or(&[], |pool| &pool.spec.devices));
-        let groups = choose(survey.groups, &taken, &booking.resource, booking.gpus as usize)?;
-        let switches = survey.switches.into_iter().filter(|_| booking.switches.is_some());
-        let functions: BTreeSet<_> =
-            groups.into_iter().flat_map(|group| group.functions).chain(switches).collect();
-        guest.create(granted, image, functions.into_iter().collect(), workspace.transpose()?, &profile).await
+        let taken: Vec<_> = Guest::all(&self.dirs)
+            .iter()
+            .flat_map(Guest::pci_functions)
+            .collect();
+        let survey = sysfs::survey(
+            Path::new(PCI_DEVICES),
+            pool.map_or(&[], |pool| &pool.spec.devices),
+        );
+        let groups = choose(
+            survey.groups,
+            &taken,
+            &booking.resource,
+            booking.gpus as usize,
+        )?;
+        let switches = survey
+            .switches
+            .into_iter()
+            .filter(|_| booking.switches.is_some());
+        let functions: BTreeSet<_> = groups
+            .into_iter()
+            .flat_map(|group| group.functions)
+            .chain(switches)
+            .collect();
+        guest
+            .create(
+                granted,
+                image,
+                functions.into_iter().collect(),
+                workspace.transpose()?,
+                &profile,
+            )
+            .await
     }
 
     /// Returns whether all that it boots from is here.
-    async fn make(&self, guest: &Guest, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<bool> {
+    async fn make(
+        &self,
+        guest: &Guest,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<bool> {
         if guest.is_created() {
             guest.leave_the_cache().await?;
             guest.set_host_ports(self.host_ports(granted, pool).await?)?;
         }
         let external = granted.external_kernel(pool)?;
         let reference = external.as_ref().map(|kernel| kernel.reference.as_str());
-        let Some(boot) = self.boot_files(guest, granted, pool, reference)? else { return Ok(false) };
+        let Some(boot) = self.boot_files(guest, granted, pool, reference)? else {
+            return Ok(false);
+        };
         if let Some(image) = boot.image.filter(|_| !guest.is_created()) {
             self.create(guest, granted, pool, image).await?;
             guest.set_host_ports(self.host_ports(granted, pool).await?)?;
         }
-        let own = granted.sandbox.spec.kernel.as_ref().map(|kernel| kernel_command_line(&kernel.args));
-        let arguments = external.as_ref().map(|kernel| kernel.arguments.clone()).or(own).unwrap_or_default();
+        let own = granted
+            .sandbox
+            .spec
+            .kernel
+            .as_ref()
+            .map(|kernel| kernel_command_line(&kernel.args));
+        let arguments = external
+            .as_ref()
+            .map(|kernel| kernel.arguments.clone())
+            .or(own)
+            .unwrap_or_default();
         guest.set_kernel(reference, boot.kernel, arguments)?;
         reservation::remove(&self.dirs, granted.sandbox)?;
         if granted.awaits_first_boot() && !guest.was_launched() {
@@ -193,26 +269,44 @@ impl Qemu {
     ) -> Result<Option<BootFiles>> {
         let reserved = reservation::find(&self.dirs, granted.sandbox, kernel);
         let lacks_image = reserved.image.is_none() && !guest.is_created();
-        let lacks_kernel = reserved.kernel.is_none() && guest.kernel_reference().as_deref() != kernel;
+        let lacks_kernel =
+            reserved.kernel.is_none() && guest.kernel_reference().as_deref() != kernel;
         let image = lacks_image.then(|| granted.booking.image.clone());
         let kernel = kernel.filter(|_| lacks_kernel).map(String::from);
         if image.is_none() && kernel.is_none() {
             self.stop_fetching(&granted.lease);
             return Ok(Some(reserved));
         }
-        Ok(self.fetch(granted, pool, image, kernel)?.map(|fetched| BootFiles {
-            image: reserved.image.or(fetched.image),
-            kernel: reserved.kernel.or(fetched.kernel),
-        }))
+        Ok(self
+            .fetch(granted, pool, image, kernel)?
+            .map(|fetched| BootFiles {
+                image: reserved.image.or(fetched.image),
+                kernel: reserved.kernel.or(fetched.kernel),
+            }))
     }
 
     /// The owner's, and those of the pool's proxy and of the sandbox's mounts where these are on this machine.
-    async fn host_ports(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Vec<u16>> {
+    async fn host_ports(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Vec<u16>> {
         let spec = &granted.sandbox.spec;
-        let proxy = web_of(&self.client, pool).await?.proxy.filter(|url| is_this_machine(url.host_str()));
-        let mounts = pool.and_then(|pool| Profile::mounts(spec, &pool.spec).ok()).unwrap_or_default();
-        let nfs = mounts.iter().any(|mount| is_this_machine(Some(&mount.server))).then_some(NFS_PORT);
-        let of_the_pool = proxy.and_then(|url| url.port_or_known_default()).into_iter().chain(nfs);
+        let proxy = web_of(&self.client, pool)
+            .await?
+            .proxy
+            .filter(|url| is_this_machine(url.host_str()));
+        let mounts = pool
+            .and_then(|pool| Profile::mounts(spec, &pool.spec).ok())
+            .unwrap_or_default();
+        let nfs = mounts
+            .iter()
+            .any(|mount| is_this_machine(Some(&mount.server)))
+            .then_some(NFS_PORT);
+        let of_the_pool = proxy
+            .and_then(|url| url.port_or_known_default())
+            .into_iter()
+            .chain(nfs);
         Ok(spec.host_ports.iter().copied().chain(of_the_pool).collect())
     }
 }
@@ -238,9 +332,18 @@ pub async fn prefetch(
     Ok(files)
 }
 
-fn choose(groups: Vec<Group>, taken: &[String], resource: &str, count: usize) -> Result<Vec<Group>> {
+fn choose(
+    groups: Vec<Group>,
+    taken: &[String],
+    resource: &str,
+    count: usize,
+) -> Result<Vec<Group>> {
     let is_free = |group: &Group| {
-        group.gpus.resource == resource && !group.functions.iter().any(|function| taken.contains(function))
+        group.gpus.resource == resource
+            && !group
+                .functions
+                .iter()
+                .any(|function| taken.contains(function))
     };
     let chosen: Vec<_> = groups.into_iter().filter(is_free).take(count).collect();
     if chosen.len() < count {
@@ -258,7 +361,9 @@ impl Runtime for Qemu {
         let survey = sysfs::survey(Path::new(PCI_DEVICES), &pool.spec.devices);
         let mut gpus = BTreeMap::<_, NodeGpus>::new();
         for group in survey.groups {
-            let model = gpus.entry(group.gpus.resource.clone()).or_insert(group.gpus);
+            let model = gpus
+                .entry(group.gpus.resource.clone())
+                .or_insert(group.gpus);
             model.total += 1;
             model.offered += 1;
         }
@@ -291,7 +396,11 @@ impl Runtime for Qemu {
         })
     }
 
-    async fn ensure(&self, granted: &Granted<'_>, pool: Option<&SandboxPool>) -> Result<Observation> {
+    async fn ensure(
+        &self,
+        granted: &Granted<'_>,
+        pool: Option<&SandboxPool>,
+    ) -> Result<Observation> {
         let guest = Guest::of(&self.dirs, &granted.lease);
         guest.store_mirror(&granted.mirror())?;
         // Whoever else holds the lock is restarting or destroying it.
@@ -304,18 +413,33 @@ impl Runtime for Qemu {
                     tracing::warn!(error = error.explain(), "keeping the kernel that it has")
                 }
                 Ok(false) => {
-                    return Ok(
-                        GuestState::Pending(format!("fetching the image {}", granted.booking.image)).into()
-                    );
+                    return Ok(GuestState::Pending(format!(
+                        "fetching the image {}",
+                        granted.booking.image
+                    ))
+                    .into());
                 }
                 Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
             }
         }
         let mut monitors = lock(&self.monitors);
         monitors.retain(|_, monitor| monitor.is_active());
-        let start = || Monitor::start(guest.clone(), granted.lease.key.clone(), self.changes.clone());
-        let state = monitors.entry(granted.lease.id.clone()).or_insert_with(start).state();
-        Ok(Observation { state, host_key: guest.host_key()?, pod: None })
+        let start = || {
+            Monitor::start(
+                guest.clone(),
+                granted.lease.key.clone(),
+                self.changes.clone(),
+            )
+        };
+        let state = monitors
+            .entry(granted.lease.id.clone())
+            .or_insert_with(start)
+            .state();
+        Ok(Observation {
+            state,
+            host_key: guest.host_key()?,
+            pod: None,
+        })
     }
 
     async fn destroy(&self, lease: &Lease, _node: Option<&str>, kill: bool) -> Result<Teardown> {
@@ -330,7 +454,11 @@ impl Runtime for Qemu {
                 return Ok(waiting);
             }
         }
-        Ok(if guest.remove_unless_busy()? { Teardown::Gone } else { waiting })
+        Ok(if guest.remove_unless_busy()? {
+            Teardown::Gone
+        } else {
+            waiting
+        })
     }
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
@@ -341,7 +469,9 @@ impl Runtime for Qemu {
         let key = ObjectKey::of(workspace);
         volume::path(&self.dirs, &key)
             .exists()
-            .then(|| volume::ensure(&self.dirs, &key, workspace.spec.size).map(|_| Volume::default()))
+            .then(|| {
+                volume::ensure(&self.dirs, &key, workspace.spec.size).map(|_| Volume::default())
+            })
             .transpose()
     }
 
@@ -350,12 +480,24 @@ impl Runtime for Qemu {
     }
 
     async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        Ok(Guest::all(&self.dirs).iter().filter_map(Guest::mirror).find(|mirror| mirror.key == *key))
+        Ok(Guest::all(&self.dirs)
+            .iter()
+            .filter_map(Guest::mirror)
+            .find(|mirror| mirror.key == *key))
     }
 
     async fn leases(&self, _namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {
-        let lease = |mirror: Mirror| Some(Lease { key: mirror.key, id: mirror.status.lease_id? });
-        Ok(Guest::all(&self.dirs).iter().filter_map(Guest::mirror).filter_map(lease).collect())
+        let lease = |mirror: Mirror| {
+            Some(Lease {
+                key: mirror.key,
+                id: mirror.status.lease_id?,
+            })
+        };
+        Ok(Guest::all(&self.dirs)
+            .iter()
+            .filter_map(Guest::mirror)
+            .filter_map(lease)
+            .collect())
     }
 }
 
@@ -367,12 +509,23 @@ mod tests {
     fn a_group_goes_to_one_guest_at_a_time() {
         let group = |bus: u8, resource: &str| Group {
             number: bus.to_string(),
-            gpus: NodeGpus { resource: resource.into(), ..NodeGpus::default() },
+            gpus: NodeGpus {
+                resource: resource.into(),
+                ..NodeGpus::default()
+            },
             functions: vec![format!("0000:0{bus}:00.0"), format!("0000:0{bus}:00.1")],
         };
         let groups = vec![group(1, "a"), group(2, "b"), group(3, "a")];
         let taken = ["0000:01:00.1".to_owned()];
-        assert_eq!(choose(groups.clone(), &taken, "a", 1).unwrap(), [group(3, "a")]);
-        assert!(choose(groups, &taken, "a", 2).unwrap_err().explain().contains("only 1 of the 2"));
+        assert_eq!(
+            choose(groups.clone(), &taken, "a", 1).unwrap(),
+            [group(3, "a")]
+        );
+        assert!(
+            choose(groups, &taken, "a", 2)
+                .unwrap_err()
+                .explain()
+                .contains("only 1 of the 2")
+        );
     }
 }

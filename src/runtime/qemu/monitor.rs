@@ -38,12 +38,19 @@ impl Monitor {
             while guest.dir.exists() {
                 let seen = probe.look(&guest).await;
                 if sender.send_replace(seen.clone()) != seen {
-                    changes.as_ref().map(|changes| changes.send(Change::Guest(key.clone())));
+                    changes
+                        .as_ref()
+                        .map(|changes| changes.send(Change::Guest(key.clone())));
                 }
                 if let Err(error) = look_after(&guest, probe.process.is_some()).await {
                     tracing::warn!(sandbox = %key, error = error.explain(), "will try again");
                 }
-                tokio::time::sleep(if probe.is_eager() { EAGER_PERIOD } else { LOOK_PERIOD }).await;
+                tokio::time::sleep(if probe.is_eager() {
+                    EAGER_PERIOD
+                } else {
+                    LOOK_PERIOD
+                })
+                .await;
             }
         });
         Self { state, task }
@@ -71,7 +78,10 @@ async fn look_after(guest: &Guest, is_running: bool) -> Result<()> {
     let log = guest.console_log();
     if console_log::is_too_long(&log) {
         let shortened = tokio::task::spawn_blocking(move || console_log::shorten(&log)).await;
-        shortened.map_err(std::io::Error::other).flatten().context("cannot shorten the console's log")?;
+        shortened
+            .map_err(std::io::Error::other)
+            .flatten()
+            .context("cannot shorten the console's log")?;
     }
     Ok(())
 }
@@ -87,13 +97,22 @@ struct Probe {
 
 impl Probe {
     fn is_eager(&self) -> bool {
-        !self.has_answered && self.announced_at.is_some_and(|time| time.elapsed() < EAGER_FOR)
+        !self.has_answered
+            && self
+                .announced_at
+                .is_some_and(|time| time.elapsed() < EAGER_FOR)
     }
 
     async fn look(&mut self, guest: &Guest) -> GuestState {
-        let Ok(process) = guest.process() else { return GuestState::Unknown };
+        let Ok(process) = guest.process() else {
+            return GuestState::Unknown;
+        };
         if process != self.process {
-            *self = Self { process, first_seen: Some(Instant::now()), ..Self::default() };
+            *self = Self {
+                process,
+                first_seen: Some(Instant::now()),
+                ..Self::default()
+            };
         }
         if self.process.is_none() {
             return match guest.launch_failure() {
@@ -125,16 +144,22 @@ impl Probe {
     }
 
     async fn ssh_answers(&mut self, guest: &Guest) -> bool {
-        if self.answered_at.is_some_and(|time| time.elapsed() < READY_PROBE_PERIOD) {
+        if self
+            .answered_at
+            .is_some_and(|time| time.elapsed() < READY_PROBE_PERIOD)
+        {
             return true;
         } else if self.announced_at.is_none() && !self.has_answered {
             let log = guest.console_tail().unwrap_or_default();
-            let this_boot = String::from_utf8_lossy(console::boots(&log).last().copied().unwrap_or_default())
-                .into_owned();
+            let this_boot =
+                String::from_utf8_lossy(console::boots(&log).last().copied().unwrap_or_default())
+                    .into_owned();
             self.announced_at = this_boot.contains(console::SSHD_STARTS).then(Instant::now);
             // A guest that a new controller finds running may have said it long ago.
             let is_starting = this_boot.contains(console::POWER_ON)
-                && self.first_seen.is_some_and(|time| time.elapsed() < QUIET_START);
+                && self
+                    .first_seen
+                    .is_some_and(|time| time.elapsed() < QUIET_START);
             if self.announced_at.is_none() && is_starting {
                 return false;
             }
@@ -145,7 +170,9 @@ impl Probe {
                 Err(_) => false,
             }
         };
-        let answers = tokio::time::timeout(PATIENCE, greeted).await.unwrap_or(false);
+        let answers = tokio::time::timeout(PATIENCE, greeted)
+            .await
+            .unwrap_or(false);
         self.answered_at = answers.then(Instant::now);
         self.has_answered |= answers;
         answers

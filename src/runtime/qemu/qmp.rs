@@ -24,11 +24,20 @@ pub async fn connect(dir: &Path, socket: &str) -> io::Result<UnixStream> {
     }
 }
 
-pub async fn execute(dir: &Path, command: &str, arguments: Value, patience: Duration) -> io::Result<Value> {
+pub async fn execute(
+    dir: &Path,
+    command: &str,
+    arguments: Value,
+    patience: Duration,
+) -> io::Result<Value> {
     let exchange = async {
         let mut stream = BufReader::new(connect(dir, super::command::QMP_SOCKET).await?);
         call(&mut stream, json!({"execute": "qmp_capabilities"})).await?;
-        call(&mut stream, json!({"execute": command, "arguments": arguments})).await
+        call(
+            &mut stream,
+            json!({"execute": command, "arguments": arguments}),
+        )
+        .await
     };
     tokio::time::timeout(patience, exchange).await?
 }

@@ -31,7 +31,10 @@ fn all(dirs: &Dirs) -> PathBuf {
 }
 
 fn dir_of(dirs: &Dirs, sandbox: &Sandbox) -> Option<PathBuf> {
-    let id = sandbox.annotations().get(ANNOTATION).filter(|id| !id.is_empty() && hex::decode(id).is_ok())?;
+    let id = sandbox
+        .annotations()
+        .get(ANNOTATION)
+        .filter(|id| !id.is_empty() && hex::decode(id).is_ok())?;
     Some(all(dirs).join(id))
 }
 
@@ -40,7 +43,12 @@ fn kernel_dir(dir: &Path, reference: &str) -> PathBuf {
     dir.join(crate::host::download::fingerprint(reference))
 }
 
-pub fn make(dirs: &Dirs, sandbox: &mut Sandbox, boot: &BootFiles, kernel: Option<&str>) -> Result<()> {
+pub fn make(
+    dirs: &Dirs,
+    sandbox: &mut Sandbox,
+    boot: &BootFiles,
+    kernel: Option<&str>,
+) -> Result<()> {
     let id = unique_id();
     let dir = all(dirs).join(&id);
     if let Some(image) = &boot.image {
@@ -54,7 +62,9 @@ pub fn make(dirs: &Dirs, sandbox: &mut Sandbox, boot: &BootFiles, kernel: Option
 }
 
 pub fn find(dirs: &Dirs, sandbox: &Sandbox, kernel: Option<&str>) -> BootFiles {
-    let Some(dir) = dir_of(dirs, sandbox) else { return BootFiles::default() };
+    let Some(dir) = dir_of(dirs, sandbox) else {
+        return BootFiles::default();
+    };
     BootFiles {
         image: LocalImage::in_dir(&dir),
         kernel: kernel.and_then(|reference| LocalKernel::in_dir(&kernel_dir(&dir, reference))),
@@ -67,10 +77,17 @@ pub fn remove(dirs: &Dirs, sandbox: &Sandbox) -> Result<()> {
 
 /// Removes those of requests that were withdrawn or refused.
 pub fn sweep(dirs: &Dirs, sandboxes: &[Sandbox]) -> Result<()> {
-    let waiting = sandboxes.iter().filter(|sandbox| sandbox.phase() <= Some(Phase::Starting));
-    let claimed: BTreeSet<_> = waiting.filter_map(|sandbox| dir_of(dirs, sandbox)).collect();
+    let waiting = sandboxes
+        .iter()
+        .filter(|sandbox| sandbox.phase() <= Some(Phase::Starting));
+    let claimed: BTreeSet<_> = waiting
+        .filter_map(|sandbox| dir_of(dirs, sandbox))
+        .collect();
     for entry in all(dirs).read_dir().into_iter().flatten().flatten() {
-        let age = entry.metadata().ok().and_then(|dir| dir.modified().ok()?.elapsed().ok());
+        let age = entry
+            .metadata()
+            .ok()
+            .and_then(|dir| dir.modified().ok()?.elapsed().ok());
         if age > Some(UNCLAIMED_FOR) && !claimed.contains(&entry.path()) {
             files::remove(&entry.path())?;
         }

@@ -9,7 +9,9 @@ use crate::host::dirs::Dirs;
 use crate::host::files::{self, cannot};
 
 pub fn path(dirs: &Dirs, key: &ObjectKey) -> PathBuf {
-    dirs.state.join("workspaces").join(format!("{}.{}.img", key.namespace, key.name))
+    dirs.state
+        .join("workspaces")
+        .join(format!("{}.{}.img", key.namespace, key.name))
 }
 
 /// Makes it or grows it, and never cuts it short.
@@ -19,7 +21,11 @@ pub fn ensure(dirs: &Dirs, key: &ObjectKey, size: Size) -> Result<PathBuf> {
     let grow = || {
         let file = File::options().create(true).append(true).open(&path)?;
         let wanted = (size.0 * MEBIBYTE).unsigned_abs();
-        if file.metadata()?.len() < wanted { file.set_len(wanted) } else { Ok(()) }
+        if file.metadata()?.len() < wanted {
+            file.set_len(wanted)
+        } else {
+            Ok(())
+        }
     };
     grow().context(cannot("write", &path)).map(|()| path)
 }

@@ -64,7 +64,11 @@ impl Controller {
     /// One whose very first request is refused exits, for the kubelet to start again. No other may.
     fn keep_up(&mut self) {
         if self.process.has_exited() {
-            assert!(!self.process.stderr().contains("starting"), "it crashed: {}", self.process.stderr());
+            assert!(
+                !self.process.stderr().contains("starting"),
+                "it crashed: {}",
+                self.process.stderr()
+            );
             self.process = self.user.start("controller");
         }
     }
@@ -84,14 +88,26 @@ fn pause(seconds: u64) {
 impl Saboteur {
     pub fn new(cluster: &Cluster, seed: u64) -> Self {
         let start = |number: u64| {
-            let (relay, user) = Relay::start(cluster, &format!("controller-{number}"), seed + number);
-            Controller { relay, process: user.start("controller"), user }
+            let (relay, user) =
+                Relay::start(cluster, &format!("controller-{number}"), seed + number);
+            Controller {
+                relay,
+                process: user.start("controller"),
+                user,
+            }
         };
-        Self { controllers: [1, 2].map(start), dice: Dice::new(seed + 3), by_hand: BTreeSet::new() }
+        Self {
+            controllers: [1, 2].map(start),
+            dice: Dice::new(seed + 3),
+            by_hand: BTreeSet::new(),
+        }
     }
 
     pub fn injected(&self) -> u32 {
-        self.controllers.iter().map(|controller| controller.relay.injected.load(Relaxed)).sum()
+        self.controllers
+            .iter()
+            .map(|controller| controller.relay.injected.load(Relaxed))
+            .sum()
     }
 
     pub fn stop(self) -> BTreeSet<String> {
@@ -107,7 +123,9 @@ impl Saboteur {
         over: &AtomicBool,
     ) -> BTreeMap<Fault, u32> {
         let (mut tally, mut left) = (BTreeMap::new(), Vec::new());
-        self.controllers.iter().for_each(|controller| controller.relay.is_faulty.store(true, Relaxed));
+        self.controllers
+            .iter()
+            .for_each(|controller| controller.relay.is_faulty.store(true, Relaxed));
         while !over.load(Relaxed) {
             pause(if done.load(Relaxed) { 10 } else { 3 });
             self.controllers.iter_mut().for_each(Controller::keep_up);
@@ -127,13 +145,25 @@ impl Saboteur {
     fn strike(&mut self, lab: &Lab, fault: Fault, reaping: &Mutex<()>) -> Option<()> {
         let send = |method, path: &str, body| lab.api.request(method, path, body).ok();
         let is_running = |sandbox: &Value| {
-            sandbox["status"]["phase"] == "Running" && sandbox["metadata"]["deletionTimestamp"].is_null()
+            sandbox["status"]["phase"] == "Running"
+                && sandbox["metadata"]["deletionTimestamp"].is_null()
         };
-        let running =
-            || self.dice.pick(&sandboxes(lab)?.into_iter().filter(is_running).collect::<Vec<_>>()).cloned();
+        let running = || {
+            self.dice
+                .pick(
+                    &sandboxes(lab)?
+                        .into_iter()
+                        .filter(is_running)
+                        .collect::<Vec<_>>(),
+                )
+                .cloned()
+        };
         let of = |plural: &str, sandbox: &Value| lab.path(&format!("{plural}/{}", name(sandbox)));
         match fault {
-            Fault::KillLeader | Fault::KillAfterGrant | Fault::FreezeLeader | Fault::FreezeAfterGrant => {
+            Fault::KillLeader
+            | Fault::KillAfterGrant
+            | Fault::FreezeLeader
+            | Fault::FreezeAfterGrant => {
                 return self.strike_leader(lab, fault);
             }
             Fault::RestartApiServer => lab.cluster.restart_api_server(""),
@@ -151,18 +181,32 @@ impl Saboteur {
             }
             Fault::DeleteChild => {
                 let sandbox = running()?;
-                for (plural, purpose) in
-                    [("secrets", "seed"), ("roles", "access"), ("networkpolicies", "fence")]
-                {
-                    send("DELETE", &format!("{}.{purpose}", of(plural, &sandbox)), Value::Null)?;
+                for (plural, purpose) in [
+                    ("secrets", "seed"),
+                    ("roles", "access"),
+                    ("networkpolicies", "fence"),
+                ] {
+                    send(
+                        "DELETE",
+                        &format!("{}.{purpose}", of(plural, &sandbox)),
+                        Value::Null,
+                    )?;
                 }
             }
             Fault::DeleteVm | Fault::OrphanVm => {
                 let path = of("virtualmachines", &running()?);
                 let uid = send("GET", &path, Value::Null)?["metadata"]["uid"].take();
                 self.by_hand.insert(uid.as_str()?.into());
-                let policy = if fault == Fault::OrphanVm { "Orphan" } else { "Foreground" };
-                send("DELETE", &path, json!({"propagationPolicy": policy, "preconditions": {"uid": uid}}))?;
+                let policy = if fault == Fault::OrphanVm {
+                    "Orphan"
+                } else {
+                    "Foreground"
+                };
+                send(
+                    "DELETE",
+                    &path,
+                    json!({"propagationPolicy": policy, "preconditions": {"uid": uid}}),
+                )?;
             }
             Fault::ForegroundDelete => drop(send(
                 "DELETE",
@@ -187,13 +231,18 @@ impl Saboteur {
     }
 
     fn strike_leader(&mut self, lab: &Lab, fault: Fault) -> Option<()> {
-        let holder = lab.api.request("GET", LOCK, Value::Null).ok()?["spec"]["holderIdentity"].take();
+        let holder =
+            lab.api.request("GET", LOCK, Value::Null).ok()?["spec"]["holderIdentity"].take();
         let is_holder = |controller: &&mut Controller| {
-            holder.as_str().is_some_and(|holder| holder.contains(&format!("_{}_", controller.process.pid())))
+            holder
+                .as_str()
+                .is_some_and(|holder| holder.contains(&format!("_{}_", controller.process.pid())))
         };
         let leader = self.controllers.iter_mut().find(is_holder)?;
-        let (pid, freezes) =
-            (leader.process.pid(), matches!(fault, Fault::FreezeLeader | Fault::FreezeAfterGrant));
+        let (pid, freezes) = (
+            leader.process.pid(),
+            matches!(fault, Fault::FreezeLeader | Fault::FreezeAfterGrant),
+        );
         let (struck, has_struck) = std::sync::mpsc::channel();
         let strike = move || {
             signal(pid, if freezes { Signal::STOP } else { Signal::KILL });
@@ -225,12 +274,15 @@ impl Saboteur {
     /// As the docs say to: with the controllers and the reaper stopped. The Sandboxes get new uids.
     fn restore(&mut self, lab: &Lab, reaping: &Mutex<()>) -> Option<()> {
         let _no_reaper = reaping.lock().unwrap();
-        self.controllers.iter().for_each(|controller| signal(controller.process.pid(), Signal::KILL));
+        self.controllers
+            .iter()
+            .for_each(|controller| signal(controller.process.pid(), Signal::KILL));
         let backup: Vec<_> = sandboxes(lab)
             .unwrap()
             .into_iter()
             .filter(|sandbox| {
-                sandbox["status"]["phase"] == "Running" && sandbox["metadata"]["deletionTimestamp"].is_null()
+                sandbox["status"]["phase"] == "Running"
+                    && sandbox["metadata"]["deletionTimestamp"].is_null()
             })
             .take(5)
             .collect();
@@ -239,9 +291,14 @@ impl Saboteur {
             // A backup tool restores no owner references. Left to the garbage collector, orphaning can miss a VM
             // after the API server's restart, or lose a race with its user's own delete.
             let vm = lab.path(&format!("virtualmachines/{}", name(sandbox)));
-            lab.api.request("PATCH", &vm, json!({"metadata": {"ownerReferences": null}})).ok();
-            lab.api.patch(&path, json!({"metadata": {"finalizers": null}}));
-            lab.api.request("DELETE", &path, json!({"propagationPolicy": "Orphan"})).ok();
+            lab.api
+                .request("PATCH", &vm, json!({"metadata": {"ownerReferences": null}}))
+                .ok();
+            lab.api
+                .patch(&path, json!({"metadata": {"finalizers": null}}));
+            lab.api
+                .request("DELETE", &path, json!({"propagationPolicy": "Orphan"}))
+                .ok();
             until("it has gone", || lab.api.get(&path).is_none());
             // The first is newer than the backup, so its guest is left with no Sandbox.
             if index > 0 {

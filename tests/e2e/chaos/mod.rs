@@ -28,8 +28,13 @@ fn setting(name: &str, default: u64) -> u64 {
 
 /// None while the API server is down.
 fn sandboxes(lab: &Lab) -> Option<Vec<Value>> {
-    serde_json::from_value(lab.api.request("GET", &lab.path("sandboxes"), Value::Null).ok()?["items"].take())
-        .ok()
+    serde_json::from_value(
+        lab.api
+            .request("GET", &lab.path("sandboxes"), Value::Null)
+            .ok()?["items"]
+            .take(),
+    )
+    .ok()
 }
 
 fn name(object: &Value) -> &str {
@@ -39,7 +44,8 @@ fn name(object: &Value) -> &str {
 /// Volumes that every node reaches, bound as soon as they are claimed.
 fn provide_storage(lab: &Lab) {
     let class = json!({"metadata": {"name": "any", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}, "provisioner": "kubernetes.io/no-provisioner"});
-    lab.api.create("/apis/storage.k8s.io/v1/storageclasses", class);
+    lab.api
+        .create("/apis/storage.k8s.io/v1/storageclasses", class);
     for number in 0..OWNERS {
         let spec = json!({"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"], "storageClassName": "any", "hostPath": {"path": "/unused"}});
         lab.api.create(
@@ -48,18 +54,23 @@ fn provide_storage(lab: &Lab) {
         );
     }
     until("the pool has workspaces", || {
-        lab.api.get(&format!("{GLOVEBOX}/sandboxpools/chaos")).unwrap()["status"]["workspaces"] == true
+        lab.api
+            .get(&format!("{GLOVEBOX}/sandboxpools/chaos"))
+            .unwrap()["status"]["workspaces"]
+            == true
     });
 }
 
 /// Submits, extends and gives back until `leases` have run. Returns whether the queue ever stood still.
 fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool {
-    let (mut submitted, mut progress, mut ran) = (0, Instant::now(), std::collections::BTreeSet::new());
+    let (mut submitted, mut progress, mut ran) =
+        (0, Instant::now(), std::collections::BTreeSet::new());
     while progress.elapsed() < Duration::from_secs(100) {
         std::thread::sleep(Duration::from_millis(400));
         let Some(all) = sandboxes(lab) else { continue };
-        let (ended, live): (Vec<_>, Vec<_>) =
-            all.iter().partition(|sandbox| sandbox["status"]["phase"] == "Ended");
+        let (ended, live): (Vec<_>, Vec<_>) = all
+            .iter()
+            .partition(|sandbox| sandbox["status"]["phase"] == "Ended");
         let before = ran.len();
         ran.extend(
             all.iter()
@@ -70,17 +81,29 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
             progress = Instant::now();
         }
         for record in ended {
-            lab.api.request("DELETE", &lab.path(&format!("sandboxes/{}", name(record))), Value::Null).ok();
+            lab.api
+                .request(
+                    "DELETE",
+                    &lab.path(&format!("sandboxes/{}", name(record))),
+                    Value::Null,
+                )
+                .ok();
         }
-        let wants_more = ((ran.len() + live.iter().filter(|sandbox| !ran.contains(name(sandbox))).count())
-            as u64)
+        let wants_more = ((ran.len()
+            + live
+                .iter()
+                .filter(|sandbox| !ran.contains(name(sandbox)))
+                .count()) as u64)
             < leases
             || !faults_done.load(Relaxed);
         if !wants_more && live.is_empty() {
             return false;
         }
         for _ in (live.len()..OUTSTANDING).take(if wants_more { 4 } else { 0 }) {
-            let (owner, gpus) = (dice.below(OWNERS), [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize]);
+            let (owner, gpus) = (
+                dice.below(OWNERS),
+                [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize],
+            );
             let workspace = (dice.below(4) == 0).then(|| json!({"name": format!("home-{owner}")}));
             let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7))}});
             submitted += 1;
@@ -90,9 +113,11 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
             let path = lab.path(&format!("sandboxes/{}", name(sandbox)));
             match dice.below(8) {
                 0 => drop(lab.api.request("DELETE", &path, Value::Null)),
-                1 | 2 => {
-                    drop(lab.api.request("PATCH", &path, json!({"spec": {"lease": {"duration": "10s"}}})))
-                }
+                1 | 2 => drop(lab.api.request(
+                    "PATCH",
+                    &path,
+                    json!({"spec": {"lease": {"duration": "10s"}}}),
+                )),
                 _ => {}
             }
         }
@@ -103,8 +128,11 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
 #[test]
 #[ignore = "takes minutes: `make chaos`"]
 fn the_promises_hold_through_faults() {
-    let (leases, seed, with_faults) =
-        (setting("CHAOS_LEASES", 1000), setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 1) > 0);
+    let (leases, seed, with_faults) = (
+        setting("CHAOS_LEASES", 1000),
+        setting("CHAOS_SEED", 1),
+        setting("CHAOS_FAULTS", 1) > 0,
+    );
     let cluster = Cluster::start_with("--etcd-compaction-interval 0");
     let mut saboteur = Saboteur::new(&cluster, seed);
     let lab = cluster.lab(
@@ -118,8 +146,12 @@ fn the_promises_hold_through_faults() {
 
     let (reaper_relay, reaper) = Relay::start(&cluster, "reaper", seed);
     reaper_relay.is_faulty.store(with_faults, Relaxed);
-    let (over, faults_done, reaping, started) =
-        (AtomicBool::new(false), AtomicBool::new(!with_faults), std::sync::Mutex::new(()), now());
+    let (over, faults_done, reaping, started) = (
+        AtomicBool::new(false),
+        AtomicBool::new(!with_faults),
+        std::sync::Mutex::new(()),
+        now(),
+    );
     let (mut tally, mut stood_still) = (BTreeMap::new(), false);
     std::thread::scope(|scope| {
         scope.spawn(|| {
@@ -141,12 +173,21 @@ fn the_promises_hold_through_faults() {
         && !(lab.children().is_empty() && sandboxes(&lab).is_some_and(|left| left.is_empty()))
     {
         for left in sandboxes(&lab).unwrap_or_default() {
-            lab.api.request("DELETE", &lab.path(&format!("sandboxes/{}", name(&left))), Value::Null).ok();
+            lab.api
+                .request(
+                    "DELETE",
+                    &lab.path(&format!("sandboxes/{}", name(&left))),
+                    Value::Null,
+                )
+                .ok();
         }
         std::thread::sleep(Duration::from_secs(1));
     }
 
-    let (injected, by_hand) = (saboteur.injected() + reaper_relay.injected.load(Relaxed), saboteur.stop());
+    let (injected, by_hand) = (
+        saboteur.injected() + reaper_relay.injected.load(Relaxed),
+        saboteur.stop(),
+    );
     // Without its cache, it replays every change from etcd.
     cluster.restart_api_server("--watch-cache=false");
     let history = observer::history(&lab, origin.as_str().unwrap());
@@ -158,8 +199,18 @@ fn the_promises_hold_through_faults() {
     assert!(
         verdict.violations.is_empty(),
         "{}\n{}",
-        verdict.violations.iter().take(30).cloned().collect::<Vec<_>>().join("\n"),
+        verdict
+            .violations
+            .iter()
+            .take(30)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join("\n"),
         observer::stories(&history, &verdict.violations)
     );
-    assert!(!stood_still, "the queue stood still: {:#}", json!(sandboxes(&lab)));
+    assert!(
+        !stood_still,
+        "the queue stood still: {:#}",
+        json!(sandboxes(&lab))
+    );
 }

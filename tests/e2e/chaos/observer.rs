@@ -36,21 +36,41 @@ pub struct Change {
 
 pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
     let replay = async |kind: &'static str| {
-        let request = http::Request::get(format!("{}?watch=true&resourceVersion={origin}", lab.path(kind)))
-            .body(Vec::new())
-            .unwrap();
-        let (mut lines, mut changes) =
-            (Box::pin(lab.api.client().request_stream(request).await.unwrap().lines()), Vec::new());
+        let request = http::Request::get(format!(
+            "{}?watch=true&resourceVersion={origin}",
+            lab.path(kind)
+        ))
+        .body(Vec::new())
+        .unwrap();
+        let (mut lines, mut changes) = (
+            Box::pin(
+                lab.api
+                    .client()
+                    .request_stream(request)
+                    .await
+                    .unwrap()
+                    .lines(),
+            ),
+            Vec::new(),
+        );
         let mut silences = 0;
         loop {
             // etcd can be silent for long in the middle of a large history.
             let Ok(line) = tokio::time::timeout(Duration::from_secs(8), lines.next()).await else {
-                let present = lab.api.send("GET", &lab.path(kind), &Value::Null).await.unwrap();
+                let present = lab
+                    .api
+                    .send("GET", &lab.path(kind), &Value::Null)
+                    .await
+                    .unwrap();
                 if leads_to(&changes, &present, origin) {
                     break;
                 }
                 silences += 1;
-                assert!(silences < 40, "the history of {kind} stops after {} changes", changes.len());
+                assert!(
+                    silences < 40,
+                    "the history of {kind} stops after {} changes",
+                    changes.len()
+                );
                 continue;
             };
             let mut event: Value =
@@ -68,8 +88,11 @@ pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
         }
         changes
     };
-    let mut all: Vec<_> =
-        RUNTIME.block_on(futures::future::join_all(KINDS.map(replay))).into_iter().flatten().collect();
+    let mut all: Vec<_> = RUNTIME
+        .block_on(futures::future::join_all(KINDS.map(replay)))
+        .into_iter()
+        .flatten()
+        .collect();
     all.sort_by_key(|change| version(&change.object));
     all
 }
@@ -80,16 +103,28 @@ fn version(object: &Value) -> u64 {
 
 /// Whether `changes` of one kind end in the objects of the list `present`.
 fn leads_to(changes: &[Change], present: &Value, origin: &str) -> bool {
-    let last: BTreeMap<_, _> =
-        changes.iter().map(|change| (text(&change.object, "/metadata/name"), change)).collect();
-    let replayed: BTreeSet<_> =
-        last.values().filter(|change| !change.is_removal).map(|change| version(&change.object)).collect();
+    let last: BTreeMap<_, _> = changes
+        .iter()
+        .map(|change| (text(&change.object, "/metadata/name"), change))
+        .collect();
+    let replayed: BTreeSet<_> = last
+        .values()
+        .filter(|change| !change.is_removal)
+        .map(|change| version(&change.object))
+        .collect();
     let listed = present["items"].as_array().unwrap().iter().map(version);
-    !changes.is_empty() && replayed == listed.filter(|&version| version > origin.parse().unwrap()).collect()
+    !changes.is_empty()
+        && replayed
+            == listed
+                .filter(|&version| version > origin.parse().unwrap())
+                .collect()
 }
 
 fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    object
+        .pointer(pointer)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 fn time(object: &Value, pointer: &str) -> Option<i64> {
@@ -102,7 +137,9 @@ fn lease_of(child: &Value) -> &str {
 
 /// The name of the Sandbox that `object` is, or belongs to.
 fn sandbox_of(object: &Value) -> &str {
-    object["metadata"]["labels"]["glovebox.dev/sandbox"].as_str().unwrap_or(text(object, "/metadata/name"))
+    object["metadata"]["labels"]["glovebox.dev/sandbox"]
+        .as_str()
+        .unwrap_or(text(object, "/metadata/name"))
 }
 
 fn is_deleted(object: &Value) -> bool {
@@ -115,12 +152,28 @@ fn holds(sandbox: &Value) -> bool {
 
 /// What became of the sandboxes that `violations` name, their VMs and pods, for whoever looks for the cause.
 pub fn stories(history: &[Change], violations: &[String]) -> String {
-    let named: BTreeSet<_> =
-        violations.iter().take(3).flat_map(|said| said.split([' ', ':', ',', '/', '.'])).collect();
-    let tell = |Change { kind, is_removal, object }: &Change| {
-        let fields = ["resourceVersion", "name", "uid", "ownerReferences/0/uid", "deletionTimestamp"]
-            .map(|field| text(object, &format!("/metadata/{field}")));
-        let (phase, gone) = (text(object, "/status/phase"), if *is_removal { "gone" } else { "" });
+    let named: BTreeSet<_> = violations
+        .iter()
+        .take(3)
+        .flat_map(|said| said.split([' ', ':', ',', '/', '.']))
+        .collect();
+    let tell = |Change {
+                    kind,
+                    is_removal,
+                    object,
+                }: &Change| {
+        let fields = [
+            "resourceVersion",
+            "name",
+            "uid",
+            "ownerReferences/0/uid",
+            "deletionTimestamp",
+        ]
+        .map(|field| text(object, &format!("/metadata/{field}")));
+        let (phase, gone) = (
+            text(object, "/status/phase"),
+            if *is_removal { "gone" } else { "" },
+        );
         (KINDS[..3].contains(kind) && named.contains(sandbox_of(object)))
             .then(|| format!("{kind} {fields:?} {phase} {gone}\n"))
     };
@@ -158,8 +211,15 @@ impl<'a> World<'a> {
         let mut held = BTreeMap::new();
         for sandbox in self.all("sandboxes").filter(|sandbox| holds(sandbox)) {
             held.insert(
-                (text(sandbox, "/status/booking/node"), text(sandbox, "/status/leaseId")),
-                (sandbox["status"]["booking"]["gpus"].as_u64().unwrap(), "record", sandbox),
+                (
+                    text(sandbox, "/status/booking/node"),
+                    text(sandbox, "/status/leaseId"),
+                ),
+                (
+                    sandbox["status"]["booking"]["gpus"].as_u64().unwrap(),
+                    "record",
+                    sandbox,
+                ),
             );
         }
         let node = |spec: &'a Value| {
@@ -167,7 +227,10 @@ impl<'a> World<'a> {
         };
         let mut claims = BTreeMap::<_, BTreeSet<_>>::new();
         let has_sandbox = |vm: &'a Value| self.objects.contains_key(&("sandboxes", sandbox_of(vm)));
-        for vm in self.all("virtualmachines").filter(|vm| !is_deleted(vm) || has_sandbox(vm)) {
+        for vm in self
+            .all("virtualmachines")
+            .filter(|vm| !is_deleted(vm) || has_sandbox(vm))
+        {
             let spec = &vm["spec"]["template"]["spec"];
             let gpus = spec["domain"]["devices"]["gpus"].as_array().unwrap().len() as u64;
             held.insert(
@@ -180,22 +243,36 @@ impl<'a> World<'a> {
                 .insert(lease_of(vm));
         }
         for pod in self.all("pods") {
-            let gpus = pod["spec"]["containers"][0]["resources"]["limits"][H100].as_str().unwrap();
-            held.insert((node(&pod["spec"]), lease_of(pod)), (gpus.parse().unwrap(), "pod", pod));
+            let gpus = pod["spec"]["containers"][0]["resources"]["limits"][H100]
+                .as_str()
+                .unwrap();
+            held.insert(
+                (node(&pod["spec"]), lease_of(pod)),
+                (gpus.parse().unwrap(), "pod", pod),
+            );
             claims
                 .entry(text(pod, "/spec/volumes/0/persistentVolumeClaim/claimName"))
                 .or_default()
                 .insert(lease_of(pod));
         }
         let mut totals = BTreeMap::<_, u64>::new();
-        held.iter().for_each(|((node, _), (gpus, ..))| *totals.entry(*node).or_default() += gpus);
-        let over = totals.iter().filter(|(_, gpus)| **gpus > GPUS_PER_NODE).map(|(node, gpus)| {
-            let holders = held.iter().filter(|((on, _), _)| on == node);
-            let holders: Vec<_> = holders
-                .map(|(_, (gpus, what, object))| format!("{gpus} for the {what} of {}", sandbox_of(object)))
-                .collect();
-            format!("over-granted: {gpus} GPUs on {node}: {}", holders.join(", "))
-        });
+        held.iter()
+            .for_each(|((node, _), (gpus, ..))| *totals.entry(*node).or_default() += gpus);
+        let over = totals
+            .iter()
+            .filter(|(_, gpus)| **gpus > GPUS_PER_NODE)
+            .map(|(node, gpus)| {
+                let holders = held.iter().filter(|((on, _), _)| on == node);
+                let holders: Vec<_> = holders
+                    .map(|(_, (gpus, what, object))| {
+                        format!("{gpus} for the {what} of {}", sandbox_of(object))
+                    })
+                    .collect();
+                format!(
+                    "over-granted: {gpus} GPUs on {node}: {}",
+                    holders.join(", ")
+                )
+            });
         let shared = claims
             .iter()
             .filter(|(claim, users)| !claim.is_empty() && users.len() > 1)
@@ -204,10 +281,16 @@ impl<'a> World<'a> {
     }
 
     fn check_sandbox(&mut self, old: &Value, new: &'a Value) {
-        let (name, phases) =
-            (text(new, "/metadata/name"), [old, new].map(|sandbox| text(sandbox, "/status/phase")));
-        let (was_due, is_due) = (time(old, "/status/expiresAt"), time(new, "/status/expiresAt"));
-        self.ends.extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
+        let (name, phases) = (
+            text(new, "/metadata/name"),
+            [old, new].map(|sandbox| text(sandbox, "/status/phase")),
+        );
+        let (was_due, is_due) = (
+            time(old, "/status/expiresAt"),
+            time(new, "/status/expiresAt"),
+        );
+        self.ends
+            .extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
         let ends_early = match phases {
             ["Running", "Running"] => is_due < was_due,
             ["Starting" | "Running", "Ending" | "Ended"] if !is_deleted(new) => {
@@ -216,9 +299,11 @@ impl<'a> World<'a> {
             _ => false,
         };
         if ends_early {
-            self.violations.push(format!("ended early: {name}: {}", new["status"]));
+            self.violations
+                .push(format!("ended early: {name}: {}", new["status"]));
         }
-        let Some(promised) = time(old, "/status/promisedStart").filter(|_| phases[0] == "Queued") else {
+        let Some(promised) = time(old, "/status/promisedStart").filter(|_| phases[0] == "Queued")
+        else {
             return;
         };
         let cause = |sandbox: &Value| {
@@ -229,7 +314,9 @@ impl<'a> World<'a> {
                 .map(|kept| kept["message"].to_string())
         };
         let is_told = cause(new) != cause(old)
-            && cause(new).is_some_and(|words| words.contains("because") || words.contains("is now promised"));
+            && cause(new).is_some_and(|words| {
+                words.contains("because") || words.contains("is now promised")
+            });
         let has_moved = match phases[1] {
             "Queued" => time(new, "/status/promisedStart").is_none_or(|start| start > promised),
             // Its two-minute allowance is counted from the grant.
@@ -241,17 +328,29 @@ impl<'a> World<'a> {
         };
         self.promises_moved += u32::from(has_moved);
         if has_moved && !is_told {
-            self.violations
-                .push(format!("promise moved without a cause: {name}: from {promised} to {}", new["status"]));
+            self.violations.push(format!(
+                "promise moved without a cause: {name}: from {promised} to {}",
+                new["status"]
+            ));
         }
     }
 
     /// `vm` has just been marked for deletion, by somebody other than the test.
     fn check_end(&mut self, vm: &Value) {
-        let (name, deleted_at) = (text(vm, "/metadata/name"), time(vm, "/metadata/deletionTimestamp"));
-        let sandbox = self.objects.get(&("sandboxes", name)).filter(|sandbox| !is_deleted(sandbox));
-        if sandbox.is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase"))) {
-            self.violations.push(format!("ended early: the VM of {name} was deleted under its lease"));
+        let (name, deleted_at) = (
+            text(vm, "/metadata/name"),
+            time(vm, "/metadata/deletionTimestamp"),
+        );
+        let sandbox = self
+            .objects
+            .get(&("sandboxes", name))
+            .filter(|sandbox| !is_deleted(sandbox));
+        if sandbox
+            .is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase")))
+        {
+            self.violations.push(format!(
+                "ended early: the VM of {name} was deleted under its lease"
+            ));
         }
         let lateness = deleted_at
             .zip(self.ends.get(lease_of(vm)))
@@ -259,7 +358,8 @@ impl<'a> World<'a> {
             .filter(|&late| late >= 0);
         self.lateness.extend(lateness);
         if lateness > Some(LATEST_END) {
-            self.violations.push(format!("left running: {name}, for {} s", lateness.unwrap()));
+            self.violations
+                .push(format!("left running: {name}, for {} s", lateness.unwrap()));
         }
     }
 }
@@ -270,7 +370,12 @@ fn duration(text: &str) -> i64 {
 
 pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -> Verdict {
     let mut world = World::default();
-    for Change { kind, is_removal, object } in history {
+    for Change {
+        kind,
+        is_removal,
+        object,
+    } in history
+    {
         let name = text(object, "/metadata/name");
         let old = if *is_removal {
             world.objects.remove(&(kind, name))
@@ -280,12 +385,14 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
         let goes = (*is_removal || is_deleted(object)) && !old.is_some_and(is_deleted);
         match *kind {
             "sandboxes" if !is_removal => world.check_sandbox(old.unwrap_or(&Value::Null), object),
-            "virtualmachines" if goes && !deleted_by_hand.contains(text(object, "/metadata/uid")) => {
+            "virtualmachines"
+                if goes && !deleted_by_hand.contains(text(object, "/metadata/uid")) =>
+            {
                 world.check_end(object)
             }
-            "workspaces" | "persistentvolumeclaims" if goes => {
-                world.violations.push(format!("workspace lost: {kind}/{name}"))
-            }
+            "workspaces" | "persistentvolumeclaims" if goes => world
+                .violations
+                .push(format!("workspace lost: {kind}/{name}")),
             _ => {}
         }
         if KINDS[..3].contains(kind) {
@@ -294,11 +401,16 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
     }
     for (&(kind, name), object) in &world.objects {
         if kind == "virtualmachines"
-            && world.ends.get(lease_of(object)).is_some_and(|end| now - end > LATEST_END)
+            && world
+                .ends
+                .get(lease_of(object))
+                .is_some_and(|end| now - end > LATEST_END)
         {
             world.violations.push(format!("left running: {name}"));
         } else if !lease_of(object).is_empty()
-            && !world.objects.contains_key(&("sandboxes", sandbox_of(object)))
+            && !world
+                .objects
+                .contains_key(&("sandboxes", sandbox_of(object)))
         {
             world.violations.push(format!("left behind: {kind}/{name}"));
         }
@@ -315,6 +427,12 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
         late.last().unwrap_or(&0),
     );
     let saw_both = !world.ends.is_empty() && workspaces > 0;
-    assert!(saw_both || !world.violations.is_empty(), "the observer saw nothing: {summary}");
-    Verdict { violations: world.violations, summary }
+    assert!(
+        saw_both || !world.violations.is_empty(),
+        "the observer saw nothing: {summary}"
+    );
+    Verdict {
+        violations: world.violations,
+        summary,
+    }
 }

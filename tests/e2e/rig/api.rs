@@ -21,9 +21,10 @@ impl Api {
     pub fn new(kubeconfig: &Path) -> Self {
         Self(RUNTIME.block_on(async {
             let kubeconfig = Kubeconfig::read_from(kubeconfig).unwrap();
-            let mut config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
-                .await
-                .unwrap();
+            let mut config =
+                kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+                    .await
+                    .unwrap();
             config.proxy_url = None;
             config.default_retry = false;
             config.try_into().unwrap()
@@ -36,13 +37,25 @@ impl Api {
 
     /// A PATCH is a merge patch. Writes are validated strictly.
     pub async fn send(&self, method: &str, path: &str, body: &Value) -> Result<Value, Refusal> {
-        let strictly = if method == "GET" || path.contains('?') { "" } else { "?fieldValidation=Strict" };
-        let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
+        let strictly = if method == "GET" || path.contains('?') {
+            ""
+        } else {
+            "?fieldValidation=Strict"
+        };
+        let kind = if method == "PATCH" {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
         let request = http::Request::builder()
             .method(method)
             .uri(format!("{path}{strictly}"))
             .header("Content-Type", kind);
-        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let body = if body.is_null() {
+            Vec::new()
+        } else {
+            body.to_string().into_bytes()
+        };
         match self.0.request_text(request.body(body).unwrap()).await {
             Ok(text) => Ok(serde_json::from_str(&text).unwrap_or(text.into())),
             Err(kube::Error::Api(status)) => Err((status.code, status.message)),

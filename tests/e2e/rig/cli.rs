@@ -48,7 +48,10 @@ impl User {
     /// With no SSH key, no agent and no kubeconfig.
     pub fn new(home: &Path) -> Self {
         fs::create_dir_all(home.join(".ssh")).unwrap();
-        let path = format!("{}:/usr/bin:/bin", super::cache().join("test-programs/bin").display());
+        let path = format!(
+            "{}:/usr/bin:/bin",
+            super::cache().join("test-programs/bin").display()
+        );
         let env = vec![
             ("HOME", home.into()),
             ("USER", "tester".into()),
@@ -56,7 +59,10 @@ impl User {
             ("PATH", path.into()),
             ("GLOVEBOX_CACHE", cache().into()),
         ];
-        Self { home: home.into(), env }
+        Self {
+            home: home.into(),
+            env,
+        }
     }
 
     pub fn with(mut self, variable: &'static str, value: impl Into<OsString>) -> Self {
@@ -66,7 +72,10 @@ impl User {
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().envs(self.env.clone()).current_dir(&self.home);
+        command
+            .env_clear()
+            .envs(self.env.clone())
+            .current_dir(&self.home);
         command
     }
 
@@ -74,15 +83,25 @@ impl User {
     pub fn start_line(&self, line: &str) -> Running {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let words = shlex::split(line).unwrap();
-        let log = self.home.join(format!("output-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
+        let log = self
+            .home
+            .join(format!("output-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
         let (stdout, stderr) = (log.with_extension("out"), log.with_extension("err"));
-        let mut command = self.command(if words[0] == "glovebox" { GLOVEBOX } else { &words[0] });
+        let mut command = self.command(if words[0] == "glovebox" {
+            GLOVEBOX
+        } else {
+            &words[0]
+        });
         command
             .args(&words[1..])
             .stdin(Stdio::piped())
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap());
-        Running { child: command.spawn().unwrap(), stdout, stderr }
+        Running {
+            child: command.spawn().unwrap(),
+            stdout,
+            stderr,
+        }
     }
 
     pub fn start(&self, arguments: &str) -> Running {
@@ -135,13 +154,22 @@ impl User {
     /// What a script prints in the guest.
     #[track_caller]
     pub fn ssh(&self, sandbox: &str, script: &str) -> String {
-        self.ok(&format!("ssh {sandbox} -- {}", shlex::try_quote(script).unwrap())).trim().into()
+        self.ok(&format!(
+            "ssh {sandbox} -- {}",
+            shlex::try_quote(script).unwrap()
+        ))
+        .trim()
+        .into()
     }
 
     /// Makes a key pair at `file` in the home, and returns its public line.
     pub fn make_key(&self, file: &str, options: &str) -> String {
-        self.run_line(&format!("ssh-keygen -q -N '' -f {file} {options}")).ok();
-        fs::read_to_string(self.home.join(format!("{file}.pub"))).unwrap().trim().into()
+        self.run_line(&format!("ssh-keygen -q -N '' -f {file} {options}"))
+            .ok();
+        fs::read_to_string(self.home.join(format!("{file}.pub")))
+            .unwrap()
+            .trim()
+            .into()
     }
 }
 
@@ -161,7 +189,12 @@ impl Running {
     }
 
     pub fn type_in(&mut self, keys: &str) {
-        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+        self.child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(keys.as_bytes())
+            .unwrap();
     }
 
     pub fn stdout(&self) -> String {
@@ -177,7 +210,10 @@ impl Running {
         until(&format!("{text:?} is printed"), || {
             let exited = self.has_exited();
             let printed = self.stdout() + &self.stderr();
-            assert!(printed.contains(text) || !exited, "exited without printing {text:?}: {printed}");
+            assert!(
+                printed.contains(text) || !exited,
+                "exited without printing {text:?}: {printed}"
+            );
             printed.contains(text)
         });
     }
@@ -187,10 +223,18 @@ impl Running {
         drop(self.child.stdin.take());
         let deadline = Instant::now() + Duration::from_secs(1800);
         while !self.has_exited() {
-            assert!(Instant::now() < deadline, "it hangs, after saying: {}", self.stderr());
+            assert!(
+                Instant::now() < deadline,
+                "it hangs, after saying: {}",
+                self.stderr()
+            );
             std::thread::sleep(Duration::from_millis(5));
         }
-        Outcome { code: self.child.wait().unwrap().code(), stdout: self.stdout(), stderr: self.stderr() }
+        Outcome {
+            code: self.child.wait().unwrap().code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 
     /// Waits for it with its input still open.

@@ -22,7 +22,11 @@ const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const USERS: [(&str, &str, &str); 8] = [
     ("carol", "carol@example.com", "engineers"),
     ("dana", "dana@example.com", "gpu-admins"),
-    ("kubevirt", "system:serviceaccount:kubevirt:kubevirt-controller", "kubevirt"),
+    (
+        "kubevirt",
+        "system:serviceaccount:kubevirt:kubevirt-controller",
+        "kubevirt",
+    ),
     ("alice", "alice@example.com", "engineers"),
     ("bob", "bob@example.com", "engineers"),
     ("admin", "admin", "system:masters"),
@@ -33,7 +37,11 @@ const USERS: [(&str, &str, &str); 8] = [
 /// With a controller that no test disturbs.
 pub static SHARED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
     let cluster = Cluster::start();
-    let controller = Janitor::running(&cluster.dir, cli::GLOVEBOX.as_ref(), "controller --kubeconfig admin");
+    let controller = Janitor::running(
+        &cluster.dir,
+        cli::GLOVEBOX.as_ref(),
+        "controller --kubeconfig admin",
+    );
     (cluster, controller)
 });
 
@@ -61,16 +69,20 @@ impl Cluster {
         );
         let crds: Vec<Value> =
             serde_saphyr::from_multiple(&cluster.user("admin", "installer").ok("crds")).unwrap();
-        crds.into_iter().for_each(|crd| install_crd(&cluster.admin, crd));
-        let see_pools =
-            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
+        crds.into_iter()
+            .for_each(|crd| install_crd(&cluster.admin, crd));
+        let see_pools = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
         allow(&cluster.admin, "engineers", None, see_pools);
         cluster
     }
 
     /// With nothing of glovebox's in it. `options` are more for the API server.
     pub fn bare(address: SocketAddr, options: &str) -> Self {
-        let dir = tempfile::Builder::new().prefix("glovebox-test-").tempdir().unwrap().keep();
+        let dir = tempfile::Builder::new()
+            .prefix("glovebox-test-")
+            .tempdir()
+            .unwrap()
+            .keep();
         let (ip, port) = (address.ip(), address.port());
         write_credentials(&dir, address);
         let run = |name, arguments: &str| Janitor::running(&dir, &program(name), arguments);
@@ -108,9 +120,18 @@ impl Cluster {
                 "virtualmachineinstances",
             ],
         );
-        allow(&admin, "kubevirt", None, json!({"apiGroups": groups, "resources": resources, "verbs": ["*"]}));
+        allow(
+            &admin,
+            "kubevirt",
+            None,
+            json!({"apiGroups": groups, "resources": resources, "verbs": ["*"]}),
+        );
         let as_kubevirt = Api::new(&dir.join("kubevirt"));
-        until("its role applies", || as_kubevirt.request("GET", "/api/v1/pods", Value::Null).is_ok());
+        until("its role applies", || {
+            as_kubevirt
+                .request("GET", "/api/v1/pods", Value::Null)
+                .is_ok()
+        });
         let kubevirt = KubeVirt::start(as_kubevirt, dir.clone());
         let kubelet_port = virt_api::serve(kubevirt.clone());
         register_virt_api(&admin, kubelet_port);
@@ -125,19 +146,35 @@ impl Cluster {
             run("kube-scheduler", "--kubeconfig scheduler --leader-elect=false --secure-port 0"),
             Janitor::removing(&dir),
         ]);
-        Self { admin, kubevirt, dir, port, kubelet_port, api_server, _janitors: janitors }
+        Self {
+            admin,
+            kubevirt,
+            dir,
+            port,
+            kubelet_port,
+            api_server,
+            _janitors: janitors,
+        }
     }
 
     /// Kills it, and waits for the next.
     pub fn restart_api_server(&self, options: &str) {
         let (process, arguments) = &mut *self.api_server.lock().unwrap();
         *process = None;
-        *process =
-            Some(Janitor::running(&self.dir, &program("kube-apiserver"), &format!("{arguments} {options}")));
-        let paths =
-            ["/readyz".into(), format!("{GLOVEBOX}/sandboxpools"), format!("{KUBEVIRT}/virtualmachines")];
+        *process = Some(Janitor::running(
+            &self.dir,
+            &program("kube-apiserver"),
+            &format!("{arguments} {options}"),
+        ));
+        let paths = [
+            "/readyz".into(),
+            format!("{GLOVEBOX}/sandboxpools"),
+            format!("{KUBEVIRT}/virtualmachines"),
+        ];
         until("the API server is back", || {
-            paths.iter().all(|path| self.admin.request("GET", path, Value::Null).is_ok())
+            paths
+                .iter()
+                .all(|path| self.admin.request("GET", path, Value::Null).is_ok())
         });
     }
 
@@ -157,7 +194,8 @@ impl Cluster {
             kubeconfig["contexts"][0]["context"]["namespace"] = json!(name);
             let user = self.user(user, name);
             fs::write(user.home.join("kubeconfig"), kubeconfig.to_string()).unwrap();
-            user.clone().with("KUBECONFIG", user.home.join("kubeconfig"))
+            user.clone()
+                .with("KUBECONFIG", user.home.join("kubeconfig"))
         };
         Lab {
             cluster: self,
@@ -187,15 +225,17 @@ impl Cluster {
     /// Runs Helm as an administrator, for the release `glovebox`. CHART stands for the chart's path.
     pub fn helm(&self, arguments: &str) -> cli::Outcome {
         let chart = format!("'{}/chart'", env!("CARGO_MANIFEST_DIR"));
-        self.user("admin", "helm")
-            .run_line(&format!("helm --namespace glovebox {}", arguments.replace("CHART", &chart)))
+        self.user("admin", "helm").run_line(&format!(
+            "helm --namespace glovebox {}",
+            arguments.replace("CHART", &chart)
+        ))
     }
 
     /// `nodes` nodes with `gpus` H100s each, called NAME-1 and so on. `pool` is merged into the pool's spec.
     pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
-        self.admin.create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
-        let use_sandboxes =
-            json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes", "workspaces"], "verbs": ["*"]});
+        self.admin
+            .create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
+        let use_sandboxes = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes", "workspaces"], "verbs": ["*"]});
         allow(&self.admin, "engineers", Some(name), use_sandboxes);
         self.furnish(name, nodes, gpus, pool)
     }
@@ -206,13 +246,15 @@ impl Cluster {
         for number in 1..=nodes {
             lab.add_node(number, json!({H100: gpus.to_string()}));
         }
-        let spec =
-            json!({"namespaces": [name], "nodeSelector": {"lab": name}, "lease": {"shutdownGrace": "5s"}});
+        let spec = json!({"namespaces": [name], "nodeSelector": {"lab": name}, "lease": {"shutdownGrace": "5s"}});
         let object = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "SandboxPool", "metadata": {"name": name}, "spec": spec});
-        self.admin.create(&format!("{GLOVEBOX}/sandboxpools"), object);
+        self.admin
+            .create(&format!("{GLOVEBOX}/sandboxpools"), object);
         lab.edit_pool(pool);
         until("the namespace can have pods", || {
-            self.admin.get(&lab.path("serviceaccounts/default")).is_some()
+            self.admin
+                .get(&lab.path("serviceaccounts/default"))
+                .is_some()
         });
         lab.until_pool_says(&format!("{nodes} of {nodes} node"));
         lab
@@ -220,7 +262,10 @@ impl Cluster {
 }
 
 pub fn lab(name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'static> {
-    Lab { _lodger: Some(Lodger(name.into())), ..SHARED.0.lab(name, nodes, gpus, pool) }
+    Lab {
+        _lodger: Some(Lodger(name.into())),
+        ..SHARED.0.lab(name, nodes, gpus, pool)
+    }
 }
 
 /// Clears a lab out of the shared cluster, where the stand-in would list its VMs at every later test's cost.
@@ -231,8 +276,15 @@ impl Drop for Lodger {
         let (cluster, name) = (&SHARED.0, &self.0);
         cluster.kubevirt.forget_scripts(name);
         let all = |plural| format!("namespaces/{name}/{plural}");
-        for path in [all("sandboxes"), all("workspaces"), format!("sandboxpools/{name}")] {
-            cluster.admin.request("DELETE", &format!("{GLOVEBOX}/{path}"), Value::Null).ok();
+        for path in [
+            all("sandboxes"),
+            all("workspaces"),
+            format!("sandboxpools/{name}"),
+        ] {
+            cluster
+                .admin
+                .request("DELETE", &format!("{GLOVEBOX}/{path}"), Value::Null)
+                .ok();
         }
     }
 }
@@ -286,8 +338,10 @@ impl Lab<'_> {
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": self.cluster.kubelet_port}},
         });
-        self.api
-            .create("/api/v1/nodes", json!({"metadata": {"name": name, "labels": labels}, "status": status}));
+        self.api.create(
+            "/api/v1/nodes",
+            json!({"metadata": {"name": name, "labels": labels}, "status": status}),
+        );
     }
 
     pub fn set_node_ready(&self, number: usize, ready: &str) {
@@ -307,12 +361,17 @@ impl Lab<'_> {
     }
 
     pub fn edit_pool(&self, spec: Value) {
-        self.api.patch(&format!("{GLOVEBOX}/sandboxpools/{}", self.name), json!({"spec": spec}));
+        self.api.patch(
+            &format!("{GLOVEBOX}/sandboxpools/{}", self.name),
+            json!({"spec": spec}),
+        );
     }
 
     #[track_caller]
     pub fn until_pool_says(&self, words: &str) {
-        until(&format!("the pool says {words:?}"), || self.alice.ok("gpus").contains(words));
+        until(&format!("the pool says {words:?}"), || {
+            self.alice.ok("gpus").contains(words)
+        });
     }
 
     pub fn script<T>(&self, vm: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
@@ -328,10 +387,13 @@ impl Lab<'_> {
     /// All that was made for sandboxes here, as "PLURAL/NAME".
     pub fn children(&self) -> Vec<String> {
         let of_kind = |plural| {
-            let objects = self.api.list(&format!("{}?labelSelector=glovebox.dev/sandbox", self.path(plural)));
-            objects
-                .into_iter()
-                .map(move |object| format!("{plural}/{}", object["metadata"]["name"].as_str().unwrap()))
+            let objects = self.api.list(&format!(
+                "{}?labelSelector=glovebox.dev/sandbox",
+                self.path(plural)
+            ));
+            objects.into_iter().map(move |object| {
+                format!("{plural}/{}", object["metadata"]["name"].as_str().unwrap())
+            })
         };
         [
             "virtualmachines",
@@ -355,7 +417,10 @@ impl Lab<'_> {
             self.path("events")
         ));
         events.sort_by_key(|event| event["eventTime"].to_string());
-        events.iter().map(|event| event["reason"].as_str().unwrap().into()).collect()
+        events
+            .iter()
+            .map(|event| event["reason"].as_str().unwrap().into())
+            .collect()
     }
 }
 
@@ -364,8 +429,11 @@ fn write_credentials(dir: &Path, address: SocketAddr) {
     let cluster = json!({"server": format!("https://{address}"), "certificate-authority-data": BASE64_STANDARD.encode(&certificates.authority)});
     let mut tokens = String::new();
     for (file, user, group) in USERS {
-        let token =
-            hex::encode(ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new()).unwrap().expose());
+        let token = hex::encode(
+            ring::rand::generate::<[u8; 16]>(&ring::rand::SystemRandom::new())
+                .unwrap()
+                .expose(),
+        );
         tokens += &format!("{token},{user},{file},{group}\n");
         let kubeconfig = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "rig",
@@ -389,7 +457,11 @@ fn install_kubevirts_crds(admin: &Api) {
     let mut crds = Vec::new();
     for (plural, kind, subresources) in [
         ("virtualmachines", "VirtualMachine", json!({"status": {}})),
-        ("virtualmachineinstances", "VirtualMachineInstance", json!({})),
+        (
+            "virtualmachineinstances",
+            "VirtualMachineInstance",
+            json!({}),
+        ),
     ] {
         crds.push(
             match shared(
@@ -397,7 +469,14 @@ fn install_kubevirts_crds(admin: &Api) {
                 "manifests against KubeVirt's schema",
             ) {
                 Some(real) => serde_json::from_slice(&fs::read(real).unwrap()).unwrap(),
-                None => schemaless_crd("kubevirt.io", "v1", plural, kind, "Namespaced", subresources),
+                None => schemaless_crd(
+                    "kubevirt.io",
+                    "v1",
+                    plural,
+                    kind,
+                    "Namespaced",
+                    subresources,
+                ),
             },
         );
     }
@@ -423,7 +502,11 @@ pub fn install_crd(admin: &Api, crd: Value) {
     let path = ["/group", "/versions/0/name", "/names/plural"]
         .map(|field| spec.pointer(field).unwrap().as_str().unwrap())
         .join("/");
-    until("a new kind is served", || admin.request("GET", &format!("/apis/{path}"), Value::Null).is_ok());
+    until("a new kind is served", || {
+        admin
+            .request("GET", &format!("/apis/{path}"), Value::Null)
+            .is_ok()
+    });
 }
 
 fn register_virt_api(admin: &Api, port: u16) {
@@ -437,7 +520,9 @@ fn register_virt_api(admin: &Api, port: u16) {
         json!({"metadata": {"name": "v1.subresources.kubevirt.io"}, "spec": spec}),
     );
     until("virt-api is available", || {
-        admin.request("GET", "/apis/subresources.kubevirt.io/v1", Value::Null).is_ok()
+        admin
+            .request("GET", "/apis/subresources.kubevirt.io/v1", Value::Null)
+            .is_ok()
     });
 }
 
@@ -446,7 +531,10 @@ pub fn allow(admin: &Api, group: &str, namespace: Option<&str>, rule: Value) {
         (format!("{RBAC}/namespaces/{namespace}/"), "Role")
     });
     let metadata = json!({"name": group});
-    admin.create(&format!("{base}roles"), json!({"metadata": metadata, "rules": [rule]}));
+    admin.create(
+        &format!("{base}roles"),
+        json!({"metadata": metadata, "rules": [rule]}),
+    );
     let binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": group}, "subjects": [{"kind": "Group", "name": group}]});
     admin.create(&format!("{base}rolebindings"), binding);
 }

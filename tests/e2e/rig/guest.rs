@@ -31,7 +31,10 @@ pub struct Guest {
 
 /// The directory of the `mini` image.
 pub fn mini(user: &User) -> PathBuf {
-    PathBuf::from(user.ok("image build mini").trim()).parent().unwrap().into()
+    PathBuf::from(user.ok("image build mini").trim())
+        .parent()
+        .unwrap()
+        .into()
 }
 
 impl Guest {
@@ -47,13 +50,22 @@ impl Guest {
         tools.run_line("mcopy -i seed user-data meta-data ::").ok();
 
         let forward = extras.forward.map_or(String::new(), |port| {
-            let relay =
-                format!("#!/bin/bash\nexec 3<>/dev/tcp/127.0.0.1/{port}\ncat <&3 &\ncat >&3\nkill $!\n");
+            let relay = format!(
+                "#!/bin/bash\nexec 3<>/dev/tcp/127.0.0.1/{port}\ncat <&3 &\ncat >&3\nkill $!\n"
+            );
             fs::write(dir.join("relay"), relay).unwrap();
             fs::set_permissions(dir.join("relay"), fs::Permissions::from_mode(0o755)).unwrap();
             format!(",guestfwd=tcp:{FORWARDED}-cmd:./relay")
         });
-        let (ssh_port, Extras { machine, devices, argument, .. }) = (free_port(), extras);
+        let (
+            ssh_port,
+            Extras {
+                machine,
+                devices,
+                argument,
+                ..
+            },
+        ) = (free_port(), extras);
         let arguments = format!(
             "-machine q35 -accel tcg -m 512 -nodefaults -display none {machine} -kernel kernel -initrd initrd
              -append console=ttyS0+norandmaps+{argument} -monitor unix:monitor,server=on,wait=off
@@ -63,15 +75,24 @@ impl Guest {
              -netdev user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh_port}-:22{forward}
              -chardev socket,id=console,path=console,server=on,wait=off,logfile=console.log -serial chardev:console {devices}"
         );
-        let word =
-            |word: &str| if word.starts_with("console=") { word.replace('+', " ") } else { word.into() };
+        let word = |word: &str| {
+            if word.starts_with("console=") {
+                word.replace('+', " ")
+            } else {
+                word.into()
+            }
+        };
         let qemu = Janitor::running_words(
             dir,
             "qemu-system-x86_64".as_ref(),
             arguments.split_whitespace().map(word).collect(),
         );
         until("QEMU starts", || dir.join("console").exists());
-        Self { ssh_port, dir: dir.into(), _qemu: qemu }
+        Self {
+            ssh_port,
+            dir: dir.into(),
+            _qemu: qemu,
+        }
     }
 
     pub fn console_log(&self) -> Vec<u8> {
@@ -92,7 +113,8 @@ impl Guest {
     }
 
     pub fn reset(&self) {
-        let mut monitor = std::os::unix::net::UnixStream::connect(self.dir.join("monitor")).unwrap();
+        let mut monitor =
+            std::os::unix::net::UnixStream::connect(self.dir.join("monitor")).unwrap();
         monitor.write_all(b"system_reset\n").unwrap();
         // QEMU drops what it has not read when its client goes.
         std::thread::sleep(std::time::Duration::from_millis(300));

@@ -66,7 +66,11 @@ fn is_deleted(object: &Value) -> bool {
 }
 
 fn path(plural: &str, object: &Value) -> String {
-    let base = if plural == "pods" { "/api/v1" } else { KUBEVIRT };
+    let base = if plural == "pods" {
+        "/api/v1"
+    } else {
+        KUBEVIRT
+    };
     format!(
         "{base}/namespaces/{}/{plural}/{}",
         text(&object["metadata"]["namespace"]),
@@ -86,8 +90,13 @@ fn condition(kind: &str, holds: bool, reason: &str, message: &str) -> Value {
 
 impl KubeVirt {
     pub fn start(api: Api, dir: PathBuf) -> Self {
-        let this =
-            Self { api, dir, paused: Arc::default(), scripts: Arc::default(), presets: Arc::default() };
+        let this = Self {
+            api,
+            dir,
+            paused: Arc::default(),
+            scripts: Arc::default(),
+            presets: Arc::default(),
+        };
         let looping = this.clone();
         std::thread::spawn(move || {
             while looping.dir.exists() {
@@ -110,23 +119,43 @@ impl KubeVirt {
     pub fn script<T>(&self, namespace: &str, name: &str, edit: impl FnOnce(&mut Script) -> T) -> T {
         let fresh = || {
             let mut script = Script::default();
-            self.presets.lock().unwrap().get(namespace).inspect(|preset| preset(&mut script));
+            self.presets
+                .lock()
+                .unwrap()
+                .get(namespace)
+                .inspect(|preset| preset(&mut script));
             script
         };
-        edit(self.scripts.lock().unwrap().entry((namespace.into(), name.into())).or_insert_with(fresh))
+        edit(
+            self.scripts
+                .lock()
+                .unwrap()
+                .entry((namespace.into(), name.into()))
+                .or_insert_with(fresh),
+        )
     }
 
     /// For VMs whose names a test does not choose.
     pub fn script_all_in(&self, namespace: &str, preset: Preset) {
-        self.presets.lock().unwrap().insert(namespace.into(), preset);
+        self.presets
+            .lock()
+            .unwrap()
+            .insert(namespace.into(), preset);
     }
 
     pub fn forget_scripts(&self, namespace: &str) {
-        self.scripts.lock().unwrap_or_else(PoisonError::into_inner).retain(|key, _| key.0 != namespace);
+        self.scripts
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .retain(|key, _| key.0 != namespace);
     }
 
     fn script_of<T>(&self, object: &Value, edit: impl FnOnce(&mut Script) -> T) -> T {
-        self.script(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]), edit)
+        self.script(
+            text(&object["metadata"]["namespace"]),
+            text(&object["metadata"]["name"]),
+            edit,
+        )
     }
 
     fn send(&self, method: &str, path: &str, body: Value) -> Result<(), Refusal> {
@@ -154,7 +183,8 @@ impl KubeVirt {
     fn reconcile(&self) -> Result<(), Refusal> {
         let list = |path: &str| {
             Ok::<Vec<Value>, Refusal>(
-                serde_json::from_value(self.api.request("GET", path, Value::Null)?["items"].take()).unwrap(),
+                serde_json::from_value(self.api.request("GET", path, Value::Null)?["items"].take())
+                    .unwrap(),
             )
         };
         let vms = list(&format!("{KUBEVIRT}/virtualmachines"))?;
@@ -166,25 +196,38 @@ impl KubeVirt {
             outcomes.push(self.reconcile_vm(vm, vmi));
         }
         for vmi in &vmis {
-            let pod = pods
-                .iter()
-                .find(|pod| pod["metadata"]["labels"]["kubevirt.io/created-by"] == vmi["metadata"]["uid"]);
+            let pod = pods.iter().find(|pod| {
+                pod["metadata"]["labels"]["kubevirt.io/created-by"] == vmi["metadata"]["uid"]
+            });
             outcomes.push(self.reconcile_vmi(vmi, pod));
         }
         outcomes.into_iter().collect()
     }
 
     fn reconcile_vm(&self, vm: &Value, vmi: Option<&Value>) -> Result<(), Refusal> {
-        let (own_path, status_path) = (path("virtualmachines", vm), path("virtualmachines", vm) + "/status");
+        let (own_path, status_path) = (
+            path("virtualmachines", vm),
+            path("virtualmachines", vm) + "/status",
+        );
         let asked_to_start = vm["status"]["stateChangeRequests"].is_array();
         match vmi {
             None if is_deleted(vm) => {
-                return self.send("PATCH", &own_path, json!({"metadata": {"finalizers": null}}));
+                return self.send(
+                    "PATCH",
+                    &own_path,
+                    json!({"metadata": {"finalizers": null}}),
+                );
             }
             _ if vm["metadata"]["finalizers"].is_null() => {
-                return self.send("PATCH", &own_path, json!({"metadata": {"finalizers": [FINALIZER]}}));
+                return self.send(
+                    "PATCH",
+                    &own_path,
+                    json!({"metadata": {"finalizers": [FINALIZER]}}),
+                );
             }
-            Some(vmi) if !is_deleted(vmi) && (is_deleted(vm) || asked_to_start && is_finished(vmi)) => {
+            Some(vmi)
+                if !is_deleted(vmi) && (is_deleted(vm) || asked_to_start && is_finished(vmi)) =>
+            {
                 return self.send("DELETE", &path("virtualmachineinstances", vmi), Value::Null);
             }
             Some(vmi) if asked_to_start && !is_deleted(vmi) => {
@@ -212,27 +255,59 @@ impl KubeVirt {
             Some(vmi) if !is_finished(vmi) => "Starting",
             _ => "Stopped",
         };
-        let none = json!([condition("Ready", false, "VMINotExists", "VMI does not exist")]);
+        let none = json!([condition(
+            "Ready",
+            false,
+            "VMINotExists",
+            "VMI does not exist"
+        )]);
         let conditions = vmi.map_or(&none, |vmi| &vmi["status"]["conditions"]);
-        self.set_status(&status_path, vm, json!({"printableStatus": printable, "conditions": conditions}))
+        self.set_status(
+            &status_path,
+            vm,
+            json!({"printableStatus": printable, "conditions": conditions}),
+        )
     }
 
     fn reconcile_vmi(&self, vmi: &Value, pod: Option<&Value>) -> Result<(), Refusal> {
         let own_path = path("virtualmachineinstances", vmi);
         let set = |phase: &str, conditions: Value| {
-            self.set_status(&own_path, vmi, json!({"phase": phase, "conditions": conditions}))
+            self.set_status(
+                &own_path,
+                vmi,
+                json!({"phase": phase, "conditions": conditions}),
+            )
         };
-        let terminating =
-            json!([condition("Ready", false, "PodTerminating", "virt-launcher pod is terminating")]);
-        let not_running = condition("Ready", false, "GuestNotRunning", "Guest VM is not reported as running");
+        let terminating = json!([condition(
+            "Ready",
+            false,
+            "PodTerminating",
+            "virt-launcher pod is terminating"
+        )]);
+        let not_running = condition(
+            "Ready",
+            false,
+            "GuestNotRunning",
+            "Guest VM is not reported as running",
+        );
         let Some(pod) = pod else {
             return if is_deleted(vmi) {
-                self.send("PATCH", &own_path, json!({"metadata": {"finalizers": null}}))
+                self.send(
+                    "PATCH",
+                    &own_path,
+                    json!({"metadata": {"finalizers": null}}),
+                )
             } else if vmi["spec"]["domain"]["devices"]["gpus"][0]["deviceName"] == NOT_PERMITTED {
                 let why = format!(
                     "failed to render launch manifest: GPU {NOT_PERMITTED} is not permitted in permittedHostDevices configuration"
                 );
-                set("Pending", json!([not_running, condition("Synchronized", false, "FailedCreate", &why)]))
+                set(
+                    "Pending",
+                    json!([
+                        not_running,
+                        condition("Synchronized", false, "FailedCreate", &why)
+                    ]),
+                )
             } else if self.script_of(vmi, |script| script.importing) {
                 set("Pending", json!([not_running]))
             } else if matches!(text(&vmi["status"]["phase"]), "" | "Pending") {
@@ -242,7 +317,10 @@ impl KubeVirt {
                         let why = format!("failed to create virtual machine pod: {why}");
                         set(
                             "Pending",
-                            json!([not_running, condition("Synchronized", false, "FailedCreate", &why)]),
+                            json!([
+                                not_running,
+                                condition("Synchronized", false, "FailedCreate", &why)
+                            ]),
                         )
                     }
                     created => created.and_then(|()| set("Scheduling", json!([not_running]))),
@@ -253,7 +331,11 @@ impl KubeVirt {
         };
         let pod_path = path("pods", pod);
         if is_deleted(vmi) || is_deleted(pod) {
-            let grace = if is_deleted(pod) && !self.script_of(vmi, |script| script.lingers) { 0 } else { 60 };
+            let grace = if is_deleted(pod) && !self.script_of(vmi, |script| script.lingers) {
+                0
+            } else {
+                60
+            };
             if grace == 0 {
                 self.script_of(vmi, |script| script.guest = None);
             }
@@ -273,13 +355,18 @@ impl KubeVirt {
         if vmi["status"]["phase"] != "Running" {
             return self.run(vmi, pod);
         }
-        let has_powered_off =
-            self.script_of(vmi, |script| script.guest.as_ref().is_some_and(|guest| guest.is_off()));
-        if let Some(stop) =
-            self.script_of(vmi, |script| script.stop).or(has_powered_off.then_some(Stop::PowerOff))
+        let has_powered_off = self.script_of(vmi, |script| {
+            script.guest.as_ref().is_some_and(|guest| guest.is_off())
+        });
+        if let Some(stop) = self
+            .script_of(vmi, |script| script.stop)
+            .or(has_powered_off.then_some(Stop::PowerOff))
         {
-            let (phase, reason) =
-                if stop == Stop::PowerOff { ("Succeeded", "Completed") } else { ("Failed", "OOMKilled") };
+            let (phase, reason) = if stop == Stop::PowerOff {
+                ("Succeeded", "Completed")
+            } else {
+                ("Failed", "OOMKilled")
+            };
             let state = json!({"terminated": {"reason": reason, "exitCode": 137}});
             let container = json!({"name": "compute", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
             self.send(
@@ -297,7 +384,12 @@ impl KubeVirt {
         });
         set(
             "Running",
-            json!([condition("Ready", answers || vmi["spec"]["readinessProbe"].is_null(), "", "")]),
+            json!([condition(
+                "Ready",
+                answers || vmi["spec"]["readinessProbe"].is_null(),
+                "",
+                ""
+            )]),
         )
     }
 
@@ -305,11 +397,16 @@ impl KubeVirt {
         let secret = text(&vmi["spec"]["volumes"][1]["cloudInitNoCloud"]["secretRef"]["name"]);
         let secret = self.api.request(
             "GET",
-            &format!("/api/v1/namespaces/{}/secrets/{secret}", text(&vmi["metadata"]["namespace"])),
+            &format!(
+                "/api/v1/namespaces/{}/secrets/{secret}",
+                text(&vmi["metadata"]["namespace"])
+            ),
             Value::Null,
         )?;
         if self.script_of(vmi, |script| script.real && script.guest.is_none()) {
-            let user_data = BASE64_STANDARD.decode(text(&secret["data"]["userdata"])).unwrap();
+            let user_data = BASE64_STANDARD
+                .decode(text(&secret["data"]["userdata"]))
+                .unwrap();
             let mac = text(&vmi["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"]);
             let guest = Guest::boot(
                 &self.dir.join(&text(&vmi["metadata"]["uid"])[..8]),
@@ -319,7 +416,11 @@ impl KubeVirt {
             );
             self.script_of(vmi, |script| script.guest = Some(guest.into()));
         }
-        self.send("PATCH", &(path("pods", pod) + "/status"), json!({"status": {"phase": "Running"}}))?;
+        self.send(
+            "PATCH",
+            &(path("pods", pod) + "/status"),
+            json!({"status": {"phase": "Running"}}),
+        )?;
         let status = json!({
             "phase": "Running",
             "nodeName": pod["spec"]["nodeName"],
@@ -336,13 +437,21 @@ pub fn is_finished(vmi: &Value) -> bool {
 
 /// With the requests and selectors that KubeVirt gives it, so that the scheduler checks our arithmetic.
 fn launcher(vmi: &Value) -> Value {
-    let (spec, domain, uid) = (&vmi["spec"], &vmi["spec"]["domain"], text(&vmi["metadata"]["uid"]));
+    let (spec, domain, uid) = (
+        &vmi["spec"],
+        &vmi["spec"]["domain"],
+        text(&vmi["metadata"]["uid"]),
+    );
     let in_mebibytes = |memory: &Value| {
         let memory = text(memory);
-        memory[..memory.len() - 2].parse::<i64>().unwrap() * if memory.ends_with("Gi") { 1024 } else { 1 }
+        memory[..memory.len() - 2].parse::<i64>().unwrap()
+            * if memory.ends_with("Gi") { 1024 } else { 1 }
     };
     let mebibytes = in_mebibytes(&domain["resources"]["requests"]["memory"]);
-    let gpus = domain["devices"]["gpus"].as_array().cloned().unwrap_or_default();
+    let gpus = domain["devices"]["gpus"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default();
     let overhead = 228
         + 8 * domain["cpu"]["cores"].as_i64().unwrap()
         + mebibytes / 512
@@ -355,7 +464,10 @@ fn launcher(vmi: &Value) -> Value {
     if let Some(gpu) = gpus.first() {
         resources["limits"][text(&gpu["deviceName"])] = json!(gpus.len().to_string());
     }
-    let (mut labels, mut selector) = (vmi["metadata"]["labels"].clone(), spec["nodeSelector"].clone());
+    let (mut labels, mut selector) = (
+        vmi["metadata"]["labels"].clone(),
+        spec["nodeSelector"].clone(),
+    );
     labels["kubevirt.io"] = json!("virt-launcher");
     labels["kubevirt.io/created-by"] = json!(uid);
     selector["kubevirt.io/schedulable"] = json!("true");

@@ -24,35 +24,56 @@ use std::time::{Duration, Instant};
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
     #[expect(deprecated, reason = "the product's own provider")]
-    rustls::crypto::ring::default_provider().install_default().unwrap();
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap()
+    rustls::crypto::ring::default_provider()
+        .install_default()
+        .unwrap();
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap()
 });
 
 /// Shared with the developer's own glovebox, so that images are built once.
 pub fn cache() -> PathBuf {
     let variable = |name| std::env::var_os(name).map(PathBuf::from);
-    let base = || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache"));
+    let base =
+        || variable("XDG_CACHE_HOME").unwrap_or_else(|| variable("HOME").unwrap().join(".cache"));
     variable("GLOVEBOX_CACHE").unwrap_or_else(|| base().join("glovebox"))
 }
 
 pub fn program(name: &str) -> PathBuf {
     let program = cache().join("test-programs/bin").join(name);
-    assert!(program.exists(), "{} is missing; `make test` installs it", program.display());
+    assert!(
+        program.exists(),
+        "{} is missing; `make test` installs it",
+        program.display()
+    );
     program
 }
 
 /// A third party's file, which the project does not carry. Without it, `unchecked` is announced.
 pub fn shared(path: &str, unchecked: &str) -> Option<PathBuf> {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path);
+    let file = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../shared")
+        .join(path);
     if !file.exists() {
         // Not `eprintln!`, which the test harness would hide.
-        writeln!(std::io::stderr(), "not checked: {unchecked}, for want of ../shared/{path}").ok();
+        writeln!(
+            std::io::stderr(),
+            "not checked: {unchecked}, for want of ../shared/{path}"
+        )
+        .ok();
     }
     file.exists().then_some(file)
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 /// For a server on loopback that wants no login.
@@ -107,8 +128,11 @@ pub fn throughout(seconds: u64, what: &str, mut check: impl FnMut() -> bool) {
 }
 
 pub fn signal(pid: i64, signal: rustix::process::Signal) {
-    rustix::process::kill_process(rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal)
-        .unwrap();
+    rustix::process::kill_process(
+        rustix::process::Pid::from_raw(pid.try_into().unwrap()).unwrap(),
+        signal,
+    )
+    .unwrap();
 }
 
 /// A shell that cleans up when this is dropped or the test program ends, however it ends.
@@ -131,17 +155,31 @@ impl Janitor {
 
     /// Runs a program in `dir` until then, logging to a file there.
     pub fn running(dir: &Path, program: &Path, arguments: &str) -> Self {
-        Self::running_words(dir, program, arguments.split_whitespace().map(Into::into).collect())
+        Self::running_words(
+            dir,
+            program,
+            arguments.split_whitespace().map(Into::into).collect(),
+        )
     }
 
     pub fn running_words(dir: &Path, program: &Path, arguments: Vec<String>) -> Self {
         let log =
-            std::fs::File::create(dir.join(program.file_name().unwrap()).with_extension("log")).unwrap();
-        let arguments: Vec<_> =
-            [program.as_os_str()].into_iter().chain(arguments.iter().map(AsRef::as_ref)).collect();
+            std::fs::File::create(dir.join(program.file_name().unwrap()).with_extension("log"))
+                .unwrap();
+        let arguments: Vec<_> = [program.as_os_str()]
+            .into_iter()
+            .chain(arguments.iter().map(AsRef::as_ref))
+            .collect();
         let mut shell = Command::new("sh");
-        shell.current_dir(dir).stdout(log.try_clone().unwrap()).stderr(log);
-        Self::start(&mut shell, r#""$@" </dev/null & read -r _; kill -9 $!; wait"#, &arguments)
+        shell
+            .current_dir(dir)
+            .stdout(log.try_clone().unwrap())
+            .stderr(log);
+        Self::start(
+            &mut shell,
+            r#""$@" </dev/null & read -r _; kill -9 $!; wait"#,
+            &arguments,
+        )
     }
 
     /// Removes `dir` then, once what ran in it has stopped.

@@ -26,30 +26,45 @@ impl Node {
         let arguments = format!(
             "--config kubelet.json --kubeconfig admin --hostname-override {NAME} --node-ip 10.97.0.1"
         );
-        self.kubelet = Some(Janitor::running(&cluster.dir, &program("kubelet"), &arguments));
+        self.kubelet = Some(Janitor::running(
+            &cluster.dir,
+            &program("kubelet"),
+            &arguments,
+        ));
         let is_ready = |node: Value| {
             node["spec"]["taints"].is_null()
-                && node["status"]["conditions"].to_string().contains("KubeletReady")
+                && node["status"]["conditions"]
+                    .to_string()
+                    .contains("KubeletReady")
                 && node["status"]["nodeInfo"]["bootID"] == boot_id
         };
         until("the node is Ready", || {
-            cluster.admin.get(&format!("/api/v1/nodes/{NAME}")).is_some_and(is_ready)
+            cluster
+                .admin
+                .get(&format!("/api/v1/nodes/{NAME}"))
+                .is_some_and(is_ready)
         });
     }
 
     /// The kubelet then reports another boot id than its containers see, as it would under Kata.
     pub fn pretend_another_boot(&mut self, cluster: &Cluster) {
-        let (other, file) = ("00000000-0000-4000-8000-000000000001", cluster.dir.join("boot-id"));
+        let (other, file) = (
+            "00000000-0000-4000-8000-000000000001",
+            cluster.dir.join("boot-id"),
+        );
         self.kubelet = None;
         fs::write(&file, other).unwrap();
-        cluster.user("admin", "tools").run_line(&format!("mount --bind {} {BOOT_ID}", file.display())).ok();
+        cluster
+            .user("admin", "tools")
+            .run_line(&format!("mount --bind {} {BOOT_ID}", file.display()))
+            .ok();
         self.start_kubelet(cluster, other);
     }
 }
 
 pub fn busybox() -> std::path::PathBuf {
-    let places =
-        ["bin/busybox", "usr/bin/busybox"].map(|path| cache().join("test-programs/debian").join(path));
+    let places = ["bin/busybox", "usr/bin/busybox"]
+        .map(|path| cache().join("test-programs/debian").join(path));
     places.into_iter().find(|path| path.exists()).unwrap()
 }
 
@@ -61,17 +76,27 @@ pub fn start(archive: &Path) -> (Cluster, Node) {
     );
     let cluster = Cluster::bare(([10, 96, 0, 1], 443).into(), "");
     let (dir, debian) = (&cluster.dir, cache().join("test-programs/debian"));
-    let path = format!("PATH={0}/usr/bin:{0}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin", debian.display());
+    let path = format!(
+        "PATH={0}/usr/bin:{0}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin",
+        debian.display()
+    );
     write_configuration(dir, &debian);
-    let containerd =
-        Janitor::running(dir, "env".as_ref(), &format!("{path} containerd --config containerd.toml"));
+    let containerd = Janitor::running(
+        dir,
+        "env".as_ref(),
+        &format!("{path} containerd --config containerd.toml"),
+    );
     let tools = User::new(&dir.join("tools"));
-    let ctr = |arguments: &str| tools.run_line(&format!("env {path} ctr --namespace k8s.io {arguments}"));
+    let ctr =
+        |arguments: &str| tools.run_line(&format!("env {path} ctr --namespace k8s.io {arguments}"));
     until("containerd answers", || ctr("version").code == Some(0));
     for image in [&pause_image(&tools), archive] {
         ctr(&format!("images import '{}'", image.display())).ok();
     }
-    let mut node = Node { kubelet: None, _containerd: containerd };
+    let mut node = Node {
+        kubelet: None,
+        _containerd: containerd,
+    };
     node.start_kubelet(&cluster, fs::read_to_string(BOOT_ID).unwrap().trim());
     (cluster, node)
 }
@@ -89,10 +114,16 @@ fn write_configuration(dir: &Path, debian: &Path) {
         containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
         containerd.runtimes.{KATA_HANDLER}.runtime_type = "io.containerd.runc.v2""#
     );
-    let addresses = json!({"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
+    let addresses =
+        json!({"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});
     let network = json!({"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "ptp", "ipMasq": false, "ipam": addresses}]});
-    let never = ["memory.available", "nodefs.available", "nodefs.inodesFree", "imagefs.available"]
-        .map(|signal| (signal.to_owned(), json!("0%")));
+    let never = [
+        "memory.available",
+        "nodefs.available",
+        "nodefs.inodesFree",
+        "imagefs.available",
+    ]
+    .map(|signal| (signal.to_owned(), json!("0%")));
     let kubelet = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -127,9 +158,12 @@ fn pause_image(tools: &User) -> std::path::PathBuf {
     fs::write(tools.home.join("config.json"), config.to_string()).unwrap();
     fs::write(
         tools.home.join("manifest.json"),
-        json!([{"Config": "config.json", "RepoTags": [PAUSE], "Layers": ["layer.tar"]}]).to_string(),
+        json!([{"Config": "config.json", "RepoTags": [PAUSE], "Layers": ["layer.tar"]}])
+            .to_string(),
     )
     .unwrap();
-    tools.run_line("tar -cf pause.tar manifest.json config.json layer.tar").ok();
+    tools
+        .run_line("tar -cf pause.tar manifest.json config.json layer.tar")
+        .ok();
     tools.home.join("pause.tar")
 }

@@ -27,7 +27,10 @@ impl Drop for Operator {
 pub fn install_policy(api: &Api) {
     install_crd(
         api,
-        match shared("nvidia/nvidia.com_clusterpolicies.yaml", "the ClusterPolicy against NVIDIA's schema") {
+        match shared(
+            "nvidia/nvidia.com_clusterpolicies.yaml",
+            "the ClusterPolicy against NVIDIA's schema",
+        ) {
             Some(real) => serde_saphyr::from_str(&std::fs::read_to_string(real).unwrap()).unwrap(),
             None => schemaless_crd(
                 "nvidia.com",
@@ -59,9 +62,15 @@ pub fn install_policy(api: &Api) {
         &format!("{path}/cluster-policy/status"),
         json!({"status": {"state": "ready", "namespace": NAMESPACE}}),
     );
-    api.create("/api/v1/namespaces", json!({"metadata": {"name": NAMESPACE}}));
+    api.create(
+        "/api/v1/namespaces",
+        json!({"metadata": {"name": NAMESPACE}}),
+    );
     until("it can have pods", || {
-        api.get(&format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default")).is_some()
+        api.get(&format!(
+            "/api/v1/namespaces/{NAMESPACE}/serviceaccounts/default"
+        ))
+        .is_some()
     });
 }
 
@@ -91,11 +100,18 @@ fn reconcile(api: &Api, name: &str, is_wedged: &mut bool) -> Result<(), Refusal>
     let (pods, labels) = (pods.as_array().unwrap(), &node["metadata"]["labels"]);
     let is_passthrough = labels["nvidia.com/gpu.workload.config"] == "vm-passthrough";
     let is_terminating = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
-    let has_plugin = pods.iter().any(|pod| pod["metadata"]["name"] == PLUGIN && !is_terminating(pod));
-    for pod in pods.iter().filter(|pod| pod["metadata"]["labels"]["kubevirt.io"].is_null()) {
+    let has_plugin = pods
+        .iter()
+        .any(|pod| pod["metadata"]["name"] == PLUGIN && !is_terminating(pod));
+    for pod in pods
+        .iter()
+        .filter(|pod| pod["metadata"]["labels"]["kubevirt.io"].is_null())
+    {
         let own_name = pod["metadata"]["name"].as_str().unwrap();
-        let path =
-            format!("/api/v1/namespaces/{}/pods/{own_name}", pod["metadata"]["namespace"].as_str().unwrap());
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{own_name}",
+            pod["metadata"]["namespace"].as_str().unwrap()
+        );
         let deploy = [(VALIDATOR, "dra-validator"), (PLUGIN, "dra-driver")]
             .iter()
             .find(|(operand, _)| *operand == own_name)
@@ -105,9 +121,9 @@ fn reconcile(api: &Api, name: &str, is_wedged: &mut bool) -> Result<(), Refusal>
             if pod["spec"]["resourceClaims"].is_null() || has_plugin {
                 api.request("DELETE", &path, json!({"gracePeriodSeconds": 0}))?;
             }
-        } else if deploy
-            .is_some_and(|label| is_passthrough || labels[format!("nvidia.com/gpu.deploy.{label}")] != "true")
-        {
+        } else if deploy.is_some_and(|label| {
+            is_passthrough || labels[format!("nvidia.com/gpu.deploy.{label}")] != "true"
+        }) {
             api.request("DELETE", &path, Value::Null)?;
         } else if pod["status"]["phase"] != "Running" {
             api.request(
@@ -118,9 +134,15 @@ fn reconcile(api: &Api, name: &str, is_wedged: &mut bool) -> Result<(), Refusal>
         }
     }
     // Flipped under a holder, the driver cannot be unloaded.
-    *is_wedged |= is_passthrough && pods.iter().any(|pod| pod["metadata"]["labels"]["holder"].is_string());
-    let is_kept_off =
-        node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] != "nvidia.com/gpu");
+    *is_wedged |= is_passthrough
+        && pods
+            .iter()
+            .any(|pod| pod["metadata"]["labels"]["holder"].is_string());
+    let is_kept_off = node["spec"]["taints"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|taint| taint["key"] != "nvidia.com/gpu");
     let is_offered = node["status"]["capacity"][H100] == "8";
     let count = |on: bool| if on { "8" } else { "0" };
     let offers = json!({H100: count(is_passthrough && !*is_wedged && (is_offered || !is_kept_off)), "nvidia.com/gpu": count(!is_passthrough)});

@@ -31,14 +31,20 @@ impl Registry {
             &cache().join("test-programs/debian/usr/bin/docker-registry"),
             "serve registry.yml",
         );
-        until("the registry listens", || std::net::TcpStream::connect(&address).is_ok());
-        Self { address, _process: process }
+        until("the registry listens", || {
+            std::net::TcpStream::connect(&address).is_ok()
+        });
+        Self {
+            address,
+            _process: process,
+        }
     }
 
     /// As `docker login` leaves it.
     pub fn log_in(&self, user: &User) {
         fs::create_dir_all(user.home.join(".docker")).unwrap();
-        let config = json!({"auths": {&self.address: {"auth": BASE64_STANDARD.encode("tester:secret")}}});
+        let config =
+            json!({"auths": {&self.address: {"auth": BASE64_STANDARD.encode("tester:secret")}}});
         fs::write(user.home.join(".docker/config.json"), config.to_string()).unwrap();
     }
 }

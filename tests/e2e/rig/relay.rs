@@ -92,14 +92,21 @@ impl Relay {
     async fn pass_on(self: Arc<Self>, request: Request) -> Result<Response, &'static str> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(|_| "cut short")?.to_bytes();
-        let (is_write, is_watch) =
-            (head.method != "GET", head.uri.query().is_some_and(|query| query.contains("watch=true")));
+        let (is_write, is_watch) = (
+            head.method != "GET",
+            head.uri
+                .query()
+                .is_some_and(|query| query.contains("watch=true")),
+        );
         if self.strikes(100) {
             return Ok(refusal(429, "TooManyRequests"));
         } else if ["PUT", "PATCH"].contains(&head.method.as_str()) && self.strikes(50) {
             return Ok(refusal(409, "Conflict"));
         } else if is_write {
-            self.writes.lock().unwrap().push(format!("{} {}", head.method, head.uri.path()));
+            self.writes
+                .lock()
+                .unwrap()
+                .push(format!("{} {}", head.method, head.uri.path()));
         }
         if is_write && head.uri.path().ends_with("/virtualmachines") {
             drop(self.vm_gate.lock().await);
@@ -116,7 +123,12 @@ impl Relay {
             .await
             .map_err(|_| "the server is down")?;
         if is_grant && response.status().is_success() {
-            self.after_grant.lock().unwrap().take().into_iter().for_each(|strike| strike());
+            self.after_grant
+                .lock()
+                .unwrap()
+                .take()
+                .into_iter()
+                .for_each(|strike| strike());
         }
         if is_write && self.strikes(100) {
             return Err("the reply is lost");
@@ -145,10 +157,13 @@ impl Relay {
 }
 
 fn refusal(code: u16, reason: &str) -> Response {
-    let status =
-        json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "injected"});
+    let status = json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": "injected"});
     http::Response::builder()
         .status(code)
-        .body(Full::from(status.to_string()).map_err(|never| match never {}).boxed_unsync())
+        .body(
+            Full::from(status.to_string())
+                .map_err(|never| match never {})
+                .boxed_unsync(),
+        )
         .unwrap()
 }

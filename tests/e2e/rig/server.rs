@@ -36,11 +36,16 @@ impl Certificates {
     pub fn new() -> Self {
         let mut authority = CertificateParams::default();
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        authority.distinguished_name.push(DnType::CommonName, "test authority");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+        authority
+            .distinguished_name
+            .push(DnType::CommonName, "test authority");
+        let authority =
+            CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
         let (server, key) = (
-            CertificateParams::new(["127.0.0.1", "localhost", "chat.test", "10.96.0.1"].map(String::from))
-                .unwrap(),
+            CertificateParams::new(
+                ["127.0.0.1", "localhost", "chat.test", "10.96.0.1"].map(String::from),
+            )
+            .unwrap(),
             KeyPair::generate().unwrap(),
         );
         Self {
@@ -56,7 +61,9 @@ impl Certificates {
         let key = PemObject::from_pem_slice(self.key.as_bytes()).unwrap();
         Arc::new(
             rustls::ServerConfig::builder_with_provider(
-                rustls::crypto::CryptoProvider::get_default().unwrap().clone(),
+                rustls::crypto::CryptoProvider::get_default()
+                    .unwrap()
+                    .clone(),
             )
             .with_safe_default_protocol_versions()
             .unwrap()
@@ -100,11 +107,17 @@ where
         async move {
             let http = hyper::server::conn::http1::Builder::new();
             match tls {
-                None => http.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok(),
+                None => http
+                    .serve_connection(TokioIo::new(stream), service)
+                    .with_upgrades()
+                    .await
+                    .ok(),
                 Some(tls) => match tls.accept(stream).await {
-                    Ok(stream) => {
-                        http.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()
-                    }
+                    Ok(stream) => http
+                        .serve_connection(TokioIo::new(stream), service)
+                        .with_upgrades()
+                        .await
+                        .ok(),
                     Err(_) => None,
                 },
             };
@@ -116,8 +129,10 @@ where
 pub fn impatient_proxy(port: u16, patience: Duration) -> u16 {
     listen(move |client| async move {
         let (mut from_client, mut to_client) = client.into_split();
-        let (mut from_server, mut to_server) =
-            TcpStream::connect(("127.0.0.1", port)).await.unwrap().into_split();
+        let (mut from_server, mut to_server) = TcpStream::connect(("127.0.0.1", port))
+            .await
+            .unwrap()
+            .into_split();
         let up = async {
             let mut buffer = vec![0; 16 * 1024];
             while let Ok(Ok(length @ 1..)) =

@@ -35,7 +35,9 @@ impl Site {
         let sandbox = format!("test-{name}-{}", std::process::id());
         let Some(kubeconfig) = var_os(KUBECONFIG) else {
             let lab = lab(&format!("any-{name}"), 1, 1, json!({}));
-            lab.cluster.kubevirt.script_all_in(&lab.name, |script| script.real = true);
+            lab.cluster
+                .kubevirt
+                .script_all_in(&lab.name, |script| script.real = true);
             return Self {
                 user: lab.admin.clone(),
                 api: lab.api.clone(),
@@ -48,13 +50,16 @@ impl Site {
             };
         };
         let home = tempfile::tempdir().unwrap();
-        let mut user =
-            User::new(home.path()).with("KUBECONFIG", &kubeconfig).with("GLOVEBOX_HOME", home.path());
+        let mut user = User::new(home.path())
+            .with("KUBECONFIG", &kubeconfig)
+            .with("GLOVEBOX_HOME", home.path());
         // A login plugin needs these as they are.
-        user.env.extend(["HOME", "PATH"].map(|name| (name, var_os(name).unwrap_or_default())));
+        user.env
+            .extend(["HOME", "PATH"].map(|name| (name, var_os(name).unwrap_or_default())));
         let flags = var(FLAGS).unwrap_or_default();
         let namespace =
-            user.json(&format!("create {sandbox} --dry-run {flags}"))["metadata"]["namespace"].take();
+            user.json(&format!("create {sandbox} --dry-run {flags}"))["metadata"]["namespace"]
+                .take();
         let namespace = namespace.as_str().unwrap().into();
         Self {
             user,
@@ -68,7 +73,10 @@ impl Site {
     }
 
     pub fn create(&self, options: &str) -> serde_json::Value {
-        self.user.json(&format!("create {} --no-workspace {} {options}", self.sandbox, self.flags))
+        self.user.json(&format!(
+            "create {} --no-workspace {} {options}",
+            self.sandbox, self.flags
+        ))
     }
 
     pub fn sandboxes_path(&self) -> String {

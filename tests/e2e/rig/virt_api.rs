@@ -16,7 +16,9 @@ use super::kubevirt::{KubeVirt, Script, is_finished};
 use super::server::{Certificates, Request, Response, respond, serve_http};
 
 pub fn serve(kubevirt: KubeVirt) -> u16 {
-    serve_http(Some(&Certificates::new()), move |request| answer(kubevirt.clone(), request))
+    serve_http(Some(&Certificates::new()), move |request| {
+        answer(kubevirt.clone(), request)
+    })
 }
 
 fn failure(code: u16, message: &str) -> Response {
@@ -56,25 +58,47 @@ async fn subresource(
     name: &str,
     action: &str,
 ) -> Response {
-    let call = format!("{} {action}", request.headers()["X-Remote-User"].to_str().unwrap());
+    let call = format!(
+        "{} {action}",
+        request.headers()["X-Remote-User"].to_str().unwrap()
+    );
     kubevirt.script(namespace, name, |script| script.calls.push(call));
     let guest = kubevirt.script(namespace, name, |script| script.guest.clone());
     let object = |plural| format!("{KUBEVIRT}/namespaces/{namespace}/{plural}/{name}");
-    let vmi = kubevirt.api.send("GET", &object("virtualmachineinstances"), &Value::Null).await.ok();
+    let vmi = kubevirt
+        .api
+        .send("GET", &object("virtualmachineinstances"), &Value::Null)
+        .await
+        .ok();
     match (action, vmi) {
         ("start", Some(vmi)) if !is_finished(&vmi) => failure(409, "VM is already running"),
         ("start", _) => {
             let start = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
-            match kubevirt.api.send("PATCH", &(object("virtualmachines") + "/status"), &start).await {
+            match kubevirt
+                .api
+                .send("PATCH", &(object("virtualmachines") + "/status"), &start)
+                .await
+            {
                 Ok(_) => respond(202, ""),
                 Err((code, message)) => failure(code, &message),
             }
         }
-        (_, None) => failure(404, &format!("virtualmachineinstance.kubevirt.io \"{name}\" not found")),
+        (_, None) => failure(
+            404,
+            &format!("virtualmachineinstance.kubevirt.io \"{name}\" not found"),
+        ),
         ("restart", _) => {
-            kubevirt.api.send("DELETE", &object("virtualmachineinstances"), &Value::Null).await.unwrap();
+            kubevirt
+                .api
+                .send("DELETE", &object("virtualmachineinstances"), &Value::Null)
+                .await
+                .unwrap();
             let start = json!({"status": {"stateChangeRequests": [{"action": "Start"}]}});
-            kubevirt.api.send("PATCH", &(object("virtualmachines") + "/status"), &start).await.unwrap();
+            kubevirt
+                .api
+                .send("PATCH", &(object("virtualmachines") + "/status"), &start)
+                .await
+                .unwrap();
             respond(202, "")
         }
         ("reset" | "softreboot", _) => {
@@ -82,15 +106,23 @@ async fn subresource(
             respond(200, "")
         }
         ("console", _) => match guest {
-            Some(guest) => {
-                upgrade(request, UnixStream::connect(guest.dir.join("console")).await.unwrap(), false)
-            }
+            Some(guest) => upgrade(
+                request,
+                UnixStream::connect(guest.dir.join("console"))
+                    .await
+                    .unwrap(),
+                false,
+            ),
             None => failure(400, "VMI is not running"),
         },
         ("portforward/22/tcp", _) => match guest {
-            Some(guest) if guest.is_up() && !kubevirt.script(namespace, name, refuses) => {
-                upgrade(request, TcpStream::connect(("127.0.0.1", guest.ssh_port)).await.unwrap(), true)
-            }
+            Some(guest) if guest.is_up() && !kubevirt.script(namespace, name, refuses) => upgrade(
+                request,
+                TcpStream::connect(("127.0.0.1", guest.ssh_port))
+                    .await
+                    .unwrap(),
+                true,
+            ),
             _ => failure(
                 500,
                 "Internal error occurred: dialing VM: dial tcp 127.0.0.1:22: connect: connection refused",
@@ -101,7 +133,11 @@ async fn subresource(
 }
 
 fn refuses(script: &mut Script) -> bool {
-    script.refusals.checked_sub(1).map(|left| script.refusals = left).is_some()
+    script
+        .refusals
+        .checked_sub(1)
+        .map(|left| script.refusals = left)
+        .is_some()
 }
 
 /// Raw bytes in binary frames, and no close frame at the end.
@@ -110,12 +146,18 @@ fn upgrade(
     mut guest: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     pings: bool,
 ) -> Response {
-    assert_eq!(request.headers()["Sec-WebSocket-Protocol"], "plain.kubevirt.io");
+    assert_eq!(
+        request.headers()["Sec-WebSocket-Protocol"],
+        "plain.kubevirt.io"
+    );
     let accept = handshake::derive_accept_key(request.headers()["Sec-WebSocket-Key"].as_bytes());
     tokio::spawn(async move {
         let upgraded = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
         let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Server, None).await;
-        let (mut buffer, mut second) = (vec![0; 64 * 1024], tokio::time::interval(Duration::from_secs(1)));
+        let (mut buffer, mut second) = (
+            vec![0; 64 * 1024],
+            tokio::time::interval(Duration::from_secs(1)),
+        );
         loop {
             let open = tokio::select! {
                 message = socket.next() => match message {
@@ -133,8 +175,10 @@ fn upgrade(
             }
         }
     });
-    let response =
-        http::Response::builder().status(101).header("Connection", "Upgrade").header("Upgrade", "websocket");
+    let response = http::Response::builder()
+        .status(101)
+        .header("Connection", "Upgrade")
+        .header("Upgrade", "websocket");
     response
         .header("Sec-WebSocket-Accept", accept)
         .header("Sec-WebSocket-Protocol", "plain.kubevirt.io")
