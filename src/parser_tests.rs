@@ -46,7 +46,8 @@ proptest! {
 
     #[test]
     fn user_data_is_judged_the_same_however_it_was_saved(body in text_with(&["users", "runcmd", ": ", "\n", "- ", "[", "]", "{", "&a ", "*a", "\""])) {
-        let (clean, verdict) = (format!("#cloud-config\n{}", body.replace('\r', "")), |text: &str| user_data::check(text).map_err(|error| error.to_string()));
+        let clean = format!("#cloud-config\n{}", body.replace('\r', ""));
+let verdict = |text: &str| user_data::check(text).map_err(|error| error.to_string());
         prop_assert_eq!(verdict(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))), verdict(&clean));
     }
 

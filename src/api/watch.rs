@@ -36,7 +36,8 @@ pub async fn follow<K, V>(
         .with_max_delay(LONGEST_PAUSE)
         .with_jitter()
         .without_max_times();
-    let (mut listed, mut pauses) = (Vec::new(), fresh.build());
+    let mut listed = Vec::new();
+    let mut pauses = fresh.build();
     while let Some(event) = events.next().await {
         // A list that works says nothing of the watch after it.
         if matches!(

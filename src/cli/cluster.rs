@@ -128,11 +128,9 @@ impl Cluster {
     }
 
     pub async fn user(&self) -> Result<String> {
-        let (reviews, params, question) = (
-            Api::all(self.endpoint.client.clone()),
-            PostParams::default(),
-            SelfSubjectReview::default(),
-        );
+        let reviews = Api::all(self.endpoint.client.clone());
+        let params = PostParams::default();
+        let question = SelfSubjectReview::default();
         let review = ask("cannot ask who you are", reviews.create(&params, &question)).await?;
         review
             .status
@@ -303,7 +301,8 @@ impl Cluster {
     /// This very sandbox as it changes, and `None` once it is gone. It rides out a lost connection.
     pub fn watch(&self, sandbox: &Sandbox) -> watch::Receiver<Option<Sandbox>> {
         let (sender, receiver) = watch::channel(Some(sandbox.clone()));
-        let (api, uid) = (self.api(), sandbox.uid());
+        let api = self.api();
+        let uid = sandbox.uid();
         let by_name = Config::default().fields(&format!("metadata.name={}", sandbox.name_any()));
         tokio::spawn(follow(
             api,

@@ -21,7 +21,8 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let (name, granted) = (sandbox.name_any(), story::enterable(&sandbox)?);
+    let name = sandbox.name_any();
+    let granted = story::enterable(&sandbox)?;
     let connection = ask(
         format!("cannot open the console of {name}"),
         cluster.access(&granted).console(&granted),

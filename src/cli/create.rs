@@ -438,13 +438,11 @@ fn advise(
 
 /// Here rather than in the controller, where there is neither a progress bar nor sudo.
 async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Booking) -> Result<()> {
-    let (dirs, pool) = (
-        &cluster.endpoint.dirs,
-        cluster
-            .pools
-            .iter()
-            .find(|pool| pool.name_any() == booking.pool),
-    );
+    let dirs = &cluster.endpoint.dirs;
+    let pool = cluster
+        .pools
+        .iter()
+        .find(|pool| pool.name_any() == booking.pool);
     let web = ask(
         "cannot read the pool's proxy settings",
         web_of(&cluster.endpoint.client, pool),
@@ -469,7 +467,8 @@ async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Book
 }
 
 async fn booked(cluster: &Cluster, sandbox: Sandbox) -> Result<Sandbox> {
-    let (name, mut watched) = (sandbox.name_any(), cluster.watch(&sandbox));
+    let name = sandbox.name_any();
+    let mut watched = cluster.watch(&sandbox);
     let answered = watched.wait_for(|sandbox| {
         sandbox
             .as_ref()

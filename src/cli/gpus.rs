@@ -49,7 +49,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     if pools.is_empty() {
         return Err(terms::no_pool_serves(&cluster.namespace, &cluster.pools));
     }
-    let (sandboxes, now) = (cluster.sandboxes().await?, Zoned::now());
+    let sandboxes = cluster.sandboxes().await?;
+    let now = Zoned::now();
     let drawings = || {
         pools
             .iter()

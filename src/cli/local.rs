@@ -125,7 +125,8 @@ fn status(plane: &Plane, dirs: &Dirs, output: &Output) -> Result<()> {
         .iter()
         .map(|&part| Ok((part, plane.process(part)?.map(|process| process.pid))))
         .collect::<Result<_>>()?;
-    let (guests, kvm) = (running_guests(dirs), machine::without_kvm().is_none());
+    let guests = running_guests(dirs);
+    let kvm = machine::without_kvm().is_none();
     let processes: Vec<_> = parts
         .iter()
         .map(

@@ -39,14 +39,12 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         kept(&cluster, &sandbox).await?.ok_or_else(none)?
     } else {
         let granted = story::enterable(&sandbox)?;
-        let (access, reach) = (
-            cluster.access(&granted),
-            if args.follow {
-                Reach::Follow
-            } else {
-                Reach::All
-            },
-        );
+        let access = cluster.access(&granted);
+        let reach = if args.follow {
+            Reach::Follow
+        } else {
+            Reach::All
+        };
         let chunks = ask(
             format!("cannot read the console of {name}"),
             access.logs(&granted, reach),

@@ -147,7 +147,8 @@ fn leases(cluster: &Cluster, name: &str) -> Option<String> {
 }
 
 async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
-    let (api, patch) = (api(cluster), Patch::Merge(json!({"spec": spec})));
+    let api = api(cluster);
+    let patch = Patch::Merge(json!({"spec": spec}));
     let write = async {
         match api.patch(name, &PatchParams::default(), &patch).await {
             Err(kube::Error::Api(status)) if status.code == 404 => {
@@ -169,11 +170,9 @@ async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
     )
     .await?;
     let row = |node: &GpuNode| {
-        let (name, status, pool) = (
-            node.name_any(),
-            node.status.clone().unwrap_or_default(),
-            pool_of(cluster, &node.name_any()),
-        );
+        let name = node.name_any();
+        let status = node.status.clone().unwrap_or_default();
+        let pool = pool_of(cluster, &node.name_any());
         let listed_as =
             pool.and_then(|pool| pool.nodes().iter().find(|listed| listed.name == name));
         let gpus = listed(
@@ -350,11 +349,9 @@ async fn start(cluster: &Cluster, work: &Work, spec: Value) -> Result<()> {
 
 /// Shows the controller's progress until the node is at rest or blocked.
 async fn follow(cluster: &Cluster, asked: GpuNode) -> Result<()> {
-    let (name, mut progress, since) = (
-        asked.name_any(),
-        Progress::default(),
-        std::time::Instant::now(),
-    );
+    let name = asked.name_any();
+    let mut progress = Progress::default();
+    let since = std::time::Instant::now();
     loop {
         // A lost connection is ridden out, as the work goes on without us.
         let status = match ask("", api(cluster).get_opt(&name)).await {

@@ -91,7 +91,8 @@ async fn relay(connection: Connection) {
         // What the guest has already sent may still be on its way.
         tokio::time::sleep(Duration::from_secs(2)).await;
     };
-    let (mut from_guest, mut output) = (BufReader::with_capacity(BUFFER, from_guest), output());
+    let mut from_guest = BufReader::with_capacity(BUFFER, from_guest);
+    let mut output = output();
     tokio::select! {
         () = up => {}
         _ = tokio::io::copy_buf(&mut from_guest, &mut output) => {}

@@ -29,7 +29,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         args.margin,
     );
     let deliveries = tokio::spawn(deliveries);
-    let (harvest, swept) = (reaper.finish().await, reaper.sweep_until_gone().await);
+    let harvest = reaper.finish().await;
+    let swept = reaper.sweep_until_gone().await;
     drop(reaper);
     tokio::time::timeout(Duration::from_secs(15), deliveries)
         .await

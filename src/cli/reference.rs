@@ -146,11 +146,9 @@ fn the_crds_and_their_reference_are_current() {
         );
         let schema =
             serde_json::to_value(&crd.spec.versions[0].schema).unwrap()["openAPIV3Schema"].take();
-        let (kind, about, scope) = (
-            crd.spec.names.kind,
-            schema["description"].as_str().unwrap(),
-            crd.spec.scope,
-        );
+        let kind = crd.spec.names.kind;
+        let about = schema["description"].as_str().unwrap();
+        let scope = crd.spec.scope;
         writeln!(page, "\n## {kind}\n\n{about} Scope: {scope}.\n\n| Field | Type | Default | At most | Meaning |\n|---|---|---|---|---|").unwrap();
         for part in ["spec", "status"] {
             describe_fields(&mut page, &format!("{part}."), &schema["properties"][part]);

@@ -29,7 +29,8 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let (name, visit) = (sandbox.name_any(), cluster.visit(&sandbox).await?);
+    let name = sandbox.name_any();
+    let visit = cluster.visit(&sandbox).await?;
     let mut progress = Progress::new(format!("{name}: restarting"));
     // A kernel that has panicked hears no request.
     let hard = args.hard || visit.has_panicked();
@@ -48,7 +49,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     let Some(mark) = mark else { return Ok(()) };
 
-    let (mut watched, allowance) = (visit.watched.clone(), visit.boot_allowance());
+    let mut watched = visit.watched.clone();
+    let allowance = visit.boot_allowance();
     tokio::select! {
         () = visit.until_ssh(true) => {}
         words = visit.until_panic_since(&mark) => return Err(visit.panicked(&words).await),

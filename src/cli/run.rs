@@ -106,10 +106,8 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         keep: false,
     });
 
-    let (cluster, own_name) = (
-        Cluster::connect(target).await?,
-        format!("run-{:.8}", process::unique_id()),
-    );
+    let cluster = Cluster::connect(target).await?;
+    let own_name = format!("run-{:.8}", process::unique_id());
     let job = Job::new(&own_name);
     let work = async {
         let sandbox = match &args.name {

@@ -39,7 +39,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let cluster = Cluster::connect(target).await?;
     let new_keys = identities::read_key_files(&args.ssh_keys)?;
     let before = cluster.find(args.sandbox.name.as_deref()).await?;
-    let (name, user) = (before.name_any(), &args.user);
+    let name = before.name_any();
+    let user = &args.user;
     let after = update(&cluster, before.clone(), &args, &new_keys).await?;
 
     let done = if args.remove {
@@ -100,11 +101,9 @@ async fn update(
 }
 
 fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<Vec<Collaborator>> {
-    let (name, user, mut all) = (
-        sandbox.name_any(),
-        &args.user,
-        sandbox.spec.collaborators.clone(),
-    );
+    let name = sandbox.name_any();
+    let user = &args.user;
+    let mut all = sandbox.spec.collaborators.clone();
     let found = all
         .iter()
         .position(|collaborator| collaborator.name == *user);

@@ -106,7 +106,8 @@ fn text(args: &Args, summary: &Summary) -> String {
             .map(|(gpus, waits)| row(gpus.to_string(), waits)),
     );
     rows.push(row("all".into(), &summary.wait));
-    let (booking, rebooking) = (&summary.booking, &summary.rebooking);
+    let booking = &summary.booking;
+    let rebooking = &summary.rebooking;
     let facts = [
         (
             "Utilisation",

@@ -32,13 +32,11 @@ pub fn short_user_name(user: &str) -> String {
 /// One line. It names no span of time, so it changes only when the sandbox does.
 pub fn headline(sandbox: &Sandbox) -> String {
     let status = sandbox.status.clone().unwrap_or_default();
-    let (message, node) = (
-        localize(&printable(&status.message)),
-        status
-            .booking
-            .map(|booking| booking.node)
-            .unwrap_or_default(),
-    );
+    let message = localize(&printable(&status.message));
+    let node = status
+        .booking
+        .map(|booking| booking.node)
+        .unwrap_or_default();
     let until = status.expires_at.map(at).unwrap_or_default();
     match status.phase {
         None => "waiting for the controller".into(),
@@ -65,7 +63,8 @@ pub fn headline(sandbox: &Sandbox) -> String {
 
 /// "NAME: HEADLINE", with how far off a promised start is.
 pub fn line(sandbox: &Sandbox) -> String {
-    let (name, headline) = (sandbox.name_any(), headline(sandbox));
+    let name = sandbox.name_any();
+    let headline = headline(sandbox);
     match sandbox
         .status
         .as_ref()
@@ -116,7 +115,9 @@ pub async fn wait_until_running(
     mut watched: watch::Receiver<Option<Sandbox>>,
     name: &str,
 ) -> Result<Sandbox> {
-    let (mut progress, mut told, mut told_of_delay) = (Progress::default(), String::new(), None);
+    let mut progress = Progress::default();
+    let mut told = String::new();
+    let mut told_of_delay = None;
     loop {
         let sandbox = watched
             .borrow_and_update()
@@ -155,13 +156,16 @@ pub async fn wait_until_running(
 
 /// Warns as the end nears, by our own clock, so that it needs no controller. Never returns.
 pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>, warn: fn(&str)) -> ! {
-    let (mut warned_of, mut said_over) = (None, false);
+    let mut warned_of = None;
+    let mut said_over = false;
     loop {
-        let (now, sandbox) = (Time::now(), watched.borrow_and_update().clone());
+        let now = Time::now();
+        let sandbox = watched.borrow_and_update().clone();
         if let Some((sandbox, Some(status))) =
             sandbox.as_ref().map(|sandbox| (sandbox, &sandbox.status))
         {
-            let (name, expiry) = (sandbox.name_any(), status.expires_at.unwrap_or_default());
+            let name = sandbox.name_any();
+            let expiry = status.expires_at.unwrap_or_default();
             let due = life::due_warning(status, now)
                 .filter(|_| status.phase == Some(Phase::Running))
                 .map(|time| (expiry, time));

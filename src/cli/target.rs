@@ -85,7 +85,8 @@ impl Target {
             .client()
             .context(format!("cannot log in to {server}"))?;
 
-        let (mut variables, mut flags) = (Vec::new(), Vec::new());
+        let mut variables = Vec::new();
+        let mut flags = Vec::new();
         let (description, identity) = match context {
             _ if is_local => {
                 flags.push("--local".into());

@@ -96,7 +96,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     fn apply(&self, update: Update<(ObjectKey, Option<K>)>) -> BTreeSet<ObjectKey> {
-        let (mut objects, mut unreadable) = (lock(&self.objects), lock(&self.unreadable));
+        let mut objects = lock(&self.objects);
+        let mut unreadable = lock(&self.unreadable);
         let (mut keys, puts) = match update {
             Update::All(all) => (objects.keys().chain(&*unreadable).cloned().collect(), all),
             Update::Put(one) => (BTreeSet::new(), vec![one]),

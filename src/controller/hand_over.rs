@@ -26,10 +26,8 @@ pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) ->
 
 /// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
 pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
-    let (node, asked) = (
-        leader.nodes.named(&granted.booking.node),
-        granted.status.hand_over,
-    );
+    let node = leader.nodes.named(&granted.booking.node);
+    let asked = granted.status.hand_over;
     // A quarantined node grants nothing, and to restore it is to vouch for it.
     let Some((node, report)) = node
         .as_ref()
@@ -80,11 +78,9 @@ fn explained(leader: &Leader, granted: &Granted) -> u32 {
                 runtime::has_opened_gpus(status) && status.hand_over.is_none()
             })
     };
-    let (sandboxes, pools, name) = (
-        leader.sandboxes_and_orphans(),
-        leader.pools.all(),
-        &granted.booking.node,
-    );
+    let sandboxes = leader.sandboxes_and_orphans();
+    let pools = leader.pools.all();
+    let name = &granted.booking.node;
     let bookings = sandboxes
         .iter()
         .filter(|other| may_have_a_guest(other))

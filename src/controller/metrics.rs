@@ -99,7 +99,8 @@ fn register<M: prometheus_client::registry::Metric + Clone>(
 
 impl Metrics {
     pub fn encode(&self) -> String {
-        let (mut text, _whole) = (String::new(), lock(&self.stock_taken));
+        let mut text = String::new();
+        let _whole = lock(&self.stock_taken);
         prometheus_client::encoding::text::encode(&mut text, &self.registry).ok();
         text
     }

@@ -91,7 +91,8 @@ async fn lead(client: Client, local: Option<Dirs>, fence: Fence, metrics: Arc<Me
     let (changes, mut changed) = mpsc::unbounded_channel();
     let (notifier, deliveries) = Notifier::new(&client, metrics.clone());
     // A sandbox that becomes unreadable must not lose its GPUs.
-    let (sandboxes, is_local) = (Arc::new(Cache::keeping_last_readable()), local.is_some());
+    let sandboxes = Arc::new(Cache::keeping_last_readable());
+    let is_local = local.is_some();
     let leader = Arc::new(Leader {
         store: Store::for_leader(client.clone(), notifier, fence, sandboxes.clone()),
         runtimes: Runtimes::new(&client, local, Some(changes.clone())),

@@ -212,13 +212,11 @@ pub async fn set_status(
         return Ok(node.clone());
     }
     leader.store.check_leading()?;
-    let (name, wanted) = (
-        node.name_any(),
-        GpuNode {
-            status: Some(status),
-            ..GpuNode::clone(node)
-        },
-    );
+    let name = node.name_any();
+    let wanted = GpuNode {
+        status: Some(status),
+        ..GpuNode::clone(node)
+    };
     let stored = api(leader)
         .replace_status(&name, &PostParams::default(), &wanted)
         .await;

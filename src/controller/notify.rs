@@ -55,7 +55,8 @@ pub struct Notifier {
 impl Notifier {
     /// The future does the delivering, and resolves when the notifier is dropped and its queues are empty.
     pub fn new(client: &Client, metrics: Arc<Metrics>) -> (Self, BoxFuture<'static, ()>) {
-        let ((events, event_queue), (chat, chat_queue)) = (unbounded(), unbounded());
+        let (events, event_queue) = unbounded();
+        let (chat, chat_queue) = unbounded();
         let client = client.clone();
         let deliveries = async move {
             let publish = event_queue.for_each_concurrent(4, |(subject, notice)| {

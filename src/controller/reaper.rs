@@ -103,7 +103,8 @@ impl Reaper {
     /// Steps until every guest that was due at first has gone or has had its time. On a busy pool, some
     /// later one is always ending.
     pub async fn finish(&self) -> Result<Harvest> {
-        let (mut finished, mut due_at_first) = (Vec::new(), None::<Vec<_>>);
+        let mut finished = Vec::new();
+        let mut due_at_first = None::<Vec<_>>;
         loop {
             let mut harvest = self.step().await?;
             let due_at_first = due_at_first.get_or_insert_with(|| {

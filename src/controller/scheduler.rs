@@ -63,7 +63,8 @@ pub async fn run(leader: &Leader) {
 async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
     let (stored, (mut sandboxes, more_to_receive)) =
         tokio::join!(read_pools(leader), receive(leader, memory));
-    let ((stored, unreadable), planning) = (stored?, Instant::now());
+    let (stored, unreadable) = stored?;
+    let planning = Instant::now();
     sandboxes = leader.orphans.added_to(sandboxes);
     sandboxes.retain(|sandbox| !may_wait_on(&unreadable, sandbox, &stored));
     let (mut pools, blind) = take_inventory(leader, &stored, &sandboxes).await;
@@ -99,10 +100,8 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
         !sandbox.is_orphan() && !memory.sidelined.contains_key(&sandbox.key())
     });
     let mut wait = planned.wake_at.map_or(IDLE_PERIOD, Time::remaining);
-    let (deadline, mut writes) = (
-        Instant::now() + WRITING_TIME.max(planning.elapsed() * 3),
-        planned.writes.into_iter(),
-    );
+    let deadline = Instant::now() + WRITING_TIME.max(planning.elapsed() * 3);
+    let mut writes = planned.writes.into_iter();
     let in_time =
         std::iter::from_fn(|| (Instant::now() < deadline).then(|| writes.next()).flatten());
     let stored_all = store_in_order(leader, sandboxes, in_time, memory).await;
@@ -216,10 +215,8 @@ async fn receive(leader: &Leader, memory: &mut Memory) -> (Vec<Arc<Sandbox>>, bo
         )
     });
     newcomers.retain(|sandbox| !sandbox.is_deleted());
-    let (identity, known) = (
-        |sandbox: &Sandbox| (sandbox.key(), version(sandbox)),
-        std::mem::take(&mut memory.received),
-    );
+    let identity = |sandbox: &Sandbox| (sandbox.key(), version(sandbox));
+    let known = std::mem::take(&mut memory.received);
     let receive_one = async |sandbox: Arc<Sandbox>| {
         if known.contains(&identity(&sandbox)) {
             return Some(sandbox);
@@ -308,7 +305,9 @@ async fn take_inventory(
     let held = holders
         .filter_map(|sandbox| Some(Lease::of(sandbox)?.id))
         .collect();
-    let (mut pools, mut served, mut blind) = (stored.to_vec(), BTreeMap::new(), BTreeSet::new());
+    let mut pools = stored.to_vec();
+    let mut served = BTreeMap::new();
+    let mut blind = BTreeSet::new();
     for pool in &mut pools {
         let inventory = match leader.runtimes.get(pool.spec.runtime) {
             Ok(runtime) => runtime.inventory(pool, &held).await,

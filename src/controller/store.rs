@@ -133,13 +133,11 @@ impl Store {
         if old.status.as_ref() == Some(&status) {
             return Ok(old.clone());
         }
-        let (key, wanted) = (
-            old.key(),
-            Sandbox {
-                status: Some(status),
-                ..Sandbox::clone(old)
-            },
-        );
+        let key = old.key();
+        let wanted = Sandbox {
+            status: Some(status),
+            ..Sandbox::clone(old)
+        };
         let new = self
             .send(
                 &key,
@@ -189,11 +187,10 @@ impl Store {
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}}),
         );
-        let (key, params) = (ObjectKey::of(&**object), PatchParams::default());
-        let (api, failed) = (
-            Api::namespaced(self.client.clone(), &key.namespace),
-            format!("cannot update {key}"),
-        );
+        let key = ObjectKey::of(&**object);
+        let params = PatchParams::default();
+        let api = Api::namespaced(self.client.clone(), &key.namespace);
+        let failed = format!("cannot update {key}");
         tokio::time::timeout(PATIENCE, api.patch(&key.name, &params, &patch))
             .await
             .context(&failed)?
@@ -202,13 +199,11 @@ impl Store {
     }
 
     pub async fn delete(&self, sandbox: &Sandbox) -> Result<()> {
-        let (key, this_one) = (
-            sandbox.key(),
-            Preconditions {
-                uid: sandbox.uid(),
-                resource_version: sandbox.resource_version(),
-            },
-        );
+        let key = sandbox.key();
+        let this_one = Preconditions {
+            uid: sandbox.uid(),
+            resource_version: sandbox.resource_version(),
+        };
         let deleted = self
             .api(&key)
             .delete(&key.name, &DeleteParams::default().preconditions(this_one))

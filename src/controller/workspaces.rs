@@ -36,7 +36,8 @@ pub async fn provide(
     pools: &[SandboxPool],
     known: &mut Vec<Workspace>,
 ) -> Result<()> {
-    let (namespace, spec) = (sandbox.key().namespace, &sandbox.spec);
+    let namespace = sandbox.key().namespace;
+    let spec = &sandbox.spec;
     let Some(request) = spec
         .workspace
         .as_ref()
@@ -49,13 +50,11 @@ pub async fn provide(
         return Ok(());
     }
     // Read afresh, since the owner may have deleted it a moment ago.
-    let (api, key) = (
-        api(leader, &namespace),
-        ObjectKey {
-            namespace: namespace.clone(),
-            name: request.name.clone(),
-        },
-    );
+    let api = api(leader, &namespace);
+    let key = ObjectKey {
+        namespace: namespace.clone(),
+        name: request.name.clone(),
+    };
     let found = children::get(&api, &key.name).await?;
     known.retain(|other| ObjectKey::of(other) != key);
     known.extend(found.clone());
@@ -103,7 +102,9 @@ pub type Looks = BTreeMap<ObjectKey, Instant>;
 
 /// Returns how soon there is more to do.
 pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks) -> Duration {
-    let (sandboxes, mut wait, mut writes) = (leader.sandboxes_and_orphans(), Duration::MAX, 0);
+    let sandboxes = leader.sandboxes_and_orphans();
+    let mut wait = Duration::MAX;
+    let mut writes = 0;
     let mut users = BTreeMap::<_, Vec<&Sandbox>>::new();
     for sandbox in &sandboxes {
         if let Some(workspace) = &sandbox.spec.workspace {
@@ -145,14 +146,10 @@ async fn tend(
     looks: &mut Looks,
 ) -> Result<(Arc<Workspace>, Duration)> {
     leader.store.check_leading()?;
-    let (key, old) = (
-        ObjectKey::of(&*workspace),
-        workspace.status.clone().unwrap_or_default(),
-    );
-    let (api, failed) = (
-        api(leader, &key.namespace),
-        format!("cannot update the workspace {key}"),
-    );
+    let key = ObjectKey::of(&*workspace);
+    let old = workspace.status.clone().unwrap_or_default();
+    let api = api(leader, &key.namespace);
+    let failed = format!("cannot update the workspace {key}");
     let runtime = old.runtime.or(user
         .and_then(Sandbox::booking)
         .map(|booking| booking.runtime));

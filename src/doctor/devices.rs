@@ -110,7 +110,8 @@ fn binding(snapshot: &Snapshot) -> Checked {
     let (devices, reports, mut problems): (_, Vec<GpuNode>, _) =
         (snapshot.devices(), snapshot.typed("gpunodes")?, Vec::new());
     for node in snapshot.passthrough_nodes()? {
-        let (name, facts) = (node.name_any(), NodeFacts::of(node.clone()));
+        let name = node.name_any();
+        let facts = NodeFacts::of(node.clone());
         if facts
             .allocatable
             .iter()
@@ -165,9 +166,11 @@ fn restart(snapshot: &Snapshot, node: &str, selector: &str) -> String {
 }
 
 fn count(snapshot: &Snapshot) -> Checked {
-    let (devices, mut problems) = (snapshot.devices(), Vec::new());
+    let devices = snapshot.devices();
+    let mut problems = Vec::new();
     for node in snapshot.passthrough_nodes()? {
-        let (name, facts) = (node.name_any(), NodeFacts::of(node));
+        let name = node.name_any();
+        let facts = NodeFacts::of(node);
         for (resource, &capacity) in facts.capacity.iter().filter(|(_, capacity)| **capacity > 0) {
             let offered = facts.allocatable.get(resource).copied().unwrap_or(0);
             problems.extend(match classify(resource, &devices) {

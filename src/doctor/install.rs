@@ -65,10 +65,8 @@ fn pools(snapshot: &Snapshot) -> Checked {
 fn objects(snapshot: &Snapshot) -> Checked {
     fn unreadable<K: DeserializeOwned>(snapshot: &Snapshot, plural: &str) -> Checked {
         let judge = |object: &Value| {
-            let (name, error) = (
-                text(object, "/metadata/name"),
-                K::deserialize(object).err()?,
-            );
+            let name = text(object, "/metadata/name");
+            let error = K::deserialize(object).err()?;
             let scope = match text(object, "/metadata/namespace") {
                 "" => String::new(),
                 namespace => format!(" -n {namespace}"),
@@ -209,14 +207,12 @@ fn agents(snapshot: &Snapshot) -> Checked {
             .flat_map(SandboxPool::nodes)
             .map(|node| &node.name)
     };
-    let (none, stale) = (
-        listed(names().filter(|name| reported(name).is_none())),
-        listed(names().filter(|name| {
-            reported(name).is_some_and(|time| {
-                snapshot.now - time > crate::agent::HEARTBEAT + crate::agent::HEARTBEAT
-            })
-        })),
-    );
+    let none = listed(names().filter(|name| reported(name).is_none()));
+    let stale = listed(names().filter(|name| {
+        reported(name).is_some_and(|time| {
+            snapshot.now - time > crate::agent::HEARTBEAT + crate::agent::HEARTBEAT
+        })
+    }));
     let look = "kubectl -n glovebox get pods -o wide -l app.kubernetes.io/component=agent";
     let none = (!none.is_empty()).then(|| {
         warn(
@@ -239,7 +235,8 @@ fn agents(snapshot: &Snapshot) -> Checked {
 
 fn quarantine(snapshot: &Snapshot) -> Checked {
     let judge = |node: &GpuNode| {
-        let (name, reason) = (node.name_any(), &node.spec.quarantine.as_ref()?.reason);
+        let name = node.name_any();
+        let reason = &node.spec.quarantine.as_ref()?.reason;
         Some(warn(
             format!(
                 "{name} is quarantined, and takes no new sandbox: {}",
@@ -266,7 +263,8 @@ fn storage(snapshot: &Snapshot) -> Checked {
         ) == "true"
     };
     let judge = |pool: &SandboxPool| {
-        let (wanted, name) = (&pool.spec.storage.class_name, pool.name_any());
+        let wanted = &pool.spec.storage.class_name;
+        let name = pool.name_any();
         let fix = format!("{INSTALL} --set pool.spec.storage.className=CLASS");
         match classes.iter().find(|class| {
             text(class, "/metadata/name") == wanted || wanted.is_empty() && is_default(class)

@@ -17,7 +17,8 @@ pub const CHECKS: &[Check] = &[
 ];
 
 fn runtime_classes(snapshot: &Snapshot) -> Checked {
-    let (nodes, mut problems) = (snapshot.passthrough_nodes()?, Vec::new());
+    let nodes = snapshot.passthrough_nodes()?;
+    let mut problems = Vec::new();
     for pool in snapshot.pools_in("kata")? {
         let kernels = pool
             .spec
@@ -45,7 +46,8 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
                 .iter()
                 .filter(|_| *name == pool.spec.kata.runtime_class)
             {
-                let (at, whole) = (node.name_any(), serde_json::json!(node));
+                let at = node.name_any();
+                let whole = serde_json::json!(node);
                 let mut selector = class["scheduling"]["nodeSelector"]
                     .as_object()
                     .into_iter()

@@ -31,11 +31,9 @@ fn resource(snapshot: &Snapshot) -> Result<&Value, Unseen> {
 
 /// How to set these fields of KubeVirt's spec, or `on_openshift` of the HyperConverged that owns it there.
 fn fix(kubevirt: &Value, fields: Value, on_openshift: Option<Value>) -> String {
-    let (namespace, name, patch) = (
-        text(kubevirt, "/metadata/namespace"),
-        text(kubevirt, "/metadata/name"),
-        json!({"spec": fields}),
-    );
+    let namespace = text(kubevirt, "/metadata/namespace");
+    let name = text(kubevirt, "/metadata/name");
+    let patch = json!({"spec": fields});
     match (namespace, on_openshift) {
         ("openshift-cnv", Some(fields)) => format!(
             "oc -n {namespace} patch hyperconverged kubevirt-hyperconverged --type merge -p '{}'",
@@ -90,7 +88,8 @@ fn installed(snapshot: &Snapshot) -> Checked {
 }
 
 fn permitted_devices(snapshot: &Snapshot) -> Checked {
-    let (kubevirt, devices) = (resource(snapshot)?, snapshot.devices());
+    let kubevirt = resource(snapshot)?;
+    let devices = snapshot.devices();
     let mut offered = BTreeMap::new();
     for (name, _) in snapshot
         .passthrough_nodes()?
@@ -107,10 +106,8 @@ fn permitted_devices(snapshot: &Snapshot) -> Checked {
         };
     }
     let configuration = &kubevirt["spec"]["configuration"];
-    let (list, mut problems) = (
-        items(configuration, "/permittedHostDevices/pciHostDevices"),
-        Vec::new(),
-    );
+    let list = items(configuration, "/permittedHostDevices/pciHostDevices");
+    let mut problems = Vec::new();
     let gates = items(configuration, "/developerConfiguration/featureGates");
     if offered.keys().any(|name| is_switch(name)) && !gates.contains(&json!("HostDevices")) {
         let gates = json!({"configuration": {"developerConfiguration": {"featureGates": ([gates, &[json!("HostDevices")]].concat())}}});

@@ -108,7 +108,8 @@ fn mode(snapshot: &Snapshot) -> Checked {
 
 fn labels(snapshot: &Snapshot) -> Checked {
     let judge = |node: &Node| {
-        let (name, mode) = (node.name_any(), label(node, WORKLOAD_LABEL));
+        let name = node.name_any();
+        let mode = label(node, WORKLOAD_LABEL);
         if !mode.is_empty() && !WORKLOADS.contains(&mode) {
             Some(fail(
                 format!("{name} is labelled {mode:?}, which the operator ignores"),
@@ -147,13 +148,12 @@ fn tolerations(snapshot: &Snapshot) -> Checked {
         .iter()
         .filter(|set| needed.iter().any(|name| set.name_any().contains(name)))
     {
-        let (name, has) = (
-            set.name_any(),
-            set.spec
-                .clone()
-                .and_then(|spec| spec.template.spec?.tolerations)
-                .unwrap_or_default(),
-        );
+        let name = set.name_any();
+        let has = set
+            .spec
+            .clone()
+            .and_then(|spec| spec.template.spec?.tolerations)
+            .unwrap_or_default();
         let Some(KeptOff {
             node,
             taint: key,
@@ -215,9 +215,11 @@ fn manager_failure(snapshot: &Snapshot, node: &Node) -> Result<Option<String>, s
 }
 
 fn host_driver(snapshot: &Snapshot) -> Checked {
-    let (policy, mut problems) = (snapshot.policy()?, Vec::new());
+    let policy = snapshot.policy()?;
+    let mut problems = Vec::new();
     for node in snapshot.gpu_nodes()? {
-        let (name, facts) = (node.name_any(), NodeFacts::of(node.clone()));
+        let name = node.name_any();
+        let facts = NodeFacts::of(node.clone());
         let fix = format!("drain {name}, remove its NVIDIA packages, and reboot it");
         let serves_containers = facts
             .allocatable
@@ -281,7 +283,8 @@ fn dra_plugin(snapshot: &Snapshot) -> Checked {
         Vec::new(),
     );
     for node in snapshot.gpu_nodes()? {
-        let (name, pods) = (node.name_any(), snapshot.pods_on(&node)?);
+        let name = node.name_any();
+        let pods = snapshot.pods_on(&node)?;
         let stuck = listed(
             pods.iter()
                 .filter(|pod| holders::claims(pod).any(|claim| claims.contains(&claim)))
@@ -370,7 +373,8 @@ fn rke2_socket(snapshot: &Snapshot) -> Checked {
 }
 
 fn driver_proxy(snapshot: &Snapshot) -> Checked {
-    let (policy, pools) = (snapshot.policy()?, snapshot.pools()?);
+    let policy = snapshot.policy()?;
+    let pools = snapshot.pools()?;
     if !policy.has("driver") {
         return Ok(Vec::new());
     }

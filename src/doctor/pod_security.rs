@@ -16,12 +16,10 @@ pub fn namespaces_above(
         .flat_map(|pool| pool.spec.namespaces)
         .collect();
     let judge = |namespace| {
-        let (name, level) = (
-            text(namespace, "/metadata/name"),
-            text(
-                namespace,
-                "/metadata/labels/pod-security.kubernetes.io~1enforce",
-            ),
+        let name = text(namespace, "/metadata/name");
+        let level = text(
+            namespace,
+            "/metadata/labels/pod-security.kubernetes.io~1enforce",
         );
         let fix = format!(
             "kubectl label namespace {name} --overwrite pod-security.kubernetes.io/enforce={wanted}"

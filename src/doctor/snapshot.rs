@@ -76,14 +76,12 @@ impl Snapshot {
             let Some((container, _)) = holders::failing_init(pod) else {
                 continue;
             };
-            let (key, params) = (
-                ObjectKey::of(pod),
-                LogParams {
-                    container: Some(container.into()),
-                    tail_lines: Some(20),
-                    ..LogParams::default()
-                },
-            );
+            let key = ObjectKey::of(pod);
+            let params = LogParams {
+                container: Some(container.into()),
+                tail_lines: Some(20),
+                ..LogParams::default()
+            };
             if let Ok(Ok(log)) = tokio::time::timeout(
                 PATIENCE,
                 Api::<Pod>::namespaced(client.clone(), &key.namespace).logs(&key.name, &params),
@@ -202,10 +200,8 @@ impl Snapshot {
 
     pub fn passthrough_nodes(&self) -> Result<Vec<Node>, Unseen> {
         self.all("clusterpolicies")?;
-        let (mut nodes, workloads) = (
-            self.gpu_nodes()?,
-            self.policy().ok().map(|policy| policy.workloads),
-        );
+        let mut nodes = self.gpu_nodes()?;
+        let workloads = self.policy().ok().map(|policy| policy.workloads);
         nodes.retain(|node| is_passthrough(workloads.as_ref(), node.labels()));
         Ok(nodes)
     }
@@ -258,7 +254,8 @@ pub fn minor(version: &str) -> u32 {
 
 async fn list(client: &Client, path: &str) -> Option<(String, Result<Vec<Value>, Unseen>)> {
     let plural = path.split('?').next()?.rsplit('/').next()?;
-    let (mut all, mut next) = (Vec::new(), String::new());
+    let mut all = Vec::new();
+    let mut next = String::new();
     let unseen = loop {
         let request = http::Request::get(format!("{path}&limit=500&continue={next}"))
             .body(Vec::new())

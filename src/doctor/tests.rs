@@ -105,10 +105,8 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
     };
     let claimant = json!([{"metadata": {"name": "train", "namespace": "system"}, "spec": {"nodeName": "n1", "containers": [], "resourceClaims": [{"name": "g", "resourceClaimName": "claim"}]}}]);
     let overdue = json!([{"metadata": {"name": "late"}, "spec": {"owner": "a"}, "status": {"phase": "Running", "expiresAt": EARLIER}}]);
-    let (unlisted, nothing) = (
-        "kubevirts 0 spec configuration permittedHostDevices pciHostDevices",
-        "nodes 0 status allocatable",
-    );
+    let unlisted = "kubevirts 0 spec configuration permittedHostDevices pciHostDevices";
+    let nothing = "nodes 0 status allocatable";
     let limiting = |spec: Value| json!([{"metadata": {"name": "cap", "namespace": "sandboxes"}, "spec": spec}]);
     let outdated = json!({"currentNumberScheduled": 1, "desiredNumberScheduled": 1, "numberReady": 1, "numberMisscheduled": 0});
     vec![

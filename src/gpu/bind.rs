@@ -12,7 +12,8 @@ use crate::text::listed;
 
 /// The group of the function at `address`, without its bridges.
 pub fn group(pci_devices: &Path, address: &str) -> Result<Vec<Function>> {
-    let (all, address) = (sysfs::functions(pci_devices), address.to_lowercase());
+    let all = sysfs::functions(pci_devices);
+    let address = address.to_lowercase();
     let function = all.iter().find(|function| {
         function.address == address || function.address == format!("0000:{address}")
     });

@@ -102,7 +102,8 @@ pub fn functions(pci_devices: &Path) -> Vec<Function> {
 
 /// Finds display controllers, and any device that the pool names, that are on `vfio-pci`.
 pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
-    let (all, mut survey) = (functions(pci_devices), Survey::default());
+    let all = functions(pci_devices);
+    let mut survey = Survey::default();
     let is_gpu = |function: &&Function| {
         function.on_vfio() && (function.is_display() || function.is_named(configured))
     };
@@ -112,7 +113,8 @@ pub fn survey(pci_devices: &Path, configured: &[Device]) -> Survey {
         .filter(is_gpu)
         .filter(|gpu| !gpu.group.is_empty() && seen.insert(&gpu.group))
     {
-        let (number, members) = (gpu.group.clone(), gpu.group_in(&all));
+        let number = gpu.group.clone();
+        let members = gpu.group_in(&all);
         if let Some(Function {
             address, driver, ..
         }) = members
@@ -157,7 +159,8 @@ pub fn region_bytes(pci_devices: &Path, address: &str) -> u64 {
         let mut numbers = line
             .split_whitespace()
             .map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-        let (start, end) = (numbers.next()??, numbers.next()??);
+        let start = numbers.next()??;
+        let end = numbers.next()??;
         end.checked_sub(start)
     };
     regions

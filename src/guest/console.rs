@@ -33,7 +33,9 @@ const RECOGNISED_BY: usize = 4096;
 
 /// The log, cut where each boot begins.
 pub fn boots(log: &[u8]) -> Vec<&[u8]> {
-    let (mut starts, mut offset, mut reached) = (vec![0], 0, 0);
+    let mut starts = vec![0];
+    let mut offset = 0;
+    let mut reached = 0;
     for line in log.split_inclusive(|&byte| byte == b'\n') {
         let text = String::from_utf8_lossy(line);
         // A boot passes through these in order, and may leave any out.

@@ -94,7 +94,8 @@ fn from_words(words: &[&str]) -> Option<String> {
 }
 
 fn from_rfc_4716<'a>(lines: impl Iterator<Item = &'a str>) -> Option<String> {
-    let (mut data, mut in_header) = (String::new(), false);
+    let mut data = String::new();
+    let mut in_header = false;
     for line in lines {
         if in_header || line.contains(':') {
             in_header = line.ends_with('\\');

@@ -271,10 +271,8 @@ fn shared_with(keys: &[&str]) -> SandboxSpec {
 #[test]
 fn sharing_touches_only_its_own_lines() {
     let home = tempfile::tempdir().unwrap();
-    let (file, by_hand) = (
-        home.path().join(".ssh/authorized_keys"),
-        "ssh-ed25519 OWNER me\nssh-ed25519 BOB by hand",
-    );
+    let file = home.path().join(".ssh/authorized_keys");
+    let by_hand = "ssh-ed25519 OWNER me\nssh-ed25519 BOB by hand";
     std::fs::create_dir(home.path().join(".ssh")).unwrap();
     std::fs::write(&file, by_hand).unwrap();
     let after = |keys| {

@@ -184,7 +184,8 @@ mod tests {
 
     #[test]
     fn sums_are_found_in_each_publishers_format() {
-        let (a, b) = ("a".repeat(64), "b".repeat(128));
+        let a = "a".repeat(64);
+        let b = "b".repeat(128);
         assert_eq!(sum_for(&a, "kube-apiserver"), Some(a.clone()));
         assert_eq!(
             sum_for(

@@ -123,7 +123,8 @@ impl Daemon {
             .stderr(open()?)
             .spawn()
             .context("cannot run /bin/sh")?;
-        let (pid, gate) = (child.id().cast_signed(), child.stdin.take());
+        let pid = child.id().cast_signed();
+        let gate = child.stdin.take();
         std::thread::spawn(move || child.wait());
         let (Some(process), Some(mut gate)) = (Process::with_id(pid), gate) else {
             return Err(Error::new("cannot read a new process in /proc"));
@@ -148,11 +149,9 @@ impl Process {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         // After the name, which can hold anything, come proc(5)'s fields from the third on.
         let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        let (state, threads, start_ticks) = (
-            *fields.first()?,
-            *fields.get(17)?,
-            fields.get(19)?.parse().ok()?,
-        );
+        let state = *fields.first()?;
+        let threads = *fields.get(17)?;
+        let start_ticks = fields.get(19)?.parse().ok()?;
         // A zombie's other threads may still be letting go of its devices.
         if matches!(state, "Z" | "X") && matches!(threads, "0" | "1") {
             return None;
@@ -242,7 +241,8 @@ mod tests {
     #[tokio::test]
     async fn a_saved_id_never_names_a_stranger() {
         let dir = tempfile::tempdir().unwrap();
-        let (record, log) = (dir.path().join("record"), dir.path().join("log"));
+        let record = dir.path().join("record");
+        let log = dir.path().join("log");
         let sleeper = Daemon::new(Path::new("sleep"), ["60"], dir.path())
             .start(&record, &log)
             .unwrap();

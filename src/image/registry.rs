@@ -82,10 +82,8 @@ impl Registry {
     }
 
     fn failure(&self, verb: &str) -> impl Fn(oci_client::errors::OciDistributionError) -> Error {
-        let (attempt, registry) = (
-            format!("cannot {verb} {}", self.reference),
-            self.reference.registry().to_owned(),
-        );
+        let attempt = format!("cannot {verb} {}", self.reference);
+        let registry = self.reference.registry().to_owned();
         move |cause| {
             Error::caused(&attempt, cause).hint(format!(
                 "check the reference; if it needs a login, run `docker login {registry}`"
@@ -95,14 +93,12 @@ impl Registry {
 
     /// Returns the reference by digest.
     pub async fn push(&self, layer: Layer) -> Result<String> {
-        let (
-            Self {
-                client,
-                reference,
-                auth,
-            },
-            failed,
-        ) = (self, self.failure("push to"));
+        let Self {
+            client,
+            reference,
+            auth,
+        } = self;
+        let failed = self.failure("push to");
         client
             .auth(reference, auth, RegistryOperation::Push)
             .await
@@ -112,11 +108,9 @@ impl Registry {
             .await
             .unwrap_or(false)
         {
-            let (mut progress, mut sent, size) = (
-                Progress::new(format!("pushing to {reference}")),
-                0,
-                layer.size,
-            );
+            let mut progress = Progress::new(format!("pushing to {reference}"));
+            let mut sent = 0;
+            let size = layer.size;
             let file = tokio::fs::File::from_std(layer.file);
             let chunks = futures::stream::try_unfold(file, async |mut file| {
                 let mut chunk = Vec::new();
@@ -209,14 +203,12 @@ pub fn pulled(dirs: &Dirs, reference: &str) -> Option<PathBuf> {
 /// Returns a directory with the image's `disk`, or its `kernel` and `initrd`.
 pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
     let registry = Registry::new(web, name, Some(Duration::from_secs(300)))?;
-    let (
-        Registry {
-            client,
-            reference,
-            auth,
-        },
-        failed,
-    ) = (&registry, registry.failure("pull"));
+    let Registry {
+        client,
+        reference,
+        auth,
+    } = &registry;
+    let failed = registry.failure("pull");
     let (manifest, digest) = match client
         .pull_image_manifest(reference, auth)
         .await
@@ -229,18 +221,14 @@ pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
             return copy.ok_or(error);
         }
     };
-    let (images, key) = (
-        dirs.cache.join("images"),
-        format!("oci-{}", fingerprint(digest)),
-    );
+    let images = dirs.cache.join("images");
+    let key = format!("oci-{}", fingerprint(digest));
     let dir = images.join(&key);
     files::private_dir(&images)?;
     let _lock = Lock::take(&dir.with_extension("lock")).await?;
     if !dir.exists() {
-        let (_progress, partial) = (
-            Progress::new(format!("pulling {name}")),
-            dir.with_extension("partial"),
-        );
+        let _progress = Progress::new(format!("pulling {name}"));
+        let partial = dir.with_extension("partial");
         files::remove(&partial)?;
         files::private_dir(&partial)?;
         for layer in &manifest.layers {

@@ -13,7 +13,9 @@ pub fn slack(booking: &Booking) -> Span {
 
 /// A sandbox's place on the timeline, if it has one.
 pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
-    let (phase, booking, key) = (sandbox.phase()?, sandbox.booking()?, sandbox.key());
+    let phase = sandbox.phase()?;
+    let booking = sandbox.booking()?;
+    let key = sandbox.key();
     let holds = phase.holds();
     (holds || phase == Phase::Queued && !sandbox.is_deleted()).then(|| TimelineEntry {
         namespace: key.namespace,

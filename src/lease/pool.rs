@@ -22,7 +22,8 @@ pub fn take_inventory(
     served: &mut BTreeMap<String, String>,
     now: Time,
 ) {
-    let (name, generation) = (pool.name_any(), pool.metadata.generation);
+    let name = pool.name_any();
+    let generation = pool.metadata.generation;
     let status = pool.status.get_or_insert_default();
     let (mut nodes, elsewhere): (Vec<_>, Vec<_>) = inventory
         .nodes
@@ -112,7 +113,8 @@ pub fn keep_inventory(
     served: &mut BTreeMap<String, String>,
     now: Time,
 ) {
-    let (name, generation) = (pool.name_any(), pool.metadata.generation);
+    let name = pool.name_any();
+    let generation = pool.metadata.generation;
     let status = pool.status.get_or_insert_default();
     status.controller_version = env!("CARGO_PKG_VERSION").into();
     status

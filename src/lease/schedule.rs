@@ -195,7 +195,8 @@ impl<'a> Round<'a> {
 
     /// Puts the holders in, and returns the stored promises and the sandboxes that need a place.
     fn load(&mut self) -> (Vec<Promise>, Vec<usize>) {
-        let (mut promises, mut newcomers) = (Vec::new(), Vec::new());
+        let mut promises = Vec::new();
+        let mut newcomers = Vec::new();
         for (index, sandbox) in self.sandboxes.iter().enumerate() {
             let (Some(entry), Some(booking)) =
                 (ledger::occupancy(sandbox, self.now), sandbox.booking())
@@ -352,8 +353,9 @@ impl<'a> Round<'a> {
             return;
         };
         *booking = ledger::placed(booking, &self.plan, slot, pool);
-        let (sandbox, promised_start, booking) =
-            (*sandbox, Some(booking.from), Some(booking.clone()));
+        let sandbox = *sandbox;
+        let promised_start = Some(booking.from);
+        let booking = Some(booking.clone());
         self.write(
             sandbox,
             SandboxStatus {
@@ -390,7 +392,8 @@ impl<'a> Round<'a> {
         });
         booking.ceiling = runtime::has_ceiling(booking.runtime)
             .then(|| self.now + booking.start_allowance + longest + booking.shutdown_grace);
-        let (sandbox, booking) = (member.sandbox, booking.clone());
+        let sandbox = member.sandbox;
+        let booking = booking.clone();
         let status = SandboxStatus {
             phase: Some(Phase::Starting),
             reason: String::new(),
@@ -474,7 +477,8 @@ impl<'a> Round<'a> {
             ref booking,
             ..
         } = self.members[&id];
-        let (sandbox, granted) = (self.sandboxes[index], booking.duration);
+        let sandbox = self.sandboxes[index];
+        let granted = booking.duration;
         let live =
             !sandbox.is_over() && sandbox.expires_at().is_none_or(|expiry| expiry > self.now);
         let (Some(asked), Some(slot)) = (
@@ -488,7 +492,8 @@ impl<'a> Round<'a> {
             return;
         };
         let max = pool.map_or(granted, |pool| pool.spec.lease.max.max(granted));
-        let (wanted, ceiling) = (slot.until + (asked.min(max) - granted).0, booking.ceiling);
+        let wanted = slot.until + (asked.min(max) - granted).0;
+        let ceiling = booking.ceiling;
         let extension = self
             .plan
             .extend(id, ceiling.map_or(wanted, |ceiling| wanted.min(ceiling.0)));
@@ -505,7 +510,8 @@ impl<'a> Round<'a> {
         for step in extension.moves {
             self.record_move(step);
         }
-        let (gain, before) = (Span(extension.until - slot.until), self.status(index));
+        let gain = Span(extension.until - slot.until);
+        let before = self.status(index);
         let Some(member) = self.members.get_mut(&id) else {
             return;
         };
@@ -513,10 +519,8 @@ impl<'a> Round<'a> {
         if gain > Span(0) {
             member.booking.duration = granted + gain;
             member.booking.until = member.booking.until + gain;
-            let (booking, expires_at) = (
-                Some(member.booking.clone()),
-                before.expires_at.map(|expiry| expiry + gain),
-            );
+            let booking = Some(member.booking.clone());
+            let expires_at = before.expires_at.map(|expiry| expiry + gain);
             self.write(
                 index,
                 SandboxStatus {

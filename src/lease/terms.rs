@@ -41,12 +41,11 @@ pub fn resolve<'a>(
 ) -> Result<Terms<'a>> {
     let pool = choose_pool(spec, namespace, pools)?;
     let lease = &pool.spec.lease;
-    let (gpus, found) = (
-        spec.gpus
-            .as_ref()
-            .map_or(usual_gpus(pool), |gpus| gpus.count),
-        workspace::find(spec, namespace, workspaces),
-    );
+    let gpus = spec
+        .gpus
+        .as_ref()
+        .map_or(usual_gpus(pool), |gpus| gpus.count);
+    let found = workspace::find(spec, namespace, workspaces);
     let image = image(spec, pool)?;
     let booking = Booking {
         pool: pool.name_any(),
@@ -188,10 +187,8 @@ fn suitable_nodes(
     gpus: u32,
     workspace: Option<&Workspace>,
 ) -> Option<Vec<String>> {
-    let (reach, kernel) = (
-        workspace.map_or(&[][..], Workspace::nodes),
-        spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref()),
-    );
+    let reach = workspace.map_or(&[][..], Workspace::nodes);
+    let kernel = spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref());
     let suitable = pool.nodes().iter().filter(|node| {
         spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)
             && (reach.is_empty() || reach.contains(&node.name))
@@ -259,7 +256,8 @@ pub fn request(
             .map(|gpus| gpus.resource.clone())
             .collect(),
     };
-    let (defaults, shares) = (&pool.spec.defaults, i64::from(booking.gpus.max(1)));
+    let defaults = &pool.spec.defaults;
+    let shares = i64::from(booking.gpus.max(1));
     Request {
         pool: booking.pool.clone(),
         user: Some(ledger::user(pool, &spec.owner)),
@@ -428,7 +426,8 @@ fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<()> {
 }
 
 fn check_model(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<()> {
-    let (models, name) = (models(pool), pool.name_any());
+    let models = models(pool);
+    let name = pool.name_any();
     if pool.nodes().is_empty() || gpus > 0 && models.is_empty() {
         return Err(match pool.condition(READY).map(|ready| &ready.message) {
             None => Error::new(format!("pool {name} has no status"))
@@ -469,7 +468,9 @@ fn no_such_model(spec: &SandboxSpec, pools: &[&SandboxPool]) -> Error {
 }
 
 fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<()> {
-    let (limits, max, name) = (&pool.spec.limits, pool.spec.lease.max, pool.name_any());
+    let limits = &pool.spec.limits;
+    let max = pool.spec.lease.max;
+    let name = pool.name_any();
     let refusal = if booking.duration > max {
         Error::new(format!(
             "pool {name} allows leases up to {max}, not {}",

@@ -20,10 +20,8 @@ pub fn waiting(
     pool: &SandboxPool,
     tied: bool,
 ) -> (&'static str, String) {
-    let (gpus, limits) = (
-        describe_gpus(booking.gpus, &booking.model),
-        &pool.spec.limits,
-    );
+    let gpus = describe_gpus(booking.gpus, &booking.model);
+    let limits = &pool.spec.limits;
     let workspace = booking
         .workspace
         .as_ref()

@@ -59,7 +59,8 @@ fn certificates() -> Result<[(&'static str, String); 5], rcgen::Error> {
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
     let mut server = CertificateParams::new(["127.0.0.1".into(), "localhost".into()])?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    let (key, signing) = (KeyPair::generate()?, KeyPair::generate()?);
+    let key = KeyPair::generate()?;
+    let signing = KeyPair::generate()?;
     Ok([
         (AUTHORITY, authority.pem()),
         (

@@ -125,7 +125,8 @@ impl Plane {
         machine::qemu_img()?;
         files::private_dir(&self.dir)?;
         let _lock = Lock::take(&self.dir.join("lock")).await?;
-        let (old, settings) = (self.settings()?, self.decide_settings().await?);
+        let old = self.settings()?;
+        let settings = self.decide_settings().await?;
         let _progress = Progress::new(
             "starting etcd, kube-apiserver and the controller; this takes 5 to 30 seconds",
         );
@@ -260,7 +261,8 @@ impl Plane {
 
     /// Gives up early on a part that has died three times, quoting its log.
     async fn wait_for<T>(&self, parts: &[Part], check: impl AsyncFn() -> Option<T>) -> Result<T> {
-        let (deadline, mut deaths) = (Instant::now() + START_PATIENCE, Vec::new());
+        let deadline = Instant::now() + START_PATIENCE;
+        let mut deaths = Vec::new();
         let culprit = loop {
             if let Some(done) = check().await {
                 return Ok(done);

@@ -123,11 +123,10 @@ async fn released_etcd(dir: &Path) -> Result<PathBuf> {
             "GLOVEBOX_ETCD_MIRROR",
             "https://github.com/etcd-io/etcd/releases/download",
         );
-        let (base, name) = (
-            format!("{base}/v{ETCD_VERSION}"),
-            format!("etcd-v{ETCD_VERSION}-linux-amd64"),
-        );
-        let (archive, staged) = (dir.join("etcd.tar.gz"), dir.join("staged"));
+        let base = format!("{base}/v{ETCD_VERSION}");
+        let name = format!("etcd-v{ETCD_VERSION}-linux-amd64");
+        let archive = dir.join("etcd.tar.gz");
+        let staged = dir.join("staged");
         download(
             &Web::default(),
             &format!("{base}/{name}.tar.gz"),

@@ -120,7 +120,8 @@ impl Snapshot {
 
 /// Why it cannot work, with the steps that would make it possible.
 pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
-    let (name, labels) = (snapshot.node.name_any(), snapshot.node.labels());
+    let name = snapshot.node.name_any();
+    let labels = snapshot.node.labels();
     if snapshot.is_passthrough() == (to == NodeMode::Passthrough) {
         return None;
     }
@@ -185,7 +186,8 @@ pub fn next(snapshot: &Snapshot, to: NodeMode) -> Step {
 }
 
 fn to_passthrough(snapshot: &Snapshot) -> Step {
-    let (mut node, flipped) = (snapshot.node.clone(), snapshot.is_passthrough());
+    let mut node = snapshot.node.clone();
+    let flipped = snapshot.is_passthrough();
     if flipped && remove_taint(&mut node, HOLD_TAINT) {
         return Step::Edit("letting the operator's pods back".into(), node.into());
     } else if flipped && snapshot.offers_passthrough() {
@@ -324,10 +326,8 @@ fn defaults_to_containers(policy: Option<&Policy>) -> bool {
 
 /// What is left to do, for `--dry-run`.
 pub fn plan(snapshot: &Snapshot, to: NodeMode) -> Vec<String> {
-    let (mut steps, is_there) = (
-        Vec::new(),
-        snapshot.is_passthrough() == (to == NodeMode::Passthrough),
-    );
+    let mut steps = Vec::new();
+    let is_there = snapshot.is_passthrough() == (to == NodeMode::Passthrough);
     if matches!(next(snapshot, to), Step::Done) {
         return steps;
     } else if to == NodeMode::Passthrough {

@@ -88,10 +88,8 @@ pub enum Verdict {
 /// Whether GPUs whose guest has gone may be granted again. Others may rightly have `explained` open.
 pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: Time) -> Verdict {
     let open = report.devices.iter().filter(|device| device.in_use).count() as u32;
-    let (faults, is_late) = (
-        faults(report),
-        now >= asked.requested_at + HAND_OVER_PATIENCE,
-    );
+    let faults = faults(report);
+    let is_late = now >= asked.requested_at + HAND_OVER_PATIENCE;
     let why = if report.checks_done < asked.check {
         "the node's agent has not checked the GPUs".into()
     } else if !faults.is_empty() {

@@ -29,10 +29,8 @@ pub fn job_name(node: &GpuNode) -> String {
 
 pub fn job(node: &GpuNode, settings: &Recycle, template: CronJob) -> Job {
     let template = template.spec.unwrap_or_default().job_template;
-    let (mut metadata, mut spec) = (
-        template.metadata.unwrap_or_default(),
-        template.spec.unwrap_or_default(),
-    );
+    let mut metadata = template.metadata.unwrap_or_default();
+    let mut spec = template.spec.unwrap_or_default();
     metadata.name = Some(job_name(node));
     metadata.owner_references = node.owner_ref(&()).map(|owner| vec![owner]);
     // It would be run again if it were cleared away before the node is back.

@@ -69,7 +69,8 @@ fn a_hand_over_takes_a_fresh_report_in_which_nothing_unexplained_is_open() {
             Time(now),
         )
     };
-    let (idle, open) = (report(|_| ()), report(|gpus| gpus[0].in_use = true));
+    let idle = report(|_| ());
+    let open = report(|gpus| gpus[0].in_use = true);
     assert_eq!(
         [verdict(&idle, 1, 0, 0), verdict(&open, 1, 1, 0)],
         [Verdict::Clean, Verdict::Clean]
@@ -99,11 +100,9 @@ fn snapshot(namespace: &str, policy: Value, labels: Value, allocatable: Value) -
 
 #[test]
 fn what_cannot_work_is_refused_with_the_steps_that_make_it_possible() {
-    let (on, none, serving) = (
-        json!({"sandboxWorkloads": {"enabled": true}}),
-        json!({}),
-        json!({"nvidia.com/gpu": "8"}),
-    );
+    let on = json!({"sandboxWorkloads": {"enabled": true}});
+    let none = json!({});
+    let serving = json!({"nvidia.com/gpu": "8"});
     let cozystack = json!({"sandboxWorkloads": {"enabled": true, "defaultWorkload": "vm-passthrough"}, "driver": {"enabled": false}, "devicePlugin": {"enabled": false}});
     let host_driver = json!({"sandboxWorkloads": {"enabled": true}, "driver": {"enabled": false}});
     for (namespace, policy, labels, to, saying) in [

@@ -30,7 +30,8 @@ impl Plan {
             return Wait::NoCapacity;
         };
         let demand = self.entries[id.0].demand;
-        let (soonest, length) = (self.now.max(demand.not_before), demand.length);
+        let soonest = self.now.max(demand.not_before);
+        let length = demand.length;
         // What stops it one second before its start is what it waits for.
         let just_before = soonest.max(slot.from - 1);
         let over_limit = demand.user.is_some_and(|user| {
@@ -142,7 +143,8 @@ impl Plan {
         from: Seconds,
         latest: Seconds,
     ) -> Option<Slot> {
-        let (gpus, length) = (&self.shelves[shelf.0].free, demand.length);
+        let gpus = &self.shelves[shelf.0].free;
+        let length = demand.length;
         // GPUs are what is usually short, so they rule out most shelves before anything else is worked out.
         let mut start = gpus.earliest(from, latest, length, [demand.gpus])?;
         let node = self.node_of(shelf);

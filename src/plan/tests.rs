@@ -55,7 +55,8 @@ fn earliest_by_trial(plan: &Plan, id: Id) -> Option<Seconds> {
             .enumerate()
             .filter(|(index, _)| *index != id.0);
         let others = others.filter_map(|(_, entry)| Some((entry.demand, entry.slot?)));
-        let (mut on_node, mut of_user) = ([wanted.gpus, memory], [wanted.gpus, 1]);
+        let mut on_node = [wanted.gpus, memory];
+        let mut of_user = [wanted.gpus, 1];
         for (demand, slot) in others.filter(|(_, slot)| (slot.from..slot.until).contains(&second)) {
             if plan.shelves[slot.shelf.0].node == node {
                 on_node = [on_node[0] + demand.gpus, on_node[1] + slot.guest.memory];

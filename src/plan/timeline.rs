@@ -22,7 +22,8 @@ impl<const N: usize> Timeline<N> {
         if from >= until {
             return;
         }
-        let (first, end) = (self.split(from), self.split(until));
+        let first = self.split(from);
+        let end = self.split(until);
         for (_, free) in &mut self.steps[first..end] {
             free.iter_mut()
                 .zip(amount)

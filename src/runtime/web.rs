@@ -13,12 +13,15 @@ pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> 
     let Some(pool) = pool else {
         return Ok(Web::default());
     };
-    let (namespace, settings, mut web) = (pool.home_namespace(), &pool.spec.proxy, Web::default());
+    let namespace = pool.home_namespace();
+    let settings = &pool.spec.proxy;
+    let mut web = Web::default();
     if !settings.secret_ref.name.is_empty() {
         web.proxy = Some(secret_url(client, namespace, &settings.secret_ref.name).await?);
         web.no_proxy = settings.no_proxy.clone();
     }
-    let (name, key) = (&settings.ca_bundle.config_map, &settings.ca_bundle.key);
+    let name = &settings.ca_bundle.config_map;
+    let key = &settings.ca_bundle.key;
     if !name.is_empty() {
         let map = children::get(
             &Api::<ConfigMap>::namespaced(client.clone(), namespace),

@@ -257,10 +257,8 @@ fn gpus(said: &Said, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Findi
                 .map(|device| device[0]),
         )
     };
-    let (unassigned, on_nouveau) = (
-        those(&|device| device[4] != "0"),
-        those(&|device| device[3] == "nouveau"),
-    );
+    let unassigned = those(&|device| device[4] != "0");
+    let on_nouveau = those(&|device| device[3] == "nouveau");
     let mut findings = vec![match found.len() >= booking.gpus as usize {
         true => Finding::pass("gpus", format!("{} on the bus", found.len())),
         false => Finding::fail(

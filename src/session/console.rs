@@ -37,7 +37,8 @@ pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
     };
     let _raw_mode = std::io::stdin().is_terminal().then(take_over).transpose()?;
     let (mut from_guest, mut to_guest) = tokio::io::split(connection);
-    let (mut keys, input_ended) = (keystrokes(), tokio::sync::SetOnce::new());
+    let mut keys = keystrokes();
+    let input_ended = tokio::sync::SetOnce::new();
     let up = async {
         while let Some(typed) = keys.recv().await {
             let escape = typed.iter().position(|&key| key == ESCAPE && !raw);
@@ -55,7 +56,8 @@ pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
         std::future::pending().await
     };
     let down = async {
-        let (mut buffer, mut stdout) = (vec![0; 16 * 1024], tokio::io::stdout());
+        let mut buffer = vec![0; 16 * 1024];
+        let mut stdout = tokio::io::stdout();
         loop {
             let quiet = async {
                 input_ended.wait().await;

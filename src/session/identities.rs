@@ -55,7 +55,8 @@ pub async fn generate(dirs: &Dirs) -> Result<Vec<String>> {
     let _lock = super::ssh::lock(dirs).await?;
     let public = own_key(dirs);
     if !public.exists() {
-        let (pair, private) = (KeyPair::generate()?, public.with_extension(""));
+        let pair = KeyPair::generate()?;
+        let private = public.with_extension("");
         files::replace(&private, pair.private)?;
         files::replace(&public, pair.public + "\n")?;
         note(format!(

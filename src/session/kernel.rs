@@ -121,7 +121,8 @@ fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) 
 }
 
 pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
-    let (name, kind) = (visit.name(), kind_of(&request.places)?);
+    let name = visit.name();
+    let kind = kind_of(&request.places)?;
     runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot)
         .context("cannot boot another kernel")?;
     if visit
@@ -143,10 +144,8 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         .await
         .context(format!("cannot install the kernel in {name}"))?;
 
-    let (mut progress, mark) = (
-        Progress::new(format!("{name}: rebooting into it")),
-        visit.mark().await,
-    );
+    let mut progress = Progress::new(format!("{name}: rebooting into it"));
+    let mark = visit.mark().await;
     if visit.restart(false).await.is_err() {
         visit.restart(true).await?;
     }
@@ -221,7 +220,8 @@ async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> 
     });
     let prepare: Vec<_> = ["prepare"].into_iter().chain(in_guest).collect();
     let guest = visit.as_root(KERNEL, &prepare, &mut tell).await?;
-    let (mut parcel, mut paths) = (Parcel::default(), Vec::new());
+    let mut parcel = Parcel::default();
+    let mut paths = Vec::new();
     for (index, place) in request.places.iter().enumerate() {
         let name = PathBuf::from(format!("{index}.{kind}"));
         match place {

@@ -21,7 +21,8 @@ pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
                 .iter()
                 .any(|ending| path.to_string_lossy().ends_with(ending))
     };
-    let (mut parcel, mut paths) = (Parcel::default(), Vec::new());
+    let mut parcel = Parcel::default();
+    let mut paths = Vec::new();
     for (index, place) in places.iter().enumerate() {
         match place {
             Place::Guest(path) => paths.push(path.clone()),

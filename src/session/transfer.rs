@@ -95,11 +95,10 @@ impl Parcel {
 
     /// `free` is the guest's room in KiB, as its script printed it. Installing takes a second copy.
     pub fn check_fits(&self, free: Option<&str>) -> Result<()> {
-        let (needed, free) = (
-            self.bytes * 2,
-            free.and_then(|free| free.parse::<u64>().ok())
-                .map_or(u64::MAX, |free| free * 1024),
-        );
+        let needed = self.bytes * 2;
+        let free = free
+            .and_then(|free| free.parse::<u64>().ok())
+            .map_or(u64::MAX, |free| free * 1024);
         if needed <= free {
             return Ok(());
         }
@@ -111,10 +110,8 @@ impl Parcel {
     }
 
     fn write(self, to: impl io::Write, mut progress: Progress) -> io::Result<()> {
-        let (mut archive, mut done) = (
-            tar::Builder::new(io::BufWriter::with_capacity(256 * 1024, to)),
-            0,
-        );
+        let mut archive = tar::Builder::new(io::BufWriter::with_capacity(256 * 1024, to));
+        let mut done = 0;
         archive.follow_symlinks(false);
         // BusyBox's tar cannot read sparse members.
         archive.sparse(false);

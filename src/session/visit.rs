@@ -126,7 +126,8 @@ impl Visit<'_> {
             .take()
             .zip(child.stderr.take())
             .ok_or_else(|| Error::new("cannot run ssh"))?;
-        let (mut said, mut complaints) = (Said::default(), Vec::new());
+        let mut said = Said::default();
+        let mut complaints = Vec::new();
         let read = async {
             let mut lines = BufReader::new(stdout).split(b'\n');
             while let Some(line) = lines.next_segment().await? {

@@ -137,7 +137,8 @@ impl Simulation<'_> {
     }
 
     fn book(&mut self, index: usize) {
-        let (row, pool) = (&self.rows[index], self.pool);
+        let row = &self.rows[index];
+        let pool = self.pool;
         let limit = |limit: Option<u32>| limit.unwrap_or(u32::MAX).into();
         let limited = pool.gpus_per_user.or(pool.sandboxes_per_user).is_some();
         let user = |name| User {

@@ -156,11 +156,9 @@ fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, T
                 least,
             })
     };
-    let (submit, gpus, lease) = (
-        number("submit", 0)?,
-        number("gpus", 0)?,
-        number("lease", 1)?,
-    );
+    let submit = number("submit", 0)?;
+    let gpus = number("gpus", 0)?;
+    let lease = number("lease", 1)?;
     let used = if cell("used").is_empty() {
         lease
     } else {

@@ -391,7 +391,8 @@ fn an_administrator_may_read_all_that_doctor_looks_at() {
 
 #[test]
 fn only_passthrough_gpus_are_guarded_and_kubevirt_is_no_way_around() {
-    let (bob, kubevirt) = (api_of("bob"), api_of("kubevirt"));
+    let bob = api_of("bob");
+    let kubevirt = api_of("kubevirt");
     for (resource, allowed) in [
         ("nvidia.com/gpu", true),
         ("nvidia.com/mig-1g.10gb", true),
@@ -591,7 +592,8 @@ fn an_administrator_who_ends_a_colleagues_lease_is_asked_first_and_is_named() {
 
 #[test]
 fn an_agent_may_write_only_its_own_nodes_report() {
-    let (cluster, admin) = (&INSTALLED.0, &INSTALLED.0.admin);
+    let cluster = &INSTALLED.0;
+    let admin = &INSTALLED.0.admin;
     let as_agent_on = |node: &str| {
         let spec = json!({"nodeName": node, "serviceAccountName": "glovebox-agent", "containers": [{"name": "c", "image": "c"}]});
         let pod = admin.create(

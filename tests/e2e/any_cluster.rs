@@ -35,7 +35,8 @@ fn verify_passes_and_its_report_has_no_key() {
 #[test]
 fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
     let site = Site::new("crash");
-    let (user, name) = (&site.user, &site.sandbox);
+    let user = &site.user;
+    let name = &site.sandbox;
     let created = site.create("--for 1h");
     let soon = |command: &str| {
         user.ssh(
@@ -68,7 +69,8 @@ fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
 #[test]
 fn everything_works_with_plain_kubectl() {
     let site = Site::new("plain");
-    let (user, name) = (&site.user, &site.sandbox);
+    let user = &site.user;
+    let name = &site.sandbox;
     let submit = |name: &str, spec: Value| {
         let sandbox = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": name}, "spec": spec});
         site.api.request("POST", &site.sandboxes_path(), sandbox)

@@ -26,7 +26,9 @@ fn median(mut figures: Vec<f64>) -> f64 {
 }
 
 fn report(what: &str, ours: Vec<f64>, baseline: Vec<f64>, unit: &str) {
-    let (runs, ours, baseline) = (ours.len(), median(ours), median(baseline));
+    let runs = ours.len();
+    let ours = median(ours);
+    let baseline = median(baseline);
     println!(
         "\n== {what}: {ours:.3} {unit} against {baseline:.3} {unit}, {:.2} times (medians of {runs})",
         ours / baseline
@@ -50,7 +52,8 @@ fn direct_ssh(plane: &Plane, port: &str, command: &str) -> std::process::Command
 
 /// Starts QEMU by hand as the product started `bench`, on a fresh overlay, and returns once SSH works.
 fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> Running {
-    let (user, port) = (&plane.user, free_port().to_string());
+    let user = &plane.user;
+    let port = free_port().to_string();
     fs::write(user.home.join("seed.img"), seed).unwrap();
     fs::write(user.home.join("console.log"), "").unwrap();
     user.run_line(&format!(
@@ -83,7 +86,9 @@ fn by_hand(plane: &Plane, arguments: &[String], seed: &[u8], image: &str) -> Run
 #[ignore = "a benchmark: `make bench`"]
 fn first_ssh_and_throughput_on_one_machine() {
     let plane = Plane::up();
-    let (user, mut boots, mut rates) = (&plane.user, [vec![], vec![]], [vec![], vec![]]);
+    let user = &plane.user;
+    let mut boots = [vec![], vec![]];
+    let mut rates = [vec![], vec![]];
     let image = user.ok("image build mini");
     user.make_key(".ssh/id_ed25519", "-t ed25519");
     for _ in 0..7 {
@@ -114,12 +119,14 @@ fn first_ssh_and_throughput_on_one_machine() {
         100.0 / timed(|| assert_eq!(ssh.output().unwrap().stdout.len(), 100_000_000))
     };
     for _ in 0..5 {
-        let (mut through, download) = (user.command(cli::GLOVEBOX), "head -c 100000000 /dev/zero");
+        let mut through = user.command(cli::GLOVEBOX);
+        let download = "head -c 100000000 /dev/zero";
         through.args(["ssh", "bench", "--", download]);
         rates[0].push(rate(through));
         rates[1].push(rate(direct_ssh(&plane, &port, download)));
     }
-    let ([boot, boot_by_hand], [rate, direct_rate]) = (boots, rates);
+    let [boot, boot_by_hand] = boots;
+    let [rate, direct_rate] = rates;
     report("create to first SSH", boot, boot_by_hand, "s");
     report("100 MB through the proxy", rate, direct_rate, "MB/s");
 }
@@ -127,8 +134,9 @@ fn first_ssh_and_throughput_on_one_machine() {
 /// Each event of the namespace's VirtualMachines, with when it arrived.
 fn watch_vms(lab: &Lab) -> mpsc::Receiver<(SystemTime, Value)> {
     let (sender, receiver) = mpsc::channel();
-    let (client, path, mut version) =
-        (lab.api.client(), lab.path("virtualmachines"), String::new());
+    let client = lab.api.client();
+    let path = lab.path("virtualmachines");
+    let mut version = String::new();
     RUNTIME.spawn(async move {
         // The server ends a watch that falls behind in a burst.
         loop {
@@ -142,10 +150,8 @@ fn watch_vms(lab: &Lab) -> mpsc::Receiver<(SystemTime, Value)> {
             };
             let mut lines = Box::pin(stream.lines());
             while let Some(Ok(line)) = lines.next().await {
-                let (arrived, vm) = (
-                    SystemTime::now(),
-                    serde_json::from_str::<Value>(&line).unwrap()["object"].take(),
-                );
+                let arrived = SystemTime::now();
+                let vm = serde_json::from_str::<Value>(&line).unwrap()["object"].take();
                 version = vm["metadata"]["resourceVersion"].as_str().unwrap().into();
                 sender.send((arrived, vm)).ok();
             }
@@ -195,15 +201,14 @@ fn starting_and_ending_on_a_cluster() {
     let cluster = Cluster::start();
     let _controller = cluster.controller();
     let lab = cluster.lab("bench", 8, 8, json!({}));
-    let (events, vms, mut figures) = (
-        watch_vms(&lab),
-        lab.path("virtualmachines"),
-        [vec![], vec![]],
-    );
+    let events = watch_vms(&lab);
+    let vms = lab.path("virtualmachines");
+    let mut figures = [vec![], vec![]];
     // The stand-in polls, which would load both sides of each comparison.
     cluster.kubevirt.pause(true);
     for number in 0..21 {
-        let (name, start) = (format!("ours-{number}"), SystemTime::now());
+        let name = format!("ours-{number}");
+        let start = SystemTime::now();
         lab.submit(&name, json!({"owner": name})).unwrap();
         figures[0].push(1e3 * until_seen(&events, start, 1, |vm| vm["metadata"]["name"] == name));
         std::thread::sleep(Duration::from_millis(1200));
@@ -337,10 +342,8 @@ fn memory_of_the_controller() {
         json!({"metadata": {"name": format!("other-{number}")}, "spec": {"nodeName": format!("large-{}", number % 128 + 1), "containers": [container]}})
     };
     in_parallel(lab.path("pods"), (0..5000).map(pod).collect());
-    let (key, tomorrow) = (
-        lab.alice.make_key("key", "-t ed25519"),
-        jiff::Timestamp::from_second(now() + 86_400).unwrap(),
-    );
+    let key = lab.alice.make_key("key", "-t ed25519");
+    let tomorrow = jiff::Timestamp::from_second(now() + 86_400).unwrap();
     let sandbox = |number: u32| {
         let spec = json!({"owner": format!("user-{}", number / 2), "sshKeys": [key], "lease": {"notBefore": tomorrow}});
         json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": format!("box-{number}")}, "spec": spec})

@@ -99,7 +99,8 @@ fn the_alerts_and_the_dashboards_queries_pass_promtool() {
 #[ignore = "needs root and a kubelet: `make test-chart`"]
 fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     let (cluster, _node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
-    let (lab, api) = (cluster.enter("sandboxes"), &cluster.admin);
+    let lab = cluster.enter("sandboxes");
+    let api = &cluster.admin;
     api.create("/api/v1/namespaces", json!({"metadata": {"name": "glovebox", "labels": {"pod-security.kubernetes.io/enforce": "restricted"}}}));
     lab.add_node(1, json!({H100: "8"}));
     let values = json!({
@@ -166,7 +167,8 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     // An upgrade replaces both controllers and mends a CRD, and the guest notices nothing.
     let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sandboxes.glovebox.dev";
     let guest = || lab.api.list(&lab.path("pods"))[0]["metadata"].take();
-    let (guest_before, old_pods) = (guest(), pods("controller"));
+    let guest_before = guest();
+    let old_pods = pods("controller");
     api.patch(
         crd,
         json!({"spec": {"names": {"shortNames": ["outdated"]}}}),

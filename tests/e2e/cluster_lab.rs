@@ -218,7 +218,8 @@ fn a_guest_installs_through_a_proxy_with_a_private_authority_and_comes_back_from
         1,
         json!({"catalog": catalog, "proxy": {"secretRef": {"name": "proxy"}, "caBundle": {"configMap": "trust"}, "noProxy": [".corp"]}}),
     );
-    let (user, certificates) = (&lab.alice, Certificates::new());
+    let user = &lab.alice;
+    let certificates = Certificates::new();
     let control = "Package: greeting\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: says hello\n";
     fs::create_dir_all(user.home.join("package/DEBIAN")).unwrap();
     fs::write(user.home.join("package/DEBIAN/control"), control).unwrap();

@@ -137,7 +137,8 @@ fn a_guest_that_is_silent_off_or_crashed_keeps_its_gpu_until_its_owner_restarts_
     lab.bob.ok("create b --no-wait");
     let instance = || lab.get("virtualmachineinstances/a").unwrap();
     let mac = || instance()["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"].take();
-    let (first_uid, first_mac) = (instance()["metadata"]["uid"].take(), mac());
+    let first_uid = instance()["metadata"]["uid"].take();
+    let first_mac = mac();
     assert!(first_mac.is_string());
 
     lab.script("a", |script| script.ssh_silent = true);
@@ -270,7 +271,8 @@ fn gpus_on_a_dead_node_stay_held_and_say_why() {
 fn a_vm_that_is_stored_after_the_reaper_ended_its_lease_is_never_started() {
     let cluster = Cluster::start();
     let (relay, user) = Relay::start(&cluster, "slow", 0);
-    let (closed, _controller) = (relay.vm_gate.blocking_lock(), user.start("controller"));
+    let closed = relay.vm_gate.blocking_lock();
+    let _controller = user.start("controller");
     let lab = cluster.lab("lab", 1, 1, json!({}));
     let writes_from_the_vm_on = || -> Vec<String> {
         let writes = relay.writes.lock().unwrap();

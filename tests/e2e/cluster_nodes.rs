@@ -263,7 +263,8 @@ fn a_node_is_converted_in_order_and_back_with_the_controller_killed_at_each_step
     let cluster = Cluster::start();
     operator::install_policy(&cluster.admin);
     let mut controller = cluster.controller();
-    let (lab, api) = (cluster.lab("convert", 0, 0, json!({})), &cluster.admin);
+    let lab = cluster.lab("convert", 0, 0, json!({}));
+    let api = &cluster.admin;
     lab.add_node(
         1,
         json!({"nvidia.com/gpu": "8", "nvidia.com/mig-1g.10gb": "7"}),

@@ -118,10 +118,8 @@ fn it_works_as_a_kubectl_plugin() {
 }
 
 fn http_get(port: u16, path: &str) -> Option<String> {
-    let (mut stream, mut response) = (
-        std::net::TcpStream::connect(("127.0.0.1", port)).ok()?,
-        String::new(),
-    );
+    let mut stream = std::net::TcpStream::connect(("127.0.0.1", port)).ok()?;
+    let mut response = String::new();
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     stream.read_to_string(&mut response).ok()?;
     response.starts_with("HTTP/1.0 200").then_some(response)
@@ -135,7 +133,8 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
             "controller --log-format json --listen 127.0.0.1:{port}"
         ))
     };
-    let (leader_port, standby_port) = (free_port(), free_port());
+    let leader_port = free_port();
+    let standby_port = free_port();
     let mut leader = start(leader_port);
     leader.until_printed("leading");
     let _standby = start(standby_port);

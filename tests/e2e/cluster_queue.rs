@@ -20,7 +20,8 @@ fn a_queue_on_64_gpus_keeps_its_promises() {
         8,
         json!({"limits": {"gpusPerUser": 64, "sandboxesPerUser": 16}}),
     );
-    let (alice, bob) = (&lab.alice, &lab.bob);
+    let alice = &lab.alice;
+    let bob = &lab.bob;
     for hours in 1..=7 {
         alice.ok(&format!(
             "create a{hours} --gpus 8 --for {}h --no-wait",
@@ -165,10 +166,8 @@ fn gpus_that_are_missing_or_in_other_pods_are_not_booked() {
 
 #[test]
 fn notices_reach_a_webhook_through_the_pools_proxy_and_authority() {
-    let (posts, certificates) = (
-        Arc::new(Mutex::new(Vec::<Value>::new())),
-        Certificates::new(),
-    );
+    let posts = Arc::new(Mutex::new(Vec::<Value>::new()));
+    let certificates = Certificates::new();
     let received = posts.clone();
     let chat = serve_http(Some(&certificates), move |request: Request| {
         let received = received.clone();

@@ -289,10 +289,8 @@ fn any_user_name_works_and_no_unreadable_object_or_unread_output_stops_anything(
     );
 
     // A node that might be quarantined takes nothing new, and the queue of a pool stands still unharmed.
-    let (node, pool) = (
-        format!("{API}/gpunodes/names-1"),
-        format!("{API}/sandboxpools/names"),
-    );
+    let node = format!("{API}/gpunodes/names-1");
+    let pool = format!("{API}/sandboxpools/names");
     let other = cluster.lab("other", 1, 8, json!({}));
     let store = |path: &str, spec: Value| {
         until("it is stored", || {
@@ -353,10 +351,8 @@ fn widen(lab: &Lab, plural: &str, field: &str) {
 #[test]
 fn ssh_config_adds_one_line_and_keeps_the_file_what_it_was() {
     let lab = lab("config", 0, 0, json!({}));
-    let (link, file) = (
-        lab.alice.home.join(".ssh/config"),
-        lab.alice.home.join("dotfiles"),
-    );
+    let link = lab.alice.home.join(".ssh/config");
+    let file = lab.alice.home.join("dotfiles");
     let original = b"# caf\xe9\r\nHost *\r\n  User bob";
     fs::write(&file, original).unwrap();
     symlink("../dotfiles", &link).unwrap();

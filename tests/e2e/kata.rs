@@ -13,12 +13,11 @@ use crate::rig::{seconds, throughout, until};
 #[ignore = "needs root and a kubelet: `make test-chart`"]
 fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_life() {
     let (cluster, mut node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
-    let (lab, api) = (cluster.enter("sandboxes"), &cluster.admin);
+    let lab = cluster.enter("sandboxes");
+    let api = &cluster.admin;
     let registry = Registry::start(&cluster.dir, false);
-    let (tools, image) = (
-        cluster.user("admin", "images"),
-        format!("{}/kata:1", registry.address),
-    );
+    let tools = cluster.user("admin", "images");
+    let image = format!("{}/kata:1", registry.address);
     tools.ok(&format!("image push kata {image}"));
     let pack = "mkdir -p shell/bin; cp $0 shell/bin/sh; ln -s sh shell/bin/tee; tar -C shell -cf shell.tar .";
     tools

@@ -8,7 +8,8 @@ use crate::rig::{cache, until};
 #[test]
 #[ignore = "boots Debian nine times: `make test-kernel`"]
 fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
-    let (plane, lab) = (Plane::up(), cache().join("test-programs/lab"));
+    let plane = Plane::up();
+    let lab = cache().join("test-programs/lab");
     let user = &plane.user;
     std::os::unix::fs::symlink(&lab, user.home.join("lab")).unwrap();
     let second = fs::read_to_string(lab.join("release"))

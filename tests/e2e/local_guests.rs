@@ -173,10 +173,8 @@ fn only_its_owner_gets_in_and_it_gets_nowhere() {
     user.until_shown("dev", "SSH does not answer");
 
     // The same name again has another host key, which is pinned afresh; any other is refused.
-    let (old_key, old_dir) = (
-        user.status("dev")["hostKey"].take(),
-        SHARED.guest_dir("dev"),
-    );
+    let old_key = user.status("dev")["hostKey"].take();
+    let old_dir = SHARED.guest_dir("dev");
     user.ok("delete dev");
     assert!(!old_dir.exists());
     assert_ne!(
@@ -268,7 +266,8 @@ fn a_flooded_console_stays_small_and_keeps_the_boot_and_the_first_oops() {
 fn a_hung_guest_is_warned_and_then_gone_on_time() {
     let user = &SHARED.user;
     let expiry = seconds(&user.json("create hung --no-workspace --for 30s")["status"]["expiresAt"]);
-    let (qemu, dir) = (SHARED.qemu_pid("hung"), SHARED.guest_dir("hung"));
+    let qemu = SHARED.qemu_pid("hung");
+    let dir = SHARED.guest_dir("hung");
     let console = user.start("console hung");
     let mut session = user.start("ssh hung -- 'echo in; sleep 600'");
     session.until_printed("in\n");

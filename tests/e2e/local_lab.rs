@@ -41,12 +41,10 @@ fn a_workspace_outlives_a_hard_kill_grows_and_is_never_formatted_twice() {
     let _forward = user.start_line(&format!(
         "ssh -F .ssh/config -N -L {port}:localhost:22 work.glovebox"
     ));
-    let (mut greeting, mut stream) = (
-        [0; 4],
-        eventually("the port opens", || {
-            std::net::TcpStream::connect(("127.0.0.1", port)).ok()
-        }),
-    );
+    let mut greeting = [0; 4];
+    let mut stream = eventually("the port opens", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).ok()
+    });
     std::io::Read::read_exact(&mut stream, &mut greeting).unwrap();
     assert_eq!(&greeting, b"SSH-");
     user.ssh("work", "echo in the home >note; echo 'ssh-ed25519 AAAA shared-by-glovebox' >>.ssh/authorized_keys; chmod 777 .; sync");
@@ -232,7 +230,8 @@ fn git_bisect_finds_the_commit_that_panics_with_one_lease() {
 #[test]
 fn a_disk_and_a_kernel_go_through_a_real_registry_and_boot() {
     let plane = Plane::up();
-    let (user, image) = (&plane.user, guest::mini(&plane.user));
+    let user = &plane.user;
+    let image = guest::mini(&plane.user);
     let registry = Registry::start(&user.home, true);
     let push =
         |source: &str, name: &str| format!("image push {source} {}/{name}", registry.address);

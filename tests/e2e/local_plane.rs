@@ -49,10 +49,8 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     assert_eq!(user.until_phase("brief", "Ended")["reason"], "Expired");
 
     // As after a power cut, with the guest's process id now a stranger's.
-    let (record, qemu) = (
-        plane.guest_dir("kept").join("qemu.json"),
-        plane.qemu_pid("kept"),
-    );
+    let record = plane.guest_dir("kept").join("qemu.json");
+    let qemu = plane.qemu_pid("kept");
     for pid in ["supervisor", "controller", "kube-apiserver", "etcd"]
         .map(|part| plane.pid(part).unwrap())
         .into_iter()
@@ -154,7 +152,8 @@ fn launcher(name: &str) -> String {
 #[test]
 fn programs_are_downloaded_and_checked_where_there_is_no_conda() {
     let sum = |bytes: &[u8]| hex::encode(ring::digest::digest(&ring::digest::SHA256, bytes));
-    let (etcd, api_server) = (launcher("etcd"), launcher("kube-apiserver"));
+    let etcd = launcher("etcd");
+    let api_server = launcher("kube-apiserver");
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
         Vec::new(),
         flate2::Compression::fast(),
@@ -233,10 +232,8 @@ fn programs_are_downloaded_and_checked_where_there_is_no_conda() {
 fn programs_come_from_conda_forge_where_there_is_a_client() {
     let plane = Plane::new();
     let user = without_programs(&plane);
-    let (client, real) = (
-        user.home.join("bin/conda"),
-        program("etcd").with_file_name(""),
-    );
+    let client = user.home.join("bin/conda");
+    let real = program("etcd").with_file_name("");
     let script = format!(
         r#"echo "$*" >"$HOME/asked"; until [ "$1" = --prefix ]; do shift; done; /bin/mkdir "$2"; /bin/ln -s '{}' "$2/bin""#,
         real.display()

@@ -106,7 +106,8 @@ fn serve_oidc(certificates: &Certificates, renewals: Arc<Mutex<u32>>) -> u16 {
     };
     let latest = Arc::new(Mutex::new(String::new()));
     serve_http(Some(certificates), move |request: Request| {
-        let (renewals, latest) = (renewals.clone(), latest.clone());
+        let renewals = renewals.clone();
+        let latest = latest.clone();
         async move {
             let (head, body) = request.into_parts();
             let body = body.collect().await.unwrap().to_bytes();
@@ -115,7 +116,8 @@ fn serve_oidc(certificates: &Certificates, renewals: Arc<Mutex<u32>>) -> u16 {
                     .get(name)
                     .map_or("", |value| value.to_str().unwrap())
             };
-            let (mut renewals, mut latest) = (renewals.lock().unwrap(), latest.lock().unwrap());
+            let mut renewals = renewals.lock().unwrap();
+            let mut latest = latest.lock().unwrap();
             match head.uri.path() {
                 "/.well-known/openid-configuration" => respond(
                     200,
@@ -143,7 +145,8 @@ fn serve_oidc(certificates: &Certificates, renewals: Arc<Mutex<u32>>) -> u16 {
 
 #[test]
 fn an_oidc_login_is_renewed_once_and_kubectl_goes_on_working() {
-    let (certificates, renewals) = (Certificates::new(), Arc::new(Mutex::new(0)));
+    let certificates = Certificates::new();
+    let renewals = Arc::new(Mutex::new(0));
     let url = format!(
         "https://127.0.0.1:{}",
         serve_oidc(&certificates, renewals.clone())

@@ -44,20 +44,16 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
     });
 
     user.run_line("qemu-img create -f qcow2 disk 1G").ok();
-    let (disk, stalls) = (
-        fs::read(user.home.join("disk")).unwrap(),
-        Arc::new(AtomicBool::new(true)),
-    );
+    let disk = fs::read(user.home.join("disk")).unwrap();
+    let stalls = Arc::new(AtomicBool::new(true));
     let stalling = stalls.clone();
     let port = server::listen(move |mut client| {
-        let (disk, sent) = (
-            disk.clone(),
-            if stalling.load(Ordering::Relaxed) {
-                disk.len() / 2
-            } else {
-                disk.len()
-            },
-        );
+        let sent = if stalling.load(Ordering::Relaxed) {
+            disk.len() / 2
+        } else {
+            disk.len()
+        };
+        let disk = disk.clone();
         async move {
             // A client hangs up on an answer that comes before its question has gone out.
             client.read_u8().await.ok();
@@ -73,10 +69,9 @@ fn any_process_can_be_killed_and_a_download_cut_short() {
                 .ok();
         }
     });
-    let (own_cache, create) = (
-        user.clone().with("GLOVEBOX_CACHE", user.home.join("cache")),
-        format!("create cut --no-wait --no-workspace --image http://127.0.0.1:{port}/disk"),
-    );
+    let own_cache = user.clone().with("GLOVEBOX_CACHE", user.home.join("cache"));
+    let create =
+        format!("create cut --no-wait --no-workspace --image http://127.0.0.1:{port}/disk");
     let mut interrupted = own_cache.start(&create);
     interrupted.until_printed("50%");
     drop(interrupted);
@@ -192,7 +187,8 @@ fn a_full_disk_loses_nothing_once_there_is_room() {
         "this mounts; use `make test-chart`"
     );
     let plane = Plane::new();
-    let (user, state) = (&plane.user, plane.state());
+    let user = &plane.user;
+    let state = plane.state();
     fs::create_dir_all(&state).unwrap();
     assert!(
         user.command("mount")

@@ -17,7 +17,8 @@ fn simulate(trace: &Path, options: &str) -> Value {
 /// Checks every promise and every node, and returns the mean wait in hours of all and of 8-GPU requests.
 fn audit(trace: &Path) -> (f64, f64) {
     let report = simulate(trace, "--nodes 8 --gpus-per-node 8");
-    let (mut changes, mut waits) = (BTreeMap::<_, i64>::new(), Vec::new());
+    let mut changes = BTreeMap::<_, i64>::new();
+    let mut waits = Vec::new();
     let text = fs::read_to_string(trace).unwrap();
     assert_eq!(
         report["requests"].as_array().unwrap().len(),

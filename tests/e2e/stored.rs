@@ -51,7 +51,9 @@ fn lay_out(from: &Path, to: &Path, image: &Path, state: &Path) {
 #[test]
 fn objects_and_one_machine_state_of_the_first_release_open_whole() {
     let plane = Plane::new();
-    let (user, state, image) = (&plane.user, plane.state(), guest::mini(&plane.user));
+    let user = &plane.user;
+    let state = plane.state();
+    let image = guest::mini(&plane.user);
     lay_out(
         &Path::new(STORED).join("plane"),
         &state.join("plane"),

@@ -34,10 +34,8 @@ fn pack_tools(user: &User, kubeconfig: &Path) {
         echo nothing >"$image/initrd"
         truncate -s 1M "$image/disk" nvme.img
         /sbin/mke2fs -q -t ext4 -d tools tools.img 400M"#;
-    let (source, image) = (
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/dma.c"),
-        guest::mini(user),
-    );
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/dma.c");
+    let image = guest::mini(user);
     let packed = user
         .command("sh")
         .args(["-ec", script, "sh", cli::GLOVEBOX, source])
@@ -55,7 +53,8 @@ fn pack_tools(user: &User, kubeconfig: &Path) {
 #[ignore = "boots guests inside a guest: `make test-vfio`"]
 fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     let cluster = Cluster::start();
-    let (tools, api) = (cluster.user("admin", "vfio"), &cluster.admin);
+    let tools = cluster.user("admin", "vfio");
+    let api = &cluster.admin;
     pack_tools(&tools, &cluster.dir.join("admin"));
     let key = tools.make_key("key", "-t ed25519");
     let user = json!({"name": "dev", "uid": 2000, "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [key]});
@@ -93,7 +92,8 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
         ))
     };
     let inside = |script: &str| -> Outcome { start(script).finish() };
-    let (edu, nvme) = ("0000:01:00.0", "0000:01:00.1");
+    let edu = "0000:01:00.0";
+    let nvme = "0000:01:00.1";
     inside(&format!(
         "mount /dev/vdc /mnt; modprobe -a vfio-pci kvm-amd nvme
          echo vfio-pci >/sys/bus/pci/devices/{edu}/driver_override; echo {edu} >/sys/bus/pci/drivers_probe"
@@ -134,10 +134,8 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     );
     until("it is offered", || tools.ok("gpus").contains("1/1"));
 
-    let (state, off) = (
-        ".local/state/glovebox/guests",
-        "~dev/.local/state/glovebox/guests/off",
-    );
+    let off = "~dev/.local/state/glovebox/guests/off";
+    let state = ".local/state/glovebox/guests";
     // It waits inside, since each login takes seconds of the one emulated CPU that the guest needs.
     let does_dma = |name: &str| {
         let wait = format!("until grep -qs ^done ~root/{state}/*/console.log; do sleep 3; done");

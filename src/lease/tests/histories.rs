@@ -125,13 +125,11 @@ impl History {
         let writes = self.world.plan();
         let whole = writes.len() <= limit;
         for Write { sandbox, status } in writes.into_iter().take(limit) {
-            let (before, told) = (
-                self.world.sandboxes[sandbox]
-                    .status
-                    .clone()
-                    .unwrap_or_default(),
-                self.world.notices.len(),
-            );
+            let before = self.world.sandboxes[sandbox]
+                .status
+                .clone()
+                .unwrap_or_default();
+            let told = self.world.notices.len();
             assert!(status.expires_at >= before.expires_at && status.phase >= before.phase);
             if status.phase == Some(Phase::Starting) && before.phase < status.phase {
                 assert!(

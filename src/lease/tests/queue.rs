@@ -244,10 +244,8 @@ fn a_node_that_comes_back_with_no_gpus_takes_no_booking_and_shows_them_missing()
 fn a_forecast_is_what_the_planner_then_promises() {
     let mut world = whole_node_waiting();
     for (index, gpus) in [8, 4, 4, 2, 8].into_iter().enumerate() {
-        let (sandbox, pools) = (
-            ask(&format!("s{index}"), gpus, "3h"),
-            [world.pools[0].0.clone()],
-        );
+        let sandbox = ask(&format!("s{index}"), gpus, "3h");
+        let pools = [world.pools[0].0.clone()];
         let terms = terms::resolve(&sandbox.spec, "sandboxes", &pools, &[], world.now).unwrap();
         let own = Forecast::new(&pools[0], "sandboxes", &world.sandboxes, world.now).status(&terms);
         let from_another_namespace =

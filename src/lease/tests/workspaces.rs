@@ -145,8 +145,10 @@ fn pool_keeping(days: Option<i64>) -> SandboxPool {
 
 #[test]
 fn it_goes_at_the_chosen_time_with_a_days_notice_and_never_while_attached() {
-    let (monday, pools) = (at("18:00"), [pool_keeping(Some(7))]);
-    let (mut disk, holder) = (workspace(&[]), with_workspace("alice", "alice", "home"));
+    let monday = at("18:00");
+    let pools = [pool_keeping(Some(7))];
+    let mut disk = workspace(&[]);
+    let holder = with_workspace("alice", "alice", "home");
     let mut step = |user: Option<&Sandbox>, hours| {
         let now = monday + Span::hours(hours);
         let status = rules::status(&disk, user, &pools, Some(Some(Volume::default())), now);

@@ -212,10 +212,8 @@ fn apply<V: Clone + PartialEq>(
 }
 
 async fn read_settings(client: &Client) -> Result<Settings> {
-    let (policy, kubevirt) = (
-        Kind::ClusterPolicy.active(client).await?,
-        Kind::KubeVirt.active(client).await?,
-    );
+    let policy = Kind::ClusterPolicy.active(client).await?;
+    let kubevirt = Kind::KubeVirt.active(client).await?;
     let serves = async |kind: Kind| {
         let resource = kind.resource();
         let served = unless_404(client.list_api_group_resources(&resource.api_version).await);
@@ -295,10 +293,8 @@ impl NodeFacts {
 
     pub fn of(node: Node) -> Self {
         let ready = is_ready(&node);
-        let (spec, status) = (
-            node.spec.unwrap_or_default(),
-            node.status.unwrap_or_default(),
-        );
+        let spec = node.spec.unwrap_or_default();
+        let status = node.status.unwrap_or_default();
         Self {
             labels: node.metadata.labels.unwrap_or_default(),
             taints: spec.taints.unwrap_or_default(),
@@ -326,7 +322,8 @@ impl PodFacts {
             )
         };
         let sum = |a, b| combine(a, b, i64::saturating_add);
-        let (mut sidecars, mut peak) = (Amounts::new(), Amounts::new());
+        let mut sidecars = Amounts::new();
+        let mut peak = Amounts::new();
         for container in spec.init_containers.iter().flatten() {
             let with_this = sum(sidecars.clone(), requests(container));
             if container.restart_policy.as_deref() == Some("Always") {

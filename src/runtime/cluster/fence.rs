@@ -48,10 +48,8 @@ pub async fn ensure(
     let budget = json!({"metadata": metadata, "spec": {"minAvailable": 1, "selector": guest}});
     let budget: PodDisruptionBudget =
         serde_json::from_value(budget).context("cannot make a PodDisruptionBudget")?;
-    let (policies, budgets) = (
-        Api::namespaced(client.clone(), &key.namespace),
-        Api::namespaced(client.clone(), &key.namespace),
-    );
+    let policies = Api::namespaced(client.clone(), &key.namespace);
+    let budgets = Api::namespaced(client.clone(), &key.namespace);
     tokio::try_join!(
         // With its pool gone or a server not to be found, a guest keeps the rules that it has.
         children::ensure(&policies, policy, |found, wanted| !all_found
@@ -62,7 +60,8 @@ pub async fn ensure(
 }
 
 pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {
-    let (namespace, name) = (&lease.key.namespace, children::name(&lease.key, PURPOSE));
+    let namespace = &lease.key.namespace;
+    let name = children::name(&lease.key, PURPOSE);
     children::remove(
         &Api::<NetworkPolicy>::namespaced(client.clone(), namespace),
         &name,
@@ -154,7 +153,8 @@ async fn server_rules(
         ),
         Err(error) => servers.push(Err(error)),
     }
-    let (wanted, mut rules) = (servers.len(), Vec::new());
+    let wanted = servers.len();
+    let mut rules = Vec::new();
     for server in servers {
         let rule = async {
             let (host, port) = server?;

@@ -33,7 +33,8 @@ pub fn survey(
     }
     let operator = facts.settings.operator.as_ref();
     let fault = operator.and_then(|operator| operator.fault(mode));
-    let (mut nodes, mut notes) = (Vec::new(), BTreeSet::from_iter(fault.clone()));
+    let mut nodes = Vec::new();
+    let mut notes = BTreeSet::from_iter(fault.clone());
     for (name, node) in facts.nodes.iter().filter(|_| fault.is_none()) {
         if !node.has_labels(&pool.spec.node_selector) || !is_passthrough(operator, &node.labels) {
             continue;

@@ -36,10 +36,8 @@ pub async fn ensure(
     pool: Option<&SandboxPool>,
     render: fn(&Profile, &KeyPair) -> Result<String>,
 ) -> Result<String> {
-    let (api, name) = (
-        secrets(client, &granted.lease.key.namespace),
-        name(&granted.lease.key),
-    );
+    let api = secrets(client, &granted.lease.key.namespace);
+    let name = name(&granted.lease.key);
     let (found, web) = tokio::join!(children::get(&api, &name), web_of(client, pool));
     let found = found?;
     let kept = found

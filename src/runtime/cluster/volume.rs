@@ -43,14 +43,10 @@ pub async fn ensure(
     let Some(workspace) = &granted.booking.workspace else {
         return Ok(());
     };
-    let (api, name) = (
-        claims(cluster, &granted.lease.key.namespace),
-        claim_name(&workspace.name),
-    );
-    let (owner, failed) = (
-        &granted.sandbox.spec.owner,
-        "cannot make the workspace's volume",
-    );
+    let api = claims(cluster, &granted.lease.key.namespace);
+    let name = claim_name(&workspace.name);
+    let owner = &granted.sandbox.spec.owner;
+    let failed = "cannot make the workspace's volume";
     match children::get(&api, &name).await? {
         Some(claim) if is_of(&claim, owner) => return Ok(()),
         Some(_) => {
@@ -124,11 +120,9 @@ pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Vol
         return Ok(None);
     };
     let api = claims(cluster, &claim.namespace().unwrap_or_default());
-    let (name, spec, status) = (
-        claim.name_any(),
-        claim.spec.unwrap_or_default(),
-        claim.status.unwrap_or_default(),
-    );
+    let name = claim.name_any();
+    let spec = claim.spec.unwrap_or_default();
+    let status = claim.status.unwrap_or_default();
     let Some(volume) = spec
         .volume_name
         .filter(|_| status.phase.as_deref() == Some("Bound"))
@@ -143,11 +137,9 @@ pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Vol
                 / MEBIBYTE,
         )
     };
-    let (asked, has, wanted) = (
-        size(spec.resources.and_then(|all| all.requests)),
-        size(status.capacity),
-        workspace.spec.size,
-    );
+    let asked = size(spec.resources.and_then(|all| all.requests));
+    let has = size(status.capacity);
+    let wanted = workspace.spec.size;
     let mut shortfall = (has < wanted).then(|| format!("its volume has {has}, and is being grown"));
     if has < wanted && asked < wanted {
         let patch = Patch::Merge(json!({"spec": {"resources": {"requests": {"storage": wanted}}}}));

@@ -42,7 +42,8 @@ impl KataAccess {
 #[async_trait]
 impl Access for KataAccess {
     async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
-        let (key, failed) = (&granted.lease.key, "cannot start sshd in the pod");
+        let key = &granted.lease.key;
+        let failed = "cannot start sshd in the pod";
         let runs = |pod: &Pod| {
             pod.status
                 .as_ref()

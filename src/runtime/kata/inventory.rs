@@ -11,7 +11,8 @@ use crate::runtime::cluster::inventory::{amount, survey};
 use crate::runtime::cluster::tolerations;
 
 pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {
-    let (terms, classes) = (&pool.spec.kata, &facts.settings.runtime_classes);
+    let terms = &pool.spec.kata;
+    let classes = &facts.settings.runtime_classes;
     let usual = classes.get(&terms.runtime_class);
     let mut tolerations = tolerations(Some(pool));
     tolerations.extend(

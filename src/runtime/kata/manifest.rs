@@ -140,7 +140,9 @@ pub fn pod(
     hostname: &str,
     now: Time,
 ) -> Result<Pod> {
-    let (booking, key, spec) = (granted.booking, &granted.lease.key, &granted.sandbox.spec);
+    let booking = granted.booking;
+    let key = &granted.lease.key;
+    let spec = &granted.sandbox.spec;
     let Some((terms, gate_image)) =
         pool.and_then(|pool| Some((&pool.spec, pool.spec.kata.gate_image.as_ref()?)))
     else {
@@ -149,10 +151,8 @@ pub fn pod(
         );
     };
     let failed = "cannot make the pod";
-    let (class, arguments) = (
-        runtime_class(terms, spec).context(failed)?,
-        kernel_arguments(terms, spec, booking).context(failed)?,
-    );
+    let class = runtime_class(terms, spec).context(failed)?;
+    let arguments = kernel_arguments(terms, spec, booking).context(failed)?;
     let own = metadata(granted);
     let mut metadata = children::guest_metadata(granted, pool, key.name.clone());
     metadata

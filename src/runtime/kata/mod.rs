@@ -111,7 +111,8 @@ impl Kata {
         granted: &Granted<'_>,
         pool: Option<&SandboxPool>,
     ) -> Result<Observation> {
-        let (key, client) = (&granted.lease.key, &self.cluster.client);
+        let key = &granted.lease.key;
+        let client = &self.cluster.client;
         // Its watch is what wakes this sandbox.
         self.cluster.read(|_| ()).await?;
         let pod = self.pod(key).await?;

@@ -26,10 +26,8 @@ fn operator() -> SandboxWorkloads {
 
 #[test]
 fn the_gate_opens_only_for_two_boot_ids_that_differ() {
-    let (one, other) = (
-        "0b1c2d3e-0000-4000-8000-00000000000a",
-        "0b1c2d3e-0000-4000-8000-00000000000b",
-    );
+    let one = "0b1c2d3e-0000-4000-8000-00000000000a";
+    let other = "0b1c2d3e-0000-4000-8000-00000000000b";
     gate::compare(one, other).unwrap();
     for node in [
         one,
@@ -154,10 +152,8 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
         )
         .unwrap()
     );
-    let (annotations, spec) = (
-        pod["metadata"]["annotations"].as_object().unwrap(),
-        &pod["spec"],
-    );
+    let annotations = pod["metadata"]["annotations"].as_object().unwrap();
+    let spec = &pod["spec"];
     assert_eq!(
         annotations.keys().collect::<Vec<_>>(),
         [

@@ -108,10 +108,8 @@ impl Access for KubeVirtAccess {
     /// A running guest reboots inside its pod, which keeps a containerDisk root and the very same GPUs.
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
         let key = &granted.lease.key;
-        let (failed, vms) = (
-            format!("cannot restart {}", key.name),
-            Kind::Vm.beside(&self.client, key),
-        );
+        let failed = format!("cannot restart {}", key.name);
+        let vms = Kind::Vm.beside(&self.client, key);
         let read =
             futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
         let (vmi, vm) = ask(&failed, read).await?;

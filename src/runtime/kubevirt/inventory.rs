@@ -9,10 +9,8 @@ use crate::runtime::cluster::inventory::survey;
 use crate::runtime::cluster::tolerations;
 
 pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {
-    let (settings, mut inventory) = (
-        facts.settings,
-        survey(facts, pool, held, "kubevirt", &tolerations(Some(pool))),
-    );
+    let settings = facts.settings;
+    let mut inventory = survey(facts, pool, held, "kubevirt", &tolerations(Some(pool)));
     for node in &mut inventory.nodes {
         if !settings.has_kubevirt {
             node.unavailable = Some("no KubeVirt".into());
@@ -62,7 +60,8 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
 /// What KubeVirt v1.9 adds to the launcher pod's requests; older releases add a little less.
 fn overhead(ratio: f64) -> Overhead {
     let scaled = |mebibytes: f64| Size((mebibytes * ratio.clamp(1.0, 100.0)).ceil() as i64);
-    let (sidecar_memory, sidecar_milli_cpus) = (36, 10);
+    let sidecar_memory = 36;
+    let sidecar_milli_cpus = 10;
     Overhead {
         milli_cpus: sidecar_milli_cpus,
         milli_cpus_per_cpu: 1000,

@@ -57,7 +57,8 @@ pub fn virtual_machine(
     pool: Option<&SandboxPool>,
     site: &Site,
 ) -> Result<Value> {
-    let (booking, key) = (granted.booking, &granted.lease.key);
+    let booking = granted.booking;
+    let key = &granted.lease.key;
     let instance = children::guest_metadata(granted, pool, key.name.clone());
     let mut metadata = instance.clone();
     metadata

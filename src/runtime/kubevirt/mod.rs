@@ -200,10 +200,8 @@ impl KubeVirt {
         pool: Option<&SandboxPool>,
         vm: &DynamicObject,
     ) -> Result<()> {
-        let (wanted, has) = (
-            manifest::vm_metadata(granted),
-            &vm.data["spec"]["template"]["spec"]["domain"]["firmware"]["kernelBoot"],
-        );
+        let wanted = manifest::vm_metadata(granted);
+        let has = &vm.data["spec"]["template"]["spec"]["domain"]["firmware"]["kernelBoot"];
         let annotation = wanted
             .annotations
             .as_ref()
@@ -237,10 +235,8 @@ impl KubeVirt {
     async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
         // In this order, so that an instance that has failed is never judged by an older state of its pod.
-        let (vmi, mut pods) = (
-            self.instance(&granted.lease).await?,
-            self.pods(&granted.lease, is_launcher).await?,
-        );
+        let vmi = self.instance(&granted.lease).await?;
+        let mut pods = self.pods(&granted.lease, is_launcher).await?;
         let mut objects = Objects {
             vm,
             vmi,

@@ -83,7 +83,8 @@ impl Access for QemuAccess {
         if reach == Reach::Tail {
             return Ok(futures::stream::iter([guest.console_tail()]).boxed());
         }
-        let (path, name) = (guest.console_log(), &granted.lease.key.name);
+        let path = guest.console_log();
+        let name = &granted.lease.key.name;
         if matches!(path.try_exists(), Ok(false)) {
             return Err(Error::new("its guest has not been started yet")
                 .hint(format!("`glovebox show {name}` says how far it is")));
@@ -117,10 +118,8 @@ impl Access for QemuAccess {
     }
 
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
-        let (guest, name) = (
-            Guest::of(&self.dirs, &granted.lease),
-            &granted.lease.key.name,
-        );
+        let guest = Guest::of(&self.dirs, &granted.lease);
+        let name = &granted.lease.key.name;
         if let Some(process) = guest.process()? {
             // A new QEMU on the same disks and devices is as good as a reset, and also cures a stuck QEMU.
             let grace = granted

@@ -71,10 +71,8 @@ pub fn built_in_images() -> Vec<Image> {
 }
 
 pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), Unsupported> {
-    let (least, is_mini) = (
-        Size(256),
-        Recipe::of(image).is_some_and(|recipe| recipe.name == "mini"),
-    );
+    let least = Size(256);
+    let is_mini = Recipe::of(image).is_some_and(|recipe| recipe.name == "mini");
     if memory < least {
         Err(Unsupported::TooLittleMemory(least))
     } else if spec.has_user_data() && is_mini {
@@ -128,8 +126,11 @@ impl Qemu {
         let mut fetches = lock(&self.fetches);
         let wanted = (granted.lease.id.clone(), kernel.clone());
         let fetch = fetches.entry(wanted.clone()).or_insert_with(|| {
-            let (client, dirs, pool) = (self.client.clone(), self.dirs.clone(), pool.cloned());
-            let (changes, key) = (self.changes.clone(), granted.lease.key.clone());
+            let client = self.client.clone();
+            let dirs = self.dirs.clone();
+            let pool = pool.cloned();
+            let changes = self.changes.clone();
+            let key = granted.lease.key.clone();
             let fetch = async move {
                 prefetch(
                     &dirs,
@@ -162,7 +163,8 @@ impl Qemu {
         pool: Option<&SandboxPool>,
         image: LocalImage,
     ) -> Result<()> {
-        let (booking, mut web) = (granted.booking, web_of(&self.client, pool).await?);
+        let booking = granted.booking;
+        let mut web = web_of(&self.client, pool).await?;
         if let Some(proxy) = web
             .proxy
             .as_mut()

@@ -122,7 +122,8 @@ impl Saboteur {
         done: &AtomicBool,
         over: &AtomicBool,
     ) -> BTreeMap<Fault, u32> {
-        let (mut tally, mut left) = (BTreeMap::new(), Vec::new());
+        let mut tally = BTreeMap::new();
+        let mut left = Vec::new();
         self.controllers
             .iter()
             .for_each(|controller| controller.relay.is_faulty.store(true, Relaxed));
@@ -239,10 +240,8 @@ impl Saboteur {
                 .is_some_and(|holder| holder.contains(&format!("_{}_", controller.process.pid())))
         };
         let leader = self.controllers.iter_mut().find(is_holder)?;
-        let (pid, freezes) = (
-            leader.process.pid(),
-            matches!(fault, Fault::FreezeLeader | Fault::FreezeAfterGrant),
-        );
+        let pid = leader.process.pid();
+        let freezes = matches!(fault, Fault::FreezeLeader | Fault::FreezeAfterGrant);
         let (struck, has_struck) = std::sync::mpsc::channel();
         let strike = move || {
             signal(pid, if freezes { Signal::STOP } else { Signal::KILL });

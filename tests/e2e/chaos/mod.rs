@@ -63,8 +63,9 @@ fn provide_storage(lab: &Lab) {
 
 /// Submits, extends and gives back until `leases` have run. Returns whether the queue ever stood still.
 fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool {
-    let (mut submitted, mut progress, mut ran) =
-        (0, Instant::now(), std::collections::BTreeSet::new());
+    let mut submitted = 0;
+    let mut progress = Instant::now();
+    let mut ran = std::collections::BTreeSet::new();
     while progress.elapsed() < Duration::from_secs(100) {
         std::thread::sleep(Duration::from_millis(400));
         let Some(all) = sandboxes(lab) else { continue };
@@ -100,10 +101,8 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
             return false;
         }
         for _ in (live.len()..OUTSTANDING).take(if wants_more { 4 } else { 0 }) {
-            let (owner, gpus) = (
-                dice.below(OWNERS),
-                [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize],
-            );
+            let owner = dice.below(OWNERS);
+            let gpus = [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize];
             let workspace = (dice.below(4) == 0).then(|| json!({"name": format!("home-{owner}")}));
             let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7))}});
             submitted += 1;
@@ -128,11 +127,9 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
 #[test]
 #[ignore = "takes minutes: `make chaos`"]
 fn the_promises_hold_through_faults() {
-    let (leases, seed, with_faults) = (
-        setting("CHAOS_LEASES", 1000),
-        setting("CHAOS_SEED", 1),
-        setting("CHAOS_FAULTS", 1) > 0,
-    );
+    let leases = setting("CHAOS_LEASES", 1000);
+    let seed = setting("CHAOS_SEED", 1);
+    let with_faults = setting("CHAOS_FAULTS", 1) > 0;
     let cluster = Cluster::start_with("--etcd-compaction-interval 0");
     let mut saboteur = Saboteur::new(&cluster, seed);
     let lab = cluster.lab(
@@ -146,13 +143,12 @@ fn the_promises_hold_through_faults() {
 
     let (reaper_relay, reaper) = Relay::start(&cluster, "reaper", seed);
     reaper_relay.is_faulty.store(with_faults, Relaxed);
-    let (over, faults_done, reaping, started) = (
-        AtomicBool::new(false),
-        AtomicBool::new(!with_faults),
-        std::sync::Mutex::new(()),
-        now(),
-    );
-    let (mut tally, mut stood_still) = (BTreeMap::new(), false);
+    let over = AtomicBool::new(false);
+    let faults_done = AtomicBool::new(!with_faults);
+    let reaping = std::sync::Mutex::new(());
+    let started = now();
+    let mut tally = BTreeMap::new();
+    let mut stood_still = false;
     std::thread::scope(|scope| {
         scope.spawn(|| {
             while !over.load(Relaxed) {
@@ -184,10 +180,8 @@ fn the_promises_hold_through_faults() {
         std::thread::sleep(Duration::from_secs(1));
     }
 
-    let (injected, by_hand) = (
-        saboteur.injected() + reaper_relay.injected.load(Relaxed),
-        saboteur.stop(),
-    );
+    let injected = saboteur.injected() + reaper_relay.injected.load(Relaxed);
+    let by_hand = saboteur.stop();
     // Without its cache, it replays every change from etcd.
     cluster.restart_api_server("--watch-cache=false");
     let history = observer::history(&lab, origin.as_str().unwrap());

@@ -42,17 +42,15 @@ pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
         ))
         .body(Vec::new())
         .unwrap();
-        let (mut lines, mut changes) = (
-            Box::pin(
-                lab.api
-                    .client()
-                    .request_stream(request)
-                    .await
-                    .unwrap()
-                    .lines(),
-            ),
-            Vec::new(),
+        let mut lines = Box::pin(
+            lab.api
+                .client()
+                .request_stream(request)
+                .await
+                .unwrap()
+                .lines(),
         );
+        let mut changes = Vec::new();
         let mut silences = 0;
         loop {
             // etcd can be silent for long in the middle of a large history.
@@ -170,10 +168,8 @@ pub fn stories(history: &[Change], violations: &[String]) -> String {
             "deletionTimestamp",
         ]
         .map(|field| text(object, &format!("/metadata/{field}")));
-        let (phase, gone) = (
-            text(object, "/status/phase"),
-            if *is_removal { "gone" } else { "" },
-        );
+        let phase = text(object, "/status/phase");
+        let gone = if *is_removal { "gone" } else { "" };
         (KINDS[..3].contains(kind) && named.contains(sandbox_of(object)))
             .then(|| format!("{kind} {fields:?} {phase} {gone}\n"))
     };
@@ -281,14 +277,10 @@ impl<'a> World<'a> {
     }
 
     fn check_sandbox(&mut self, old: &Value, new: &'a Value) {
-        let (name, phases) = (
-            text(new, "/metadata/name"),
-            [old, new].map(|sandbox| text(sandbox, "/status/phase")),
-        );
-        let (was_due, is_due) = (
-            time(old, "/status/expiresAt"),
-            time(new, "/status/expiresAt"),
-        );
+        let name = text(new, "/metadata/name");
+        let phases = [old, new].map(|sandbox| text(sandbox, "/status/phase"));
+        let was_due = time(old, "/status/expiresAt");
+        let is_due = time(new, "/status/expiresAt");
         self.ends
             .extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
         let ends_early = match phases {
@@ -337,10 +329,8 @@ impl<'a> World<'a> {
 
     /// `vm` has just been marked for deletion, by somebody other than the test.
     fn check_end(&mut self, vm: &Value) {
-        let (name, deleted_at) = (
-            text(vm, "/metadata/name"),
-            time(vm, "/metadata/deletionTimestamp"),
-        );
+        let name = text(vm, "/metadata/name");
+        let deleted_at = time(vm, "/metadata/deletionTimestamp");
         let sandbox = self
             .objects
             .get(&("sandboxes", name))
@@ -417,7 +407,8 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
     }
     world.violations.dedup();
     world.lateness.sort_unstable();
-    let (late, workspaces) = (&world.lateness, world.all("workspaces").count());
+    let late = &world.lateness;
+    let workspaces = world.all("workspaces").count();
     let summary = format!(
         "{} leases and {workspaces} workspaces in {} changes; {} promises moved; VMs deleted a median of {} s after expiry and at worst {} s",
         world.ends.len(),

@@ -86,7 +86,8 @@ impl User {
         let log = self
             .home
             .join(format!("output-{}", COUNT.fetch_add(1, Ordering::Relaxed)));
-        let (stdout, stderr) = (log.with_extension("out"), log.with_extension("err"));
+        let stdout = log.with_extension("out");
+        let stderr = log.with_extension("err");
         let mut command = self.command(if words[0] == "glovebox" {
             GLOVEBOX
         } else {

@@ -83,7 +83,8 @@ impl Cluster {
             .tempdir()
             .unwrap()
             .keep();
-        let (ip, port) = (address.ip(), address.port());
+        let ip = address.ip();
+        let port = address.port();
         write_credentials(&dir, address);
         let run = |name, arguments: &str| Janitor::running(&dir, &program(name), arguments);
         let mut janitors = vec![
@@ -109,17 +110,15 @@ impl Cluster {
                 .all(|path| admin.request("GET", path, Value::Null).is_ok())
         });
         install_kubevirts_crds(&admin);
-        let (groups, resources) = (
-            ["", "kubevirt.io"],
-            [
-                "pods",
-                "pods/status",
-                "secrets",
-                "virtualmachines",
-                "virtualmachines/status",
-                "virtualmachineinstances",
-            ],
-        );
+        let groups = ["", "kubevirt.io"];
+        let resources = [
+            "pods",
+            "pods/status",
+            "secrets",
+            "virtualmachines",
+            "virtualmachines/status",
+            "virtualmachineinstances",
+        ];
         allow(
             &admin,
             "kubevirt",
@@ -273,7 +272,8 @@ struct Lodger(String);
 
 impl Drop for Lodger {
     fn drop(&mut self) {
-        let (cluster, name) = (&SHARED.0, &self.0);
+        let cluster = &SHARED.0;
+        let name = &self.0;
         cluster.kubevirt.forget_scripts(name);
         let all = |plural| format!("namespaces/{name}/{plural}");
         for path in [

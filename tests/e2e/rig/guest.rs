@@ -57,15 +57,13 @@ impl Guest {
             fs::set_permissions(dir.join("relay"), fs::Permissions::from_mode(0o755)).unwrap();
             format!(",guestfwd=tcp:{FORWARDED}-cmd:./relay")
         });
-        let (
-            ssh_port,
-            Extras {
-                machine,
-                devices,
-                argument,
-                ..
-            },
-        ) = (free_port(), extras);
+        let ssh_port = free_port();
+        let Extras {
+            machine,
+            devices,
+            argument,
+            ..
+        } = extras;
         let arguments = format!(
             "-machine q35 -accel tcg -m 512 -nodefaults -display none {machine} -kernel kernel -initrd initrd
              -append console=ttyS0+norandmaps+{argument} -monitor unix:monitor,server=on,wait=off

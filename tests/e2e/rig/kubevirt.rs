@@ -79,7 +79,8 @@ fn path(plural: &str, object: &Value) -> String {
 }
 
 fn child_of(owner: &Value, kind: &str, name: &str, labels: &Value) -> Value {
-    let (metadata, api_version) = (&owner["metadata"], "kubevirt.io/v1");
+    let metadata = &owner["metadata"];
+    let api_version = "kubevirt.io/v1";
     let owner = json!({"apiVersion": api_version, "kind": kind, "name": metadata["name"], "uid": metadata["uid"], "controller": true});
     json!({"name": name, "namespace": metadata["namespace"], "labels": labels, "ownerReferences": [owner]})
 }
@@ -205,10 +206,8 @@ impl KubeVirt {
     }
 
     fn reconcile_vm(&self, vm: &Value, vmi: Option<&Value>) -> Result<(), Refusal> {
-        let (own_path, status_path) = (
-            path("virtualmachines", vm),
-            path("virtualmachines", vm) + "/status",
-        );
+        let own_path = path("virtualmachines", vm);
+        let status_path = path("virtualmachines", vm) + "/status";
         let asked_to_start = vm["status"]["stateChangeRequests"].is_array();
         match vmi {
             None if is_deleted(vm) => {
@@ -437,11 +436,9 @@ pub fn is_finished(vmi: &Value) -> bool {
 
 /// With the requests and selectors that KubeVirt gives it, so that the scheduler checks our arithmetic.
 fn launcher(vmi: &Value) -> Value {
-    let (spec, domain, uid) = (
-        &vmi["spec"],
-        &vmi["spec"]["domain"],
-        text(&vmi["metadata"]["uid"]),
-    );
+    let uid = text(&vmi["metadata"]["uid"]);
+    let domain = &vmi["spec"]["domain"];
+    let spec = &vmi["spec"];
     let in_mebibytes = |memory: &Value| {
         let memory = text(memory);
         memory[..memory.len() - 2].parse::<i64>().unwrap()
@@ -464,10 +461,8 @@ fn launcher(vmi: &Value) -> Value {
     if let Some(gpu) = gpus.first() {
         resources["limits"][text(&gpu["deviceName"])] = json!(gpus.len().to_string());
     }
-    let (mut labels, mut selector) = (
-        vmi["metadata"]["labels"].clone(),
-        spec["nodeSelector"].clone(),
-    );
+    let mut labels = vmi["metadata"]["labels"].clone();
+    let mut selector = spec["nodeSelector"].clone();
     labels["kubevirt.io"] = json!("virt-launcher");
     labels["kubevirt.io/created-by"] = json!(uid);
     selector["kubevirt.io/schedulable"] = json!("true");

@@ -48,10 +48,8 @@ impl Node {
 
     /// The kubelet then reports another boot id than its containers see, as it would under Kata.
     pub fn pretend_another_boot(&mut self, cluster: &Cluster) {
-        let (other, file) = (
-            "00000000-0000-4000-8000-000000000001",
-            cluster.dir.join("boot-id"),
-        );
+        let other = "00000000-0000-4000-8000-000000000001";
+        let file = cluster.dir.join("boot-id");
         self.kubelet = None;
         fs::write(&file, other).unwrap();
         cluster
@@ -75,7 +73,8 @@ pub fn start(archive: &Path) -> (Cluster, Node) {
         "a kubelet must not run unconfined; use `make test-chart`"
     );
     let cluster = Cluster::bare(([10, 96, 0, 1], 443).into(), "");
-    let (dir, debian) = (&cluster.dir, cache().join("test-programs/debian"));
+    let dir = &cluster.dir;
+    let debian = cache().join("test-programs/debian");
     let path = format!(
         "PATH={0}/usr/bin:{0}/usr/sbin:/usr/sbin:/usr/bin:/sbin:/bin",
         debian.display()
@@ -102,7 +101,8 @@ pub fn start(archive: &Path) -> (Cluster, Node) {
 }
 
 fn write_configuration(dir: &Path, debian: &Path) {
-    let (plugins, networks) = (debian.join("usr/lib/cni"), dir.join("cni"));
+    let plugins = debian.join("usr/lib/cni");
+    let networks = dir.join("cni");
     let containerd = format!(
         r#"version = 2
         disabled_plugins = ["io.containerd.internal.v1.opt"]

@@ -76,7 +76,8 @@ pub fn install_policy(api: &Api) {
 
 impl Operator {
     pub fn start(api: Api, node: &str) -> Self {
-        let (stop, node) = (Arc::new(AtomicBool::new(false)), node.to_owned());
+        let stop = Arc::new(AtomicBool::new(false));
+        let node = node.to_owned();
         let stopped = stop.clone();
         std::thread::spawn(move || {
             let mut is_wedged = false;
@@ -97,7 +98,8 @@ fn reconcile(api: &Api, name: &str, is_wedged: &mut bool) -> Result<(), Refusal>
         Value::Null,
     )?["items"]
         .take();
-    let (pods, labels) = (pods.as_array().unwrap(), &node["metadata"]["labels"]);
+    let pods = pods.as_array().unwrap();
+    let labels = &node["metadata"]["labels"];
     let is_passthrough = labels["nvidia.com/gpu.workload.config"] == "vm-passthrough";
     let is_terminating = |pod: &Value| pod["metadata"]["deletionTimestamp"].is_string();
     let has_plugin = pods

@@ -77,7 +77,8 @@ impl Relay {
             }
         });
         let user = cluster.user("admin", name);
-        let (kubeconfig, user) = (user.home.join("kubeconfig"), user);
+        let kubeconfig = user.home.join("kubeconfig");
+        let user = user;
         std::fs::write(&kubeconfig, super::plain_kubeconfig(port)).unwrap();
         (relay, user.with("KUBECONFIG", kubeconfig))
     }
@@ -92,12 +93,11 @@ impl Relay {
     async fn pass_on(self: Arc<Self>, request: Request) -> Result<Response, &'static str> {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await.map_err(|_| "cut short")?.to_bytes();
-        let (is_write, is_watch) = (
-            head.method != "GET",
-            head.uri
-                .query()
-                .is_some_and(|query| query.contains("watch=true")),
-        );
+        let is_write = head.method != "GET";
+        let is_watch = head
+            .uri
+            .query()
+            .is_some_and(|query| query.contains("watch=true"));
         if self.strikes(100) {
             return Ok(refusal(429, "TooManyRequests"));
         } else if ["PUT", "PATCH"].contains(&head.method.as_str()) && self.strikes(50) {

@@ -41,13 +41,11 @@ impl Certificates {
             .push(DnType::CommonName, "test authority");
         let authority =
             CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let (server, key) = (
-            CertificateParams::new(
-                ["127.0.0.1", "localhost", "chat.test", "10.96.0.1"].map(String::from),
-            )
-            .unwrap(),
-            KeyPair::generate().unwrap(),
-        );
+        let server = CertificateParams::new(
+            ["127.0.0.1", "localhost", "chat.test", "10.96.0.1"].map(String::from),
+        )
+        .unwrap();
+        let key = KeyPair::generate().unwrap();
         Self {
             authority: authority.pem(),
             server: server.signed_by(&key, &authority).unwrap().pem(),
@@ -100,7 +98,8 @@ where
     std::sync::LazyLock::force(&RUNTIME);
     let tls = tls.map(Certificates::acceptor);
     listen(move |stream| {
-        let (tls, answer) = (tls.clone(), answer.clone());
+        let tls = tls.clone();
+        let answer = answer.clone();
         let service = hyper::service::service_fn(move |request| {
             futures::FutureExt::map(answer(request), Ok::<_, Infallible>)
         });

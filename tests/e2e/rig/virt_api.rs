@@ -154,10 +154,8 @@ fn upgrade(
     tokio::spawn(async move {
         let upgraded = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
         let mut socket = WebSocketStream::from_raw_socket(upgraded, Role::Server, None).await;
-        let (mut buffer, mut second) = (
-            vec![0; 64 * 1024],
-            tokio::time::interval(Duration::from_secs(1)),
-        );
+        let mut buffer = vec![0; 64 * 1024];
+        let mut second = tokio::time::interval(Duration::from_secs(1));
         loop {
             let open = tokio::select! {
                 message = socket.next() => match message {
