@@ -7,13 +7,13 @@ use super::Time;
 
 /// What a condition says, apart from when it came to say it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct ConditionValue {
     pub holds: bool,
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Verdict {
+impl ConditionValue {
     pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
         Self {
             holds: true,
@@ -35,7 +35,7 @@ impl Verdict {
 pub fn set_condition(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    verdict: Verdict,
+    verdict: ConditionValue,
     observed_generation: Option<i64>,
     now: Time,
 ) {

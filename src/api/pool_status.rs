@@ -189,7 +189,7 @@ pub struct TimelineEntry {
     pub until: Time,
 }
 
-impl From<Overhead> for crate::plan::Overhead {
+impl From<Overhead> for crate::plan::RuntimeCost {
     fn from(overhead: Overhead) -> Self {
         Self {
             milli_cpus: overhead.milli_cpus,

@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::cluster::{Cluster, Which};
+use super::cluster::{Connection, Which};
 use super::output::Output;
 use super::target::Target;
 use crate::error::{Context, Error, Result};
@@ -21,16 +21,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
-    let visit = cluster.visit(&sandbox).await?;
-    let findings = check::run(&visit, terms::pool_of(&sandbox, &cluster.pools), false)
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
+    let session = connection.enter(&sandbox).await?;
+    let findings = check::run(&session, terms::pool_of(&sandbox, &connection.pools), false)
         .await
         .context("cannot look inside")?;
     args.output.print(&json!({"findings": findings}), || {
         finding::render(&findings)
     })?;
-    verdict(visit.name(), &findings)
+    verdict(session.name(), &findings)
 }
 
 pub fn verdict(subject: &str, findings: &[Finding]) -> Result<()> {

@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 use tokio::sync::watch;
 
 use super::target::{Endpoint, Target};
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::watch::{Update, follow};
 use crate::api::{Phase, Sandbox, SandboxPool, Workspace, list_readable, reason};
 use crate::error::{Error, Result};
@@ -18,9 +18,9 @@ use crate::host::process;
 use crate::login::LOG_IN_AGAIN;
 use crate::runtime::children::unless_404;
 use crate::runtime::{self, Access, Granted};
+use crate::session::guest_session::GuestSession;
 use crate::session::identities;
 use crate::session::ssh::{self, HOST_SUFFIX, Route, Shell};
-use crate::session::visit::Visit;
 use crate::text::listed;
 
 #[derive(clap::Args)]
@@ -83,7 +83,7 @@ pub fn advice(error: &Error) -> Option<&'static str> {
 pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
     let api = Api::all(endpoint.client.clone());
     let listing = async { unless_404(list_readable(&api).await) };
-    let mut pools: Vec<SandboxPool> = ask(
+    let mut pools: Vec<SandboxPool> = with_timeout(
         format!("cannot list the pools on {}", endpoint.description),
         listing,
     )
@@ -99,13 +99,13 @@ pub async fn pools(endpoint: &Endpoint) -> Result<Vec<SandboxPool>> {
     Ok(pools)
 }
 
-pub struct Cluster {
+pub struct Connection {
     pub endpoint: Endpoint,
     pub namespace: String,
     pub pools: Vec<SandboxPool>,
 }
 
-impl Cluster {
+impl Connection {
     pub async fn connect(target: &Target) -> Result<Self> {
         let endpoint = target.connect().await?;
         let pools = pools(&endpoint).await?;
@@ -131,7 +131,8 @@ impl Cluster {
         let reviews = Api::all(self.endpoint.client.clone());
         let params = PostParams::default();
         let question = SelfSubjectReview::default();
-        let review = ask("cannot ask who you are", reviews.create(&params, &question)).await?;
+        let review =
+            with_timeout("cannot ask who you are", reviews.create(&params, &question)).await?;
         review
             .status
             .and_then(|status| status.user_info?.username)
@@ -140,7 +141,7 @@ impl Cluster {
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
-        ask(
+        with_timeout(
             format!("cannot list the sandboxes in {}", self.namespace),
             list_readable(&api),
         )
@@ -149,7 +150,7 @@ impl Cluster {
 
     pub async fn workspaces(&self) -> Result<Vec<Workspace>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
-        ask(
+        with_timeout(
             format!("cannot list the workspaces in {}", self.namespace),
             list_readable(&api),
         )
@@ -164,13 +165,17 @@ impl Cluster {
         Shell::new(&self.route(false)?, &offer, &name)
     }
 
-    pub async fn visit<'a>(&self, sandbox: &'a Sandbox) -> Result<Visit<'a>> {
-        self.visit_through(sandbox, self.shell(sandbox).await?)
+    pub async fn enter<'a>(&self, sandbox: &'a Sandbox) -> Result<GuestSession<'a>> {
+        self.enter_through(sandbox, self.shell(sandbox).await?)
     }
 
-    pub fn visit_through<'a>(&self, sandbox: &'a Sandbox, shell: Shell) -> Result<Visit<'a>> {
-        let granted = super::story::enterable(sandbox)?;
-        Ok(Visit {
+    pub fn enter_through<'a>(
+        &self,
+        sandbox: &'a Sandbox,
+        shell: Shell,
+    ) -> Result<GuestSession<'a>> {
+        let granted = crate::cli::status_text::enterable(sandbox)?;
+        Ok(GuestSession {
             access: self.access(&granted),
             shell,
             watched: self.watch(sandbox),
@@ -179,7 +184,7 @@ impl Cluster {
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {
-        ask(
+        with_timeout(
             format!("cannot read the sandbox {name}"),
             self.api().get_opt(name),
         )
@@ -247,7 +252,8 @@ impl Cluster {
     async fn fate(&self, name: Option<&str>) -> Option<String> {
         let api = Api::<Event>::namespaced(self.endpoint.client.clone(), &self.namespace);
         let deletions = ListParams::default().fields(&format!("reason={}", reason::DELETED));
-        let (user, events) = tokio::try_join!(self.user(), ask("", api.list(&deletions))).ok()?;
+        let (user, events) =
+            tokio::try_join!(self.user(), with_timeout("", api.list(&deletions))).ok()?;
         let is_of_interest = |event: &Event| {
             event
                 .related

@@ -1,9 +1,9 @@
 use kube::ResourceExt;
 
-use super::cluster::{Cluster, Which};
-use super::story;
+use super::cluster::{Connection, Which};
+use super::status_text;
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::terminal::{interject, note};
 use crate::session::console::{Parting, attach};
@@ -19,29 +19,29 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
-    let granted = story::enterable(&sandbox)?;
-    let connection = ask(
+    let granted = status_text::enterable(&sandbox)?;
+    let stream = with_timeout(
         format!("cannot open the console of {name}"),
-        cluster.access(&granted).console(&granted),
+        connection.access(&granted).console(&granted),
     )
     .await?;
     note(format!(
         "{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"
     ));
-    let watched = cluster.watch(&sandbox);
+    let watched = connection.watch(&sandbox);
     let parting = tokio::select! {
-        parting = attach(connection, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
-        error = cluster.until_shut_out(&sandbox, watched.clone()) => return Err(error),
-        never = story::keep_warning(watched.clone(), interject) => never,
+        parting = attach(stream, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
+        error = connection.until_shut_out(&sandbox, watched.clone()) => return Err(error),
+        never = status_text::keep_warning(watched.clone(), interject) => never,
     };
     note("");
     match (parting, &*watched.borrow()) {
         (Parting::Left, _) => Ok(()),
-        (Parting::Closed, None) => Err(story::deleted(&name)),
-        (Parting::Closed, Some(latest)) if latest.is_over() => Err(story::over(latest)),
+        (Parting::Closed, None) => Err(status_text::deleted(&name)),
+        (Parting::Closed, Some(latest)) if latest.is_over() => Err(status_text::over(latest)),
         (Parting::Closed, Some(_)) => Err(Error::new(
             "the console closed: the guest has stopped, or somebody else has opened it",
         )

@@ -59,7 +59,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
-        cluster = endpoint.description,
+        connection = endpoint.description,
         identity,
         "starting"
     );

@@ -1,7 +1,7 @@
 use super::output::yaml;
 use super::target::Target;
 use crate::api;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::terminal::{print, print_line};
 
@@ -20,7 +20,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             .try_for_each(|crd| yaml(crd).map(|document| print(format!("---\n{document}"))));
     }
     let endpoint = target.connect().await?;
-    let upgraded = ask(
+    let upgraded = with_timeout(
         "cannot bring the cluster up to date",
         api::migration::upgrade(&endpoint.client),
     )

@@ -3,12 +3,12 @@ use std::path::PathBuf;
 use kube::ResourceExt;
 use kube::api::PostParams;
 
-use super::cluster::{self, Cluster};
+use super::cluster::{self, Connection};
 use super::output::Output;
-use super::request::{self, KernelArguments, Shape};
+use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
-use super::{clock, delete, story};
-use crate::api::patience::ask;
+use super::{clock, delete, status_text};
+use crate::api::timeout::with_timeout;
 use crate::api::{
     Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size,
     Span, Time, Workspace, WorkspaceRequest,
@@ -24,7 +24,8 @@ use crate::lease::{describe_gpus, terms};
 use crate::local::Plane;
 use crate::runtime::cluster::namespace_limits::{NamespaceLimits, Objection};
 use crate::runtime::qemu::{self, machine, reservation};
-use crate::runtime::{self, user_data, web::web_of};
+use crate::runtime::web::web_of;
+use crate::runtime::{self, user_data};
 use crate::session::{check, identities};
 use crate::text::count;
 
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(value_parser = cluster::name)]
     name: Option<String>,
     #[command(flatten)]
-    shape: Shape,
+    flags: SandboxFlags,
     /// Book ahead: 14:00, "tomorrow 9am", "mon 09:00" or RFC 3339, in your time zone
     #[arg(long, value_name = "TIME", value_parser = clock::future)]
     at: Option<Time>,
@@ -80,29 +81,29 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             ),
         );
     }
-    let mut spec = args.shape.spec()?;
+    let mut spec = args.flags.spec()?;
     spec.kernel = request::kernel(args.kernel.as_deref(), args.kernel_arguments.all());
     spec.lease.not_before = args.at;
-    let cluster = Cluster::connect(target).await?;
-    spec.owner = cluster.user().await?;
+    let connection = Connection::connect(target).await?;
+    spec.owner = connection.user().await?;
     let mut name = args
         .name
         .clone()
-        .unwrap_or_else(|| story::short_user_name(&spec.owner));
+        .unwrap_or_else(|| status_text::short_user_name(&spec.owner));
     // To ask when another could start, nobody should have to think of a name for it.
     if args.dry_run
         && args.name.is_none()
-        && cluster
+        && connection
             .get(&name)
             .await?
             .is_some_and(|taken| !taken.is_over())
     {
         name += "-next";
     }
-    let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
+    let pool = terms::choose_pool(&spec, &connection.namespace, &connection.pools)?;
     spec.workspace = workspace(&args, &name, pool);
 
-    let draft = Draft::new(&cluster, &name, spec, &args.shape.ssh_keys).await?;
+    let draft = Draft::new(&connection, &name, spec, &args.flags.ssh_keys).await?;
     advise(&args, &draft, pool);
     if args.dry_run {
         let sandbox = Sandbox {
@@ -113,14 +114,14 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             dry_run_line(&sandbox, draft.held_up_by.as_deref(), Time::now())
         });
     }
-    let sandbox = draft.submit(&cluster).await?;
+    let sandbox = draft.submit(&connection).await?;
     let start = async {
         if args.no_wait || args.at.is_some() {
-            booked(&cluster, sandbox)
+            booked(&connection, sandbox)
                 .await
                 .map(|sandbox| (sandbox, Ok(())))
         } else {
-            set_up(&cluster, sandbox).await
+            set_up(&connection, sandbox).await
         }
     };
     let (sandbox, checked) = tokio::select! {
@@ -141,7 +142,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         None => "; /workspace is kept after that".into(),
     });
     args.output.print(&sandbox, || {
-        story::line(&sandbox) + &kept.unwrap_or_default()
+        status_text::line(&sandbox) + &kept.unwrap_or_default()
     })?;
     checked
 }
@@ -171,21 +172,21 @@ pub struct Draft {
 impl Draft {
     /// A `spec` without keys gets those in `key_files`, or else the user's usual ones.
     pub async fn new(
-        cluster: &Cluster,
+        connection: &Connection,
         name: &str,
         spec: SandboxSpec,
         key_files: &[PathBuf],
     ) -> Result<Self> {
         let keys = async {
             match spec.ssh_keys.is_empty() {
-                true => identities::public_keys(&cluster.endpoint.dirs, name, key_files).await,
+                true => identities::public_keys(&connection.endpoint.dirs, name, key_files).await,
                 false => Ok(spec.ssh_keys.clone()),
             }
         };
         let (ssh_keys, others, workspaces) =
-            tokio::try_join!(keys, cluster.sandboxes(), cluster.workspaces())?;
+            tokio::try_join!(keys, connection.sandboxes(), connection.workspaces())?;
         let mut sandbox = Sandbox::new(name, SandboxSpec { ssh_keys, ..spec });
-        sandbox.metadata.namespace = Some(cluster.namespace.clone());
+        sandbox.metadata.namespace = Some(connection.namespace.clone());
         let taken = others.iter().find(|other| other.name_any() == name);
         let ended_record = taken
             .map(|taken| replaceable(taken, &sandbox))
@@ -195,8 +196,8 @@ impl Draft {
         let now = Time::now();
         let terms = terms::resolve(
             &sandbox.spec,
-            &cluster.namespace,
-            &cluster.pools,
+            &connection.namespace,
+            &connection.pools,
             &workspaces,
             now,
         )?;
@@ -204,14 +205,15 @@ impl Draft {
             count: terms.booking.gpus,
             model: None,
         });
-        check_schema(cluster, &sandbox).await?;
-        let forecast = Forecast::new(terms.pool, &cluster.namespace, &others, now).status(&terms);
+        check_schema(connection, &sandbox).await?;
+        let forecast =
+            Forecast::new(terms.pool, &connection.namespace, &others, now).status(&terms);
         let booking = forecast.booking.clone().unwrap_or(terms.booking);
-        let held_up_by = match objection(cluster, terms.pool, &booking, &workspaces).await? {
+        let held_up_by = match objection(connection, terms.pool, &booking, &workspaces).await? {
             Some(Objection::Never(why)) => {
                 return Err(Error::new(format!(
                     "the namespace {} would refuse it: {why}",
-                    cluster.namespace
+                    connection.namespace
                 ))
                 .hint("ask for less, or ask an administrator to change that object"));
             }
@@ -221,8 +223,8 @@ impl Draft {
         note(format!(
             "{name}: {} on {}, namespace {}",
             summary(&booking),
-            cluster.endpoint.description,
-            cluster.namespace
+            connection.endpoint.description,
+            connection.namespace
         ));
         if nvlink::is_off(&booking) {
             note(
@@ -234,7 +236,9 @@ impl Draft {
                 .driver
                 .iter()
                 .any(|driver| driver.to_install().is_some());
-        if installs && cluster.endpoint.is_local && Plane::new(&cluster.endpoint.dirs).is_offline()
+        if installs
+            && connection.endpoint.is_local
+            && Plane::new(&connection.endpoint.dirs).is_offline()
         {
             note(
                 "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that",
@@ -250,35 +254,38 @@ impl Draft {
         })
     }
 
-    pub async fn submit(mut self, cluster: &Cluster) -> Result<Sandbox> {
-        let dirs = &cluster.endpoint.dirs;
-        if cluster.endpoint.is_local && runtime::boots_from_this_machine(self.booking.runtime) {
-            prepare_images(cluster, &mut self.sandbox, &self.booking).await?;
+    pub async fn submit(mut self, connection: &Connection) -> Result<Sandbox> {
+        let dirs = &connection.endpoint.dirs;
+        if connection.endpoint.is_local && runtime::boots_from_this_machine(self.booking.runtime) {
+            prepare_images(connection, &mut self.sandbox, &self.booking).await?;
         }
         if self.sandbox.spec.ssh_keys.is_empty() {
             self.sandbox.spec.ssh_keys = identities::generate(dirs).await?;
         }
         identities::remember(dirs, &self.key_files).await?;
         if let Some(record) = &self.ended_record {
-            delete::delete(cluster, record, true).await?;
+            delete::delete(connection, record, true).await?;
         }
         if !self.sandbox.spec.user_data.is_empty() {
             let id = process::unique_id();
-            let stored = user_data::store(&cluster.endpoint.client, &self.sandbox, &id);
-            self.sandbox.spec.user_data_secret =
-                Some(ask(format!("cannot create {}", self.sandbox.name_any()), stored).await?);
+            let stored = user_data::store(&connection.endpoint.client, &self.sandbox, &id);
+            self.sandbox.spec.user_data_secret = Some(
+                with_timeout(format!("cannot create {}", self.sandbox.name_any()), stored).await?,
+            );
             self.sandbox.spec.user_data.clear();
         }
-        ask(
+        with_timeout(
             format!("cannot create {}", self.sandbox.name_any()),
-            cluster.api().create(&PostParams::default(), &self.sandbox),
+            connection
+                .api()
+                .create(&PostParams::default(), &self.sandbox),
         )
         .await
     }
 }
 
 async fn objection(
-    cluster: &Cluster,
+    connection: &Connection,
     pool: &SandboxPool,
     booking: &Booking,
     workspaces: &[Workspace],
@@ -287,8 +294,8 @@ async fn objection(
     if booking.node.is_empty() {
         return Ok(None);
     }
-    let reading = NamespaceLimits::read(&cluster.endpoint.client, &cluster.namespace);
-    let limits = ask("cannot read the namespace's quotas", reading).await?;
+    let reading = NamespaceLimits::read(&connection.endpoint.client, &connection.namespace);
+    let limits = with_timeout("cannot read the namespace's quotas", reading).await?;
     let is_new = |wanted: &&WorkspaceRequest| {
         workspaces
             .iter()
@@ -303,7 +310,7 @@ async fn objection(
 }
 
 /// So that a request past a limit is refused before an image is fetched or an ended record deleted.
-async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
+async fn check_schema(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
     let trial = PostParams {
         dry_run: true,
         ..PostParams::default()
@@ -312,12 +319,12 @@ async fn check_schema(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
     let mut without_secrets = sandbox.clone();
     without_secrets.spec.user_data.clear();
     let try_it = async {
-        match cluster.api().create(&trial, &without_secrets).await {
+        match connection.api().create(&trial, &without_secrets).await {
             Err(kube::Error::Api(status)) if status.code != 422 => Ok(()),
             tried => tried.map(drop),
         }
     };
-    ask(format!("cannot create {}", sandbox.name_any()), try_it).await
+    with_timeout(format!("cannot create {}", sandbox.name_any()), try_it).await
 }
 
 /// A name can be used again once the caller's own lease of it has ended.
@@ -338,7 +345,7 @@ fn replaceable<'a>(taken: &'a Sandbox, new: &Sandbox) -> Result<&'a Sandbox> {
     } else {
         Err(Error::new(format!(
             "you already have {name}, which is {}",
-            story::headline(taken)
+            status_text::headline(taken)
         ))
         .hint(format!(
             "enter it with `glovebox ssh {name}`, or give another name: `glovebox create NAME`"
@@ -381,7 +388,7 @@ fn dry_run_line(sandbox: &Sandbox, held_up_by: Option<&str>, now: Time) -> Strin
             clock::at_and_in(booking.from),
             booking.node
         ),
-        None => story::line(sandbox),
+        None => status_text::line(sandbox),
     }
 }
 
@@ -437,15 +444,19 @@ fn advise(
 }
 
 /// Here rather than in the controller, where there is neither a progress bar nor sudo.
-async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Booking) -> Result<()> {
-    let dirs = &cluster.endpoint.dirs;
-    let pool = cluster
+async fn prepare_images(
+    connection: &Connection,
+    sandbox: &mut Sandbox,
+    booking: &Booking,
+) -> Result<()> {
+    let dirs = &connection.endpoint.dirs;
+    let pool = connection
         .pools
         .iter()
         .find(|pool| pool.name_any() == booking.pool);
-    let web = ask(
+    let web = with_timeout(
         "cannot read the pool's proxy settings",
-        web_of(&cluster.endpoint.client, pool),
+        web_of(&connection.endpoint.client, pool),
     )
     .await?;
     if let Some(recipe) = Recipe::of(&booking.image) {
@@ -466,9 +477,9 @@ async fn prepare_images(cluster: &Cluster, sandbox: &mut Sandbox, booking: &Book
     Ok(())
 }
 
-async fn booked(cluster: &Cluster, sandbox: Sandbox) -> Result<Sandbox> {
+async fn booked(connection: &Connection, sandbox: Sandbox) -> Result<Sandbox> {
     let name = sandbox.name_any();
-    let mut watched = cluster.watch(&sandbox);
+    let mut watched = connection.watch(&sandbox);
     let answered = watched.wait_for(|sandbox| {
         sandbox
             .as_ref()
@@ -481,34 +492,34 @@ async fn booked(cluster: &Cluster, sandbox: Sandbox) -> Result<Sandbox> {
     let latest = watched
         .borrow()
         .clone()
-        .ok_or_else(|| story::deleted(&name))?;
+        .ok_or_else(|| status_text::deleted(&name))?;
     if latest.phase() >= Some(Phase::Ending) {
-        Err(story::over(&latest))
+        Err(status_text::over(&latest))
     } else {
         Ok(latest)
     }
 }
 
 /// Waits until SSH answers and set-up has ended. The inner result is the check's.
-pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Result<()>)> {
+pub async fn set_up(connection: &Connection, sandbox: Sandbox) -> Result<(Sandbox, Result<()>)> {
     let name = sandbox.name_any();
-    let running = story::wait_until_running(cluster.watch(&sandbox), &name).await?;
+    let running = status_text::wait_until_running(connection.watch(&sandbox), &name).await?;
     if !running.is(READY) {
         return Err(
-            Error::caused(story::line(&running), NeverBooted).hint(format!(
+            Error::caused(status_text::line(&running), NeverBooted).hint(format!(
                 "`glovebox logs {name}` shows its boot; `glovebox delete {name}` gives it back"
             )),
         );
     }
-    let visit = cluster.visit(&running).await?;
+    let session = connection.enter(&running).await?;
     let checking =
-        async { Ok(check::run(&visit, terms::pool_of(&running, &cluster.pools), true).await) };
-    let checked = match story::unless_it_ends(&visit, checking).await? {
+        async { Ok(check::run(&session, terms::pool_of(&running, &connection.pools), true).await) };
+    let checked = match status_text::unless_it_ends(&session, checking).await? {
         Ok(findings) => {
             note(finding::render(&findings));
             super::check::verdict(&name, &findings)
         }
-        Err(error) if visit.has_panicked() => Err(error),
+        Err(error) if session.has_panicked() => Err(error),
         // The key may be somebody else's, or need a passphrase.
         Err(error) => {
             note(format!(
@@ -518,7 +529,7 @@ pub async fn set_up(cluster: &Cluster, sandbox: Sandbox) -> Result<(Sandbox, Res
             Ok(())
         }
     };
-    drop(visit);
+    drop(session);
     Ok((running, checked))
 }
 

@@ -2,11 +2,11 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 
-use super::cluster::{Cluster, sandbox_name};
+use super::cluster::{Connection, sandbox_name};
 use super::confirm::confirm;
-use super::story;
+use super::status_text;
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{DELETED_BY_ANNOTATION, Phase, READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, print_line};
@@ -33,15 +33,15 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find_exactly(args.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find_exactly(args.name.as_deref()).await?;
     if !sandbox.is_over() && !sandbox.is_deleted() {
-        let user = cluster.user().await?;
+        let user = connection.user().await?;
         if user != sandbox.spec.owner && !args.yes {
-            ask_first(&cluster, &sandbox).await?;
+            ask_first(&connection, &sandbox).await?;
         }
     }
-    delete(&cluster, &sandbox, !args.no_wait).await?;
+    delete(&connection, &sandbox, !args.no_wait).await?;
     print_line(format!(
         "{}: {}",
         sandbox.name_any(),
@@ -54,19 +54,19 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     Ok(())
 }
 
-async fn ask_first(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
+async fn ask_first(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
     let name = sandbox.name_any();
     // Somebody who may not do it is told that, and is not asked.
     let trial = DeleteParams::default().dry_run();
-    ask(
+    with_timeout(
         format!("cannot delete {name}"),
-        cluster.api().delete(&name, &trial),
+        connection.api().delete(&name, &trial),
     )
     .await?;
     let stake = format!(
         "{name} belongs to {}, and is {}",
         printable(&sandbox.spec.owner),
-        story::headline(sandbox)
+        status_text::headline(sandbox)
     );
     if confirm(&stake, "Delete it, and its root disk?")? {
         Ok(())
@@ -76,35 +76,35 @@ async fn ask_first(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
 }
 
 /// Kubernetes does not tell the controller who deleted an object.
-async fn sign(cluster: &Cluster, sandbox: &Sandbox) -> Result<()> {
+async fn sign(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
     let name = sandbox.name_any();
-    let annotations = json!({DELETED_BY_ANNOTATION: cluster.user().await?});
+    let annotations = json!({DELETED_BY_ANNOTATION: connection.user().await?});
     let patch =
         Patch::Merge(json!({"metadata": {"uid": sandbox.uid(), "annotations": annotations}}));
     let signing = async {
         unless_404(
-            cluster
+            connection
                 .api()
                 .patch(&name, &PatchParams::default(), &patch)
                 .await,
         )
     };
-    ask(format!("cannot delete {name}"), signing)
+    with_timeout(format!("cannot delete {name}"), signing)
         .await
         .map(drop)
 }
 
-pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<()> {
+pub async fn delete(connection: &Connection, sandbox: &Sandbox, wait: bool) -> Result<()> {
     let name = sandbox.name_any();
     if !sandbox.is_over() && !sandbox.is_deleted() {
-        sign(cluster, sandbox).await?;
+        sign(connection, sandbox).await?;
     }
     let this_one = DeleteParams::default().preconditions(Preconditions {
         uid: sandbox.uid(),
         resource_version: None,
     });
-    ask(format!("cannot delete {name}"), async {
-        unless_404(cluster.api().delete(&name, &this_one).await)
+    with_timeout(format!("cannot delete {name}"), async {
+        unless_404(connection.api().delete(&name, &this_one).await)
     })
     .await?;
     if !wait {
@@ -116,7 +116,7 @@ pub async fn delete(cluster: &Cluster, sandbox: &Sandbox, wait: bool) -> Result<
         .map(|booking| booking.shutdown_grace);
     let _progress = grace
         .map(|grace| Progress::new(format!("{name}: shutting down; this takes up to {grace}")));
-    let mut watched = cluster.watch(sandbox);
+    let mut watched = connection.watch(sandbox);
     if tokio::time::timeout(
         (grace.unwrap_or_default() + PATIENCE).duration(),
         watched.wait_for(Option::is_none),

@@ -6,9 +6,11 @@ use serde_json::json;
 use super::cluster::advice;
 use super::output::Output;
 use super::target::{Endpoint, PlaneIsDown, Target};
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{SandboxPool, Time, list_readable};
-use crate::doctor::{self, machine::Machine, snapshot::Snapshot};
+use crate::doctor;
+use crate::doctor::machine::Machine;
+use crate::doctor::snapshot::Snapshot;
 use crate::error::Result;
 use crate::finding::{self, Finding};
 use crate::host::terminal::Progress;
@@ -58,7 +60,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
 pub async fn examine(endpoint: &Endpoint) -> Result<Examined> {
     let client = &endpoint.client;
-    let version = ask(
+    let version = with_timeout(
         format!("cannot reach {}", endpoint.description),
         client.apiserver_version(),
     )
@@ -68,7 +70,7 @@ pub async fn examine(endpoint: &Endpoint) -> Result<Examined> {
         None => error.hint("check that the kubeconfig names a Kubernetes API server"),
     })?;
     if endpoint.is_local {
-        let pools: Vec<SandboxPool> = ask(
+        let pools: Vec<SandboxPool> = with_timeout(
             "cannot list the pools",
             list_readable(&Api::all(client.clone())),
         )

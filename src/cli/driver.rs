@@ -1,5 +1,5 @@
-use super::cluster::{Cluster, In};
-use super::story;
+use super::cluster::{Connection, In};
+use super::status_text;
 use super::target::Target;
 use crate::error::{Context, Result};
 use crate::host::terminal::print_line;
@@ -28,13 +28,15 @@ pub struct Args {
 
 pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
     let (parcel, paths) = modules::pack(&args.places)?;
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.sandbox.name.as_deref()).await?;
-    let visit = cluster.visit(&sandbox).await?;
-    runtime::allows(visit.granted.booking.runtime, Experiment::DriverLoad)
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
+    let session = connection.enter(&sandbox).await?;
+    runtime::allows(session.granted.booking.runtime, Experiment::DriverLoad)
         .context("cannot load modules")?;
-    for module in story::unless_it_ends(&visit, modules::load(&visit, parcel, &paths)).await? {
-        print_line(format!("{}: loaded {module}", visit.name()));
+    for module in
+        status_text::unless_it_ends(&session, modules::load(&session, parcel, &paths)).await?
+    {
+        print_line(format!("{}: loaded {module}", session.name()));
     }
     Ok(())
 }

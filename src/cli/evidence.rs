@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use crate::api::Sandbox;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::controller::record;
 use crate::error::Result;
 use crate::host::dirs::Dirs;
@@ -18,16 +18,16 @@ use crate::runtime::{Granted, Reach};
 const KEPT: usize = 100;
 
 /// Saves what a guest has printed so far, and says where. A guest that has printed nothing leaves no file.
-pub async fn save_console(cluster: &Cluster, sandbox: &Sandbox, run: &str) {
+pub async fn save_console(connection: &Connection, sandbox: &Sandbox, run: &str) {
     let Ok(granted) = Granted::of(sandbox) else {
         return;
     };
     let read = async {
         if sandbox.is_over() {
-            let kept = record::read(&cluster.endpoint.client, &granted.lease).await?;
+            let kept = record::read(&connection.endpoint.client, &granted.lease).await?;
             return Ok(kept.map(|(_, log)| log).unwrap_or_default());
         }
-        cluster
+        connection
             .access(&granted)
             .logs(&granted, Reach::All)
             .await?
@@ -35,10 +35,10 @@ pub async fn save_console(cluster: &Cluster, sandbox: &Sandbox, run: &str) {
             .await
     };
     let name = sandbox.name_any();
-    let saved = match ask(format!("cannot read the console of {name}"), read).await {
+    let saved = match with_timeout(format!("cannot read the console of {name}"), read).await {
         Ok(log) if log.is_empty() => return,
         Err(_) if granted.status.booted_at.is_none() => return,
-        log => log.and_then(|log| write(&cluster.endpoint.dirs, run, &log)),
+        log => log.and_then(|log| write(&connection.endpoint.dirs, run, &log)),
     };
     note(match saved {
         Ok(file) => format!("{name}: its whole console is saved in {}", file.display()),

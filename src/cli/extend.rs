@@ -4,11 +4,11 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::cluster::{Cluster, Which};
+use super::cluster::{Connection, Which};
 use super::output::Output;
 use super::target::Target;
-use super::{clock, story};
-use crate::api::patience::ask;
+use super::{clock, status_text};
+use crate::api::timeout::with_timeout;
 use crate::api::{Booking, LEASE_GRANTED, Phase, Sandbox, Span, Time};
 use crate::error::{Error, Result};
 use crate::lease::terms;
@@ -32,17 +32,17 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
     let granted = booking(&sandbox)?.duration;
     let wanted = granted
         + args
             .by
             .map_or_else(|| span_until(&sandbox, args.until.unwrap_or_default()), Ok)?;
-    check_maximum(&cluster, &sandbox, granted, wanted)?;
+    check_maximum(&connection, &sandbox, granted, wanted)?;
 
-    let decided = ask_for(&cluster, &sandbox, wanted).await?;
+    let decided = ask_for(&connection, &sandbox, wanted).await?;
     let got = booking(&decided)?.duration;
     let state = match decided
         .expires_at()
@@ -74,14 +74,16 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 }
 
 /// Asks for a lease of `wanted` in all, and returns the sandbox once the controller has decided.
-pub async fn ask_for(cluster: &Cluster, sandbox: &Sandbox, wanted: Span) -> Result<Sandbox> {
+pub async fn ask_for(connection: &Connection, sandbox: &Sandbox, wanted: Span) -> Result<Sandbox> {
     let name = sandbox.name_any();
     let patch = Patch::Merge(
         json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}),
     );
-    let asked = ask(
+    let asked = with_timeout(
         format!("cannot extend {name}"),
-        cluster.api().patch(&name, &PatchParams::default(), &patch),
+        connection
+            .api()
+            .patch(&name, &PatchParams::default(), &patch),
     )
     .await?;
     let is_decided = |latest: &Option<Sandbox>| {
@@ -93,24 +95,24 @@ pub async fn ask_for(cluster: &Cluster, sandbox: &Sandbox, wanted: Span) -> Resu
                     .is_some_and(|status| status.observed_generation >= asked.metadata.generation)
         })
     };
-    let mut watched = cluster.watch(&asked);
+    let mut watched = connection.watch(&asked);
     let Ok(Ok(decided)) =
         tokio::time::timeout(Duration::from_secs(12), watched.wait_for(is_decided)).await
     else {
         return Err(Error::new(format!(
             "the controller has not answered, so {name} is still {}",
-            story::headline(sandbox)
+            status_text::headline(sandbox)
         ))
         .hint("the request stands; ask an administrator whether the controller is running"));
     };
-    decided.clone().ok_or_else(|| story::deleted(&name))
+    decided.clone().ok_or_else(|| status_text::deleted(&name))
 }
 
 fn booking(sandbox: &Sandbox) -> Result<&Booking> {
     match sandbox.booking() {
-        _ if sandbox.is_over() => Err(story::over(sandbox)),
+        _ if sandbox.is_over() => Err(status_text::over(sandbox)),
         Some(booking) => Ok(booking),
-        None => Err(Error::new(story::line(sandbox))
+        None => Err(Error::new(status_text::line(sandbox))
             .hint("it can be extended once it has a promised start")),
     }
 }
@@ -135,8 +137,13 @@ fn span_until(sandbox: &Sandbox, until: Time) -> Result<Span> {
     }
 }
 
-fn check_maximum(cluster: &Cluster, sandbox: &Sandbox, granted: Span, wanted: Span) -> Result<()> {
-    let Some(pool) = terms::pool_of(sandbox, &cluster.pools)
+fn check_maximum(
+    connection: &Connection,
+    sandbox: &Sandbox,
+    granted: Span,
+    wanted: Span,
+) -> Result<()> {
+    let Some(pool) = terms::pool_of(sandbox, &connection.pools)
         .filter(|pool| wanted > pool.spec.lease.max.max(granted))
     else {
         return Ok(());

@@ -4,9 +4,9 @@ use jiff::Zoned;
 use kube::ResourceExt;
 
 use super::clock::spoken;
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::output::{self, Output, header, table};
-use super::story::short_user_name;
+use super::status_text::short_user_name;
 use super::target::Target;
 use crate::api::{
     GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, Sandbox, SandboxPool, SandboxSpec,
@@ -40,21 +40,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let pools: Vec<_> = cluster
+    let connection = Connection::connect(target).await?;
+    let pools: Vec<_> = connection
         .pools
         .iter()
-        .filter(|pool| pool.serves(&cluster.namespace))
+        .filter(|pool| pool.serves(&connection.namespace))
         .collect();
     if pools.is_empty() {
-        return Err(terms::no_pool_serves(&cluster.namespace, &cluster.pools));
+        return Err(terms::no_pool_serves(
+            &connection.namespace,
+            &connection.pools,
+        ));
     }
-    let sandboxes = cluster.sandboxes().await?;
+    let sandboxes = connection.sandboxes().await?;
     let now = Zoned::now();
     let drawings = || {
         pools
             .iter()
-            .map(|pool| draw(pool, &cluster.namespace, &sandboxes, &now))
+            .map(|pool| draw(pool, &connection.namespace, &sandboxes, &now))
             .collect::<Vec<_>>()
             .join("\n\n")
     };

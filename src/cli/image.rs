@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use kube::ResourceExt;
 
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::request;
 use super::target::{PlaneIsDown, Target};
@@ -130,15 +130,18 @@ async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
 /// The pool whose catalogue holds and, on one machine, its proxy. A cluster's is for its own network, and
 /// building needs no cluster at all.
 async fn settings(target: &Target, dirs: &Dirs) -> (SandboxPool, Web) {
-    let cluster = Cluster::connect(target).await.ok();
-    let pool = cluster.as_ref().and_then(|cluster| {
-        cluster
+    let connection = Connection::connect(target).await.ok();
+    let pool = connection.as_ref().and_then(|connection| {
+        connection
             .pools
             .iter()
-            .find(|pool| pool.serves(&cluster.namespace))
+            .find(|pool| pool.serves(&connection.namespace))
     });
-    let web = match cluster.as_ref().filter(|cluster| cluster.endpoint.is_local) {
-        Some(cluster) => web_of(&cluster.endpoint.client, pool)
+    let web = match connection
+        .as_ref()
+        .filter(|connection| connection.endpoint.is_local)
+    {
+        Some(connection) => web_of(&connection.endpoint.client, pool)
             .await
             .unwrap_or_default(),
         None => Web::default(),
@@ -151,11 +154,11 @@ async fn settings(target: &Target, dirs: &Dirs) -> (SandboxPool, Web) {
 }
 
 async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
-    let pools = match Cluster::connect(target).await {
-        Ok(cluster) => cluster
+    let pools = match Connection::connect(target).await {
+        Ok(connection) => connection
             .pools
             .into_iter()
-            .filter(|pool| pool.serves(&cluster.namespace))
+            .filter(|pool| pool.serves(&connection.namespace))
             .collect(),
         // What a plane would offer is known without one.
         Err(error) if error.find::<PlaneIsDown>().is_some() => {

@@ -1,10 +1,10 @@
-use super::cluster::{Cluster, In};
+use super::cluster::{Connection, In};
 use super::request::KernelArguments;
 use super::target::Target;
 use crate::api::Span;
 use crate::error::Result;
 use crate::host::terminal::print_line;
-use crate::session::kernel::{self, Outcome, Request};
+use crate::session::kernel::{self, BootOutcome, BootRequest};
 use crate::session::transfer::Place;
 
 pub const DEFAULT_DEADLINE: &str = "5m";
@@ -40,18 +40,20 @@ pub struct Args {
 
 pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
     kernel::kind_of(&args.places)?;
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.sandbox.name.as_deref()).await?;
-    let visit = cluster.visit(&sandbox).await?;
-    let request = Request {
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
+    let session = connection.enter(&sandbox).await?;
+    let request = BootRequest {
         places: args.places,
         arguments: args.arguments.all(),
         deadline: args.boot_timeout,
         fall_back: !args.no_fallback,
         keep: args.keep,
     };
-    match super::story::unless_it_ends(&visit, kernel::boot(&visit, &request)).await? {
-        Outcome::Booted { release, driver } => {
+    match crate::cli::status_text::unless_it_ends(&session, kernel::boot(&session, &request))
+        .await?
+    {
+        BootOutcome::Booted { release, driver } => {
             let how_long = if args.keep {
                 "from now on"
             } else {
@@ -59,10 +61,10 @@ pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
             };
             print_line(format!(
                 "{}: runs {release} {how_long}, {driver}",
-                visit.name()
+                session.name()
             ));
             Ok(())
         }
-        Outcome::NeverCameUp(error) => Err(error),
+        BootOutcome::NeverCameUp(error) => Err(error),
     }
 }

@@ -1,7 +1,7 @@
 use kube::ResourceExt;
 
 use super::clock::at_and_in;
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::{Phase, READY, Sandbox};
@@ -17,14 +17,14 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let mut sandboxes = cluster.sandboxes().await?;
+    let connection = Connection::connect(target).await?;
+    let mut sandboxes = connection.sandboxes().await?;
     sandboxes.sort_by_key(|sandbox| sandbox.phase() == Some(Phase::Ended));
     args.output.print(&output::list(&sandboxes), || {
         if sandboxes.is_empty() {
             note(format!(
                 "no sandboxes in the namespace {}; `glovebox create` makes one",
-                cluster.namespace
+                connection.namespace
             ));
             return String::new();
         }

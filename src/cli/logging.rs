@@ -5,7 +5,7 @@ use std::io::{IsTerminal, stderr};
 use tracing_subscriber::EnvFilter;
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     #[default]
     Text,
     Json,
@@ -15,7 +15,7 @@ enum Format {
 pub struct Logging {
     /// How to write the log, on stderr; RUST_LOG sets its level
     #[arg(long, value_name = "FORMAT", default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
 }
 
 impl Logging {
@@ -29,8 +29,8 @@ impl Logging {
         // It would report a failed write on the same stream, and panic.
         let logs = logs.log_internal_errors(false);
         match self.log_format {
-            Format::Text => logs.with_ansi(stderr().is_terminal()).init(),
-            Format::Json => logs.json().flatten_event(true).init(),
+            LogFormat::Text => logs.with_ansi(stderr().is_terminal()).init(),
+            LogFormat::Json => logs.json().flatten_event(true).init(),
         }
     }
 }

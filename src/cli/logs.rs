@@ -1,10 +1,10 @@
 use futures::TryStreamExt;
 use kube::ResourceExt;
 
-use super::cluster::{Cluster, Which};
-use super::story;
+use super::cluster::{Connection, Which};
+use super::status_text;
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{Sandbox, reason};
 use crate::controller::record;
 use crate::error::{Error, Result};
@@ -26,26 +26,26 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
     let log = if sandbox.is_over() {
         let none = || {
             Error::new(format!(
                 "{}, and none of its console was kept",
-                story::line(&sandbox)
+                status_text::line(&sandbox)
             ))
         };
-        kept(&cluster, &sandbox).await?.ok_or_else(none)?
+        kept(&connection, &sandbox).await?.ok_or_else(none)?
     } else {
-        let granted = story::enterable(&sandbox)?;
-        let access = cluster.access(&granted);
+        let granted = status_text::enterable(&sandbox)?;
+        let access = connection.access(&granted);
         let reach = if args.follow {
             Reach::Follow
         } else {
             Reach::All
         };
-        let chunks = ask(
+        let chunks = with_timeout(
             format!("cannot read the console of {name}"),
             access.logs(&granted, reach),
         )
@@ -53,7 +53,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         if !args.previous {
             return tokio::select! {
                 printed = chunks.try_all(|chunk| std::future::ready(print_if_read(chunk))) => printed.map(drop),
-                error = cluster.until_shut_out(&sandbox, cluster.watch(&sandbox)) => Err(error),
+                error = connection.until_shut_out(&sandbox, connection.watch(&sandbox)) => Err(error),
             };
         }
         chunks.try_concat().await?
@@ -70,7 +70,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         // Its log went with an earlier pod.
         _ => print(
             console::boots(
-                &kept(&cluster, &sandbox)
+                &kept(&connection, &sandbox)
                     .await
                     .ok()
                     .flatten()
@@ -83,12 +83,14 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     Ok(())
 }
 
-async fn kept(cluster: &Cluster, sandbox: &Sandbox) -> Result<Option<Vec<u8>>> {
+async fn kept(connection: &Connection, sandbox: &Sandbox) -> Result<Option<Vec<u8>>> {
     let Some(lease) = Lease::of(sandbox) else {
         return Ok(None);
     };
     let attempt = format!("cannot read the console of {}", sandbox.name_any());
-    Ok(ask(attempt, record::read(&cluster.endpoint.client, &lease))
-        .await?
-        .map(|(_, log)| log))
+    Ok(
+        with_timeout(attempt, record::read(&connection.endpoint.client, &lease))
+            .await?
+            .map(|(_, log)| log),
+    )
 }

@@ -38,7 +38,7 @@ mod show;
 mod simulate;
 mod ssh;
 mod ssh_config;
-mod story;
+mod status_text;
 mod target;
 mod verify;
 mod workspace;
@@ -49,7 +49,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::error::{Context, Error, Result};
 use crate::host::terminal::note;
-use crate::session::visit::SSH_FAULT;
+use crate::session::guest_session::SSH_FAULT;
 use target::Target;
 
 /// Lease a virtual machine with whole GPUs and its own kernel.

@@ -5,10 +5,10 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 
 use super::clock::{at_and_in, localize};
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{
     GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace, list_readable,
 };
@@ -68,30 +68,35 @@ pub struct Departure {
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
+    let connection = Connection::connect(target).await?;
     match command {
-        Command::List { output } => list(&cluster, &output).await,
-        Command::Add(work) => change_mode(&cluster, &work, NodeMode::Passthrough, true).await,
+        Command::List { output } => list(&connection, &output).await,
+        Command::Add(work) => change_mode(&connection, &work, NodeMode::Passthrough, true).await,
         Command::Remove(Departure {
             work,
             abandon_workspaces,
-        }) => change_mode(&cluster, &work, NodeMode::Container, abandon_workspaces).await,
-        Command::Recycle(departure) => recycle(&cluster, &departure).await,
+        }) => change_mode(&connection, &work, NodeMode::Container, abandon_workspaces).await,
+        Command::Recycle(departure) => recycle(&connection, &departure).await,
         Command::Quarantine { name, reason } => {
-            check_known(&cluster, &name).await?;
-            set(&cluster, &name, json!({"quarantine": {"reason": reason}})).await?;
-            let running = leases(&cluster, &name)
+            check_known(&connection, &name).await?;
+            set(
+                &connection,
+                &name,
+                json!({"quarantine": {"reason": reason}}),
+            )
+            .await?;
+            let running = leases(&connection, &name)
                 .map(|leases| format!("; it keeps {leases}"))
                 .unwrap_or_default();
             print_line(format!("{name}: quarantined{running}"));
             Ok(())
         }
         Command::Restore { name } => {
-            check_known(&cluster, &name).await?;
+            check_known(&connection, &name).await?;
             follow(
-                &cluster,
+                &connection,
                 set(
-                    &cluster,
+                    &connection,
                     &name,
                     json!({"quarantine": null, "recycleRequestedAt": null}),
                 )
@@ -102,22 +107,22 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     }
 }
 
-fn api(cluster: &Cluster) -> Api<GpuNode> {
-    Api::all(cluster.endpoint.client.clone())
+fn api(connection: &Connection) -> Api<GpuNode> {
+    Api::all(connection.endpoint.client.clone())
 }
 
-fn pool_of<'a>(cluster: &'a Cluster, name: &str) -> Option<&'a SandboxPool> {
-    cluster
+fn pool_of<'a>(connection: &'a Connection, name: &str) -> Option<&'a SandboxPool> {
+    connection
         .pools
         .iter()
         .find(|pool| pool.nodes().iter().any(|node| node.name == name))
 }
 
-async fn check_known(cluster: &Cluster, name: &str) -> Result<()> {
-    if pool_of(cluster, name).is_some()
-        || ask(
+async fn check_known(connection: &Connection, name: &str) -> Result<()> {
+    if pool_of(connection, name).is_some()
+        || with_timeout(
             format!("cannot read the node {name}"),
-            api(cluster).get_opt(name),
+            api(connection).get_opt(name),
         )
         .await?
         .is_some()
@@ -129,8 +134,8 @@ async fn check_known(cluster: &Cluster, name: &str) -> Result<()> {
 }
 
 /// "2 leases, until 18:00", if it has any.
-fn leases(cluster: &Cluster, name: &str) -> Option<String> {
-    let entries = cluster
+fn leases(connection: &Connection, name: &str) -> Option<String> {
+    let entries = connection
         .pools
         .iter()
         .flat_map(|pool| &pool.status)
@@ -146,8 +151,8 @@ fn leases(cluster: &Cluster, name: &str) -> Option<String> {
     ))
 }
 
-async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
-    let api = api(cluster);
+async fn set(connection: &Connection, name: &str, spec: Value) -> Result<GpuNode> {
+    let api = api(connection);
     let patch = Patch::Merge(json!({"spec": spec}));
     let write = async {
         match api.patch(name, &PatchParams::default(), &patch).await {
@@ -160,19 +165,19 @@ async fn set(cluster: &Cluster, name: &str, spec: Value) -> Result<GpuNode> {
             patched => patched,
         }
     };
-    ask(format!("cannot change the node {name}"), write).await
+    with_timeout(format!("cannot change the node {name}"), write).await
 }
 
-async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
-    let nodes: Vec<GpuNode> = ask(
+async fn list(connection: &Connection, output: &Output) -> Result<()> {
+    let nodes: Vec<GpuNode> = with_timeout(
         "cannot list the nodes",
-        list_readable(&Api::all(cluster.endpoint.client.clone())),
+        list_readable(&Api::all(connection.endpoint.client.clone())),
     )
     .await?;
     let row = |node: &GpuNode| {
         let name = node.name_any();
         let status = node.status.clone().unwrap_or_default();
-        let pool = pool_of(cluster, &node.name_any());
+        let pool = pool_of(connection, &node.name_any());
         let listed_as =
             pool.and_then(|pool| pool.nodes().iter().find(|listed| listed.name == name));
         let gpus = listed(
@@ -212,10 +217,10 @@ async fn list(cluster: &Cluster, output: &Output) -> Result<()> {
     })
 }
 
-async fn check_workspaces(cluster: &Cluster, name: &str, abandon: bool) -> Result<()> {
-    let all: Vec<Workspace> = ask(
+async fn check_workspaces(connection: &Connection, name: &str, abandon: bool) -> Result<()> {
+    let all: Vec<Workspace> = with_timeout(
         "cannot list the workspaces",
-        list_readable(&Api::all(cluster.endpoint.client.clone())),
+        list_readable(&Api::all(connection.endpoint.client.clone())),
     )
     .await?;
     let here = all.iter().filter(|workspace| workspace.nodes() == [name]);
@@ -253,19 +258,19 @@ fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
 }
 
 async fn change_mode(
-    cluster: &Cluster,
+    connection: &Connection,
     work: &Work,
     to: NodeMode,
     abandon_workspaces: bool,
 ) -> Result<()> {
     let name = &work.name;
-    if cluster.endpoint.is_local {
+    if connection.endpoint.is_local {
         return Err(Error::new("one machine has no nodes to convert")
             .hint("`glovebox local bind` and `local unbind` move its GPUs"));
     }
-    let snapshot = ask(
+    let snapshot = with_timeout(
         format!("cannot look at {name}"),
-        snapshot::read(&cluster.endpoint.client, name, cluster.pools.clone()),
+        snapshot::read(&connection.endpoint.client, name, connection.pools.clone()),
     )
     .await?;
     let snapshot = snapshot.ok_or_else(|| {
@@ -274,10 +279,10 @@ async fn change_mode(
     convert::refusal(&snapshot, to).map_or(Ok(()), Err)?;
     let mut wait = None;
     if to == NodeMode::Container {
-        check_workspaces(cluster, name, abandon_workspaces).await?;
-        wait =
-            leases(cluster, name).map(|leases| format!("stop new bookings, and wait for {leases}"));
-    } else if !cluster.pools.iter().any(|pool| {
+        check_workspaces(connection, name, abandon_workspaces).await?;
+        wait = leases(connection, name)
+            .map(|leases| format!("stop new bookings, and wait for {leases}"));
+    } else if !connection.pools.iter().any(|pool| {
         pool.spec.node_selector.iter().all(|(key, value)| {
             snapshot.node.labels().get(key) == Some(value)
                 || key == crate::gpu::operator::WORKLOAD_LABEL
@@ -291,19 +296,19 @@ async fn change_mode(
         print_plan(name, wait.into_iter().chain(convert::plan(&snapshot, to)));
         return Ok(());
     }
-    start(cluster, work, json!({"mode": to})).await
+    start(connection, work, json!({"mode": to})).await
 }
 
 async fn recycle(
-    cluster: &Cluster,
+    connection: &Connection,
     Departure {
         work,
         abandon_workspaces,
     }: &Departure,
 ) -> Result<()> {
     let name = &work.name;
-    check_known(cluster, name).await?;
-    let Some(job) = pool_of(cluster, name)
+    check_known(connection, name).await?;
+    let Some(job) = pool_of(connection, name)
         .map(|pool| &pool.spec.recycle)
         .filter(|job| !job.cron_job.is_empty())
     else {
@@ -312,9 +317,9 @@ async fn recycle(
                 .hint("set its spec.recycle, as docs/nodes.md shows"),
         );
     };
-    check_workspaces(cluster, name, *abandon_workspaces).await?;
+    check_workspaces(connection, name, *abandon_workspaces).await?;
     if work.dry_run {
-        let wait = leases(cluster, name).map(|leases| format!("wait for {leases}"));
+        let wait = leases(connection, name).map(|leases| format!("wait for {leases}"));
         let rest = [
             format!("run the Job of {}/{}", job.namespace, job.cron_job),
             "wait for a new boot and a healthy report".into(),
@@ -328,11 +333,11 @@ async fn recycle(
         );
         return Ok(());
     }
-    start(cluster, work, json!({"recycleRequestedAt": Time::now()})).await
+    start(connection, work, json!({"recycleRequestedAt": Time::now()})).await
 }
 
-async fn start(cluster: &Cluster, work: &Work, spec: Value) -> Result<()> {
-    let node = set(cluster, &work.name, spec).await?;
+async fn start(connection: &Connection, work: &Work, spec: Value) -> Result<()> {
+    let node = set(connection, &work.name, spec).await?;
     let goes_on = format!(
         "{}: the controller carries on; `glovebox node list` says how far it is",
         work.name
@@ -342,19 +347,19 @@ async fn start(cluster: &Cluster, work: &Work, spec: Value) -> Result<()> {
         return Ok(());
     }
     tokio::select! {
-        done = follow(cluster, node) => done,
+        done = follow(connection, node) => done,
         _ = tokio::signal::ctrl_c() => Err(Error::new("stopped waiting").hint(goes_on)),
     }
 }
 
 /// Shows the controller's progress until the node is at rest or blocked.
-async fn follow(cluster: &Cluster, asked: GpuNode) -> Result<()> {
+async fn follow(connection: &Connection, asked: GpuNode) -> Result<()> {
     let name = asked.name_any();
     let mut progress = Progress::default();
     let since = std::time::Instant::now();
     loop {
         // A lost connection is ridden out, as the work goes on without us.
-        let status = match ask("", api(cluster).get_opt(&name)).await {
+        let status = match with_timeout("", api(connection).get_opt(&name)).await {
             Ok(None) => return Err(Error::new(format!("{name} is in no pool"))),
             found => found
                 .ok()

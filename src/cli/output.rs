@@ -9,7 +9,7 @@ use crate::host::terminal::{print, print_line};
 use crate::text::printable;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
+enum OutputFormat {
     Json,
     Yaml,
 }
@@ -18,7 +18,7 @@ enum Format {
 pub struct Output {
     /// Print the result for a program to read
     #[arg(long, short, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<OutputFormat>,
 }
 
 impl Output {
@@ -29,10 +29,10 @@ impl Output {
     /// Prints `object` if a format was asked for, and otherwise `text`.
     pub fn print(&self, object: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self.output {
-            Some(Format::Json) => {
+            Some(OutputFormat::Json) => {
                 print_line(serde_json::to_string_pretty(object).context("cannot write JSON")?)
             }
-            Some(Format::Yaml) => print(yaml(object)?),
+            Some(OutputFormat::Yaml) => print(yaml(object)?),
             None => Some(text())
                 .filter(|text| !text.is_empty())
                 .into_iter()

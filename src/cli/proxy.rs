@@ -5,16 +5,16 @@ use backon::{ConstantBuilder, Retryable};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
-use super::cluster::{self, Cluster};
-use super::story;
+use super::cluster::{self, Connection};
+use super::status_text;
 use super::target::Target;
 use crate::api::READY;
-use crate::api::patience::ask;
 use crate::api::reason::PANICKED;
+use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::desktop;
 use crate::host::terminal::interject;
-use crate::runtime::Connection;
+use crate::runtime::GuestStream;
 use crate::session::ssh;
 
 const BUFFER: usize = 256 * 1024;
@@ -32,17 +32,17 @@ pub struct Args {
 }
 
 pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(Some(&name)).await?;
-    let granted = story::enterable(&sandbox)?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(Some(&name)).await?;
+    let granted = status_text::enterable(&sandbox)?;
     let host_key = granted
         .status
         .host_key
         .as_ref()
-        .ok_or_else(|| Error::new(story::line(&sandbox)).hint("try again in a moment"))?;
+        .ok_or_else(|| Error::new(status_text::line(&sandbox)).hint("try again in a moment"))?;
     ssh::pin(
-        &cluster.endpoint.dirs,
-        &cluster.route(false)?.known_hosts,
+        &connection.endpoint.dirs,
+        &connection.route(false)?.known_hosts,
         &name,
         host_key,
     )
@@ -51,14 +51,14 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
         .condition(READY)
         .is_some_and(|ready| ready.reason == PANICKED)
     {
-        return Err(Error::new(story::line(&sandbox)));
+        return Err(Error::new(status_text::line(&sandbox)));
     }
     // Otherwise what the status says may be out of date, so it is no reason not to try.
     if !sandbox.is(READY) {
-        interject(&story::line(&sandbox));
+        interject(&status_text::line(&sandbox));
     }
     // cloud-init and package upgrades restart sshd, which for a moment refuses although the sandbox is Ready.
-    let access = cluster.access(&granted);
+    let access = connection.access(&granted);
     let is_passing = |error: &Error| {
         sandbox.is(READY)
             && matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 500)
@@ -67,19 +67,19 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
         .with_delay(Duration::from_millis(500))
         .with_max_times(REDIALS);
     let dial = (|| access.dial(&granted)).retry(pauses).when(is_passing);
-    let connection = ask(format!("cannot reach {name}"), dial).await?;
+    let stream = with_timeout(format!("cannot reach {name}"), dial).await?;
 
-    let watched = cluster.watch(&sandbox);
+    let watched = connection.watch(&sandbox);
     tokio::select! {
         // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
-        _ = tokio::spawn(relay(connection)) => Ok(()),
-        error = cluster.until_shut_out(&sandbox, watched.clone()) => Err(error),
-        never = story::keep_warning(watched, warn) => never,
+        _ = tokio::spawn(relay(stream)) => Ok(()),
+        error = connection.until_shut_out(&sandbox, watched.clone()) => Err(error),
+        never = status_text::keep_warning(watched, warn) => never,
     }
 }
 
-async fn relay(connection: Connection) {
-    let (from_guest, mut to_guest) = tokio::io::split(connection);
+async fn relay(stream: GuestStream) {
+    let (from_guest, mut to_guest) = tokio::io::split(stream);
     let up = async {
         tokio::io::copy_buf(
             &mut BufReader::with_capacity(BUFFER, input()),

@@ -29,15 +29,15 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         args.margin,
     );
     let deliveries = tokio::spawn(deliveries);
-    let harvest = reaper.finish().await;
+    let report = reaper.finish().await;
     let swept = reaper.sweep_until_gone().await;
     drop(reaper);
     tokio::time::timeout(Duration::from_secs(15), deliveries)
         .await
         .ok();
 
-    let harvest = harvest?;
-    for sandbox in &harvest.sandboxes {
+    let report = report?;
+    for sandbox in &report.sandboxes {
         let waiting = sandbox
             .condition(READY)
             .filter(|ready| ready.reason == reason::ENDING);
@@ -47,5 +47,5 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             waiting.map_or("ended", |ready| &ready.message)
         ));
     }
-    harvest.failures.into_iter().next().map_or(swept, Err)
+    report.failures.into_iter().next().map_or(swept, Err)
 }

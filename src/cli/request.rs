@@ -14,7 +14,7 @@ use crate::host::files;
 use crate::image;
 
 #[derive(clap::Args)]
-pub struct Shape {
+pub struct SandboxFlags {
     /// How many GPUs [default: 1, or 0 where the pool has none]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=64))]
     gpus: Option<u32>,
@@ -136,7 +136,7 @@ fn once_each(names: &[String]) -> Vec<String> {
         .collect()
 }
 
-impl Shape {
+impl SandboxFlags {
     /// With no owner, keys, kernel or workspace yet.
     pub fn spec(&self) -> Result<SandboxSpec> {
         if self.gpus == Some(0) && self.model.is_some() {

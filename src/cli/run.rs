@@ -3,21 +3,21 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 
-use super::cluster::{self, Cluster};
+use super::cluster::{self, Connection};
 use super::create::{self, Draft, NeverBooted};
-use super::request::{self, KernelArguments, Shape};
+use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
-use super::{delete, evidence, report, story};
-use crate::api::patience::ask;
+use super::{delete, evidence, report, status_text};
+use crate::api::timeout::with_timeout;
 use crate::api::{Kernel, Phase, READY, Sandbox, SandboxSpec, Span};
 use crate::error::{Error, Result};
 use crate::host::process;
 use crate::host::terminal::note;
 use crate::runtime::Restart;
+use crate::session::guest_session::GuestSession;
 use crate::session::job::{End, Job};
-use crate::session::kernel::{self, Outcome};
+use crate::session::kernel::{self, BootOutcome};
 use crate::session::transfer::{self, Parcel, Place};
-use crate::session::visit::Visit;
 
 const PANICKED: u8 = 1;
 /// `git bisect run` skips the commit.
@@ -32,7 +32,7 @@ pub const INTERRUPTED: u8 = 130;
 #[derive(clap::Args)]
 pub struct Args {
     /// Use this sandbox of yours instead, and leave it running
-    #[arg(long = "in", value_name = "NAME", value_parser = cluster::sandbox_name, conflicts_with = "Shape")]
+    #[arg(long = "in", value_name = "NAME", value_parser = cluster::sandbox_name, conflicts_with = "SandboxFlags")]
     name: Option<String>,
     /// Boot this first: whatever `kernel boot` or `create --kernel` takes; repeat it for several packages
     #[arg(long = "kernel", value_name = "KERNEL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -49,13 +49,13 @@ pub struct Args {
     #[arg(long = "output", value_name = "PATH", value_parser = output_path)]
     outputs: Vec<PathBuf>,
     #[command(flatten)]
-    shape: Shape,
+    flags: SandboxFlags,
     /// The command and its arguments. A single word is read by the guest's shell
     #[arg(last = true, required = true)]
     command: Vec<String>,
 }
 
-enum Verdict {
+enum RunEnd {
     Exited(u8),
     Panicked,
     NeverBooted,
@@ -98,7 +98,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             Vec::new()
         },
     );
-    let boot = (!places.is_empty()).then_some(kernel::Request {
+    let boot = (!places.is_empty()).then_some(kernel::BootRequest {
         places,
         arguments,
         deadline: args.boot_timeout,
@@ -106,23 +106,23 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         keep: false,
     });
 
-    let cluster = Cluster::connect(target).await?;
+    let connection = Connection::connect(target).await?;
     let own_name = format!("run-{:.8}", process::unique_id());
     let job = Job::new(&own_name);
     let work = async {
         let sandbox = match &args.name {
-            Some(name) => reuse(&cluster, name).await?,
-            None => match lease(&cluster, &own_name, &args, at_creation.clone()).await {
+            Some(name) => reuse(&connection, name).await?,
+            None => match lease(&connection, &own_name, &args, at_creation.clone()).await {
                 Err(error) if at_creation.is_some() && error.find::<NeverBooted>().is_some() => {
                     return Ok(never_booted(&Error::new(error.explain())));
                 }
                 leased => leased?,
             },
         };
-        let visit = cluster.visit(&sandbox).await?;
-        story::unless_it_ends(
-            &visit,
-            execute(&cluster, &visit, &args, boot.as_ref(), parcel, &job),
+        let session = connection.enter(&sandbox).await?;
+        status_text::unless_it_ends(
+            &session,
+            execute(&connection, &session, &args, boot.as_ref(), parcel, &job),
         )
         .await
     };
@@ -135,29 +135,29 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         // It has the only copy of the command's output.
         None if matches!(&outcome, Some(Err(error)) if error.find::<NotFetched>().is_some()) => {}
         None => {
-            let has_failed = matches!(outcome, Some(Err(_) | Ok(Verdict::NeverBooted)));
-            destroy(&cluster, &own_name, has_failed).await
+            let has_failed = matches!(outcome, Some(Err(_) | Ok(RunEnd::NeverBooted)));
+            destroy(&connection, &own_name, has_failed).await
         }
-        Some(name) if outcome.is_none() => interrupt(&cluster, name, &job).await,
+        Some(name) if outcome.is_none() => interrupt(&connection, name, &job).await,
         Some(_) => {}
     }
     Ok(ExitCode::from(match outcome.transpose()? {
         None => INTERRUPTED,
-        Some(Verdict::Exited(status)) => status,
-        Some(Verdict::Panicked) => PANICKED,
-        Some(Verdict::NeverBooted) => NEVER_BOOTED,
+        Some(RunEnd::Exited(status)) => status,
+        Some(RunEnd::Panicked) => PANICKED,
+        Some(RunEnd::NeverBooted) => NEVER_BOOTED,
     }))
 }
 
-async fn destroy(cluster: &Cluster, name: &str, has_failed: bool) {
+async fn destroy(connection: &Connection, name: &str, has_failed: bool) {
     let destroy = async {
-        let Some(sandbox) = cluster.get(name).await? else {
+        let Some(sandbox) = connection.get(name).await? else {
             return Ok(());
         };
         if has_failed {
-            evidence::save_console(cluster, &sandbox, name).await;
+            evidence::save_console(connection, &sandbox, name).await;
         }
-        delete::delete(cluster, &sandbox, false).await
+        delete::delete(connection, &sandbox, false).await
     };
     if let Err(error) = destroy.await {
         report(&error.hint(format!(
@@ -166,38 +166,38 @@ async fn destroy(cluster: &Cluster, name: &str, has_failed: bool) {
     }
 }
 
-async fn interrupt(cluster: &Cluster, name: &str, job: &Job) {
+async fn interrupt(connection: &Connection, name: &str, job: &Job) {
     let stop = async {
-        let sandbox = cluster.find(Some(name)).await?;
-        job.clear_away(&cluster.visit(&sandbox).await?).await
+        let sandbox = connection.find(Some(name)).await?;
+        job.clear_away(&connection.enter(&sandbox).await?).await
     };
-    if let Err(error) = ask(format!("the command may still run in {name}"), stop).await {
+    if let Err(error) = with_timeout(format!("the command may still run in {name}"), stop).await {
         note(format!("warning: {}", error.explain()));
     }
 }
 
-fn never_booted(error: &Error) -> Verdict {
+fn never_booted(error: &Error) -> RunEnd {
     report(error);
-    Verdict::NeverBooted
+    RunEnd::NeverBooted
 }
 
 async fn lease(
-    cluster: &Cluster,
+    connection: &Connection,
     name: &str,
     args: &Args,
     kernel: Option<Kernel>,
 ) -> Result<Sandbox> {
     let is_under_test = kernel.as_ref().is_some_and(Kernel::is_external);
     let spec = SandboxSpec {
-        owner: cluster.user().await?,
+        owner: connection.user().await?,
         kernel,
-        ..args.shape.spec()?
+        ..args.flags.spec()?
     };
-    let sandbox = Draft::new(cluster, name, spec, &args.shape.ssh_keys)
+    let sandbox = Draft::new(connection, name, spec, &args.flags.ssh_keys)
         .await?
-        .submit(cluster)
+        .submit(connection)
         .await?;
-    let mut watched = cluster.watch(&sandbox);
+    let mut watched = connection.watch(&sandbox);
     let stays_silent = async {
         let has_booted = |latest: &Option<Sandbox>| {
             latest
@@ -213,7 +213,7 @@ async fn lease(
             .is_some_and(|latest| latest.phase() == Some(Phase::Starting))
     };
     let (sandbox, checked) = tokio::select! {
-        set_up = create::set_up(cluster, sandbox) => set_up?,
+        set_up = create::set_up(connection, sandbox) => set_up?,
         true = stays_silent, if is_under_test => {
             return Err(Error::caused(format!("SSH has not answered in {}", args.boot_timeout), NeverBooted));
         }
@@ -222,90 +222,90 @@ async fn lease(
 }
 
 /// An earlier step may have left it crashed.
-async fn reuse(cluster: &Cluster, name: &str) -> Result<Sandbox> {
-    let mut sandbox = cluster.find(Some(name)).await?;
+async fn reuse(connection: &Connection, name: &str) -> Result<Sandbox> {
+    let mut sandbox = connection.find(Some(name)).await?;
     if sandbox.phase() < Some(Phase::Running) {
-        sandbox = story::wait_until_running(cluster.watch(&sandbox), name).await?;
+        sandbox = status_text::wait_until_running(connection.watch(&sandbox), name).await?;
     }
-    let visit = cluster.visit(&sandbox).await?;
-    if !sandbox.is(READY) && visit.has_panicked() {
+    let session = connection.enter(&sandbox).await?;
+    if !sandbox.is(READY) && session.has_panicked() {
         note(format!("{}: has crashed; resetting it", sandbox.name_any()));
-        visit.revive().await?;
+        session.revive().await?;
     }
-    drop(visit);
+    drop(session);
     Ok(sandbox)
 }
 
 async fn execute(
-    cluster: &Cluster,
-    visit: &Visit<'_>,
+    connection: &Connection,
+    session: &GuestSession<'_>,
     args: &Args,
-    boot: Option<&kernel::Request>,
+    boot: Option<&kernel::BootRequest>,
     parcel: Parcel,
     job: &Job,
-) -> Result<Verdict> {
+) -> Result<RunEnd> {
     if let Some(request) = boot {
-        match kernel::boot(visit, request).await? {
-            Outcome::Booted { release, driver } => {
-                note(format!("{}: runs {release}, {driver}", visit.name()))
+        match kernel::boot(session, request).await? {
+            BootOutcome::Booted { release, driver } => {
+                note(format!("{}: runs {release}, {driver}", session.name()))
             }
             // Its hint is about a guest that is about to go.
-            Outcome::NeverCameUp(error) if args.name.is_none() => {
+            BootOutcome::NeverCameUp(error) if args.name.is_none() => {
                 return Ok(never_booted(&Error::new(error.explain())));
             }
-            Outcome::NeverCameUp(error) => return Ok(never_booted(&error)),
+            BootOutcome::NeverCameUp(error) => return Ok(never_booted(&error)),
         }
     } else {
-        visit.until_set_up().await?;
+        session.until_set_up().await?;
     }
-    let verdict = match job.run(visit, parcel, &args.command).await? {
+    let end = match job.run(session, parcel, &args.command).await? {
         End::Status(status) => {
-            job.fetch(visit, &args.outputs)
+            job.fetch(session, &args.outputs)
                 .await
-                .map_err(|error| not_fetched(visit, job, &error))?;
-            Verdict::Exited(status)
+                .map_err(|error| not_fetched(session, job, &error))?;
+            RunEnd::Exited(status)
         }
         End::Panic(words) => {
-            report(&Error::new(visit.panicked(&words).await.explain()));
-            let latest = visit.watched.borrow().clone();
+            report(&Error::new(session.panicked(&words).await.explain()));
+            let latest = session.watched.borrow().clone();
             evidence::save_console(
-                cluster,
-                latest.as_ref().unwrap_or(visit.granted.sandbox),
+                connection,
+                latest.as_ref().unwrap_or(session.granted.sandbox),
                 &job.name,
             )
             .await;
             if args.name.is_none() && args.outputs.is_empty() {
-                return Ok(Verdict::Panicked);
+                return Ok(RunEnd::Panicked);
             }
-            match recover(visit, args, job).await {
+            match recover(session, args, job).await {
                 // The next step of a bisection needs the guest.
                 Err(error) if args.name.is_some() => return Err(error),
                 Err(error) => note(format!("warning: its output is lost: {}", error.explain())),
                 Ok(()) => {}
             }
-            Verdict::Panicked
+            RunEnd::Panicked
         }
     };
     if args.name.is_some() {
-        job.clear_away(visit).await.ok();
+        job.clear_away(session).await.ok();
     }
-    Ok(verdict)
+    Ok(end)
 }
 
 /// Resets a guest that has panicked, and fetches what the command had written to its disk.
-async fn recover(visit: &Visit<'_>, args: &Args, job: &Job) -> Result<()> {
-    note(format!("{}: resetting it", visit.name()));
-    let restart = visit.revive().await?;
-    if visit.granted.booking.persistent_root || restart == Restart::Reset {
-        job.fetch(visit, &args.outputs).await?;
+async fn recover(session: &GuestSession<'_>, args: &Args, job: &Job) -> Result<()> {
+    note(format!("{}: resetting it", session.name()));
+    let restart = session.revive().await?;
+    if session.granted.booking.persistent_root || restart == Restart::Reset {
+        job.fetch(session, &args.outputs).await?;
     } else if !args.outputs.is_empty() {
         note("warning: its output is lost, since this pool's root disks do not survive a crash");
     }
     Ok(())
 }
 
-fn not_fetched(visit: &Visit, job: &Job, cause: &Error) -> Error {
-    let name = visit.name();
+fn not_fetched(session: &GuestSession, job: &Job, cause: &Error) -> Error {
+    let name = session.name();
     Error::caused(cause.explain(), NotFetched).hint(format!(
         "{name} stays until its lease ends, with the output in {}; `glovebox delete {name}` gives it back",
         job.dir

@@ -4,17 +4,17 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::cluster::{Cluster, In};
-use super::story;
+use super::cluster::{Connection, In};
+use super::status_text;
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{Collaborator, Phase, Sandbox};
 use crate::error::{Error, Result};
 use crate::guest::{self, keys};
 use crate::host::process;
 use crate::host::terminal::{note, print_line};
+use crate::session::guest_session::script_line;
 use crate::session::identities;
-use crate::session::visit::script_line;
 use crate::text::listed;
 
 /// Let a colleague enter and restart a sandbox, or stop letting them
@@ -36,12 +36,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
+    let connection = Connection::connect(target).await?;
     let new_keys = identities::read_key_files(&args.ssh_keys)?;
-    let before = cluster.find(args.sandbox.name.as_deref()).await?;
+    let before = connection.find(args.sandbox.name.as_deref()).await?;
     let name = before.name_any();
     let user = &args.user;
-    let after = update(&cluster, before.clone(), &args, &new_keys).await?;
+    let after = update(&connection, before.clone(), &args, &new_keys).await?;
 
     let done = if args.remove {
         format!("{name} is no longer shared with {user}")
@@ -49,13 +49,13 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         format!("{name} is shared with {user}")
     };
     if args.remove {
-        clear_the_console(&cluster, &after).await;
+        clear_the_console(&connection, &after).await;
     }
     let staying = guest::authorized_keys(&after.spec);
     let mut removed = guest::authorized_keys(&before.spec);
     removed.retain(|key| !staying.contains(key));
     let keys_matter = !new_keys.is_empty() || !removed.is_empty();
-    if keys_matter && let Err(error) = update_guest(&cluster, after, &removed).await {
+    if keys_matter && let Err(error) = update_guest(&connection, after, &removed).await {
         let problem = format!(
             "{done}, but the keys in its guest are as they were: {}",
             error.explain()
@@ -74,7 +74,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
 /// The list is replaced whole, so the write must be of the version that it was made from.
 async fn update(
-    cluster: &Cluster,
+    connection: &Connection,
     mut sandbox: Sandbox,
     args: &Args,
     new_keys: &[String],
@@ -85,15 +85,17 @@ async fn update(
         let patch = Patch::Merge(
             json!({"metadata": {"resourceVersion": sandbox.resource_version()}, "spec": spec}),
         );
-        match ask(
+        match with_timeout(
             format!("cannot change who shares {name}"),
-            cluster.api().patch(&name, &PatchParams::default(), &patch),
+            connection
+                .api()
+                .patch(&name, &PatchParams::default(), &patch),
         )
         .await
         {
             Err(error) if matches!(error.find(), Some(kube::Error::Api(status)) if status.is_conflict()) =>
             {
-                sandbox = cluster.find(Some(&name)).await?;
+                sandbox = connection.find(Some(&name)).await?;
             }
             other => return other,
         }
@@ -108,7 +110,7 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
         .iter()
         .position(|collaborator| collaborator.name == *user);
     match found {
-        _ if sandbox.is_over() && !args.remove => return Err(story::over(sandbox)),
+        _ if sandbox.is_over() && !args.remove => return Err(status_text::over(sandbox)),
         _ if *user == sandbox.spec.owner => {
             return Err(Error::new(format!("{user} owns {name}")).hint("name a colleague"));
         }
@@ -140,32 +142,37 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
 }
 
 /// KubeVirt's console has one seat, so opening it puts out whoever is there, through virtctl too.
-async fn clear_the_console(cluster: &Cluster, sandbox: &Sandbox) {
-    if let Ok(granted) = story::enterable(sandbox) {
+async fn clear_the_console(connection: &Connection, sandbox: &Sandbox) {
+    if let Ok(granted) = status_text::enterable(sandbox) {
         // It fails where the guest is off or has no console, and then nobody is on it.
-        ask("", cluster.access(&granted).console(&granted))
+        with_timeout("", connection.access(&granted).console(&granted))
             .await
             .ok();
     }
 }
 
 /// The controller never logs in to a guest, so the owner does. One that is not yet made reads the spec.
-async fn update_guest(cluster: &Cluster, mut sandbox: Sandbox, removed: &[String]) -> Result<()> {
+async fn update_guest(
+    connection: &Connection,
+    mut sandbox: Sandbox,
+    removed: &[String],
+) -> Result<()> {
     if sandbox.phase() == Some(Phase::Starting) {
-        sandbox = story::wait_until_running(cluster.watch(&sandbox), &sandbox.name_any()).await?;
+        sandbox = status_text::wait_until_running(connection.watch(&sandbox), &sandbox.name_any())
+            .await?;
     }
     if sandbox.phase() != Some(Phase::Running) {
         return Ok(());
     }
     let line = script_line(&guest::scripts::share(&sandbox.spec)?, &[]);
-    let visit = cluster.visit(&sandbox).await?;
-    process::output(visit.shell.scripted(&[]).arg(line)).await?;
+    let session = connection.enter(&sandbox).await?;
+    process::output(session.shell.scripted(&[]).arg(line)).await?;
     if !removed.is_empty() {
         let arguments: Vec<_> = [guest::USER]
             .into_iter()
             .chain(removed.iter().map(|key| keys::identity(key)))
             .collect();
-        visit
+        session
             .as_root(guest::scripts::DISCONNECT, &arguments, |_, _| {})
             .await?;
     }

@@ -1,9 +1,9 @@
 use kube::ResourceExt;
 
 use super::clock::{at_and_in, localize};
-use super::cluster::{Cluster, Which};
+use super::cluster::{Connection, Which};
 use super::output::{Output, table};
-use super::story;
+use super::status_text;
 use super::target::Target;
 use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox, reason};
 use crate::error::Result;
@@ -20,15 +20,15 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
     args.output.print(&sandbox, || {
         let rows = facts(&sandbox)
             .into_iter()
-            .chain(ways_in(&cluster, &sandbox));
+            .chain(ways_in(&connection, &sandbox));
         format!(
             "{}\n\n{}",
-            story::line(&sandbox),
+            status_text::line(&sandbox),
             table(rows.map(|(label, fact)| vec![label.into(), fact]))
         )
     })
@@ -136,8 +136,8 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     facts
 }
 
-fn ways_in(cluster: &Cluster, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
-    let Ok(granted) = story::enterable(sandbox) else {
+fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    let Ok(granted) = status_text::enterable(sandbox) else {
         return Vec::new();
     };
     let has_console =
@@ -147,7 +147,7 @@ fn ways_in(cluster: &Cluster, sandbox: &Sandbox) -> Vec<(&'static str, String)> 
         .into_iter()
         .chain(has_console.then_some("console"))
         .map(|command| format!("glovebox {command} {}", sandbox.name_any()));
-    let all = ours.chain(cluster.access(&granted).other_ways_in(&sandbox.key()));
+    let all = ours.chain(connection.access(&granted).other_ways_in(&sandbox.key()));
     ["Get in"]
         .into_iter()
         .chain(std::iter::repeat(""))

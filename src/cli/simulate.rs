@@ -7,7 +7,7 @@ use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
 use crate::simulation::summary::{Summary, Waits, summarise};
-use crate::simulation::{self, Outcome, trace};
+use crate::simulation::{self, RequestOutcome, trace};
 use crate::text::count;
 
 /// Replay a trace of requests through the planner, with no cluster
@@ -39,7 +39,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Report<'a> {
-    requests: &'a [Outcome],
+    requests: &'a [RequestOutcome],
     summary: &'a Summary,
 }
 

@@ -2,15 +2,15 @@ use std::process::ExitCode;
 
 use kube::ResourceExt;
 
-use super::cluster::{Cluster, Which};
-use super::story;
+use super::cluster::{Connection, Which};
+use super::status_text;
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{Phase, reason};
 use crate::error::Result;
 use crate::host::process;
-use crate::session::ssh::Session;
-use crate::session::visit::SSH_FAULT;
+use crate::session::guest_session::SSH_FAULT;
+use crate::session::ssh::SshProcess;
 
 /// Open a shell in a sandbox, or run a command there
 ///
@@ -25,24 +25,24 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
-    let cluster = Cluster::connect(target).await?;
-    let mut sandbox = cluster.find(args.which.name.as_deref()).await?;
+    let connection = Connection::connect(target).await?;
+    let mut sandbox = connection.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
     if sandbox.phase() == Some(Phase::Starting) {
-        sandbox = story::wait_until_running(cluster.watch(&sandbox), &name).await?;
+        sandbox = status_text::wait_until_running(connection.watch(&sandbox), &name).await?;
     }
-    let granted = story::enterable(&sandbox)?;
+    let granted = status_text::enterable(&sandbox)?;
     // If the proxy were the one to find it off, ssh would add a puzzling complaint of its own.
     if sandbox.ready_reason() == reason::GUEST_OFF {
-        ask(
+        with_timeout(
             format!("cannot reach {name}"),
-            cluster.access(&granted).dial(&granted),
+            connection.access(&granted).dial(&granted),
         )
         .await?;
     }
 
-    let mut ssh = Session::start(
-        cluster
+    let mut ssh = SshProcess::start(
+        connection
             .shell(&sandbox)
             .await?
             .command(&[])
@@ -57,13 +57,13 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     };
     // A command that the shutdown cut short has not failed of itself, and must not look as if it had.
     if !status.success() {
-        match cluster
+        match connection
             .get(&name)
             .await
             .map(|latest| latest.filter(|latest| latest.uid() == sandbox.uid()))
         {
-            Ok(Some(latest)) if latest.is_over() => return Err(story::over(&latest)),
-            Ok(None) => return Err(story::deleted(&name)),
+            Ok(Some(latest)) if latest.is_over() => return Err(status_text::over(&latest)),
+            Ok(None) => return Err(status_text::deleted(&name)),
             Ok(Some(_)) | Err(_) => {}
         }
     }

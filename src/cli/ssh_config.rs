@@ -1,4 +1,4 @@
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::target::Target;
 use crate::error::Result;
 use crate::host::dirs::dot_ssh;
@@ -6,14 +6,14 @@ use crate::host::terminal::{note, print_line};
 use crate::session::ssh_config;
 
 pub async fn run(target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
+    let connection = Connection::connect(target).await?;
     let config = dot_ssh()?.join("config");
-    if ssh_config::install(&cluster.endpoint.dirs, &cluster.route(true)?, &config).await? {
+    if ssh_config::install(&connection.endpoint.dirs, &connection.route(true)?, &config).await? {
         note(format!("added an Include line to {}", config.display()));
     }
     print_line(format!(
         "`ssh NAME.glovebox` reaches the namespace {} on {}",
-        cluster.namespace, cluster.endpoint.description
+        connection.namespace, connection.endpoint.description
     ));
     Ok(())
 }

@@ -4,11 +4,11 @@ use kube::api::{DeleteParams, Preconditions};
 use kube::{Api, ResourceExt};
 
 use super::clock::at_and_in;
-use super::cluster::{self, Cluster};
+use super::cluster::{self, Connection};
 use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{SIZED, Time, Workspace};
 use crate::error::{Error, Result};
 use crate::host::terminal::{note, print_line};
@@ -35,14 +35,14 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {
-    let cluster = Cluster::connect(target).await?;
-    let workspaces = cluster.workspaces().await?;
+    let connection = Connection::connect(target).await?;
+    let workspaces = connection.workspaces().await?;
     match command {
         Command::List { output } => output.print(&output::list(&workspaces), || {
             if workspaces.is_empty() {
                 note(format!(
                     "no workspaces in the namespace {}; `glovebox create` makes one",
-                    cluster.namespace
+                    connection.namespace
                 ));
                 return String::new();
             }
@@ -56,12 +56,12 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             let missing = || {
                 Error::new(format!(
                     "there is no workspace {name} in the namespace {}",
-                    cluster.namespace
+                    connection.namespace
                 ))
                 .hint("`glovebox workspace list` shows those that there are")
             };
             delete(
-                &cluster,
+                &connection,
                 workspaces
                     .iter()
                     .find(|workspace| workspace.name_any() == name)
@@ -102,10 +102,10 @@ fn row(workspace: &Workspace) -> Vec<String> {
     ]
 }
 
-async fn delete(cluster: &Cluster, workspace: &Workspace, yes: bool) -> Result<()> {
+async fn delete(connection: &Connection, workspace: &Workspace, yes: bool) -> Result<()> {
     let name = workspace.name_any();
     if let Some(user) =
-        rules::user(workspace, cluster.sandboxes().await?.iter()).map(ResourceExt::name_any)
+        rules::user(workspace, connection.sandboxes().await?.iter()).map(ResourceExt::name_any)
     {
         return Err(
             Error::new(format!("the workspace {name} is in use by {user}"))
@@ -114,12 +114,13 @@ async fn delete(cluster: &Cluster, workspace: &Workspace, yes: bool) -> Result<(
     } else if !yes && !confirmed(workspace)? {
         return Err(Error::new(format!("the workspace {name} is kept")));
     }
-    let api = Api::<Workspace>::namespaced(cluster.endpoint.client.clone(), &cluster.namespace);
+    let api =
+        Api::<Workspace>::namespaced(connection.endpoint.client.clone(), &connection.namespace);
     let this_one = DeleteParams::default().preconditions(Preconditions {
         uid: workspace.uid(),
         resource_version: None,
     });
-    ask(
+    with_timeout(
         format!("cannot delete the workspace {name}"),
         api.delete(&name, &this_one),
     )

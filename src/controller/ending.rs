@@ -55,7 +55,7 @@ pub async fn advance(
         let removal = user_data::release(&store.client, &sandbox);
         children::unless_namespace_goes(&store.client, &sandbox.key().namespace, removal).await?;
         let was_withdrawn = sandbox.phase() == Some(Phase::Queued) && sandbox.has_our_finalizer();
-        sandbox = store.hold(&sandbox, false).await?;
+        sandbox = store.remove_finalizer(&sandbox).await?;
         if was_withdrawn {
             tell_of_withdrawal(store, &sandbox);
         }

@@ -6,7 +6,7 @@ use kube::core::DeserializeGuard;
 use super::{Leader, nodes};
 use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, readable, reason};
 use crate::error::{Context, Result};
-use crate::node::health::{self, FAILED_STARTS, Verdict};
+use crate::node::health::{self, FAILED_STARTS, GpuCheck};
 use crate::runtime::children::unless_404;
 use crate::runtime::{self, Granted, GuestState, Teardown};
 
@@ -58,10 +58,10 @@ pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, 
         ));
     };
     let teardown = match health::hand_over(report, asked, explained(leader, granted), Time::now()) {
-        Verdict::Clean => Teardown::Gone,
-        Verdict::Wait(why) => waiting(&why),
+        GpuCheck::Clean => Teardown::Gone,
+        GpuCheck::Wait(why) => waiting(&why),
         // Stored first, so that the planner never sees the GPUs free on a node that is open.
-        Verdict::Quarantine(why) => nodes::quarantine(leader, node, why)
+        GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, why)
             .await
             .map(|_| Teardown::Gone)?,
     };

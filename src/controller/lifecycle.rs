@@ -40,12 +40,12 @@ impl Lifecycles {
         {
             let (waker, woken) = mpsc::channel(1);
             self.wakers.insert(key.clone(), waker);
-            self.tasks.spawn(tend(leader.clone(), key, woken));
+            self.tasks.spawn(reconcile(leader.clone(), key, woken));
         }
     }
 }
 
-async fn tend(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>) {
+async fn reconcile(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>) {
     let fresh = ExponentialBuilder::default()
         .with_min_delay(Duration::from_millis(250))
         .with_max_delay(STARTING_PERIOD)

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::api::{Phase, QUARANTINED, Sandbox, SandboxPool, Span, Time, reason};
-use crate::lease::notice::{Kind, Notice};
+use crate::lease::notice::{Notice, NoticeKind};
 use crate::sync::lock;
 
 /// A guest this long past its booking is stuck rather than slow.
@@ -130,14 +130,14 @@ impl Metrics {
         };
         let created = sandbox.creation_timestamp().map(|time| Time::from(time.0));
         match (notice.kind, sandbox.booking()) {
-            (Kind::Granted, _) => self.wait.observe(
+            (NoticeKind::Granted, _) => self.wait.observe(
                 created
                     .max(sandbox.spec.lease.not_before)
                     .map_or(0.0, since),
             ),
-            (Kind::Ready, Some(booking)) => self.time_to_ready.observe(since(booking.from)),
-            (Kind::PromiseMoved, _) => _ = self.promises_moved.inc(),
-            (Kind::Ended, _) => {
+            (NoticeKind::Ready, Some(booking)) => self.time_to_ready.observe(since(booking.from)),
+            (NoticeKind::PromiseMoved, _) => _ = self.promises_moved.inc(),
+            (NoticeKind::Ended, _) => {
                 _ = self
                     .ended
                     .get_or_create(&vec![("reason", notice.reason.clone())])

@@ -13,15 +13,15 @@ use crate::api::{
     GpuNode, GpuNodeSpec, GpuNodeStatus, NodeMode, NodePhase, ObjectKey, Phase, SandboxPool,
 };
 use crate::error::{Context, Result};
-use crate::node::convert::{self, Step};
+use crate::node::convert::{self, ConversionStep};
 use crate::node::recycle;
-use crate::node::snapshot::{self, Snapshot};
+use crate::node::snapshot::{self, NodeView};
 use crate::runtime::children;
 use crate::text::count;
 
 type Standing = (NodePhase, String);
 
-async fn look(leader: &Leader, node: &GpuNode) -> Result<Option<Snapshot>> {
+async fn look(leader: &Leader, node: &GpuNode) -> Result<Option<NodeView>> {
     let pools = leader
         .pools
         .all()
@@ -74,10 +74,12 @@ pub async fn convert(leader: &Leader, node: &GpuNode, to: NodeMode) -> Result<Op
     }
     leader.store.check_leading()?;
     let done = match convert::next(&snapshot, to) {
-        Step::Done => return Ok(None),
-        Step::Wait(what) => Ok(what),
-        Step::Edit(what, edited) => edit(leader, &snapshot.node, &edited).await.map(|()| what),
-        Step::Evict(what, pods) => evict(leader, &snapshot, &pods)
+        ConversionStep::Done => return Ok(None),
+        ConversionStep::Wait(what) => Ok(what),
+        ConversionStep::Edit(what, edited) => {
+            edit(leader, &snapshot.node, &edited).await.map(|()| what)
+        }
+        ConversionStep::Evict(what, pods) => evict(leader, &snapshot, &pods)
             .await
             .map(|held_up| what + &held_up),
     };
@@ -136,7 +138,7 @@ async fn edit(leader: &Leader, old: &Node, new: &Node) -> Result<()> {
 }
 
 /// Returns what holds any of them up.
-async fn evict(leader: &Leader, snapshot: &Snapshot, keys: &[ObjectKey]) -> Result<String> {
+async fn evict(leader: &Leader, snapshot: &NodeView, keys: &[ObjectKey]) -> Result<String> {
     let mut held_up = String::new();
     for pod in snapshot.pods.iter().filter(|pod| {
         keys.contains(&ObjectKey::of(*pod)) && pod.metadata.deletion_timestamp.is_none()

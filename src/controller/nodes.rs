@@ -11,11 +11,11 @@ use super::notify::Subject;
 use super::store::is_stale;
 use super::{Leader, node_work};
 use crate::api::{
-    GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode, NodePhase, Quarantine, SandboxPool,
-    Time, Verdict, set_condition,
+    ConditionValue, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode, NodePhase, Quarantine,
+    SandboxPool, Time, set_condition,
 };
 use crate::error::{Context, Result};
-use crate::lease::notice::{Kind, Notice};
+use crate::lease::notice::{Notice, NoticeKind};
 use crate::node::health;
 
 /// A conversion or a recycling waits on objects that no watch of ours covers.
@@ -39,7 +39,7 @@ pub async fn run(leader: &Leader) {
         let mut wait = SETTLED_PERIOD;
         for node in leader.nodes.all() {
             let in_a_pool = missing.remove(&node.name_any());
-            match tend(leader, node.clone(), in_a_pool, &mut compared).await {
+            match reconcile(leader, node.clone(), in_a_pool, &mut compared).await {
                 Ok(NodePhase::Ready | NodePhase::Quarantined | NodePhase::Container) => continue,
                 Ok(_) => {}
                 Err(error) if is_stale(&error) => {}
@@ -76,7 +76,7 @@ pub async fn run(leader: &Leader) {
     }
 }
 
-async fn tend(
+async fn reconcile(
     leader: &Leader,
     mut node: Arc<GpuNode>,
     in_a_pool: bool,
@@ -127,9 +127,9 @@ async fn tend(
         }
         status.baseline = health::baseline(&status);
         let verdict = if faults.is_empty() {
-            Verdict::yes("Reported", "")
+            ConditionValue::yes("Reported", "")
         } else {
-            Verdict::no("Faulty", faults)
+            ConditionValue::no("Faulty", faults)
         };
         set_condition(
             &mut status.conditions,
@@ -264,7 +264,7 @@ pub async fn quarantine(
     )
     .await?;
     let notice = Notice::new(
-        Kind::NodeQuarantined,
+        NoticeKind::NodeQuarantined,
         "quarantined; `glovebox node restore` lets it take sandboxes again".into(),
         &reason,
     );

@@ -22,7 +22,7 @@ pub const DEFAULT_MARGIN: Span = Span(2);
 const PATIENCE: Span = Span(10);
 
 #[derive(Default)]
-pub struct Harvest {
+pub struct ReapReport {
     /// The sandboxes that it ended or found ending, as it last saw them.
     pub sandboxes: Vec<Arc<Sandbox>>,
     pub failures: Vec<Error>,
@@ -57,7 +57,7 @@ impl Reaper {
     }
 
     /// Takes everything that is overdue, deleted or Ending one step on.
-    pub async fn step(&self) -> Result<Harvest> {
+    pub async fn step(&self) -> Result<ReapReport> {
         let now = Time::now();
         let is_due = |sandbox: &Sandbox| {
             sandbox.is_deleted()
@@ -83,7 +83,7 @@ impl Reaper {
                 sandbox,
             )
         };
-        let mut harvest = Harvest::default();
+        let mut report = ReapReport::default();
         for (outcome, before) in futures::stream::iter(due)
             .map(advance)
             .buffered(32)
@@ -91,24 +91,24 @@ impl Reaper {
             .await
         {
             match outcome {
-                Ok(after) => harvest.sandboxes.push(after),
+                Ok(after) => report.sandboxes.push(after),
                 // Somebody extended it or is ending it too. The next step sees which.
-                Err(error) if is_stale(&error) => harvest.sandboxes.push(before),
-                Err(error) => harvest.failures.push(error),
+                Err(error) if is_stale(&error) => report.sandboxes.push(before),
+                Err(error) => report.failures.push(error),
             }
         }
-        Ok(harvest)
+        Ok(report)
     }
 
     /// Steps until every guest that was due at first has gone or has had its time. On a busy pool, some
     /// later one is always ending.
-    pub async fn finish(&self) -> Result<Harvest> {
+    pub async fn finish(&self) -> Result<ReapReport> {
         let mut finished = Vec::new();
         let mut due_at_first = None::<Vec<_>>;
         loop {
-            let mut harvest = self.step().await?;
+            let mut report = self.step().await?;
             let due_at_first = due_at_first.get_or_insert_with(|| {
-                harvest
+                report
                     .sandboxes
                     .iter()
                     .map(|sandbox| sandbox.key())
@@ -121,12 +121,12 @@ impl Reaper {
                 }
                 _ => sandbox.phase().is_some_and(Phase::holds),
             };
-            if !harvest.sandboxes.iter().any(worth_waiting_for) {
-                harvest.sandboxes.extend(finished);
-                return Ok(harvest);
+            if !report.sandboxes.iter().any(worth_waiting_for) {
+                report.sandboxes.extend(finished);
+                return Ok(report);
             }
             finished.extend(
-                harvest
+                report
                     .sandboxes
                     .into_iter()
                     .filter(|sandbox| sandbox.phase() == Some(Phase::Ended)),

@@ -138,7 +138,7 @@ async fn round(leader: &Leader, memory: &mut Memory) -> Result<Duration> {
             .learn(written.context(format!("cannot update the pool {}", pool.name_any()))?);
         memory.published_at = Some(Instant::now());
     }
-    let workspaces_wait = workspaces::tend_all(leader, &pools, &mut memory.volumes).await;
+    let workspaces_wait = workspaces::reconcile_all(leader, &pools, &mut memory.volumes).await;
     stored_all.map(|()| wait.min(workspaces_wait))
 }
 
@@ -250,7 +250,7 @@ async fn receive_new(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sand
     let store = &leader.store;
     let mirrors =
         futures::future::try_join_all(leader.runtimes.all().map(|runtime| runtime.mirror(&key)));
-    let (sandbox, mirrors) = tokio::try_join!(store.hold(sandbox, true), mirrors)?;
+    let (sandbox, mirrors) = tokio::try_join!(store.add_finalizer(sandbox), mirrors)?;
     let sandbox = user_data::keep_private(store, &sandbox).await;
     let mut refusal = None;
     for mirror in mirrors.into_iter().flatten() {

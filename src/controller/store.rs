@@ -161,9 +161,16 @@ impl Store {
         .await
     }
 
-    pub async fn hold(&self, sandbox: &Arc<Sandbox>, present: bool) -> Result<Arc<Sandbox>> {
+    pub async fn add_finalizer(&self, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
         Ok(self
-            .set_finalizer(sandbox, present)
+            .set_finalizer(sandbox, true)
+            .await?
+            .map_or(sandbox.clone(), |new| self.learn(new)))
+    }
+
+    pub async fn remove_finalizer(&self, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+        Ok(self
+            .set_finalizer(sandbox, false)
             .await?
             .map_or(sandbox.clone(), |new| self.learn(new)))
     }

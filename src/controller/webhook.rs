@@ -104,7 +104,7 @@ fn literal(text: &str) -> String {
 mod tests {
     use super::*;
     use crate::api::{Sandbox, SandboxSpec};
-    use crate::lease::notice::Kind;
+    use crate::lease::notice::NoticeKind;
 
     #[test]
     fn a_users_text_stays_text() {
@@ -115,7 +115,7 @@ mod tests {
                 ..SandboxSpec::default()
             },
         );
-        let notice = Notice::new(Kind::Ended, "ended".into(), "\"a\"\n[b](c)");
+        let notice = Notice::new(NoticeKind::Ended, "ended".into(), "\"a\"\n[b](c)");
         assert_eq!(
             payload(&Subject::new(&sandbox, &sandbox.spec.owner, None), &notice)["text"],
             "Sandbox `dev` of `&lt;!channel&gt;' @all`: ended: `\"a\" [b](c)`"

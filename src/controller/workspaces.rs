@@ -16,7 +16,7 @@ use crate::api::{
     list_sorting_out,
 };
 use crate::error::{Context, Result};
-use crate::lease::notice::{Kind, Notice};
+use crate::lease::notice::{Notice, NoticeKind};
 use crate::lease::{terms, workspace as rules};
 use crate::runtime::children;
 
@@ -101,7 +101,7 @@ pub async fn provide(
 pub type Looks = BTreeMap<ObjectKey, Instant>;
 
 /// Returns how soon there is more to do.
-pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks) -> Duration {
+pub async fn reconcile_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks) -> Duration {
     let sandboxes = leader.sandboxes_and_orphans();
     let mut wait = Duration::MAX;
     let mut writes = 0;
@@ -121,7 +121,7 @@ pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks)
     for workspace in leader.workspaces.all() {
         let key = ObjectKey::of(&*workspace);
         let user = rules::user(&workspace, users.get(&key).into_iter().flatten().copied());
-        match tend(leader, workspace.clone(), user, pools, looks).await {
+        match reconcile(leader, workspace.clone(), user, pools, looks).await {
             Ok((new, soon)) => {
                 writes += usize::from(new.resource_version() != workspace.resource_version());
                 wait = wait.min(soon);
@@ -138,7 +138,7 @@ pub async fn tend_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks)
     wait
 }
 
-async fn tend(
+async fn reconcile(
     leader: &Leader,
     mut workspace: Arc<Workspace>,
     user: Option<&Sandbox>,
@@ -209,10 +209,10 @@ async fn tend(
                 key.name
             );
             let subject = Subject::new(&*workspace, &workspace.spec.owner, status.pool.clone());
-            leader
-                .store
-                .notifier
-                .tell(subject, Notice::new(Kind::WorkspaceExpiring, headline, ""));
+            leader.store.notifier.tell(
+                subject,
+                Notice::new(NoticeKind::WorkspaceExpiring, headline, ""),
+            );
         }
     } else if rules::is_due(&status, Time::now()) && !is_named_now(leader, &workspace).await? {
         tracing::info!(audit = true, event = "WorkspaceDeleted", workspace = %key, owner = workspace.spec.owner, "its date has passed");

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::patience::PATIENCE;
+use crate::api::timeout::PATIENCE;
 use crate::api::{Device, ObjectKey, SandboxPool, Time};
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
 use crate::node::holders;

@@ -78,9 +78,9 @@ pub fn pack(source: &Path, initrd: Option<&Path>, scratch: &Path) -> Result<Laye
     layer.context(cannot("pack", source))
 }
 
-type Member = (&'static str, (u64, Box<dyn Read>));
+type ArchiveFile = (&'static str, (u64, Box<dyn Read>));
 
-fn archive(out: &mut dyn Write, directory: &str, members: Vec<Member>) -> io::Result<()> {
+fn archive(out: &mut dyn Write, directory: &str, members: Vec<ArchiveFile>) -> io::Result<()> {
     let header = |kind, mode, size| {
         let mut header = tar::Header::new_gnu();
         header.set_entry_type(kind);

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use crate::api::{Booking, Phase, PoolNode, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
 use crate::gpu::nvlink;
-use crate::plan::{Guest, Id, Node, Plan, Request, Slot, User, Want};
+use crate::plan::{GuestSize, Id, Node, Plan, Request, Resources, Slot, User, Want};
 
 /// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
 pub fn slack(booking: &Booking) -> Span {
@@ -66,8 +66,14 @@ pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
         name: node.name.clone(),
         pool: pool.name_any(),
         open: node.unavailable.is_none(),
-        allocatable: [node.milli_cpus, node.memory.0],
-        foreign: [node.foreign_milli_cpus, node.foreign_memory.0],
+        allocatable: Resources {
+            milli_cpus: node.milli_cpus,
+            memory: node.memory.0,
+        },
+        foreign: Resources {
+            milli_cpus: node.foreign_milli_cpus,
+            memory: node.foreign_memory.0,
+        },
         gpus: node
             .gpus
             .iter()
@@ -97,8 +103,8 @@ pub fn workspace_id(namespace: &str, name: &str) -> String {
 
 pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
     Slot {
-        shelf: plan.shelf(&entry.node, &entry.resource),
-        guest: Guest {
+        group: plan.group(&entry.node, &entry.resource),
+        guest: GuestSize {
             cpus: entry.cpus.into(),
             memory: entry.memory.0,
         },
@@ -129,7 +135,7 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
 
 /// `booking` at the place `slot`.
 pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
-    let (node, resource) = plan.names(slot.shelf);
+    let (node, resource) = plan.names(slot.group);
     let mut models = pool.status.iter().flat_map(|status| &status.models);
     let model = models
         .find(|count| count.resource == resource)

@@ -11,7 +11,8 @@
 //! only the planner may.
 
 use crate::api::{
-    Booking, Phase, READY, Sandbox, SandboxStatus, Span, Time, Verdict, reason, set_condition,
+    Booking, ConditionValue, Phase, READY, Sandbox, SandboxStatus, Span, Time, reason,
+    set_condition,
 };
 use crate::runtime::{GuestState, Observation, Teardown};
 
@@ -77,7 +78,7 @@ fn ending(
     set_condition(
         &mut status.conditions,
         READY,
-        Verdict::no(reason, &message),
+        ConditionValue::no(reason, &message),
         sandbox.metadata.generation,
         now,
     );
@@ -142,18 +143,18 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatu
     status
 }
 
-fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<Verdict> {
+fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<ConditionValue> {
     Some(match state {
         GuestState::Unknown => return None,
-        GuestState::Ready => Verdict::yes("SSHAnswers", ""),
+        GuestState::Ready => ConditionValue::yes("SSHAnswers", ""),
         GuestState::Silent if starting => {
-            Verdict::no("Booting", "booting; SSH does not answer yet")
+            ConditionValue::no("Booting", "booting; SSH does not answer yet")
         }
-        GuestState::Silent => Verdict::no(
+        GuestState::Silent => ConditionValue::no(
             "SSHSilent",
             format!("SSH does not answer; `glovebox console {name}` may still"),
         ),
-        GuestState::Panicked(words) => Verdict::no(
+        GuestState::Panicked(words) => ConditionValue::no(
             reason::PANICKED,
             format!(
                 "the guest's kernel has panicked{}; `glovebox restart {name}` boots it again",
@@ -164,13 +165,13 @@ fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<Verdict> 
                 }
             ),
         ),
-        GuestState::Off(why) => Verdict::no(
+        GuestState::Off(why) => ConditionValue::no(
             reason::GUEST_OFF,
             format!("{why}; `glovebox restart {name}` starts it"),
         ),
-        GuestState::Pending(why) => Verdict::no(reason::PENDING, why),
+        GuestState::Pending(why) => ConditionValue::no(reason::PENDING, why),
         GuestState::Failed(why) | GuestState::NodeFault(why) => {
-            Verdict::no(reason::CANNOT_START, why)
+            ConditionValue::no(reason::CANNOT_START, why)
         }
     })
 }
@@ -240,11 +241,11 @@ pub fn kill_time(status: &SandboxStatus) -> Time {
 pub fn torn_down(sandbox: &Sandbox, teardown: Teardown, now: Time) -> SandboxStatus {
     let mut status = sandbox.status.clone().unwrap_or_default();
     let verdict = match teardown {
-        Teardown::Waiting(why) => Verdict::no(reason::ENDING, why),
+        Teardown::Waiting(why) => ConditionValue::no(reason::ENDING, why),
         Teardown::Gone => {
             status.phase = Some(Phase::Ended);
             status.pod = None;
-            Verdict::no("Ended", "")
+            ConditionValue::no("Ended", "")
         }
     };
     set_condition(

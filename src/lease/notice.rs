@@ -3,7 +3,7 @@
 use crate::api::{PROMISE_KEPT, Phase, READY, Sandbox, Time, reason};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum NoticeKind {
     Granted,
     Ready,
     /// The clock started without SSH.
@@ -19,7 +19,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Notice {
-    pub kind: Kind,
+    pub kind: NoticeKind,
     /// The Event's reason.
     pub reason: String,
     /// Our own words, with nothing of a user's in them.
@@ -31,7 +31,7 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn new(kind: Kind, headline: String, detail: &str) -> Self {
+    pub fn new(kind: NoticeKind, headline: String, detail: &str) -> Self {
         Self {
             kind,
             reason: format!("{kind:?}"),
@@ -50,31 +50,36 @@ impl Notice {
                     .deleted_by()
                     .is_some_and(|user| user != sandbox.spec.owner),
             reason: status.reason,
-            ..Self::new(Kind::Ended, "ended".into(), &status.message)
+            ..Self::new(NoticeKind::Ended, "ended".into(), &status.message)
         }
     }
 
     pub fn is_warning(&self) -> bool {
         matches!(
             self.kind,
-            Kind::NotReady
-                | Kind::PromiseMoved
-                | Kind::EndingSoon
-                | Kind::Panicked
-                | Kind::WorkspaceExpiring
-                | Kind::NodeQuarantined
+            NoticeKind::NotReady
+                | NoticeKind::PromiseMoved
+                | NoticeKind::EndingSoon
+                | NoticeKind::Panicked
+                | NoticeKind::WorkspaceExpiring
+                | NoticeKind::NodeQuarantined
         ) || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
     }
 
     /// Whether it changes who holds what, or until when.
     pub fn is_audited(&self) -> bool {
-        matches!(self.kind, Kind::Granted | Kind::Extended | Kind::Ended)
+        matches!(
+            self.kind,
+            NoticeKind::Granted | NoticeKind::Extended | NoticeKind::Ended
+        )
     }
 
     /// Whether it is worth a message in a chat, beyond an Event.
     pub fn is_for_chat(&self) -> bool {
-        !matches!(self.kind, Kind::Granted | Kind::Extended | Kind::Panicked)
-            && (self.reason != reason::DELETED || self.is_by_another)
+        !matches!(
+            self.kind,
+            NoticeKind::Granted | NoticeKind::Extended | NoticeKind::Panicked
+        ) && (self.reason != reason::DELETED || self.is_by_another)
     }
 
     pub fn text(&self) -> String {
@@ -92,7 +97,7 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
     };
     let mut notices = Vec::new();
     let mut tell = |kind, headline: String, detail: &str| {
-        notices.push(if kind == Kind::Ended {
+        notices.push(if kind == NoticeKind::Ended {
             Notice::ended(new)
         } else {
             Notice::new(kind, headline, detail)
@@ -103,24 +108,26 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
         (None | Some(Phase::Queued), Some(Phase::Starting), Some(booking)) => {
             let gpus = super::describe_gpus(booking.gpus, &booking.model);
             tell(
-                Kind::Granted,
+                NoticeKind::Granted,
                 format!("granted for {}", booking.duration),
                 &format!("{gpus} on {}", booking.node),
             );
         }
         (Some(Phase::Starting), Some(Phase::Running), _) if new.is(READY) => {
-            tell(Kind::Ready, format!("ready until {expiry}"), "")
+            tell(NoticeKind::Ready, format!("ready until {expiry}"), "")
         }
         (Some(Phase::Starting), Some(Phase::Running), _) => {
             tell(
-                Kind::NotReady,
+                NoticeKind::NotReady,
                 format!("not ready, but its lease runs until {expiry}"),
                 &after.message,
             );
         }
-        _ if new.is_over() && !old.is_over() => tell(Kind::Ended, "ended".into(), &after.message),
+        _ if new.is_over() && !old.is_over() => {
+            tell(NoticeKind::Ended, "ended".into(), &after.message)
+        }
         (Some(_), ..) if before.expires_at.is_some_and(|old| old < expiry) => {
-            tell(Kind::Extended, format!("extended until {expiry}"), "")
+            tell(NoticeKind::Extended, format!("extended until {expiry}"), "")
         }
         _ => {}
     }
@@ -132,15 +139,15 @@ pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
     if let Some(why) =
         delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why))
     {
-        tell(Kind::PromiseMoved, "rescheduled".into(), &why);
+        tell(NoticeKind::PromiseMoved, "rescheduled".into(), &why);
     }
     if new.ready_reason() == reason::PANICKED && old.ready_reason() != reason::PANICKED {
-        tell(Kind::Panicked, "crashed".into(), &after.message);
+        tell(NoticeKind::Panicked, "crashed".into(), &after.message);
     }
     if after.warned_at > before.warned_at {
         let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);
         tell(
-            Kind::EndingSoon,
+            NoticeKind::EndingSoon,
             format!(
                 "ends in {}, at {expiry}; {advice}",
                 (expiry - now).rounded()

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use crate::api::{
-    GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY, Sandbox,
-    SandboxPool, Time, TimelineEntry, Verdict, set_condition,
+    ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY,
+    Sandbox, SandboxPool, Time, TimelineEntry, set_condition,
 };
 use crate::runtime::Inventory;
 use crate::text::{count, listed};
@@ -50,9 +50,9 @@ pub fn take_inventory(
     )];
     said.extend(inventory.notes);
     let ready = if open > 0 {
-        Verdict::yes("NodesAvailable", said.join("; "))
+        ConditionValue::yes("NodesAvailable", said.join("; "))
     } else {
-        Verdict::no("NoNodes", said.join("; "))
+        ConditionValue::no("NoNodes", said.join("; "))
     };
     let shared = listed(
         elsewhere
@@ -61,8 +61,8 @@ pub fn take_inventory(
             .map(|node| format!("{} (pool {})", node.name, served[&node.name])),
     );
     let exclusive = match elsewhere.len() {
-        0 => Verdict::yes("NoOverlap", ""),
-        nodes => Verdict::no(
+        0 => ConditionValue::yes("NoOverlap", ""),
+        nodes => ConditionValue::no(
             "ServedByAnotherPool",
             format!(
                 "an older pool serves {} that this one selects: {shared}",
@@ -123,7 +123,7 @@ pub fn keep_inventory(
     set_condition(
         &mut status.conditions,
         READY,
-        Verdict::no("InventoryFailed", why),
+        ConditionValue::no("InventoryFailed", why),
         generation,
         now,
     );

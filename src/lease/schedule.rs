@@ -9,8 +9,8 @@ use kube::ResourceExt;
 
 use super::{ledger, life, terms, wording, workspace};
 use crate::api::{
-    Booking, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time,
-    Verdict, Workspace, set_condition,
+    Booking, ConditionValue, LEASE_GRANTED, PROMISE_KEPT, Phase, Sandbox, SandboxPool,
+    SandboxStatus, Span, Time, Workspace, set_condition,
 };
 use crate::host::download::fingerprint;
 use crate::plan::{Id, Move, Obstacle, Plan, Promise, Request, Slot, Wait};
@@ -117,7 +117,7 @@ struct Member<'a> {
     /// Its terms, and its last place if it had one.
     booking: Booking,
     /// Why it has less time than it asks for.
-    shortfall: Option<Verdict>,
+    shortfall: Option<ConditionValue>,
 }
 
 impl<'a> Round<'a> {
@@ -183,7 +183,13 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn set(&self, sandbox: usize, status: &mut SandboxStatus, condition: &str, verdict: Verdict) {
+    fn set(
+        &self,
+        sandbox: usize,
+        status: &mut SandboxStatus,
+        condition: &str,
+        verdict: ConditionValue,
+    ) {
         set_condition(
             &mut status.conditions,
             condition,
@@ -279,7 +285,7 @@ impl<'a> Round<'a> {
                 sandbox,
                 &mut status,
                 PROMISE_KEPT,
-                Verdict::no("CapacityLost", message),
+                ConditionValue::no("CapacityLost", message),
             );
         }
         self.write(sandbox, status);
@@ -332,7 +338,7 @@ impl<'a> Round<'a> {
                     sandbox,
                     &mut status,
                     PROMISE_KEPT,
-                    Verdict::no("CapacityLost", message),
+                    ConditionValue::no("CapacityLost", message),
                 );
                 self.write(sandbox, status);
             }
@@ -463,7 +469,7 @@ impl<'a> Round<'a> {
                 sandbox,
                 &mut status,
                 PROMISE_KEPT,
-                Verdict::no("PromisedAgain", message),
+                ConditionValue::no("PromisedAgain", message),
             );
             self.write(sandbox, status);
         }
@@ -499,13 +505,16 @@ impl<'a> Round<'a> {
             .extend(id, ceiling.map_or(wanted, |ceiling| wanted.min(ceiling.0)));
         let shortfall = match extension.obstacle {
             Some(obstacle) => Some(self.obstacle(obstacle, id)),
-            None if extension.until < wanted => Some(Verdict::no(
+            None if extension.until < wanted => Some(ConditionValue::no(
                 "Ceiling",
                 "its pod has a deadline, which was fixed when it started",
             )),
-            None if pool.is_none() => Some(Verdict::no("PoolDeleted", "its pool was deleted")),
-            None => (asked > max)
-                .then(|| Verdict::no("PoolMaximum", format!("the pool allows leases up to {max}"))),
+            None if pool.is_none() => {
+                Some(ConditionValue::no("PoolDeleted", "its pool was deleted"))
+            }
+            None => (asked > max).then(|| {
+                ConditionValue::no("PoolMaximum", format!("the pool allows leases up to {max}"))
+            }),
         };
         for step in extension.moves {
             self.record_move(step);
@@ -533,11 +542,11 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn obstacle(&self, obstacle: Obstacle, id: Id) -> Verdict {
+    fn obstacle(&self, obstacle: Obstacle, id: Id) -> ConditionValue {
         match obstacle {
             Obstacle::PromisedTo(other) => {
                 let next = self.sandboxes[self.members[&other].sandbox];
-                Verdict::no(
+                ConditionValue::no(
                     "Promised",
                     format!(
                         "its place is then promised to {} ({})",
@@ -546,15 +555,15 @@ impl<'a> Round<'a> {
                     ),
                 )
             }
-            Obstacle::UserLimit => Verdict::no(
+            Obstacle::UserLimit => ConditionValue::no(
                 "UserLimit",
                 "its owner's next lease would then pass the pool's limit for one user",
             ),
-            Obstacle::Workspace => Verdict::no(
+            Obstacle::Workspace => ConditionValue::no(
                 "Workspace",
                 "its workspace is then promised to another of its owner's sandboxes",
             ),
-            Obstacle::Node => Verdict::no(
+            Obstacle::Node => ConditionValue::no(
                 "NodeUnavailable",
                 format!(
                     "node {} takes no more bookings",
@@ -588,9 +597,9 @@ impl<'a> Round<'a> {
                     message,
                     ..status
                 };
-                Verdict::no("Queued", "")
+                ConditionValue::no("Queued", "")
             }
-            _ => Verdict::yes("Granted", ""),
+            _ => ConditionValue::yes("Granted", ""),
         };
         self.set(
             sandbox,

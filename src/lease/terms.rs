@@ -13,7 +13,7 @@ use crate::gpu::model::matching;
 use crate::guest::drivers::System;
 use crate::guest::keys::parse_public_keys;
 use crate::guest::{Profile, Software, user_data};
-use crate::plan::{Node, Plan, Request, Want};
+use crate::plan::{Node, Plan, Request, Resources, Want};
 use crate::runtime;
 use crate::text::{count, listed};
 
@@ -517,7 +517,7 @@ fn check_fits_a_node(pool: &SandboxPool, request: &Request) -> Result<()> {
         .zip(pool.nodes())
         .map(|(node, listed)| Node {
             open: true,
-            foreign: [0; 2],
+            foreign: Resources::default(),
             gpus: listed
                 .gpus
                 .iter()

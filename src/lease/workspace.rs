@@ -4,7 +4,7 @@ use kube::ResourceExt;
 
 use crate::api::Size;
 use crate::api::{
-    Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Span, Time, Verdict, Workspace,
+    ConditionValue, Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Span, Time, Workspace,
     WorkspaceRequest, WorkspaceStatus, set_condition,
 };
 use crate::error::{Error, Result};
@@ -131,8 +131,8 @@ pub fn status(
     match volume {
         Some(Some(Volume { nodes, shortfall })) => {
             status.nodes = nodes;
-            let verdict = shortfall.map_or(Verdict::yes("Sized", ""), |why| {
-                Verdict::no("TooSmall", why)
+            let verdict = shortfall.map_or(ConditionValue::yes("Sized", ""), |why| {
+                ConditionValue::no("TooSmall", why)
             });
             set_condition(
                 &mut status.conditions,

@@ -59,7 +59,7 @@ impl Part {
 /// What `up` decided, for the supervisor.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Settings {
+struct PlaneSettings {
     etcd: PathBuf,
     api_server: PathBuf,
     port: u16,
@@ -183,11 +183,11 @@ impl Plane {
         login.client().context(failed)
     }
 
-    fn settings(&self) -> Result<Option<Settings>> {
+    fn settings(&self) -> Result<Option<PlaneSettings>> {
         files::read_json(&self.dir.join("settings.json"))
     }
 
-    async fn decide_settings(&self) -> Result<Settings> {
+    async fn decide_settings(&self) -> Result<PlaneSettings> {
         let old = self.settings()?;
         // Programs once chosen are kept: an older etcd may not open what a newer one wrote.
         let (etcd, api_server) = match old
@@ -215,7 +215,7 @@ impl Plane {
             .metadata()
             .context(cannot("read", &glovebox))?
             .mtime();
-        Ok(Settings {
+        Ok(PlaneSettings {
             etcd,
             api_server,
             port,

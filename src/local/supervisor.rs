@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::Client;
 use tokio::time::{sleep, timeout};
 
-use super::{Part, Plane, Settings, credentials, is_ready};
+use super::{Part, Plane, PlaneSettings, credentials, is_ready};
 use crate::api::migration;
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::{Error, Result};
@@ -55,15 +55,15 @@ pub async fn run(plane: &Plane) -> Result<()> {
 }
 
 async fn reap(plane: &Plane, reaper: &Reaper, sweep: bool) -> Result<()> {
-    let harvest = reaper.step().await?;
+    let report = reaper.step().await?;
     if sweep {
         reaper.sweep().await?;
         reservation::sweep(&plane.dirs, &reaper.sandboxes().await?)?;
     }
-    harvest.failures.into_iter().next().map_or(Ok(()), Err)
+    report.failures.into_iter().next().map_or(Ok(()), Err)
 }
 
-async fn revive(plane: &Plane, settings: &Settings, client: &Client) -> Result<()> {
+async fn revive(plane: &Plane, settings: &PlaneSettings, client: &Client) -> Result<()> {
     if plane.process(Part::Etcd)?.is_none() {
         // An API server that has lost etcd takes a minute to find it again, and seconds to start.
         plane.stop(&[Part::ApiServer]).await?;

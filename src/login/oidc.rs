@@ -27,10 +27,10 @@ const REFRESH_TOKEN: &str = "refresh-token";
 const MARGIN: Span = Span(10);
 const ISSUER_PATIENCE: Duration = Duration::from_secs(10);
 
-type Settings = HashMap<String, String>;
+type ProviderConfig = HashMap<String, String>;
 
 pub struct Provider {
-    settings: Settings,
+    settings: ProviderConfig,
     /// The name of its entry among the kubeconfig's users.
     user: String,
     files: Vec<PathBuf>,
@@ -49,7 +49,7 @@ struct Tokens {
 }
 
 impl Provider {
-    pub fn new(settings: Settings, user: String, files: &[PathBuf], dirs: &Dirs) -> Self {
+    pub fn new(settings: ProviderConfig, user: String, files: &[PathBuf], dirs: &Dirs) -> Self {
         Self {
             settings,
             user,
@@ -145,7 +145,7 @@ fn read(file: &Path) -> Result<Kubeconfig> {
     Kubeconfig::from_yaml(&files::read_text(file)?).context(cannot("read", file))
 }
 
-fn settings_in<'a>(kubeconfig: &'a mut Kubeconfig, user: &str) -> Option<&'a mut Settings> {
+fn settings_in<'a>(kubeconfig: &'a mut Kubeconfig, user: &str) -> Option<&'a mut ProviderConfig> {
     let named = kubeconfig
         .auth_infos
         .iter_mut()
@@ -153,7 +153,7 @@ fn settings_in<'a>(kubeconfig: &'a mut Kubeconfig, user: &str) -> Option<&'a mut
     Some(&mut named.auth_info.as_mut()?.auth_provider.as_mut()?.config)
 }
 
-fn setting<'a>(settings: &'a Settings, name: &str) -> Result<&'a str> {
+fn setting<'a>(settings: &'a ProviderConfig, name: &str) -> Result<&'a str> {
     let value = settings
         .get(name)
         .map(String::as_str)
@@ -161,7 +161,7 @@ fn setting<'a>(settings: &'a Settings, name: &str) -> Result<&'a str> {
     value.ok_or_else(|| Error::new(format!("the kubeconfig has no {name}")))
 }
 
-fn is_fresh(settings: &Settings) -> bool {
+fn is_fresh(settings: &ProviderConfig) -> bool {
     let expiry = || {
         let claims = settings.get(ID_TOKEN)?.split('.').nth(1)?;
         let claims = BASE64_URL_SAFE_NO_PAD
@@ -172,7 +172,7 @@ fn is_fresh(settings: &Settings) -> bool {
     expiry().is_some_and(|expiry| Time(expiry as i64) > Time::now() + MARGIN)
 }
 
-async fn refresh(settings: &Settings) -> Result<Tokens> {
+async fn refresh(settings: &ProviderConfig) -> Result<Tokens> {
     let refresh_token = setting(settings, REFRESH_TOKEN)?;
     let issuer = setting(settings, "idp-issuer-url")?.trim_end_matches('/');
     let client_id = setting(settings, "client-id")?;
@@ -221,7 +221,7 @@ async fn refresh(settings: &Settings) -> Result<Tokens> {
         .context(failed)
 }
 
-fn issuer_client(settings: &Settings) -> Result<reqwest::Client> {
+fn issuer_client(settings: &ProviderConfig) -> Result<reqwest::Client> {
     let failed = "cannot use the issuer's certificate authority";
     let bundle = if let Ok(encoded) = setting(settings, "idp-certificate-authority-data") {
         BASE64_STANDARD.decode(encoded).context(failed)?

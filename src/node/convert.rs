@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{Node, Pod, Taint};
 use kube::ResourceExt;
 
 use super::holders::{self, DRA_PLUGIN_LABEL, is_dra_plugin, is_dra_validator};
-use super::snapshot::Snapshot;
+use super::snapshot::NodeView;
 use crate::api::{Device, NodeMode, ObjectKey, quantity};
 use crate::error::Error;
 use crate::gpu::operator::{
@@ -24,7 +24,7 @@ const HOLD_TAINT: (&str, &str) = ("glovebox.dev/converting", "true");
 const PAUSED_ANNOTATION: &str = "glovebox.dev/paused-labels";
 
 #[derive(Debug)]
-pub enum Step {
+pub enum ConversionStep {
     /// Store this Node.
     Edit(String, Box<Node>),
     Evict(String, Vec<ObjectKey>),
@@ -32,7 +32,7 @@ pub enum Step {
     Done,
 }
 
-impl Snapshot {
+impl NodeView {
     pub fn is_passthrough(&self) -> bool {
         is_passthrough(
             self.policy.as_ref().map(|policy| &policy.workloads),
@@ -119,7 +119,7 @@ impl Snapshot {
 }
 
 /// Why it cannot work, with the steps that would make it possible.
-pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
+pub fn refusal(snapshot: &NodeView, to: NodeMode) -> Option<Error> {
     let name = snapshot.node.name_any();
     let labels = snapshot.node.labels();
     if snapshot.is_passthrough() == (to == NodeMode::Passthrough) {
@@ -178,22 +178,22 @@ pub fn refusal(snapshot: &Snapshot, to: NodeMode) -> Option<Error> {
 }
 
 /// The next step of a conversion that is not refused, and whose leases have ended.
-pub fn next(snapshot: &Snapshot, to: NodeMode) -> Step {
+pub fn next(snapshot: &NodeView, to: NodeMode) -> ConversionStep {
     match to {
         NodeMode::Passthrough => to_passthrough(snapshot),
         NodeMode::Container => to_containers(snapshot),
     }
 }
 
-fn to_passthrough(snapshot: &Snapshot) -> Step {
+fn to_passthrough(snapshot: &NodeView) -> ConversionStep {
     let mut node = snapshot.node.clone();
     let flipped = snapshot.is_passthrough();
     if flipped && remove_taint(&mut node, HOLD_TAINT) {
-        return Step::Edit("letting the operator's pods back".into(), node.into());
+        return ConversionStep::Edit("letting the operator's pods back".into(), node.into());
     } else if flipped && snapshot.offers_passthrough() {
-        return Step::Done;
+        return ConversionStep::Done;
     } else if !flipped && add_taint(&mut node, POOL_TAINT) | add_taint(&mut node, HOLD_TAINT) {
-        return Step::Edit("tainting the node".into(), node.into());
+        return ConversionStep::Edit("tainting the node".into(), node.into());
     }
     let holders = snapshot.container_holders();
     if !holders.is_empty() {
@@ -203,17 +203,19 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
                 .take(10)
                 .map(|(pod, how)| format!("{} ({how})", ObjectKey::of(*pod))),
         );
-        return Step::Evict(
+        return ConversionStep::Evict(
             format!("evicting the pods that hold GPUs: {names}"),
             holders.iter().map(|(pod, _)| ObjectKey::of(*pod)).collect(),
         );
     } else if flipped {
-        return Step::Wait(format!(
+        return ConversionStep::Wait(format!(
             "waiting for the operator to bind the GPUs and offer them{}",
             snapshot.trouble()
         ));
     } else if snapshot.driver_manager_runs() {
-        return Step::Wait("waiting for the operator's k8s-driver-manager to finish".into());
+        return ConversionStep::Wait(
+            "waiting for the operator's k8s-driver-manager to finish".into(),
+        );
     }
     // The kubelet needs the plugin to release a claim, and the validator holds one too.
     let validator_labels = [format!("{DEPLOY_LABEL}dra-validator")];
@@ -245,7 +247,7 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
     node.labels_mut()
         .insert(WORKLOAD_LABEL.into(), PASSTHROUGH.into());
     remove_taint(&mut node, HOLD_TAINT);
-    Step::Edit(
+    ConversionStep::Edit(
         format!("labelling the node {WORKLOAD_LABEL}={PASSTHROUGH}"),
         node.into(),
     )
@@ -253,11 +255,11 @@ fn to_passthrough(snapshot: &Snapshot) -> Step {
 
 /// Turns off the node `labels` that place a DaemonSet, and then evicts its pods. `None` once they have gone.
 fn stop(
-    snapshot: &Snapshot,
+    snapshot: &NodeView,
     title: &str,
     is_its_pod: fn(&Pod) -> bool,
     labels: &[String],
-) -> Option<Step> {
+) -> Option<ConversionStep> {
     let pods: Vec<_> = snapshot
         .pods
         .iter()
@@ -273,25 +275,27 @@ fn stop(
             .iter()
             .any(|label| pause(&mut node, label, "true", "false"))
         {
-            Step::Edit(format!("stopping {title}"), node.into())
+            ConversionStep::Edit(format!("stopping {title}"), node.into())
         } else {
-            Step::Evict(format!("stopping {title}: {}", listed(&pods)), pods)
+            ConversionStep::Evict(format!("stopping {title}: {}", listed(&pods)), pods)
         },
     )
 }
 
-fn to_containers(snapshot: &Snapshot) -> Step {
+fn to_containers(snapshot: &NodeView) -> ConversionStep {
     let mut node = snapshot.node.clone();
     if snapshot.is_passthrough() {
         // The operator would unbind their GPUs under them.
         let holders = snapshot.passthrough_holders();
         if !holders.is_empty() {
-            return Step::Wait(format!(
+            return ConversionStep::Wait(format!(
                 "waiting for pods that hold its GPUs, which are never evicted: {}",
                 listed(holders)
             ));
         } else if snapshot.driver_manager_runs() {
-            return Step::Wait("waiting for the operator's k8s-driver-manager to finish".into());
+            return ConversionStep::Wait(
+                "waiting for the operator's k8s-driver-manager to finish".into(),
+            );
         }
         undo(&mut node);
         if defaults_to_containers(snapshot.policy.as_ref()) {
@@ -300,19 +304,19 @@ fn to_containers(snapshot: &Snapshot) -> Step {
             node.labels_mut()
                 .insert(WORKLOAD_LABEL.into(), CONTAINER.into());
         }
-        return Step::Edit(
+        return ConversionStep::Edit(
             "labelling the node for containers, and removing the taint".into(),
             node.into(),
         );
     } else if undo(&mut node) {
-        return Step::Edit("removing the taints".into(), node.into());
+        return ConversionStep::Edit("removing the taints".into(), node.into());
     }
     let serves =
         snapshot.offers(holders::is_container_gpu) || snapshot.pods.iter().any(is_dra_plugin);
     if serves && !snapshot.offers_passthrough() {
-        return Step::Done;
+        return ConversionStep::Done;
     }
-    Step::Wait(format!(
+    ConversionStep::Wait(format!(
         "waiting for the operator to load the driver and offer the GPUs{}",
         snapshot.trouble()
     ))
@@ -325,10 +329,10 @@ fn defaults_to_containers(policy: Option<&Policy>) -> bool {
 }
 
 /// What is left to do, for `--dry-run`.
-pub fn plan(snapshot: &Snapshot, to: NodeMode) -> Vec<String> {
+pub fn plan(snapshot: &NodeView, to: NodeMode) -> Vec<String> {
     let mut steps = Vec::new();
     let is_there = snapshot.is_passthrough() == (to == NodeMode::Passthrough);
-    if matches!(next(snapshot, to), Step::Done) {
+    if matches!(next(snapshot, to), ConversionStep::Done) {
         return steps;
     } else if to == NodeMode::Passthrough {
         steps.extend(

@@ -79,32 +79,32 @@ pub fn baseline(report: &GpuNodeStatus) -> Vec<Baseline> {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Verdict {
+pub enum GpuCheck {
     Clean,
     Wait(String),
     Quarantine(String),
 }
 
 /// Whether GPUs whose guest has gone may be granted again. Others may rightly have `explained` open.
-pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: Time) -> Verdict {
+pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: Time) -> GpuCheck {
     let open = report.devices.iter().filter(|device| device.in_use).count() as u32;
     let faults = faults(report);
     let is_late = now >= asked.requested_at + HAND_OVER_PATIENCE;
     let why = if report.checks_done < asked.check {
         "the node's agent has not checked the GPUs".into()
     } else if !faults.is_empty() {
-        return Verdict::Quarantine(faults.join("; "));
+        return GpuCheck::Quarantine(faults.join("; "));
     } else if open > explained {
         format!(
             "something on the node still has {} open",
             count(open - explained, "GPU")
         )
     } else {
-        return Verdict::Clean;
+        return GpuCheck::Clean;
     };
     if is_late {
-        Verdict::Quarantine(format!("{HAND_OVER_PATIENCE} after a lease, {why}"))
+        GpuCheck::Quarantine(format!("{HAND_OVER_PATIENCE} after a lease, {why}"))
     } else {
-        Verdict::Wait(why)
+        GpuCheck::Wait(why)
     }
 }

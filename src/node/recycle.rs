@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{EnvVar, Node, Toleration};
 use kube::{Resource, ResourceExt};
 
 use super::health;
-use super::snapshot::Snapshot;
+use super::snapshot::NodeView;
 use crate::api::{GpuNode, NodePhase, Recycle};
 use crate::host::download::fingerprint;
 use crate::runtime::cluster::facts::is_ready;
@@ -88,7 +88,7 @@ pub fn progress(job: &Job, settings: &Recycle) -> (NodePhase, String) {
 }
 
 /// What keeps a node that has booted anew from coming back.
-pub fn obstacle(node: &GpuNode, snapshot: &Snapshot) -> Option<(NodePhase, String)> {
+pub fn obstacle(node: &GpuNode, snapshot: &NodeView) -> Option<(NodePhase, String)> {
     let wait = |what: &str| {
         Some((
             NodePhase::Recycling,

@@ -11,10 +11,10 @@ use crate::api::{ObjectKey, SandboxPool};
 use crate::error::{Context, Result};
 use crate::gpu::operator::Policy;
 use crate::runtime::children;
-use crate::runtime::cluster::Kind;
+use crate::runtime::cluster::ForeignKind;
 
 #[derive(Clone, Debug, Default)]
-pub struct Snapshot {
+pub struct NodeView {
     pub node: Node,
     pub policy: Option<Policy>,
     /// Those on the node that have not finished, terminating ones included.
@@ -28,11 +28,14 @@ pub async fn read(
     client: &Client,
     name: &str,
     pools: Vec<SandboxPool>,
-) -> Result<Option<Snapshot>> {
+) -> Result<Option<NodeView>> {
     let Some(node) = children::get(&Api::<Node>::all(client.clone()), name).await? else {
         return Ok(None);
     };
-    let policy = Kind::ClusterPolicy.active(client).await?.map(Policy::of);
+    let policy = ForeignKind::ClusterPolicy
+        .active(client)
+        .await?
+        .map(Policy::of);
     let unfinished = ListParams::default().fields(&format!(
         "spec.nodeName={name},status.phase!=Succeeded,status.phase!=Failed"
     ));
@@ -42,7 +45,7 @@ pub async fn read(
         .context("cannot list the node's pods")?
         .items;
     let gpu_claims = gpu_claims(client, &pods).await?;
-    Ok(Some(Snapshot {
+    Ok(Some(NodeView {
         node,
         policy,
         pods,

@@ -1,8 +1,8 @@
 use serde_json::{Value, from_value, json};
 
-use super::convert::{Step, next, refusal};
-use super::health::{Verdict, baseline, faults, hand_over};
-use super::snapshot::Snapshot;
+use super::convert::{ConversionStep, next, refusal};
+use super::health::{GpuCheck, baseline, faults, hand_over};
+use super::snapshot::NodeView;
 use crate::api::*;
 use crate::gpu::operator::Policy;
 
@@ -73,7 +73,7 @@ fn a_hand_over_takes_a_fresh_report_in_which_nothing_unexplained_is_open() {
     let open = report(|gpus| gpus[0].in_use = true);
     assert_eq!(
         [verdict(&idle, 1, 0, 0), verdict(&open, 1, 1, 0)],
-        [Verdict::Clean, Verdict::Clean]
+        [GpuCheck::Clean, GpuCheck::Clean]
     );
     for (report, check) in [(&idle, 2), (&open, 1)] {
         assert!(matches!(
@@ -81,20 +81,20 @@ fn a_hand_over_takes_a_fresh_report_in_which_nothing_unexplained_is_open() {
                 verdict(report, check, 0, 299),
                 verdict(report, check, 0, 300)
             ],
-            [Verdict::Wait(_), Verdict::Quarantine(_)]
+            [GpuCheck::Wait(_), GpuCheck::Quarantine(_)]
         ));
     }
 }
 
-fn snapshot(namespace: &str, policy: Value, labels: Value, allocatable: Value) -> Snapshot {
+fn snapshot(namespace: &str, policy: Value, labels: Value, allocatable: Value) -> NodeView {
     let mut node = json!({"metadata": {"name": "n1", "labels": labels}, "status": {"allocatable": allocatable}});
     node["metadata"]["labels"]["nvidia.com/gpu.present"] = json!("true");
     let policy = json!({"metadata": {"name": "cluster-policy"}, "spec": policy, "status": {"namespace": namespace}});
-    Snapshot {
+    NodeView {
         node: from_value(node).unwrap(),
         policy: Some(Policy::of(from_value(policy).unwrap())),
         pools: vec![SandboxPool::new("default", PoolSpec::default())],
-        ..Snapshot::default()
+        ..NodeView::default()
     }
 }
 
@@ -154,7 +154,7 @@ fn what_cannot_work_is_refused_with_the_steps_that_make_it_possible() {
             .explain_with_hint();
         assert!(said.contains(saying), "{said}");
     }
-    let with_no_pool = Snapshot {
+    let with_no_pool = NodeView {
         pools: Vec::new(),
         ..snapshot("gpu-operator", none.clone(), none.clone(), serving.clone())
     };
@@ -178,7 +178,7 @@ fn the_way_back_writes_the_label_that_the_clusters_default_calls_for() {
             json!({"nvidia.com/gpu.workload.config": "vm-passthrough"}),
             json!({}),
         );
-        let Step::Edit(_, node) = next(&before, NodeMode::Container) else {
+        let ConversionStep::Edit(_, node) = next(&before, NodeMode::Container) else {
             panic!()
         };
         assert_eq!(
@@ -222,8 +222,8 @@ fn the_dra_plugin_goes_last_under_each_of_its_names() {
         let mut evicted = Vec::new();
         while !snapshot.is_passthrough() {
             match next(&snapshot, NodeMode::Passthrough) {
-                Step::Edit(_, node) => snapshot.node = *node,
-                Step::Evict(_, pods) => {
+                ConversionStep::Edit(_, node) => snapshot.node = *node,
+                ConversionStep::Evict(_, pods) => {
                     let is_placed =
                         snapshot.node.metadata.labels.as_ref().unwrap()[label] == "true";
                     evicted.extend(pods.iter().map(|pod| (pod.name.clone(), is_placed)));

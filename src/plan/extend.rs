@@ -66,7 +66,7 @@ impl Plan {
             return Seconds::MIN;
         };
         let until = wanted.min(self.room_until(&demand, &slot, slot.until));
-        if until <= slot.until || !self.node_of(slot.shelf).node.open {
+        if until <= slot.until || !self.node_of(slot.group).node.open {
             return slot.until;
         }
         self.lift(id);
@@ -79,7 +79,7 @@ impl Plan {
     fn make_way(&mut self, id: Id) -> Result<(Id, Slot), Obstacle> {
         let slot = self
             .slot(id)
-            .filter(|slot| self.node_of(slot.shelf).node.open)
+            .filter(|slot| self.node_of(slot.group).node.open)
             .ok_or(Obstacle::Node)?;
         if self.within_limit_until(&self.entries[id.0].demand, slot.until) == slot.until {
             return Err(Obstacle::UserLimit);
@@ -87,16 +87,16 @@ impl Plan {
         if self.workspace_free_until(&self.entries[id.0].demand, slot.until) == slot.until {
             return Err(Obstacle::Workspace);
         }
-        let node = self.shelves[slot.shelf.0].node;
+        let node = self.groups[slot.group.0].node;
         let in_the_way = |&(_, other): &(Id, Slot)| {
-            self.shelves[other.shelf.0].node == node
+            self.groups[other.group.0].node == node
                 && (other.from..other.until).contains(&slot.until)
         };
         let mut blockers: Vec<_> = self.waiting().filter(in_the_way).collect();
-        blockers.sort_by_key(|(_, other)| (other.shelf != slot.shelf, -other.from));
+        blockers.sort_by_key(|(_, other)| (other.group != slot.group, -other.from));
         for &(blocker, old) in &blockers {
             self.lift(blocker);
-            let elsewhere = |shelf: super::ShelfId| self.shelves[shelf.0].node != node;
+            let elsewhere = |group: super::GroupId| self.groups[group.0].node != node;
             let new = self.search(
                 &self.entries[blocker.0].demand,
                 self.now,

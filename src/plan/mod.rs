@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 pub use extend::Obstacle;
 pub use repair::Promise;
 pub use search::Wait;
-pub use size::{Guest, Host, Overhead, Want};
+pub use size::{GuestSize, Resources, RuntimeCost, Want};
 use timeline::{Timeline, covers};
 
 pub type Seconds = i64;
@@ -32,12 +32,12 @@ pub struct Node {
     pub pool: String,
     /// Whether it takes new bookings.
     pub open: bool,
-    pub allocatable: Host,
+    pub allocatable: Resources,
     /// What is taken by others, with no known end.
-    pub foreign: Host,
+    pub foreign: Resources,
     /// By resource name: the GPUs that glovebox may hand out.
     pub gpus: Vec<(String, i64)>,
-    pub overhead: Overhead,
+    pub overhead: RuntimeCost,
 }
 
 #[derive(Clone, Debug)]
@@ -69,14 +69,14 @@ pub struct User {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(usize);
 
-/// One node's GPUs of one model. Each node also has a shelf of none, for requests without GPUs.
+/// One node's GPUs of one model. Each node also has a GPU group of none, for requests without GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ShelfId(usize);
+pub struct GroupId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
-    pub shelf: ShelfId,
-    pub guest: Guest,
+    pub group: GroupId,
+    pub guest: GuestSize,
     pub from: Seconds,
     pub until: Seconds,
 }
@@ -93,11 +93,11 @@ pub struct Plan {
     now: Seconds,
     nodes: Vec<NodeState>,
     node_names: BTreeMap<String, usize>,
-    shelves: Vec<Shelf>,
+    groups: Vec<GpuGroup>,
     users: Vec<UserState>,
     user_names: BTreeMap<(String, String), usize>,
-    /// The open shelves that suit a pool and a set of resource names, shared between requests.
-    choices: Vec<Vec<ShelfId>>,
+    /// The open GPU groups that suit a pool and a set of resource names, shared between requests.
+    choices: Vec<Vec<GroupId>>,
     choice_names: BTreeMap<Choice, usize>,
     workspaces: Vec<WorkspaceState>,
     workspace_names: BTreeMap<String, usize>,
@@ -109,15 +109,15 @@ pub struct Plan {
 #[derive(Clone, Debug)]
 struct NodeState {
     node: Node,
-    shelves: Vec<ShelfId>,
+    groups: Vec<GroupId>,
     gpus: i64,
     free: Timeline<2>,
     /// What no holder has, whenever they were due to leave.
-    unheld: Host,
+    unheld: Resources,
 }
 
 #[derive(Clone, Debug)]
-struct Shelf {
+struct GpuGroup {
     node: usize,
     resource: String,
     capacity: i64,
@@ -172,7 +172,7 @@ impl Plan {
             now,
             nodes: Vec::new(),
             node_names: BTreeMap::new(),
-            shelves: Vec::new(),
+            groups: Vec::new(),
             users: Vec::new(),
             user_names: BTreeMap::new(),
             choices: Vec::new(),
@@ -216,8 +216,8 @@ impl Plan {
         Id(self.entries.len() - 1)
     }
 
-    /// The shelf that a stored booking names. One that has gone is made anew, empty and closed.
-    pub fn shelf(&mut self, node: &str, resource: &str) -> ShelfId {
+    /// The GPU group that a stored booking names. One that has gone is made anew, empty and closed.
+    pub fn group(&mut self, node: &str, resource: &str) -> GroupId {
         let node = match self.node_names.get(node) {
             Some(&known) => known,
             None => self.add_node(Node {
@@ -226,18 +226,18 @@ impl Plan {
             }),
         };
         let known = self.nodes[node]
-            .shelves
+            .groups
             .iter()
-            .find(|shelf| self.shelves[shelf.0].resource == resource);
+            .find(|group| self.groups[group.0].resource == resource);
         known
             .copied()
-            .unwrap_or_else(|| self.add_shelf(node, resource, 0))
+            .unwrap_or_else(|| self.add_group(node, resource, 0))
     }
 
-    /// A shelf's node and resource name.
-    pub fn names(&self, shelf: ShelfId) -> (&str, &str) {
-        let shelf = &self.shelves[shelf.0];
-        (&self.nodes[shelf.node].node.name, &shelf.resource)
+    /// A GPU group's node and resource name.
+    pub fn names(&self, group: GroupId) -> (&str, &str) {
+        let group = &self.groups[group.0];
+        (&self.nodes[group.node].node.name, &group.resource)
     }
 
     pub fn slot(&self, id: Id) -> Option<Slot> {
@@ -269,13 +269,16 @@ impl Plan {
         else {
             return false;
         };
-        let shelf = &self.shelves[slot.shelf.0];
+        let group = &self.groups[slot.group.0];
         let starts = slot.from <= self.now
-            && shelf.unheld >= demand.gpus
+            && group.unheld >= demand.gpus
             && demand
                 .workspace
                 .is_none_or(|workspace| self.workspaces[workspace].holders == 0)
-            && covers(self.nodes[shelf.node].unheld, self.cost(&demand, &slot));
+            && covers(
+                self.nodes[group.node].unheld.amounts(),
+                self.cost(&demand, &slot).amounts(),
+            );
         if starts {
             self.set_holds(id, true);
         }
@@ -302,13 +305,10 @@ impl Plan {
         };
         let change = i64::from(held) - i64::from(holds);
         let cost = self.cost(&demand, &slot);
-        let shelf = &mut self.shelves[slot.shelf.0];
-        shelf.unheld += change * demand.gpus;
-        self.nodes[shelf.node]
-            .unheld
-            .iter_mut()
-            .zip(cost)
-            .for_each(|(free, cost)| *free += change * cost);
+        let group = &mut self.groups[slot.group.0];
+        group.unheld += change * demand.gpus;
+        let node = &mut self.nodes[group.node];
+        node.unheld = node.unheld.plus(cost.times(change));
         demand
             .workspace
             .into_iter()
@@ -331,11 +331,11 @@ impl Plan {
     fn account(&mut self, id: Id, slot: Slot, sign: i64) {
         let demand = self.entries[id.0].demand;
         let cost = self.cost(&demand, &slot);
-        let shelf = &mut self.shelves[slot.shelf.0];
-        shelf.free.add(slot.from, slot.until, [sign * demand.gpus]);
-        self.nodes[shelf.node]
+        let group = &mut self.groups[slot.group.0];
+        group.free.add(slot.from, slot.until, [sign * demand.gpus]);
+        self.nodes[group.node]
             .free
-            .add(slot.from, slot.until, cost.map(|amount| sign * amount));
+            .add(slot.from, slot.until, cost.times(sign).amounts());
         if let Some(user) = demand.user {
             self.users[user]
                 .free
@@ -350,9 +350,9 @@ impl Plan {
 
     fn note_freed(&mut self, id: Id, slot: Slot) {
         self.epoch += 1;
-        // CPUs and memory are shared by all of a node's shelves.
-        for shelf in &self.nodes[self.shelves[slot.shelf.0].node].shelves {
-            self.shelves[shelf.0].freed_at = self.epoch;
+        // CPUs and memory are shared by all of a node's GPU groups.
+        for group in &self.nodes[self.groups[slot.group.0].node].groups {
+            self.groups[group.0].freed_at = self.epoch;
         }
         if let Some(user) = self.entries[id.0].demand.user {
             self.users[user].freed_at = self.epoch;
@@ -362,15 +362,15 @@ impl Plan {
         }
     }
 
-    fn cost(&self, demand: &Demand, slot: &Slot) -> Host {
-        self.node_of(slot.shelf)
+    fn cost(&self, demand: &Demand, slot: &Slot) -> Resources {
+        self.node_of(slot.group)
             .node
             .overhead
             .cost(slot.guest, demand.gpus)
     }
 
-    fn node_of(&self, shelf: ShelfId) -> &NodeState {
-        &self.nodes[self.shelves[shelf.0].node]
+    fn node_of(&self, group: GroupId) -> &NodeState {
+        &self.nodes[self.groups[group.0].node]
     }
 
     /// The bookings that have a place and have not started.
@@ -385,27 +385,27 @@ impl Plan {
 
     fn add_node(&mut self, node: Node) -> usize {
         let index = self.nodes.len();
-        let ours = [0, 1].map(|kind| node.allocatable[kind] - node.foreign[kind]);
+        let ours = node.allocatable.minus(node.foreign);
         let gpus = node.gpus.clone();
         self.node_names.insert(node.name.clone(), index);
         self.nodes.push(NodeState {
             node,
-            shelves: Vec::new(),
+            groups: Vec::new(),
             gpus: gpus.iter().map(|(_, count)| count).sum(),
-            free: Timeline::new(ours),
+            free: Timeline::new(ours.amounts()),
             unheld: ours,
         });
-        self.add_shelf(index, "", 0);
+        self.add_group(index, "", 0);
         for (resource, count) in gpus {
-            self.add_shelf(index, &resource, count);
+            self.add_group(index, &resource, count);
         }
         index
     }
 
-    fn add_shelf(&mut self, node: usize, resource: &str, capacity: i64) -> ShelfId {
-        let id = ShelfId(self.shelves.len());
+    fn add_group(&mut self, node: usize, resource: &str, capacity: i64) -> GroupId {
+        let id = GroupId(self.groups.len());
         let free = Timeline::new([capacity]);
-        self.shelves.push(Shelf {
+        self.groups.push(GpuGroup {
             node,
             resource: resource.into(),
             capacity,
@@ -413,7 +413,7 @@ impl Plan {
             unheld: capacity,
             freed_at: 1,
         });
-        self.nodes[node].shelves.push(id);
+        self.nodes[node].groups.push(id);
         id
     }
 
@@ -427,22 +427,22 @@ impl Plan {
             .choice_names
             .entry((request.pool.clone(), resources, request.nodes.clone()))
             .or_insert_with_key(|(pool, resources, nodes)| {
-                let suits = |shelf: &Shelf| {
-                    let node = &self.nodes[shelf.node].node;
+                let suits = |group: &GpuGroup| {
+                    let node = &self.nodes[group.node].node;
                     node.open
                         && node.pool == *pool
-                        && resources.contains(&shelf.resource)
+                        && resources.contains(&group.resource)
                         && nodes
                             .as_ref()
                             .is_none_or(|nodes| nodes.contains(&node.name))
                 };
-                let shelves = self
-                    .shelves
+                let groups = self
+                    .groups
                     .iter()
                     .enumerate()
-                    .filter(|(_, shelf)| suits(shelf));
+                    .filter(|(_, group)| suits(group));
                 self.choices
-                    .push(shelves.map(|(index, _)| ShelfId(index)).collect());
+                    .push(groups.map(|(index, _)| GroupId(index)).collect());
                 self.choices.len() - 1
             })
     }

@@ -44,7 +44,7 @@ impl Plan {
                 .is_some_and(|workspace| self.workspaces[workspace].freed_at > settled_at);
         self.lift(id);
         let changed =
-            |shelf: super::ShelfId| anywhere || self.shelves[shelf.0].freed_at > settled_at;
+            |group: super::GroupId| anywhere || self.groups[group.0].freed_at > settled_at;
         let new = self.search(&demand, self.now, old.from - 1, changed);
         self.place(id, new.unwrap_or(old));
         if new.is_some() {

@@ -1,6 +1,6 @@
 //! Finding the earliest place for a request, and saying what keeps it from starting now.
 
-use super::{Demand, Guest, Id, Plan, Seconds, ShelfId, Slot};
+use super::{Demand, GroupId, GuestSize, Id, Plan, Resources, Seconds, Slot};
 
 /// A sandbox without GPUs takes by default no more than this part of a node.
 const SHARES_WITHOUT_GPUS: i64 = 4;
@@ -40,7 +40,7 @@ impl Plan {
                 .earliest(just_before, just_before, length, [demand.gpus, 1])
                 .is_none()
         });
-        let gpus = &self.shelves[slot.shelf.0].free;
+        let gpus = &self.groups[slot.group.0].free;
         let wait = if slot.from <= self.now {
             Wait::HandOver
         } else if slot.from <= soonest {
@@ -61,21 +61,21 @@ impl Plan {
         wait
     }
 
-    /// The earliest slot that starts in `from..=latest` on a shelf worth a look; the tightest of equals.
+    /// The earliest slot that starts in `from..=latest` on a GPU group worth a look; the tightest of equals.
     pub(super) fn search(
         &self,
         demand: &Demand,
         from: Seconds,
         mut latest: Seconds,
-        worth_a_look: impl Fn(ShelfId) -> bool,
+        worth_a_look: impl Fn(GroupId) -> bool,
     ) -> Option<Slot> {
         let from = from.max(demand.not_before);
         let mut best: Option<([i64; 2], Slot)> = None;
-        for &shelf in &self.choices[demand.choice] {
-            if self.shelves[shelf.0].capacity < demand.gpus || !worth_a_look(shelf) {
+        for &group in &self.choices[demand.choice] {
+            if self.groups[group.0].capacity < demand.gpus || !worth_a_look(group) {
                 continue;
             }
-            let Some(slot) = self.earliest_on(shelf, demand, from, latest) else {
+            let Some(slot) = self.earliest_on(group, demand, from, latest) else {
                 continue;
             };
             let spare = self.looseness(&slot);
@@ -90,12 +90,12 @@ impl Plan {
     /// How long `slot` would break into a node that is wholly free, and then the GPU-time free around it.
     /// Keeping both low leaves whole nodes for the requests that need them.
     fn looseness(&self, slot: &Slot) -> [i64; 2] {
-        let shelf = &self.shelves[slot.shelf.0];
-        shelf.free.stretches(slot.from, slot.until).fold(
+        let group = &self.groups[slot.group.0];
+        group.free.stretches(slot.from, slot.until).fold(
             [0, 0],
             |[whole, spare], (length, [free])| {
                 [
-                    whole + length * i64::from(free > 0 && free == shelf.capacity),
+                    whole + length * i64::from(free > 0 && free == group.capacity),
                     spare + length * free,
                 ]
             },
@@ -105,20 +105,20 @@ impl Plan {
     /// Whether `slot` is one that `demand` could be given, for the part of it that lies ahead.
     pub(super) fn fits(&self, demand: &Demand, slot: &Slot) -> bool {
         self.choices[demand.choice]
-            .binary_search_by_key(&slot.shelf.0, |shelf| shelf.0)
+            .binary_search_by_key(&slot.group.0, |group| group.0)
             .is_ok()
             && self.room_until(demand, slot, slot.from.max(self.now)) >= slot.until
     }
 
     /// The first moment from `from` on when there is no room for another such as `slot`.
     pub(super) fn room_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
-        let gpus = self.shelves[slot.shelf.0]
+        let gpus = self.groups[slot.group.0]
             .free
             .free_until(from, [demand.gpus]);
         let host = self
-            .node_of(slot.shelf)
+            .node_of(slot.group)
             .free
-            .free_until(from, self.cost(demand, slot));
+            .free_until(from, self.cost(demand, slot).amounts());
         gpus.min(host)
             .min(self.within_limit_until(demand, from))
             .min(self.workspace_free_until(demand, from))
@@ -138,20 +138,20 @@ impl Plan {
 
     fn earliest_on(
         &self,
-        shelf: ShelfId,
+        group: GroupId,
         demand: &Demand,
         from: Seconds,
         latest: Seconds,
     ) -> Option<Slot> {
-        let gpus = &self.shelves[shelf.0].free;
+        let gpus = &self.groups[group.0].free;
         let length = demand.length;
-        // GPUs are what is usually short, so they rule out most shelves before anything else is worked out.
+        // GPUs are what is usually short, so they rule out most GPU groups before anything else is worked out.
         let mut start = gpus.earliest(from, latest, length, [demand.gpus])?;
-        let node = self.node_of(shelf);
-        let guest = self.guest_on(shelf, demand)?;
+        let node = self.node_of(group);
+        let guest = self.guest_on(group, demand)?;
         let cost = node.node.overhead.cost(guest, demand.gpus);
         loop {
-            let mut next = node.free.earliest(start, latest, length, cost)?;
+            let mut next = node.free.earliest(start, latest, length, cost.amounts())?;
             if let Some(user) = demand.user {
                 next = self.users[user]
                     .free
@@ -164,7 +164,7 @@ impl Plan {
             }
             if next == start {
                 return Some(Slot {
-                    shelf,
+                    group,
                     guest,
                     from: start,
                     until: start + length,
@@ -174,19 +174,20 @@ impl Plan {
         }
     }
 
-    fn guest_on(&self, shelf: ShelfId, demand: &Demand) -> Option<Guest> {
-        let state = self.node_of(shelf);
+    fn guest_on(&self, group: GroupId, demand: &Demand) -> Option<GuestSize> {
+        let state = self.node_of(group);
         let node = &state.node;
         let (part, whole) = match demand.gpus {
             0 => (1, state.gpus.max(SHARES_WITHOUT_GPUS)),
             gpus => (gpus, state.gpus.max(gpus)),
         };
         // Other pods shrink a share, but by no more than half: a sliver of a machine is no use to anyone.
-        let share = [0, 1].map(|kind| {
-            (node.allocatable[kind] - node.foreign[kind]).max(node.allocatable[kind] / 2) * part
-                / whole
-        });
-        let cores = (node.allocatable[0] + 999) / 1000;
+        let share_of = |all: i64, foreign: i64| (all - foreign).max(all / 2) * part / whole;
+        let share = Resources {
+            milli_cpus: share_of(node.allocatable.milli_cpus, node.foreign.milli_cpus),
+            memory: share_of(node.allocatable.memory, node.foreign.memory),
+        };
+        let cores = (node.allocatable.milli_cpus + 999) / 1000;
         let guest = node
             .overhead
             .guest(demand.cpus, demand.memory, demand.gpus, share, cores);

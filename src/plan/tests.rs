@@ -10,11 +10,14 @@ fn plan(nodes: usize) -> Plan {
     let node = |number| Node {
         name: format!("n{number}"),
         open: true,
-        allocatable: [16_000, 16],
+        allocatable: Resources {
+            milli_cpus: 16_000,
+            memory: 16,
+        },
         gpus: vec![("gpu".into(), 4)],
-        overhead: Overhead {
+        overhead: RuntimeCost {
             milli_cpus_per_cpu: 1000,
-            ..Overhead::default()
+            ..RuntimeCost::default()
         },
         ..Node::default()
     };
@@ -58,7 +61,7 @@ fn earliest_by_trial(plan: &Plan, id: Id) -> Option<Seconds> {
         let mut on_node = [wanted.gpus, memory];
         let mut of_user = [wanted.gpus, 1];
         for (demand, slot) in others.filter(|(_, slot)| (slot.from..slot.until).contains(&second)) {
-            if plan.shelves[slot.shelf.0].node == node {
+            if plan.groups[slot.group.0].node == node {
                 on_node = [on_node[0] + demand.gpus, on_node[1] + slot.guest.memory];
             }
             if demand.user == wanted.user {

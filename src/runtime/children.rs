@@ -99,7 +99,7 @@ pub async fn get<K: Child>(api: &Api<K>, name: &str) -> Result<Option<K>> {
 }
 
 /// The object that has its sandbox's name, if it is this lease's.
-pub async fn namesake<K: Child>(api: &Api<K>, lease: &Lease) -> Result<Option<K>> {
+pub async fn get_if_owned<K: Child>(api: &Api<K>, lease: &Lease) -> Result<Option<K>> {
     Ok(get(api, &lease.key.name)
         .await?
         .filter(|object| belongs(object, lease)))

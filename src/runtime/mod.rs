@@ -241,7 +241,7 @@ pub trait Runtime: Send + Sync {
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Duplex for T {}
-pub type Connection = Box<dyn Duplex>;
+pub type GuestStream = Box<dyn Duplex>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Restart {
@@ -268,9 +268,9 @@ pub enum Reach {
 #[async_trait]
 pub trait Access: Send + Sync {
     /// Connects to the guest's SSH port.
-    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection>;
+    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream>;
 
-    async fn console(&self, granted: &Granted<'_>) -> Result<Connection>;
+    async fn console(&self, granted: &Granted<'_>) -> Result<GuestStream>;
 
     async fn logs(
         &self,

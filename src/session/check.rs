@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use serde_json::Value;
 
-use super::visit::{Said, Visit, script_line};
+use super::guest_session::{GuestSession, ScriptOutput, script_line};
 use crate::api::{Booking, Driver, SandboxPool, SandboxSpec};
 use crate::error::{Error, Result};
 use crate::finding::Finding;
@@ -45,7 +45,7 @@ const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
 
 /// With `follow_setup`, it first shows set-up's steps until they end, and never asks for a passphrase.
 pub async fn run(
-    visit: &Visit<'_>,
+    session: &GuestSession<'_>,
     pool: Option<&SandboxPool>,
     follow_setup: bool,
 ) -> Result<Vec<Finding>> {
@@ -54,10 +54,10 @@ pub async fn run(
     } else {
         (&[], &[])
     };
-    let tell = visit.narrator();
-    let said = visit
+    let tell = session.narrator();
+    let said = session
         .run(
-            visit
+            session
                 .shell
                 .scripted(options)
                 .arg(script_line(REPORT, arguments))
@@ -69,14 +69,14 @@ pub async fn run(
         .ok_or_else(|| Error::new("the guest's report is cut short"))?;
     Ok(judge(
         &said,
-        &visit.granted.sandbox.spec,
-        visit.granted.booking,
+        &session.granted.sandbox.spec,
+        session.granted.booking,
         pool,
     ))
 }
 
 fn judge(
-    said: &Said,
+    said: &ScriptOutput,
     spec: &SandboxSpec,
     booking: &Booking,
     pool: Option<&SandboxPool>,
@@ -113,7 +113,7 @@ fn judge(
     findings
 }
 
-fn set_up(said: &Said) -> Vec<Finding> {
+fn set_up(said: &ScriptOutput) -> Vec<Finding> {
     let again = "/var/log/glovebox-setup.log in the guest has the details, and `sudo glovebox-setup` tries again";
     let mut findings: Vec<_> = said
         .all("failure")
@@ -156,7 +156,7 @@ fn set_up(said: &Said) -> Vec<Finding> {
     findings
 }
 
-fn kernel(said: &Said, arguments: &[String], is_a_vm: bool) -> Finding {
+fn kernel(said: &ScriptOutput, arguments: &[String], is_a_vm: bool) -> Finding {
     let line = format!(
         " {} ",
         said.get("cmdline").unwrap_or_default().replace('"', "")
@@ -189,7 +189,7 @@ fn kernel(said: &Said, arguments: &[String], is_a_vm: bool) -> Finding {
 }
 
 fn disks(
-    said: &Said,
+    said: &ScriptOutput,
     spec: &SandboxSpec,
     booking: &Booking,
     pool: Option<&SandboxPool>,
@@ -232,7 +232,7 @@ fn disks(
     findings
 }
 
-fn gpus(said: &Said, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
+fn gpus(said: &ScriptOutput, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Finding> {
     let models = pool
         .into_iter()
         .flat_map(SandboxPool::nodes)
@@ -290,7 +290,7 @@ fn gpus(said: &Said, booking: &Booking, pool: Option<&SandboxPool>) -> Vec<Findi
     findings
 }
 
-fn driver(said: &Said, asked: &Driver, booking: &Booking) -> Vec<Finding> {
+fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding> {
     let has_nvidia = said.all("device").any(|line| line.contains(" 10de:"));
     let mut findings = Vec::new();
     match (asked.to_install(), said.get("driver")) {
@@ -394,7 +394,7 @@ mod tests {
             ..Kernel::default()
         });
         judge(
-            &Said::parse(report),
+            &ScriptOutput::parse(report),
             &SandboxSpec {
                 kernel,
                 ..SandboxSpec::default()
@@ -470,7 +470,7 @@ mod tests {
         };
         let told = |booking| {
             render(&judge(
-                &Said::parse(HEALTHY),
+                &ScriptOutput::parse(HEALTHY),
                 &SandboxSpec::default(),
                 &booking,
                 None,

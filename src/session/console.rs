@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 use crate::error::{Context, Result};
-use crate::runtime::Connection;
+use crate::runtime::GuestStream;
 
 /// Ctrl-], as in telnet and virtctl.
 const ESCAPE: u8 = 0x1d;
@@ -29,7 +29,7 @@ impl Drop for RawMode {
 }
 
 /// With `raw`, every byte goes to the guest, as a debugger needs.
-pub async fn attach(connection: Connection, raw: bool) -> Result<Parting> {
+pub async fn attach(connection: GuestStream, raw: bool) -> Result<Parting> {
     let take_over = || {
         crossterm::terminal::enable_raw_mode()
             .map(|()| RawMode)

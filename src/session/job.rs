@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::ssh::Session;
+use super::guest_session::{GuestSession, SSH_FAULT, script_line};
+use super::ssh::SshProcess;
 use super::transfer::{self, Parcel};
-use super::visit::{SSH_FAULT, Visit, script_line};
 use crate::error::Result;
 use crate::guest::scripts::quote;
 use crate::host::terminal::note;
@@ -40,9 +40,14 @@ impl Job {
     }
 
     /// A single word is read by the guest's shell.
-    pub async fn run(&self, visit: &Visit<'_>, parcel: Parcel, command: &[String]) -> Result<End> {
+    pub async fn run(
+        &self,
+        session: &GuestSession<'_>,
+        parcel: Parcel,
+        command: &[String],
+    ) -> Result<End> {
         if !parcel.is_empty() {
-            transfer::send(visit, parcel, &self.dir, false).await?;
+            transfer::send(session, parcel, &self.dir, false).await?;
         }
         let command = match command {
             [line] => line.clone(),
@@ -52,23 +57,23 @@ impl Job {
                 .collect::<Vec<_>>()
                 .join(" "),
         };
-        let mark = visit.mark().await;
-        let mut ssh = Session::start(
-            visit
+        let mark = session.mark().await;
+        let mut ssh = SshProcess::start(
+            session
                 .shell
                 .scripted(&[])
                 .arg(script_line(RUN, &[&self.dir, &command])),
         )?;
         let status = tokio::select! {
             status = ssh.wait() => Some(status?),
-            _ = visit.until_panic() => None,
+            _ = session.until_panic() => None,
         };
         Ok(
             match status
                 .and_then(|status| u8::try_from(status.code()?).ok())
                 .unwrap_or(SSH_FAULT)
             {
-                SSH_FAULT => visit
+                SSH_FAULT => session
                     .panic_since(&mark)
                     .await
                     .map_or(End::Status(SSH_FAULT), End::Panic),
@@ -77,9 +82,9 @@ impl Job {
         )
     }
 
-    pub async fn fetch(&self, visit: &Visit<'_>, outputs: &[PathBuf]) -> Result<()> {
+    pub async fn fetch(&self, session: &GuestSession<'_>, outputs: &[PathBuf]) -> Result<()> {
         if !outputs.is_empty() {
-            for missing in transfer::fetch(visit, &self.dir, outputs).await? {
+            for missing in transfer::fetch(session, &self.dir, outputs).await? {
                 note(format!(
                     "warning: the command left no {}",
                     missing.display()
@@ -90,8 +95,8 @@ impl Job {
     }
 
     /// Ends it if it still runs, and removes its directory.
-    pub async fn clear_away(&self, visit: &Visit<'_>) -> Result<()> {
-        visit
+    pub async fn clear_away(&self, session: &GuestSession<'_>) -> Result<()> {
+        session
             .as_root(CLEAR_AWAY, &[&self.dir], |_, _| {})
             .await
             .map(drop)

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::guest_session::GuestSession;
 use super::transfer::{self, Parcel, Place};
-use super::visit::Visit;
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{KERNEL, UPLOADS};
@@ -27,7 +27,7 @@ const HEADERS: [&str; 9] = [
     "tools/objtool/objtool",
 ];
 
-pub struct Request {
+pub struct BootRequest {
     pub places: Vec<Place>,
     pub arguments: Vec<String>,
     pub deadline: Span,
@@ -35,7 +35,7 @@ pub struct Request {
     pub keep: bool,
 }
 
-pub enum Outcome {
+pub enum BootOutcome {
     Booted {
         release: String,
         /// What became of the GPU driver, in words.
@@ -120,12 +120,12 @@ fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) 
         .try_for_each(|(root, part)| parcel.add(&root.join(part), &name.join(part)))
 }
 
-pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
-    let name = visit.name();
+pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<BootOutcome> {
+    let name = session.name();
     let kind = kind_of(&request.places)?;
-    runtime::allows(visit.granted.booking.runtime, Experiment::KernelBoot)
+    runtime::allows(session.granted.booking.runtime, Experiment::KernelBoot)
         .context("cannot boot another kernel")?;
-    if visit
+    if session
         .granted
         .sandbox
         .spec
@@ -138,48 +138,48 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         ))
         .hint("create one without, or change spec.kernel and run `glovebox restart`"));
     }
-    visit.until_set_up().await?;
+    session.until_set_up().await?;
     let id = process::unique_id();
-    install(visit, request, kind, &id)
+    install(session, request, kind, &id)
         .await
         .context(format!("cannot install the kernel in {name}"))?;
 
     let mut progress = Progress::new(format!("{name}: rebooting into it"));
-    let mark = visit.mark().await;
-    if visit.restart(false).await.is_err() {
-        visit.restart(true).await?;
+    let mark = session.mark().await;
+    if session.restart(false).await.is_err() {
+        session.restart(true).await?;
     }
     let failure = tokio::select! {
-        () = visit.until_ssh(true) => None,
-        words = visit.until_panic_since(&mark) => Some(format!("the kernel has panicked ({words})")),
+        () = session.until_ssh(true) => None,
+        words = session.until_panic_since(&mark) => Some(format!("the kernel has panicked ({words})")),
         () = tokio::time::sleep(request.deadline.duration()) => Some(format!("SSH has not answered in {}", request.deadline)),
     };
-    let has_panicked = failure.is_some() && visit.panic_since(&mark).await.is_some();
+    let has_panicked = failure.is_some() && session.panic_since(&mark).await.is_some();
     let console = if has_panicked {
-        visit.last_crash().await
+        session.last_crash().await
     } else {
-        visit.last_lines().await
+        session.last_lines().await
     };
     if let Some(failure) = &failure {
         if !request.fall_back {
             let ways = format!(
                 "it is left as it is: see `glovebox console {name}`; `glovebox restart {name} --hard` boots the previous kernel"
             );
-            return Ok(Outcome::NeverCameUp(
+            return Ok(BootOutcome::NeverCameUp(
                 Error::new(format!("{failure}\n{console}")).hint(ways),
             ));
         }
         progress.step(format!(
             "{name}: {failure}; resetting into the previous kernel"
         ));
-        visit
+        session
             .revive()
             .await
             .context(format!("{failure}\n{console}\nand falling back has failed"))?;
     }
-    visit.until_ready().await;
+    session.until_ready().await;
 
-    let report = visit
+    let report = session
         .as_root(KERNEL, &["report"], |_, _| {})
         .await
         .context("cannot ask what it runs now")?;
@@ -192,11 +192,11 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         let whole = format!(
             "{name} is back on {release}; `glovebox logs {name} --previous` has the whole of the failed boot"
         );
-        return Ok(Outcome::NeverCameUp(
+        return Ok(BootOutcome::NeverCameUp(
             Error::new(format!("{failure}\n{console}")).hint(whole),
         ));
     } else if request.keep {
-        visit
+        session
             .as_root(KERNEL, &["keep"], |_, _| {})
             .await
             .context("cannot make it the default")?;
@@ -209,17 +209,22 @@ pub async fn boot(visit: &Visit<'_>, request: &Request) -> Result<Outcome> {
         }
         (None, None) => "and has no NVIDIA GPU to drive".into(),
     };
-    Ok(Outcome::Booted { release, driver })
+    Ok(BootOutcome::Booted { release, driver })
 }
 
-async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> Result<()> {
-    let mut tell = visit.narrator();
+async fn install(
+    session: &GuestSession<'_>,
+    request: &BootRequest,
+    kind: &str,
+    id: &str,
+) -> Result<()> {
+    let mut tell = session.narrator();
     let in_guest = request.places.iter().filter_map(|place| match place {
         Place::Guest(path) => Some(path.as_str()),
         Place::Here(_) => None,
     });
     let prepare: Vec<_> = ["prepare"].into_iter().chain(in_guest).collect();
-    let guest = visit.as_root(KERNEL, &prepare, &mut tell).await?;
+    let guest = session.as_root(KERNEL, &prepare, &mut tell).await?;
     let mut parcel = Parcel::default();
     let mut paths = Vec::new();
     for (index, place) in request.places.iter().enumerate() {
@@ -238,23 +243,26 @@ async fn install(visit: &Visit<'_>, request: &Request, kind: &str, id: &str) -> 
     }
     if !parcel.is_empty() {
         parcel.check_fits(guest.get("free"))?;
-        transfer::send(visit, parcel, UPLOADS, true).await?;
+        transfer::send(session, parcel, UPLOADS, true).await?;
     }
     let count = request.arguments.len().to_string();
     let arguments = ["install", id, kind, &count]
         .into_iter()
         .chain(request.arguments.iter().chain(&paths).map(String::as_str));
-    visit
+    session
         .as_root(KERNEL, &arguments.collect::<Vec<_>>(), tell)
         .await
         .map(drop)
 }
 
 /// Has the guest's boot loader pass these from its next boot on.
-pub async fn set_arguments(visit: &Visit<'_>, arguments: &[String]) -> Result<()> {
+pub async fn set_arguments(session: &GuestSession<'_>, arguments: &[String]) -> Result<()> {
     let arguments: Vec<_> = ["arguments"]
         .into_iter()
         .chain(arguments.iter().map(String::as_str))
         .collect();
-    visit.as_root(KERNEL, &arguments, |_, _| {}).await.map(drop)
+    session
+        .as_root(KERNEL, &arguments, |_, _| {})
+        .await
+        .map(drop)
 }

@@ -2,6 +2,7 @@
 
 pub mod check;
 pub mod console;
+pub mod guest_session;
 pub mod identities;
 pub mod job;
 pub mod kernel;
@@ -10,4 +11,3 @@ pub mod ssh;
 pub mod ssh_config;
 mod ssh_settings;
 pub mod transfer;
-pub mod visit;

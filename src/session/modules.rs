@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::guest_session::GuestSession;
 use super::transfer::{self, Parcel, Place};
-use super::visit::Visit;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{MODULES, UPLOADS};
 use crate::text::printable;
@@ -48,25 +48,29 @@ pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
 }
 
 /// Returns the name and version of each.
-pub async fn load(visit: &Visit<'_>, parcel: Parcel, paths: &[String]) -> Result<Vec<String>> {
-    let failed = format!("cannot load that in {}", visit.name());
-    visit.until_set_up().await?;
+pub async fn load(
+    session: &GuestSession<'_>,
+    parcel: Parcel,
+    paths: &[String],
+) -> Result<Vec<String>> {
+    let failed = format!("cannot load that in {}", session.name());
+    session.until_set_up().await?;
     if !parcel.is_empty() {
         parcel.check_fits(
-            visit
+            session
                 .as_root(MODULES, &["prepare"], |_, _| {})
                 .await
                 .context(&failed)?
                 .get("free"),
         )?;
-        transfer::send(visit, parcel, UPLOADS, true).await?;
+        transfer::send(session, parcel, UPLOADS, true).await?;
     }
-    let tell = visit.narrator();
+    let tell = session.narrator();
     let arguments: Vec<_> = ["load"]
         .into_iter()
         .chain(paths.iter().map(String::as_str))
         .collect();
-    let said = visit
+    let said = session
         .as_root(MODULES, &arguments, tell)
         .await
         .context(failed)?;

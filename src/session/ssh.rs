@@ -153,9 +153,9 @@ impl Shell {
 }
 
 /// A running `ssh`, which ends when this is dropped.
-pub struct Session(pub Child);
+pub struct SshProcess(pub Child);
 
-impl Session {
+impl SshProcess {
     pub fn start(ssh: &mut Command) -> Result<Self> {
         ssh.spawn().map(Self).context("cannot run ssh")
     }
@@ -171,7 +171,7 @@ impl Session {
     }
 }
 
-impl Drop for Session {
+impl Drop for SshProcess {
     fn drop(&mut self) {
         self.ask_to_end();
     }

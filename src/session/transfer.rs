@@ -4,8 +4,8 @@ use std::io::{self, Seek};
 use std::path::{Component, Path, PathBuf};
 use std::process::Stdio;
 
-use super::ssh::Session;
-use super::visit::{Visit, script_line};
+use super::guest_session::{GuestSession, script_line};
+use super::ssh::SshProcess;
 use crate::error::{Context, Error, Result};
 use crate::host::files::cannot;
 use crate::host::terminal::Progress;
@@ -135,11 +135,16 @@ impl Parcel {
 }
 
 /// Unpacks `parcel` in the guest's directory `into`.
-pub async fn send(visit: &Visit<'_>, parcel: Parcel, into: &str, as_root: bool) -> Result<()> {
-    let failed = format!("cannot copy to {}", visit.name());
+pub async fn send(
+    session: &GuestSession<'_>,
+    parcel: Parcel,
+    into: &str,
+    as_root: bool,
+) -> Result<()> {
+    let failed = format!("cannot copy to {}", session.name());
     let progress = Progress::new(format!(
         "{}: copying {}",
-        visit.name(),
+        session.name(),
         indicatif::HumanBytes(parcel.bytes)
     ));
     let (reader, writer) = io::pipe().context(&failed)?;
@@ -150,9 +155,9 @@ pub async fn send(visit: &Visit<'_>, parcel: Parcel, into: &str, as_root: bool) 
         script_line(r#"mkdir -p "$1" && tar -C "$1" -xof -"#, &[into])
     );
     // The command holds the pipe's other end, and must be dropped for the packing to notice a failure.
-    let sent = visit
+    let sent = session
         .run(
-            visit.shell.scripted(&[]).arg(unpack).stdin(reader),
+            session.shell.scripted(&[]).arg(unpack).stdin(reader),
             |_, _| {},
         )
         .await;
@@ -171,8 +176,12 @@ pub fn inside(path: &Path) -> Option<PathBuf> {
 }
 
 /// Copies `paths`, which are [`inside`] the guest's directory `from`, to the same paths here. Returns those missing.
-pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
-    let failed = format!("cannot copy from {}", visit.name());
+pub async fn fetch(
+    session: &GuestSession<'_>,
+    from: &str,
+    paths: &[PathBuf],
+) -> Result<Vec<PathBuf>> {
+    let failed = format!("cannot copy from {}", session.name());
     let names: Vec<_> = paths
         .iter()
         .map(|path| format!("./{}", path.display()))
@@ -189,11 +198,11 @@ pub async fn fetch(visit: &Visit<'_>, from: &str, paths: &[PathBuf]) -> Result<V
         script_line(script, &arguments)
     );
     let mut spool = tempfile::tempfile_in(".").context(&failed)?;
-    let mut ssh = visit.shell.scripted(&[]);
+    let mut ssh = session.shell.scripted(&[]);
     ssh.arg(script_line(&line, &[]))
         .stdin(Stdio::null())
         .stdout(spool.try_clone().context(&failed)?);
-    if !Session::start(&mut ssh)?.wait().await?.success() {
+    if !SshProcess::start(&mut ssh)?.wait().await?.success() {
         return Err(Error::new(failed));
     }
     let mut missing = paths.to_vec();

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::plan::{Id, Node, Plan, Request, Seconds, Slot, User, Want};
+use crate::plan::{Id, Node, Plan, Request, Resources, Seconds, Slot, User, Want};
 use trace::Row;
 
 /// The pool to try. Every sandbox is taken to use its whole allowance and its whole grace.
@@ -25,7 +25,7 @@ pub struct Pool {
 
 /// What became of a request. All but the id is `None` if it could never run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct Outcome {
+pub struct RequestOutcome {
     pub id: String,
     pub node: Option<String>,
     /// As first given.
@@ -60,7 +60,7 @@ impl Effort {
 #[derive(Debug, Default)]
 pub struct Replay {
     /// In the trace's order.
-    pub outcomes: Vec<Outcome>,
+    pub outcomes: Vec<RequestOutcome>,
     pub most_waiting: usize,
     pub booking: Effort,
     pub rebooking: Effort,
@@ -70,15 +70,18 @@ pub fn replay(rows: &[Row], pool: Pool) -> Replay {
     let node = |number| Node {
         name: format!("node-{number}"),
         open: true,
-        allocatable: [1000, 0],
+        allocatable: Resources {
+            milli_cpus: 1000,
+            memory: 0,
+        },
         gpus: vec![(GPU.into(), pool.gpus_per_node.into())],
         ..Node::default()
     };
     let outcomes = rows
         .iter()
-        .map(|row| Outcome {
+        .map(|row| RequestOutcome {
             id: row.id.clone(),
-            ..Outcome::default()
+            ..RequestOutcome::default()
         })
         .collect();
     let mut simulation = Simulation {
@@ -207,7 +210,7 @@ impl Simulation<'_> {
             let end = slot.until - (row.lease - row.used).max(0);
             let outcome = &mut self.replay.outcomes[index];
             (outcome.node, outcome.start, outcome.end) = (
-                Some(self.plan.names(slot.shelf).0.into()),
+                Some(self.plan.names(slot.group).0.into()),
                 Some(now),
                 Some(end),
             );

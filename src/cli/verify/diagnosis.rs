@@ -7,8 +7,8 @@ use kube::Api;
 use kube::api::ListParams;
 
 use crate::api::Sandbox;
-use crate::api::patience::ask;
-use crate::cli::cluster::Cluster;
+use crate::api::timeout::with_timeout;
+use crate::cli::cluster::Connection;
 use crate::cli::doctor;
 use crate::finding::Outcome;
 use crate::guest::console;
@@ -20,9 +20,9 @@ const HARMLESS_WARNINGS: [&str; 3] = ["Unhealthy", "Completed", "ImportTargetInU
 const QUOTED_CONSOLE_LINES: usize = 10;
 
 /// Oldest first: those of the sandboxes whose names start with `name`, and of all that was made for them.
-pub async fn events(cluster: &Cluster, name: &str) -> Vec<Event> {
-    let api = Api::<Event>::namespaced(cluster.endpoint.client.clone(), &cluster.namespace);
-    let all = ask("cannot list the events", api.list(&ListParams::default())).await;
+pub async fn events(connection: &Connection, name: &str) -> Vec<Event> {
+    let api = Api::<Event>::namespaced(connection.endpoint.client.clone(), &connection.namespace);
+    let all = with_timeout("cannot list the events", api.list(&ListParams::default())).await;
     let mut events = all.map(|all| all.items).unwrap_or_default();
     events.retain(|event| {
         event
@@ -49,7 +49,7 @@ pub fn describe(event: &Event) -> String {
 }
 
 pub async fn fix(
-    cluster: &Cluster,
+    connection: &Connection,
     step: &str,
     next_step: Option<&str>,
     name: &str,
@@ -61,7 +61,7 @@ pub async fn fix(
     };
     let mut lines = vec![usual_fix(step).to_owned()];
 
-    let findings = doctor::examine(&cluster.endpoint)
+    let findings = doctor::examine(&connection.endpoint)
         .await
         .map(|examined| examined.findings)
         .unwrap_or_default();
@@ -73,7 +73,7 @@ pub async fn fix(
         lines.extend(finding.fix.lines().map(|line| format!("  {line}")));
     }
 
-    let events = events(cluster, name).await;
+    let events = events(connection, name).await;
     // The sandbox's own events repeat its status.
     let is_news = |event: &&Event| {
         event.type_.as_deref() == Some("Warning")
@@ -91,7 +91,7 @@ pub async fn fix(
 
     if ["boot", "restarted"].contains(&step) {
         lines.extend(
-            console_tail(cluster, sandbox)
+            console_tail(connection, sandbox)
                 .await
                 .lines()
                 .map(|line| format!("console | {line}")),
@@ -100,11 +100,11 @@ pub async fn fix(
     lines.join("\n")
 }
 
-async fn console_tail(cluster: &Cluster, sandbox: &Sandbox) -> String {
+async fn console_tail(connection: &Connection, sandbox: &Sandbox) -> String {
     let read = async {
-        let latest = cluster.get(&sandbox.key().name).await?;
+        let latest = connection.get(&sandbox.key().name).await?;
         let granted = Granted::of(latest.as_ref().unwrap_or(sandbox))?;
-        cluster
+        connection
             .access(&granted)
             .logs(&granted, Reach::Tail)
             .await?
@@ -112,7 +112,7 @@ async fn console_tail(cluster: &Cluster, sandbox: &Sandbox) -> String {
             .await
     };
     console::last_lines(
-        &ask("cannot read the console", read)
+        &with_timeout("cannot read the console", read)
             .await
             .unwrap_or_default(),
         QUOTED_CONSOLE_LINES,

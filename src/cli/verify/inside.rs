@@ -12,15 +12,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use crate::api::SandboxPool;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::cli::target::Endpoint;
 use crate::error::{Context, Error, Result};
 use crate::finding::{Finding, Outcome};
 use crate::guest::scripts::VERIFY;
-use crate::runtime::cluster::fence::NOT_PUBLIC;
+use crate::runtime::cluster::isolation::NOT_PUBLIC;
 use crate::runtime::{self, Experiment, Reach, qemu};
 use crate::session::check;
-use crate::session::visit::{Said, Visit, script_line};
+use crate::session::guest_session::{GuestSession, ScriptOutput, script_line};
 use crate::text::{count, listed};
 
 /// Only a shell makes the second of the first, so an echo of our own typing proves nothing.
@@ -30,19 +30,19 @@ const ANSWER: &str = "glovebox-verify-42";
 const IPV6_METADATA: Ipv6Addr = Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254);
 
 pub struct Inside<'a> {
-    visit: Visit<'a>,
+    session: GuestSession<'a>,
 }
 
 impl<'a> Inside<'a> {
-    pub fn new(visit: Visit<'a>) -> Self {
-        Self { visit }
+    pub fn new(session: GuestSession<'a>) -> Self {
+        Self { session }
     }
 
-    async fn ask(&self, arguments: &[&str]) -> Result<Said> {
-        let mut ssh = self.visit.shell.scripted(&["BatchMode yes"]);
+    async fn ask(&self, arguments: &[&str]) -> Result<ScriptOutput> {
+        let mut ssh = self.session.shell.scripted(&["BatchMode yes"]);
         ssh.arg(script_line(VERIFY, arguments))
             .stdin(std::process::Stdio::null());
-        self.visit.run(&mut ssh, |_, _| {}).await
+        self.session.run(&mut ssh, |_, _| {}).await
     }
 
     pub async fn ssh(&self) -> Result<Finding> {
@@ -57,9 +57,9 @@ impl<'a> Inside<'a> {
     }
 
     pub async fn console(&self) -> Result<Finding> {
-        let Visit {
+        let GuestSession {
             access, granted, ..
-        } = &self.visit;
+        } = &self.session;
         if runtime::allows(granted.booking.runtime, Experiment::Console).is_err() {
             return Ok(Finding::skip("console", "this runtime has none"));
         }
@@ -82,9 +82,9 @@ impl<'a> Inside<'a> {
     pub async fn logs(&self, was_typed_on: bool) -> Result<Finding> {
         loop {
             let log = self
-                .visit
+                .session
                 .access
-                .logs(&self.visit.granted, Reach::Tail)
+                .logs(&self.session.granted, Reach::Tail)
                 .await?
                 .try_concat()
                 .await?;
@@ -101,19 +101,19 @@ impl<'a> Inside<'a> {
     }
 
     pub async fn workspace(&self) -> Result<Finding> {
-        if self.visit.granted.booking.workspace.is_none() {
+        if self.session.granted.booking.workspace.is_none() {
             return Ok(Finding::skip(
                 "workspace",
                 "the pool has no storage class, and so no workspaces",
             ));
         }
-        self.ask(&["write", self.visit.name()]).await?;
+        self.ask(&["write", self.session.name()]).await?;
         Ok(Finding::pass("workspace", "written and synced"))
     }
 
     /// Leaves its findings in `checks`.
     pub async fn check(&self, pool: &SandboxPool, checks: &mut Vec<Finding>) -> Result<Finding> {
-        *checks = check::run(&self.visit, Some(pool), true).await?;
+        *checks = check::run(&self.session, Some(pool), true).await?;
         let others = || checks.iter().filter(|finding| finding.check != "gpus");
         for outcome in [Outcome::Fail, Outcome::Warn] {
             let found: Vec<_> = others()
@@ -141,7 +141,7 @@ impl<'a> Inside<'a> {
 
     pub fn gpus(&self, checks: &[Finding]) -> Finding {
         match checks.iter().find(|finding| finding.check == "gpus") {
-            _ if self.visit.granted.booking.gpus == 0 => {
+            _ if self.session.granted.booking.gpus == 0 => {
                 Finding::skip("gpus", "this sandbox has none")
             }
             Some(finding) => finding.clone(),
@@ -200,20 +200,20 @@ impl<'a> Inside<'a> {
     }
 
     pub async fn restart(&self) -> Result<Finding> {
-        let visit = &self.visit;
+        let session = &self.session;
         let before = self.ask(&["describe"]).await?;
-        let mark = visit.mark().await;
-        visit.restart(false).await?;
+        let mark = session.mark().await;
+        session.restart(false).await?;
         tokio::select! {
-            () = visit.until_ssh(true) => {}
-            words = visit.until_panic_since(&mark) => return Err(visit.panicked(&words).await),
+            () = session.until_ssh(true) => {}
+            words = session.until_panic_since(&mark) => return Err(session.panicked(&words).await),
         }
         compare(&before, &self.ask(&["describe"]).await?)
     }
 }
 
-fn compare(before: &Said, after: &Said) -> Result<Finding> {
-    let all = |said: &Said, key| {
+fn compare(before: &ScriptOutput, after: &ScriptOutput) -> Result<Finding> {
+    let all = |said: &ScriptOutput, key| {
         let mut values: Vec<_> = said.all(key).map(str::to_owned).collect();
         values.sort();
         values
@@ -249,7 +249,7 @@ fn compare(before: &Said, after: &Said) -> Result<Finding> {
 /// As a guest would address it: what the server advertises, and its Service if we may read that.
 async fn api_server_addresses(endpoint: &Endpoint) -> Result<BTreeSet<SocketAddr>> {
     let client = &endpoint.client;
-    let versions = ask(
+    let versions = with_timeout(
         "cannot ask the API server for its address",
         client.list_core_api_versions(),
     )
@@ -265,7 +265,7 @@ async fn api_server_addresses(endpoint: &Endpoint) -> Result<BTreeSet<SocketAddr
             .collect());
     }
     let services = Api::<Service>::namespaced(client.clone(), "default");
-    let service = ask(
+    let service = with_timeout(
         "cannot read the API server's Service",
         services.get("kubernetes"),
     )
@@ -323,8 +323,8 @@ mod tests {
         let first = "boot: 1\ngpu: 10de:2330\ngpu: 10de:2330\nuuid: a\nuuid: b\nmark: x";
         let after = |from, to| {
             compare(
-                &Said::parse(first),
-                &Said::parse(&first.replace("t: 1", "t: 2").replace(from, to)),
+                &ScriptOutput::parse(first),
+                &ScriptOutput::parse(&first.replace("t: 1", "t: 2").replace(from, to)),
             )
         };
         assert_eq!(

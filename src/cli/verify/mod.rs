@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::json;
 
-use super::cluster::Cluster;
+use super::cluster::Connection;
 use super::output::Output;
 use super::request;
 use super::run::INTERRUPTED;
@@ -55,9 +55,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
-    let cluster = Cluster::connect(target).await?;
+    let connection = Connection::connect(target).await?;
     let spec = SandboxSpec {
-        owner: cluster.user().await?,
+        owner: connection.user().await?,
         pool: args.pool,
         node: args.node,
         gpus: args.gpus.map(|count| GpuRequest { count, model: None }),
@@ -68,7 +68,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             .transpose()?,
         ..SandboxSpec::default()
     };
-    let pool = terms::choose_pool(&spec, &cluster.namespace, &cluster.pools)?;
+    let pool = terms::choose_pool(&spec, &connection.namespace, &connection.pools)?;
     // Found out now, and not after a quarter of an hour.
     if let Some(file) = &args.report {
         std::fs::File::options()
@@ -79,7 +79,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
 
     let journal = Journal::new(args.output.is_for_people());
-    let mut trial = Trial::new(&cluster, pool, spec, args.timeout, journal)?;
+    let mut trial = Trial::new(&connection, pool, spec, args.timeout, journal)?;
     let was_interrupted = tokio::select! {
         biased;
         () = process::termination() => true,
@@ -94,7 +94,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     args.output
         .print(&json!({"findings": steps}), || trial.journal.summary())?;
     if let Some(file) = &args.report {
-        let report = report::gather(&cluster, pool, &trial).await;
+        let report = report::gather(&connection, pool, &trial).await;
         files::write_json(
             &std::path::absolute(file).context(cannot("write", file))?,
             &report,
@@ -104,7 +104,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     match trial.journal.first_failure() {
         Some(step) => Err(Error::new(format!(
             "{} fails at the step {step}",
-            cluster.endpoint.description
+            connection.endpoint.description
         ))),
         None if was_interrupted => Ok(INTERRUPTED.into()),
         None => Ok(ExitCode::SUCCESS),

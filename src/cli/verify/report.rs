@@ -5,15 +5,17 @@ use serde_json::{Value, json};
 use super::diagnosis;
 use super::trial::Trial;
 use crate::api::{SandboxPool, Time};
-use crate::cli::cluster::Cluster;
+use crate::cli::cluster::Connection;
 use crate::cli::doctor;
 
 const LEFT_OUT: &str = "(left out)";
 /// Keys, and fields in which an administrator may have written anything.
 const PRIVATE_FIELDS: [&str; 4] = ["hostKey", "script", "annotations", "options"];
 
-pub async fn gather(cluster: &Cluster, pool: &SandboxPool, trial: &Trial<'_>) -> Value {
-    let mut examined = doctor::examine(&cluster.endpoint).await.unwrap_or_default();
+pub async fn gather(connection: &Connection, pool: &SandboxPool, trial: &Trial<'_>) -> Value {
+    let mut examined = doctor::examine(&connection.endpoint)
+        .await
+        .unwrap_or_default();
     examined
         .versions
         .insert("glovebox", env!("CARGO_PKG_VERSION").into());
@@ -25,7 +27,7 @@ pub async fn gather(cluster: &Cluster, pool: &SandboxPool, trial: &Trial<'_>) ->
         let finding = &step.finding;
         json!({"check": finding.check, "outcome": finding.outcome, "message": finding.message, "seconds": step.seconds})
     });
-    let events = diagnosis::events(cluster, &trial.name).await;
+    let events = diagnosis::events(connection, &trial.name).await;
     let events = events.iter().map(|event| {
         let time = event.last_timestamp.as_ref().or(event.metadata.creation_timestamp.as_ref());
         json!({"time": time, "type": event.type_, "reason": event.reason, "text": diagnosis::describe(event)})

@@ -12,14 +12,14 @@ use tokio::time::timeout;
 use super::diagnosis;
 use super::inside::Inside;
 use super::journal::Journal;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::api::{
     Driver, GpuRequest, LEASE_GRANTED, ObjectKey, Phase, READY, Sandbox, SandboxPool, SandboxSpec,
     Size, Span, Workspace, WorkspaceRequest, reason,
 };
-use crate::cli::cluster::{Cluster, advice};
+use crate::cli::cluster::{Connection, advice};
 use crate::cli::create::Draft;
-use crate::cli::{clock, delete, extend, story};
+use crate::cli::{clock, delete, extend, status_text};
 use crate::error::{Context, Error, Result};
 use crate::finding::{Finding, Outcome};
 use crate::guest::keys::KeyPair;
@@ -43,7 +43,7 @@ const LEFTOVER_PATIENCE: Duration = Duration::from_secs(60);
 const KEY_FILE: &str = "key";
 
 pub struct Trial<'a> {
-    cluster: &'a Cluster,
+    connection: &'a Connection,
     pool: &'a SandboxPool,
     pub name: String,
     spec: SandboxSpec,
@@ -57,7 +57,7 @@ pub struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     pub fn new(
-        cluster: &'a Cluster,
+        connection: &'a Connection,
         pool: &'a SandboxPool,
         mut spec: SandboxSpec,
         patience: Option<Span>,
@@ -84,7 +84,7 @@ impl<'a> Trial<'a> {
         // With the minute, the controller has given its own verdict first.
         let patience = patience.unwrap_or(pool.spec.lease.start_allowance + Span::minutes(1));
         Ok(Self {
-            cluster,
+            connection,
             pool,
             name,
             spec,
@@ -103,10 +103,10 @@ impl<'a> Trial<'a> {
         if self.try_inside(&sandbox).await.is_none() {
             return;
         }
-        let cluster = self.cluster;
+        let connection = self.connection;
         self.note_status().await;
         let released = async {
-            delete::delete(cluster, &sandbox, true).await?;
+            delete::delete(connection, &sandbox, true).await?;
             Ok(Finding::pass("released", "given back early, and gone"))
         };
         if self
@@ -136,7 +136,7 @@ impl<'a> Trial<'a> {
         });
         self.conclude("granted", began, granted).await?;
 
-        let cluster = self.cluster;
+        let connection = self.connection;
         let sandbox = self.sandboxes.last()?.clone();
         let booking = sandbox.booking()?;
         let disk = async {
@@ -146,7 +146,7 @@ impl<'a> Trial<'a> {
                     .iter()
                     .any(|status| status.booted_at.is_some())
             };
-            follow(cluster, &sandbox, has_booted).await?;
+            follow(connection, &sandbox, has_booted).await?;
             let size = if booking.persistent_root {
                 format!(", on a disk of {}", booking.disk)
             } else {
@@ -162,9 +162,9 @@ impl<'a> Trial<'a> {
                 latest.is(READY)
                     || [reason::PANICKED, reason::GUEST_OFF].contains(&latest.ready_reason())
             };
-            let latest = follow(cluster, &sandbox, has_news).await?;
+            let latest = follow(connection, &sandbox, has_news).await?;
             if !latest.is(READY) {
-                return Err(Error::new(story::headline(&latest)));
+                return Err(Error::new(status_text::headline(&latest)));
             }
             booted = Some(latest);
             Ok(Finding::pass("boot", "its SSH port answers"))
@@ -174,17 +174,17 @@ impl<'a> Trial<'a> {
     }
 
     async fn try_inside(&mut self, sandbox: &Sandbox) -> Option<()> {
-        let cluster = self.cluster;
+        let connection = self.connection;
         let quick = QUICK_STEP.min(self.patience);
         let offer = Offer {
             files: vec![self.key_dir.path().join(KEY_FILE)],
             exclusive: true,
         };
-        let shell = cluster
+        let shell = connection
             .route(false)
             .and_then(|route| Shell::new(&route, &offer, &self.name));
-        let inside = match shell.and_then(|shell| cluster.visit_through(sandbox, shell)) {
-            Ok(visit) => Inside::new(visit),
+        let inside = match shell.and_then(|shell| connection.enter_through(sandbox, shell)) {
+            Ok(session) => Inside::new(session),
             Err(error) => return self.conclude("ssh", Instant::now(), Err(error)).await,
         };
         self.step("ssh", quick, inside.ssh()).await?;
@@ -197,9 +197,10 @@ impl<'a> Trial<'a> {
             .await;
         self.step("gpus", quick, async { Ok(inside.gpus(&checks)) })
             .await;
-        self.step("api-server", quick, inside.api_server(&cluster.endpoint))
+        self.step("api-server", quick, inside.api_server(&connection.endpoint))
             .await;
-        self.step("extended", quick, extend(cluster, sandbox)).await;
+        self.step("extended", quick, extend(connection, sandbox))
+            .await;
         self.step("restarted", self.patience, inside.restart())
             .await;
         Some(())
@@ -207,15 +208,15 @@ impl<'a> Trial<'a> {
 
     /// Submits a request, and waits for its turn however long that takes.
     async fn lease(&mut self, name: String, spec: SandboxSpec) -> Result<Sandbox> {
-        let cluster = self.cluster;
-        let sandbox = Draft::new(cluster, &name, spec, &[])
+        let connection = self.connection;
+        let sandbox = Draft::new(connection, &name, spec, &[])
             .await?
-            .submit(cluster)
+            .submit(connection)
             .await?;
         self.sandboxes.push(sandbox.clone());
         let seen = timeout(
             self.patience.min(Span(30)).duration(),
-            follow(cluster, &sandbox, |latest| latest.phase().is_some()),
+            follow(connection, &sandbox, |latest| latest.phase().is_some()),
         );
         let seen = seen.await.map_err(|_| {
             Error::new("the controller has not answered")
@@ -226,7 +227,7 @@ impl<'a> Trial<'a> {
                 "{name}: waiting its turn like any other request; Ctrl-C withdraws it"
             ));
         }
-        let granted = follow(cluster, &sandbox, |latest| Lease::of(latest).is_some()).await?;
+        let granted = follow(connection, &sandbox, |latest| Lease::of(latest).is_some()).await?;
         self.sandboxes.pop();
         self.sandboxes.push(granted.clone());
         Ok(granted)
@@ -251,7 +252,7 @@ impl<'a> Trial<'a> {
             });
         }
         let sandbox = self.lease(format!("{}-brief", self.name), spec).await?;
-        let ends = follow(self.cluster, &sandbox, |latest| {
+        let ends = follow(self.connection, &sandbox, |latest| {
             latest.phase() == Some(Phase::Ended)
         });
         let patience = self.patience + self.patience;
@@ -262,7 +263,7 @@ impl<'a> Trial<'a> {
         let (Some(due), Some(end), reason::EXPIRED) =
             (status.expires_at, status.ended_at, &*status.reason)
         else {
-            return Err(Error::new(story::line(&ended)));
+            return Err(Error::new(status_text::line(&ended)));
         };
         Ok(if end - due <= PUNCTUAL {
             Finding::pass(
@@ -299,8 +300,8 @@ impl<'a> Trial<'a> {
 
     fn workspaces(&self) -> Api<Workspace> {
         Api::namespaced(
-            self.cluster.endpoint.client.clone(),
-            &self.cluster.namespace,
+            self.connection.endpoint.client.clone(),
+            &self.connection.namespace,
         )
     }
 
@@ -317,8 +318,8 @@ impl<'a> Trial<'a> {
             ))
         };
         for name in self.sandbox_names() {
-            if let Some(sandbox) = self.cluster.get(&name).await.map_err(by_hand)? {
-                delete::delete(self.cluster, &sandbox, false)
+            if let Some(sandbox) = self.connection.get(&name).await.map_err(by_hand)? {
+                delete::delete(self.connection, &sandbox, false)
                     .await
                     .map_err(by_hand)?;
             }
@@ -335,7 +336,7 @@ impl<'a> Trial<'a> {
                     .await,
             )
         };
-        Ok(ask(
+        Ok(with_timeout(
             format!("cannot delete the workspace {}", self.name),
             deletion,
         )
@@ -345,15 +346,15 @@ impl<'a> Trial<'a> {
 
     async fn until_nothing_is_left(&self) -> Result<Finding> {
         for name in self.sandbox_names() {
-            if let Some(sandbox) = self.cluster.get(&name).await? {
-                delete::delete(self.cluster, &sandbox, true).await?;
+            if let Some(sandbox) = self.connection.get(&name).await? {
+                delete::delete(self.connection, &sandbox, true).await?;
             }
         }
-        let endpoint = &self.cluster.endpoint;
+        let endpoint = &self.connection.endpoint;
         let access = runtime::access(self.pool.spec.runtime, &endpoint.client, &endpoint.dirs);
         let leases: Vec<_> = self.sandboxes.iter().filter_map(Lease::of).collect();
         let workspace = ObjectKey {
-            namespace: self.cluster.namespace.clone(),
+            namespace: self.connection.namespace.clone(),
             name: self.name.clone(),
         };
         let deadline = Instant::now() + LEFTOVER_PATIENCE;
@@ -362,7 +363,7 @@ impl<'a> Trial<'a> {
             let left = match self.delete_workspace().await? {
                 true => Some(vec![format!("workspaces/{}", self.name)]),
                 false => {
-                    ask(
+                    with_timeout(
                         "cannot look for leftovers",
                         access.leftovers(&leases, &workspace),
                     )
@@ -406,7 +407,7 @@ impl<'a> Trial<'a> {
                 let state = self
                     .sandboxes
                     .last()
-                    .map(story::headline)
+                    .map(status_text::headline)
                     .unwrap_or_default();
                 Err(Error::new(format!(
                     "not done in {patience}; the sandbox is {state}"
@@ -429,7 +430,7 @@ impl<'a> Trial<'a> {
                 let cause = clock::localize(&error.explain());
                 let next_step = error.next_step().or(advice(&error));
                 let fix = diagnosis::fix(
-                    self.cluster,
+                    self.connection,
                     name,
                     next_step,
                     &self.name,
@@ -446,7 +447,7 @@ impl<'a> Trial<'a> {
 
     async fn note_status(&mut self) {
         for sandbox in &mut self.sandboxes {
-            if let Ok(Some(latest)) = self.cluster.get(&sandbox.name_any()).await {
+            if let Ok(Some(latest)) = self.connection.get(&sandbox.name_any()).await {
                 *sandbox = latest;
             }
         }
@@ -455,27 +456,27 @@ impl<'a> Trial<'a> {
 
 /// Tells of each change until `is_there`, and fails if the sandbox ends first for a fault.
 async fn follow(
-    cluster: &Cluster,
+    connection: &Connection,
     sandbox: &Sandbox,
     is_there: impl Fn(&Sandbox) -> bool,
 ) -> Result<Sandbox> {
-    let mut watched = cluster.watch(sandbox);
-    let mut told = story::headline(sandbox);
+    let mut watched = connection.watch(sandbox);
+    let mut told = status_text::headline(sandbox);
     loop {
         let latest = watched
             .borrow_and_update()
             .clone()
-            .ok_or_else(|| story::deleted(&sandbox.name_any()))?;
+            .ok_or_else(|| status_text::deleted(&sandbox.name_any()))?;
         let has_expired = latest
             .status
             .iter()
             .any(|status| status.reason == reason::EXPIRED);
         if latest.is_over() && !has_expired {
-            return Err(Error::new(story::headline(&latest)));
+            return Err(Error::new(status_text::headline(&latest)));
         } else if is_there(&latest) {
             return Ok(latest);
-        } else if std::mem::replace(&mut told, story::headline(&latest)) != told {
-            note(story::line(&latest));
+        } else if std::mem::replace(&mut told, status_text::headline(&latest)) != told {
+            note(status_text::line(&latest));
         }
         watched
             .changed()
@@ -484,12 +485,12 @@ async fn follow(
     }
 }
 
-async fn extend(cluster: &Cluster, sandbox: &Sandbox) -> Result<Finding> {
+async fn extend(connection: &Connection, sandbox: &Sandbox) -> Result<Finding> {
     let before = sandbox
         .booking()
         .map(|booking| booking.duration)
         .unwrap_or_default();
-    let extended = extend::ask_for(cluster, sandbox, before + EXTENSION).await?;
+    let extended = extend::ask_for(connection, sandbox, before + EXTENSION).await?;
     match extended
         .condition(LEASE_GRANTED)
         .filter(|granted| granted.status != "True")
@@ -506,7 +507,7 @@ async fn extend(cluster: &Cluster, sandbox: &Sandbox) -> Result<Finding> {
         }
         None => Err(Error::new(format!(
             "it was granted, but the sandbox is {}",
-            story::headline(&extended)
+            status_text::headline(&extended)
         ))),
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::Kind;
+use super::ForeignKind;
 use crate::api::quantity;
 use crate::api::watch::{Update, follow};
 use crate::error::{Context, Error, Result};
@@ -48,7 +48,7 @@ pub struct PodFacts {
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Settings {
+pub struct OperatorSettings {
     pub operator: Option<SandboxWorkloads>,
     pub has_kubevirt: bool,
     pub kubevirt_namespace: Option<String>,
@@ -70,13 +70,13 @@ pub struct Settings {
 struct Known {
     nodes: Option<BTreeMap<String, NodeFacts>>,
     pods: Option<BTreeMap<String, PodFacts>>,
-    settings: Option<Settings>,
+    settings: Option<OperatorSettings>,
 }
 
 pub struct Facts<'a> {
     pub nodes: &'a BTreeMap<String, NodeFacts>,
     pub pods: &'a BTreeMap<String, PodFacts>,
-    pub settings: &'a Settings,
+    pub settings: &'a OperatorSettings,
 }
 
 impl Known {
@@ -211,10 +211,10 @@ fn apply<V: Clone + PartialEq>(
     }
 }
 
-async fn read_settings(client: &Client) -> Result<Settings> {
-    let policy = Kind::ClusterPolicy.active(client).await?;
-    let kubevirt = Kind::KubeVirt.active(client).await?;
-    let serves = async |kind: Kind| {
+async fn read_settings(client: &Client) -> Result<OperatorSettings> {
+    let policy = ForeignKind::ClusterPolicy.active(client).await?;
+    let kubevirt = ForeignKind::KubeVirt.active(client).await?;
+    let serves = async |kind: ForeignKind| {
         let resource = kind.resource();
         let served = unless_404(client.list_api_group_resources(&resource.api_version).await);
         let served = served.context(format!("cannot discover {}", resource.api_version))?;
@@ -251,7 +251,7 @@ async fn read_settings(client: &Client) -> Result<Settings> {
             .get("storageclass.kubernetes.io/is-default-class")
             .is_some_and(|value| value == "true")
     };
-    Ok(Settings {
+    Ok(OperatorSettings {
         storage_classes: classes
             .iter()
             .map(|class| (class.name_any(), is_default(class.annotations())))
@@ -267,9 +267,9 @@ async fn read_settings(client: &Client) -> Result<Settings> {
         may_emulate: configuration["developerConfiguration"]["useEmulation"] == true,
         permitted_devices: configuration.get("permittedHostDevices").map(permitted),
         operator: policy.map(|policy| Policy::of(policy).workloads),
-        has_kubevirt: serves(Kind::Vm).await?,
+        has_kubevirt: serves(ForeignKind::Vm).await?,
         kubevirt_namespace: kubevirt.as_ref().and_then(ResourceExt::namespace),
-        has_cdi: serves(Kind::DataVolume).await?,
+        has_cdi: serves(ForeignKind::DataVolume).await?,
         memory_overhead_ratio: configuration["additionalGuestMemoryOverheadRatio"]
             .as_str()
             .and_then(|ratio| ratio.parse().ok()),

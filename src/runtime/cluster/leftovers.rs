@@ -7,7 +7,7 @@ use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::{Kind, volume};
+use super::{ForeignKind, volume};
 use crate::api::{LEASE_LABEL, ObjectKey};
 use crate::error::{Context, Result};
 use crate::runtime::Lease;
@@ -27,9 +27,9 @@ pub async fn find(
     if !leases.is_empty() {
         let ids: Vec<_> = leases.iter().map(|lease| lease.id.as_str()).collect();
         let kinds = [
-            Kind::Vm.resource(),
-            Kind::Vmi.resource(),
-            Kind::DataVolume.resource(),
+            ForeignKind::Vm.resource(),
+            ForeignKind::Vmi.resource(),
+            ForeignKind::DataVolume.resource(),
             claims,
             ApiResource::erase::<Pod>(&()),
             ApiResource::erase::<Secret>(&()),

@@ -1,8 +1,8 @@
 //! What KubeVirt and Kata have in common: a cluster's nodes, and the objects around a guest's pod.
 
 pub mod facts;
-pub mod fence;
 pub mod inventory;
+pub mod isolation;
 pub mod leftovers;
 pub mod logs;
 pub mod namespace_limits;
@@ -23,7 +23,7 @@ use super::{Change, Granted, GuestState, Lease, Teardown};
 use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool};
 use crate::error::{Context, Error, Result};
 use facts::{Facts, Watch};
-use namespace_limits::{Demand, NamespaceLimits, Objection};
+use namespace_limits::{NamespaceDemand, NamespaceLimits, Objection};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 /// On a guest's VM or pod: its [`super::Mirror`].
@@ -33,7 +33,7 @@ pub const ACCESS: &str = "access";
 
 /// Other projects' kinds, which may not be installed.
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub enum ForeignKind {
     Vm,
     Vmi,
     DataVolume,
@@ -41,7 +41,7 @@ pub enum Kind {
     ClusterPolicy,
 }
 
-impl Kind {
+impl ForeignKind {
     fn resource(self) -> ApiResource {
         let (group, version, kind) = match self {
             Self::Vm => ("kubevirt.io", "v1", "VirtualMachine"),
@@ -53,17 +53,18 @@ impl Kind {
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }
 
-    pub fn beside(self, client: &Client, key: &ObjectKey) -> Api<DynamicObject> {
+    pub fn namespaced_api(self, client: &Client, key: &ObjectKey) -> Api<DynamicObject> {
         Api::namespaced_with(client.clone(), &key.namespace, &self.resource())
     }
 
-    pub fn everywhere(self, client: &Client) -> Api<DynamicObject> {
+    pub fn cluster_api(self, client: &Client) -> Api<DynamicObject> {
         Api::all_with(client.clone(), &self.resource())
     }
 
     /// The one that its operator heeds, which is the oldest.
     pub async fn active(self, client: &Client) -> Result<Option<DynamicObject>> {
-        let list = children::unless_404(self.everywhere(client).list(&ListParams::default()).await);
+        let list =
+            children::unless_404(self.cluster_api(client).list(&ListParams::default()).await);
         let list = list.context(format!("cannot list {}", self.resource().plural))?;
         Ok(list
             .into_iter()
@@ -197,7 +198,7 @@ impl Cluster {
             tokio::try_join!(
                 disks,
                 children::revoke(client, lease, &name),
-                fence::remove(client, lease)
+                isolation::remove(client, lease)
             )?;
             // Made first and removed last, so that a sweep finds any lease with something left.
             seed::remove(client, lease).await
@@ -211,7 +212,7 @@ impl Cluster {
     pub async fn limits_for(
         &self,
         granted: &Granted<'_>,
-        demand: impl FnOnce(&NamespaceLimits) -> Demand,
+        demand: impl FnOnce(&NamespaceLimits) -> NamespaceDemand,
     ) -> Result<NamespaceLimits> {
         let limits = NamespaceLimits::read(&self.client, &granted.lease.key.namespace).await?;
         match limits.objection(&demand(&limits)) {

@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use super::facts::Amounts;
 use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, quantity};
 use crate::error::Result;
-use crate::plan::{Guest, Overhead};
+use crate::plan::{GuestSize, Resources, RuntimeCost};
 use crate::runtime::children;
 
 pub const CPU: &str = "cpu";
@@ -25,7 +25,7 @@ pub struct NamespaceLimits {
 
 /// What a guest takes of its namespace.
 #[derive(Clone, Debug, Default)]
-pub struct Demand {
+pub struct NamespaceDemand {
     pub requests: Amounts,
     pub limits: Amounts,
     /// The size of each claim that is made for it, in bytes.
@@ -39,18 +39,20 @@ pub enum Objection {
     NotNow(String),
 }
 
-impl Demand {
+impl NamespaceDemand {
     /// The pod's requests, with what the pool's runtime adds to the guest's own.
     pub fn of_pod(booking: &Booking, pool: Option<&SandboxPool>) -> Self {
         let overhead = pool
             .and_then(|pool| pool.status.as_ref())
             .map(|status| status.overhead);
-        let guest = Guest {
+        let guest = GuestSize {
             cpus: booking.cpus.into(),
             memory: booking.memory.0,
         };
-        let [milli_cpus, mebibytes] =
-            Overhead::from(overhead.unwrap_or_default()).cost(guest, booking.gpus.into());
+        let Resources {
+            milli_cpus,
+            memory: mebibytes,
+        } = RuntimeCost::from(overhead.unwrap_or_default()).cost(guest, booking.gpus.into());
         let mut requests = Amounts::from([
             (CPU.into(), milli_cpus),
             (MEMORY.into(), mebibytes * MEBIBYTE),
@@ -140,7 +142,7 @@ impl NamespaceLimits {
             .map(|(name, _)| name)
     }
 
-    pub fn objection(&self, demand: &Demand) -> Option<Objection> {
+    pub fn objection(&self, demand: &NamespaceDemand) -> Option<Objection> {
         let pod = demand.requests.iter().flat_map(|(resource, &needed)| {
             self.pod_rules().filter_map(move |(range, item)| {
                 out_of_range(&range, item, resource, needed, "a pod")
@@ -203,7 +205,7 @@ impl NamespaceLimits {
 }
 
 impl Allowance {
-    fn objection(&self, demand: &Demand) -> Option<Objection> {
+    fn objection(&self, demand: &NamespaceDemand) -> Option<Objection> {
         let Self {
             quota,
             entry,

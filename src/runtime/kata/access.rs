@@ -10,11 +10,11 @@ use kube::{Api, Client, ResourceExt};
 
 use super::CONTAINER;
 use crate::api::ObjectKey;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::error::{Context, Error, Result};
 use crate::runtime::cluster::{leftovers, logs};
 use crate::runtime::{
-    Access, Connection, Granted, Lease, Reach, Restart, Unsupported, children, guest_is_off,
+    Access, Granted, GuestStream, Lease, Reach, Restart, Unsupported, children, guest_is_off,
 };
 
 /// Without `-e`, OpenSSH 10 dies in the key exchange when its input and output are two pipes.
@@ -35,13 +35,13 @@ impl KataAccess {
     }
 
     async fn pod(&self, granted: &Granted<'_>) -> Result<Option<Pod>> {
-        children::namesake(&self.pods(granted), &granted.lease).await
+        children::get_if_owned(&self.pods(granted), &granted.lease).await
     }
 }
 
 #[async_trait]
 impl Access for KataAccess {
-    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         let key = &granted.lease.key;
         let failed = "cannot start sshd in the pod";
         let runs = |pod: &Pod| {
@@ -73,7 +73,7 @@ impl Access for KataAccess {
         Ok(Box::new(tokio::io::join(stdout, stdin)))
     }
 
-    async fn console(&self, _granted: &Granted<'_>) -> Result<Connection> {
+    async fn console(&self, _granted: &Granted<'_>) -> Result<GuestStream> {
         Err(Error::new(Unsupported::KataConsole.to_string()))
     }
 
@@ -88,8 +88,8 @@ impl Access for KataAccess {
     /// Even a hard restart waits for the old pod, since a forced deletion would leave its VM holding the GPUs.
     async fn restart(&self, granted: &Granted<'_>, _hard: bool) -> Result<Restart> {
         let failed = format!("cannot restart {}", granted.lease.key.name);
-        if let Some(old) = ask(&failed, self.pod(granted)).await? {
-            ask(failed, children::delete(&self.pods(granted), &old)).await?;
+        if let Some(old) = with_timeout(&failed, self.pod(granted)).await? {
+            with_timeout(failed, children::delete(&self.pods(granted), &old)).await?;
             let gone = async {
                 while self
                     .pod(granted)

@@ -9,7 +9,7 @@ use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
 use crate::api::{Booking, Driver, ObjectKey, PoolSpec, SandboxPool, SandboxSpec, Size, Time};
 use crate::error::{Context, Error, Result};
 use crate::runtime::children::{self, rule};
-use crate::runtime::cluster::namespace_limits::Demand;
+use crate::runtime::cluster::namespace_limits::NamespaceDemand;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
 use crate::runtime::{Granted, Unsupported, catalog_kernel};
 use crate::text::listed;
@@ -114,9 +114,9 @@ pub fn kernel_arguments(
 }
 
 /// Its limits are its requests.
-pub fn demand(booking: &Booking, pool: Option<&SandboxPool>) -> Demand {
-    let pod = Demand::of_pod(booking, pool);
-    Demand {
+pub fn demand(booking: &Booking, pool: Option<&SandboxPool>) -> NamespaceDemand {
+    let pod = NamespaceDemand::of_pod(booking, pool);
+    NamespaceDemand {
         limits: pod.requests.clone(),
         ..pod
     }

@@ -21,17 +21,17 @@ use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-pub use access::KataAccess;
-pub use manifest::{demand, kernel_arguments, validate};
-
 use super::children::{self, NameTaken, belongs, lease_of};
-use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, fence, logs, seed, volume};
+use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
 use super::{
     Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Volume,
 };
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::scripts;
+
+pub use access::KataAccess;
+pub use manifest::{demand, kernel_arguments, validate};
 
 const CONTAINER: &str = "sandbox";
 const GATE: &str = "own-kernel";
@@ -128,7 +128,7 @@ impl Kata {
             );
         }
         let host_key = seed::ensure(client, granted, pool, scripts::container).await?;
-        fence::ensure(client, granted, pool, ROLE, json!([])).await?;
+        isolation::ensure(client, granted, pool, ROLE, json!([])).await?;
         children::allow(
             client,
             granted,

@@ -3,7 +3,7 @@ use serde_json::{Value, from_value, json};
 use super::*;
 use crate::api::*;
 use crate::gpu::operator::SandboxWorkloads;
-use crate::runtime::cluster::facts::{Facts, NodeFacts, Settings};
+use crate::runtime::cluster::facts::{Facts, NodeFacts, OperatorSettings};
 
 fn pool() -> SandboxPool {
     let kernels = json!([{"name": "rt", "runtimeClass": "kata-rt"}]);
@@ -66,10 +66,10 @@ fn overhead_and_selectors_are_those_of_the_live_classes() {
     let facts = Facts {
         nodes: &nodes.map(|(name, node)| (name.into(), node)).into(),
         pods: &[].into(),
-        settings: &Settings {
+        settings: &OperatorSettings {
             operator: Some(operator()),
             runtime_classes,
-            ..Settings::default()
+            ..OperatorSettings::default()
         },
     };
     let inventory = inventory::inventory(&facts, &pool(), &[].into());
@@ -105,9 +105,9 @@ fn switches_go_only_with_the_board_that_nvidias_guest_knows() {
         let facts = Facts {
             nodes: &[("a".into(), NodeFacts::of(from_value(node).unwrap()))].into(),
             pods: &[].into(),
-            settings: &Settings {
+            settings: &OperatorSettings {
                 operator: Some(operator()),
-                ..Settings::default()
+                ..OperatorSettings::default()
             },
         };
         inventory::inventory(&facts, &pool(), &[].into()).nodes[0]

@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{CONSOLE_CONTAINER, manifest, socket};
 use crate::api::ObjectKey;
-use crate::api::patience::ask;
+use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::guest::{SSH_PORT, USER};
-use crate::runtime::cluster::{Kind, leftovers, logs};
-use crate::runtime::{Access, Connection, Granted, Lease, Reach, Restart, children, guest_is_off};
+use crate::runtime::cluster::{ForeignKind, leftovers, logs};
+use crate::runtime::{Access, Granted, GuestStream, Lease, Reach, Restart, children, guest_is_off};
 
 const INSTANCES: &str = "virtualmachineinstances";
 
@@ -26,8 +26,8 @@ impl KubeVirtAccess {
     }
 
     async fn instance(&self, granted: &Granted<'_>) -> Result<Option<DynamicObject>> {
-        children::namesake(
-            &Kind::Vmi.beside(&self.client, &granted.lease.key),
+        children::get_if_owned(
+            &ForeignKind::Vmi.namespaced_api(&self.client, &granted.lease.key),
             &granted.lease,
         )
         .await
@@ -70,7 +70,7 @@ pub async fn put(
 
 #[async_trait]
 impl Access for KubeVirtAccess {
-    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         let key = &granted.lease.key;
         // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
         let vmi = self.running(granted).await?;
@@ -88,7 +88,7 @@ impl Access for KubeVirtAccess {
         .await
     }
 
-    async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
+    async fn console(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         self.running(granted).await?;
         socket::connect(
             &self.client,
@@ -109,10 +109,10 @@ impl Access for KubeVirtAccess {
     async fn restart(&self, granted: &Granted<'_>, hard: bool) -> Result<Restart> {
         let key = &granted.lease.key;
         let failed = format!("cannot restart {}", key.name);
-        let vms = Kind::Vm.beside(&self.client, key);
+        let vms = ForeignKind::Vm.namespaced_api(&self.client, key);
         let read =
             futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
-        let (vmi, vm) = ask(&failed, read).await?;
+        let (vmi, vm) = with_timeout(&failed, read).await?;
         let status = vmi.as_ref().map(|vmi| &vmi.data["status"]);
         let paused = status
             .and_then(|status| status["conditions"].as_array())
@@ -151,7 +151,7 @@ impl Access for KubeVirtAccess {
                     .hint("`glovebox show` says why; --hard replaces it, which loses a root disk that is not persistent"));
             }
         };
-        ask(failed, put(&self.client, key, resource, action, body))
+        with_timeout(failed, put(&self.client, key, resource, action, body))
             .await
             .map(|()| restart)
     }

@@ -79,7 +79,7 @@ mod tests {
     use super::*;
     use crate::api::PoolSpec;
     use crate::gpu::operator::SandboxWorkloads;
-    use crate::runtime::cluster::facts::{NodeFacts, PodFacts, Settings};
+    use crate::runtime::cluster::facts::{NodeFacts, OperatorSettings, PodFacts};
 
     const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 
@@ -109,10 +109,10 @@ mod tests {
                 .enumerate()
                 .map(|(uid, pod)| (uid.to_string(), pod))
                 .collect(),
-            settings: &Settings {
+            settings: &OperatorSettings {
                 operator: Some(operator),
                 has_kubevirt: true,
-                ..Settings::default()
+                ..OperatorSettings::default()
             },
         };
         inventory(
@@ -204,12 +204,14 @@ mod tests {
             (16, 64, 2, 1508),
             (112, 1024, 8, 4196),
         ] {
-            let guest = crate::plan::Guest {
+            let guest = crate::plan::GuestSize {
                 cpus,
                 memory: gibibytes * 1024,
             };
             assert_eq!(
-                crate::plan::Overhead::from(overhead(1.0)).cost(guest, gpus)[1],
+                crate::plan::RuntimeCost::from(overhead(1.0))
+                    .cost(guest, gpus)
+                    .memory,
                 guest.memory + seen + sidecars
             );
         }

@@ -12,7 +12,9 @@ use crate::host::download::fingerprint;
 use crate::image::layer;
 use crate::runtime::children::{self, rule};
 use crate::runtime::cluster::namespace_limits::NamespaceLimits;
-use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, fence, seed, tolerations, volume};
+use crate::runtime::cluster::{
+    GRANT_ANNOTATION, HOSTNAME_LABEL, isolation, seed, tolerations, volume,
+};
 use crate::runtime::{Granted, Lease};
 
 /// What a new VM must fit, beside its own terms.
@@ -47,7 +49,7 @@ pub fn same_kernel(a: &Value, b: &Value) -> bool {
 
 /// It is virt-api itself that dials a guest's SSH port.
 pub fn ingress(kubevirt_namespace: Option<&str>) -> Value {
-    let namespace = fence::namespace(kubevirt_namespace.unwrap_or("kubevirt"));
+    let namespace = isolation::namespace(kubevirt_namespace.unwrap_or("kubevirt"));
     let virt_api = json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
     json!([{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}])
 }

@@ -25,13 +25,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-pub use access::KubeVirtAccess;
-use manifest::Site;
-use state::Objects;
-
 use super::children::{self, NameTaken, belongs, lease_of};
 use super::cluster::facts::Facts;
-use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, Kind, fence, logs, seed, volume};
+use super::cluster::{
+    self, ACCESS, Cluster, ForeignKind, GRANT_ANNOTATION, isolation, logs, seed, volume,
+};
 use super::{
     Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown,
     Unsupported, Volume,
@@ -43,6 +41,10 @@ use crate::api::{
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
 use crate::image::STOCK;
+use manifest::Site;
+use state::Objects;
+
+pub use access::KubeVirtAccess;
 
 const CONSOLE_CONTAINER: &str = "guest-console-log";
 /// Says which of KubeVirt's programs a pod runs.
@@ -104,7 +106,7 @@ impl KubeVirt {
             return;
         };
         self.watches.get_or_init(|| {
-            let watch = |kind: Kind| {
+            let watch = |kind: ForeignKind| {
                 let changes = changes.clone();
                 let report = move |update: Update<Option<Lease>>| {
                     let leases = match update {
@@ -117,22 +119,29 @@ impl KubeVirt {
                         .for_each(|lease| _ = changes.send(Change::Guest(lease.key)));
                 };
                 follow(
-                    kind.everywhere(&self.client),
+                    kind.cluster_api(&self.client),
                     Config::default().labels(LEASE_LABEL),
                     |object| lease_of(&object),
                     report,
                 )
             };
-            [Kind::Vm, Kind::Vmi].map(watch).into_iter().collect()
+            [ForeignKind::Vm, ForeignKind::Vmi]
+                .map(watch)
+                .into_iter()
+                .collect()
         });
     }
 
     fn vms(&self, key: &ObjectKey) -> Api<DynamicObject> {
-        Kind::Vm.beside(&self.client, key)
+        ForeignKind::Vm.namespaced_api(&self.client, key)
     }
 
     async fn instance(&self, lease: &Lease) -> Result<Option<DynamicObject>> {
-        children::namesake(&Kind::Vmi.beside(&self.client, &lease.key), lease).await
+        children::get_if_owned(
+            &ForeignKind::Vmi.namespaced_api(&self.client, &lease.key),
+            lease,
+        )
+        .await
     }
 
     /// Oldest first.
@@ -250,8 +259,11 @@ impl KubeVirt {
         }
         if granted.booking.persistent_root && !granted.booking.own_importer {
             let name = root_disk::name(&granted.lease);
-            objects.data_volume =
-                children::get(&Kind::DataVolume.beside(&self.client, key), &name).await?;
+            objects.data_volume = children::get(
+                &ForeignKind::DataVolume.namespaced_api(&self.client, key),
+                &name,
+            )
+            .await?;
             objects.volume_trouble = root_disk::trouble(&self.cluster, granted).await?;
         }
         if objects.volume_trouble.is_none() {
@@ -286,7 +298,7 @@ impl KubeVirt {
             .cluster
             .read(|facts| facts.settings.kubevirt_namespace.clone())
             .await?;
-        let fenced = fence::ensure(
+        let isolated = isolation::ensure(
             &self.client,
             granted,
             pool,
@@ -294,10 +306,10 @@ impl KubeVirt {
             manifest::ingress(namespace.as_deref()),
         );
         let vm = match vm {
-            Some(vm) => fenced.await.map(|()| vm)?,
+            Some(vm) => isolated.await.map(|()| vm)?,
             None => {
                 let volume = volume::ensure(&self.cluster, granted, pool, "Filesystem");
-                let ((), (), site) = tokio::try_join!(fenced, volume, self.site(granted, pool))?;
+                let ((), (), site) = tokio::try_join!(isolated, volume, self.site(granted, pool))?;
                 self.create_vm(granted, pool, &site).await?
             }
         };
@@ -358,9 +370,9 @@ impl KubeVirt {
 
     /// Deletes the VM, or else what an orphaning delete has left of it. Returns whether any is there.
     async fn stop_hypervisor(&self, lease: &Lease) -> Result<bool> {
-        for kind in [Kind::Vm, Kind::Vmi] {
-            let api = kind.beside(&self.client, &lease.key);
-            if let Some(object) = children::namesake(&api, lease).await? {
+        for kind in [ForeignKind::Vm, ForeignKind::Vmi] {
+            let api = kind.namespaced_api(&self.client, &lease.key);
+            if let Some(object) = children::get_if_owned(&api, lease).await? {
                 children::delete(&api, &object).await?;
                 return Ok(true);
             }
@@ -409,7 +421,7 @@ impl Runtime for KubeVirt {
         if let Some(waiting) = self.cluster.wait_for_departure(node, still_there).await? {
             return Ok(waiting);
         }
-        let root_volumes = Kind::DataVolume.beside(&self.client, &lease.key);
+        let root_volumes = ForeignKind::DataVolume.namespaced_api(&self.client, &lease.key);
         let claims = volume::claims(&self.cluster, &lease.key.namespace);
         let name = root_disk::name(lease);
         let root_disk = async {
@@ -434,8 +446,8 @@ impl Runtime for KubeVirt {
 
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {
         let mut leases = seed::leases(&self.client, RuntimeKind::KubeVirt, namespaces).await?;
-        for kind in [Kind::Vm, Kind::Vmi] {
-            leases.extend(children::leases_in(&kind.everywhere(&self.client), LEASE_LABEL).await?);
+        for kind in [ForeignKind::Vm, ForeignKind::Vmi] {
+            leases.extend(children::leases_in(&kind.cluster_api(&self.client), LEASE_LABEL).await?);
         }
         Ok(leases)
     }

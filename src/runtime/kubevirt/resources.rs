@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, VolumeMode};
 use crate::runtime::cluster::namespace_limits::{
-    CPU, Demand, EPHEMERAL_STORAGE, MEMORY, NamespaceLimits,
+    CPU, EPHEMERAL_STORAGE, MEMORY, NamespaceDemand, NamespaceLimits,
 };
 
 /// The least that any of KubeVirt's helper containers requests, unless `supportContainerResources` says more.
@@ -34,7 +34,7 @@ const MEMORY_HEADROOM: Headroom = Headroom {
 
 impl Headroom {
     /// How far the limit is above the request: an eighth, as far as the namespace allows. `None`: no limit.
-    fn within(&self, namespace: &NamespaceLimits, pod: &Demand) -> Option<i64> {
+    fn within(&self, namespace: &NamespaceLimits, pod: &NamespaceDemand) -> Option<i64> {
         let request = *pod
             .requests
             .get(self.resource)
@@ -63,7 +63,7 @@ pub fn guest_memory(booking: &Booking) -> Size {
 
 /// The VM's `resources`. KubeVirt adds its own overhead to both the request and the limit of memory.
 pub fn of_vm(booking: &Booking, pool: Option<&SandboxPool>, namespace: &NamespaceLimits) -> Value {
-    let pod = Demand::of_pod(booking, pool);
+    let pod = NamespaceDemand::of_pod(booking, pool);
     let memory = guest_memory(booking);
     // Spelt out, or a cluster that overcommits would reserve less than VFIO pins.
     let mut resources = json!({"requests": {CPU: booking.cpus.to_string(), MEMORY: memory}});
@@ -88,8 +88,8 @@ pub fn demand(
     booking: &Booking,
     pool: Option<&SandboxPool>,
     namespace: &NamespaceLimits,
-) -> Demand {
-    let mut demand = Demand::of_pod(booking, pool);
+) -> NamespaceDemand {
+    let mut demand = NamespaceDemand::of_pod(booking, pool);
     for headroom in [CPU_HEADROOM, MEMORY_HEADROOM] {
         if let Some(above) = headroom.within(namespace, &demand) {
             let limit = demand.requests[headroom.resource] + above + headroom.helpers;

@@ -12,13 +12,13 @@ use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Message, handshake};
 
 use crate::error::{Context, Error, Result};
-use crate::runtime::{Connection, Duplex};
+use crate::runtime::{Duplex, GuestStream};
 
 /// Proxies in front of API servers close silent connections, some after as little as 20 s.
 const PING_PERIOD: Duration = Duration::from_secs(8);
 const BUFFER: usize = 256 * 1024;
 
-pub async fn connect(client: &Client, path: &str) -> Result<Connection> {
+pub async fn connect(client: &Client, path: &str) -> Result<GuestStream> {
     let failed = "cannot connect through KubeVirt";
     let key = handshake::client::generate_key();
     let request = http::Request::get(path)

@@ -12,7 +12,7 @@ use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
-use crate::runtime::{Access, Connection, Granted, Lease, Reach, Restart, guest_is_off};
+use crate::runtime::{Access, Granted, GuestStream, Lease, Reach, Restart, guest_is_off};
 
 pub struct QemuAccess {
     dirs: Dirs,
@@ -42,7 +42,7 @@ async fn skip_past_a_cut(log: &mut tokio::fs::File) -> std::io::Result<()> {
 
 #[async_trait]
 impl Access for QemuAccess {
-    async fn dial(&self, granted: &Granted<'_>) -> Result<Connection> {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         Ok(Box::new(
             self.running(granted)?
                 .connect_to_ssh()
@@ -51,7 +51,7 @@ impl Access for QemuAccess {
         ))
     }
 
-    async fn console(&self, granted: &Granted<'_>) -> Result<Connection> {
+    async fn console(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         let guest = self.running(granted)?;
         // QEMU would leave a second client waiting, with no word why.
         let seat = Lock::try_take(&guest.dir.join("console.lock"))?.ok_or_else(|| {

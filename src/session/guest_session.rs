@@ -9,7 +9,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::ssh::{Session, Shell};
+use super::ssh::{Shell, SshProcess};
 use crate::api::{READY, Sandbox, Span, reason};
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
@@ -21,7 +21,7 @@ use crate::text::printable;
 /// What `ssh` exits with when it could not do its own part.
 pub const SSH_FAULT: u8 = 255;
 
-pub struct Visit<'a> {
+pub struct GuestSession<'a> {
     pub granted: Granted<'a>,
     pub access: Box<dyn Access>,
     pub shell: Shell,
@@ -30,9 +30,9 @@ pub struct Visit<'a> {
 
 /// What a script printed as lines of "KEY: VALUE".
 #[derive(Debug, Default)]
-pub struct Said(Vec<(String, String)>);
+pub struct ScriptOutput(Vec<(String, String)>);
 
-impl Said {
+impl ScriptOutput {
     pub fn parse(text: &str) -> Self {
         Self(
             text.lines()
@@ -55,7 +55,7 @@ impl Said {
 }
 
 /// The console's last bytes at some moment, to tell later what is new.
-pub struct Mark(Vec<u8>);
+pub struct ConsoleMark(Vec<u8>);
 
 /// A command line for the guest that runs `script` in sh, whatever the user's own shell is.
 pub fn script_line(script: &str, arguments: &[&str]) -> String {
@@ -67,7 +67,7 @@ pub fn script_line(script: &str, arguments: &[&str]) -> String {
         .join(" ")
 }
 
-impl Visit<'_> {
+impl GuestSession<'_> {
     pub fn name(&self) -> &str {
         &self.granted.lease.key.name
     }
@@ -88,7 +88,7 @@ impl Visit<'_> {
         script: &str,
         arguments: &[&str],
         each_line: impl FnMut(&str, &str),
-    ) -> Result<Said> {
+    ) -> Result<ScriptOutput> {
         self.run(
             self.shell
                 .scripted(&[])
@@ -118,20 +118,20 @@ impl Visit<'_> {
         &self,
         ssh: &mut Command,
         mut each_line: impl FnMut(&str, &str),
-    ) -> Result<Said> {
-        let mut session = Session::start(ssh.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
-        let child = &mut session.0;
+    ) -> Result<ScriptOutput> {
+        let mut ssh_process = SshProcess::start(ssh.stdout(Stdio::piped()).stderr(Stdio::piped()))?;
+        let child = &mut ssh_process.0;
         let (stdout, mut stderr) = child
             .stdout
             .take()
             .zip(child.stderr.take())
             .ok_or_else(|| Error::new("cannot run ssh"))?;
-        let mut said = Said::default();
+        let mut said = ScriptOutput::default();
         let mut complaints = Vec::new();
         let read = async {
             let mut lines = BufReader::new(stdout).split(b'\n');
             while let Some(line) = lines.next_segment().await? {
-                let line = Said::parse(&String::from_utf8_lossy(&line));
+                let line = ScriptOutput::parse(&String::from_utf8_lossy(&line));
                 line.0.iter().for_each(|(key, value)| each_line(key, value));
                 said.0.extend(line.0);
             }
@@ -191,8 +191,8 @@ impl Visit<'_> {
         console::last_crash(&log)
     }
 
-    pub async fn mark(&self) -> Mark {
-        Mark(self.console(Reach::Tail).await)
+    pub async fn mark(&self) -> ConsoleMark {
+        ConsoleMark(self.console(Reach::Tail).await)
     }
 
     /// Empty if it cannot be read.
@@ -212,8 +212,8 @@ impl Visit<'_> {
     }
 
     /// Also one that the guest has rebooted from.
-    pub async fn panic_since(&self, Mark(before): &Mark) -> Option<String> {
-        let Mark(now) = self.mark().await;
+    pub async fn panic_since(&self, ConsoleMark(before): &ConsoleMark) -> Option<String> {
+        let ConsoleMark(now) = self.mark().await;
         if before.is_empty() {
             // The log could not be read then, and the panics of earlier boots may be old.
             return console::last_panic(&now);
@@ -221,7 +221,7 @@ impl Visit<'_> {
         console::panic_in(console::since(before, &now))
     }
 
-    pub async fn until_panic_since(&self, mark: &Mark) -> String {
+    pub async fn until_panic_since(&self, mark: &ConsoleMark) -> String {
         loop {
             match self.panic_since(mark).await {
                 Some(words) => return words,

@@ -7,7 +7,7 @@ use crate::error::{Context, Error, Result};
 pub const PATIENCE: Duration = Duration::from_secs(12);
 
 /// Fails a request that a server accepts and never answers.
-pub async fn ask<T, E>(
+pub async fn with_timeout<T, E>(
     attempt: impl Into<String>,
     request: impl Future<Output = Result<T, E>>,
 ) -> Result<T>

@@ -10,7 +10,7 @@ use crate::host::download::fingerprint;
 use crate::host::terminal::Progress;
 use crate::lease::life;
 use crate::runtime::Granted;
-use crate::session::visit::Visit;
+use crate::session::guest_session::GuestSession;
 use crate::text::printable;
 
 /// "alice" from "alice@example.com" or "oidc:Alice".
@@ -25,7 +25,7 @@ pub fn short_user_name(user: &str) -> String {
         .filter(|word| !word.is_empty())
         .collect();
     let short = format!("{:.24}", words.join("-").to_lowercase());
-    super::cluster::name(short.trim_end_matches('-'))
+    crate::cli::cluster::name(short.trim_end_matches('-'))
         .unwrap_or_else(|_| format!("box-{:.6}", fingerprint(user)))
 }
 
@@ -185,10 +185,10 @@ pub async fn keep_warning(mut watched: watch::Receiver<Option<Sandbox>>, warn: f
 
 /// What the end of a lease cuts short has not failed of itself, and must not look as if it had.
 pub async fn unless_it_ends<T>(
-    visit: &Visit<'_>,
+    session: &GuestSession<'_>,
     work: impl Future<Output = Result<T>>,
 ) -> Result<T> {
-    let mut watched = visit.watched.clone();
+    let mut watched = session.watched.clone();
     let ends = async {
         let latest = watched
             .wait_for(|latest| latest.as_ref().is_none_or(Sandbox::is_over))
@@ -196,7 +196,7 @@ pub async fn unless_it_ends<T>(
         latest
             .ok()
             .and_then(|latest| latest.as_ref().map(over))
-            .unwrap_or_else(|| deleted(visit.name()))
+            .unwrap_or_else(|| deleted(session.name()))
     };
     tokio::select! {
         biased;
