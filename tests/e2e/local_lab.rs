@@ -134,7 +134,7 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
     let crashed = crashed
         .fails(1, "the culprit")
         .fails(1, "Call Trace:")
-        .fails(1, "end Kernel panic");
+        .fails(1, "</TASK>");
     assert_eq!(
         fs::read_to_string(user.home.join("partial/result")).unwrap(),
         "so far\n"
@@ -146,7 +146,7 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
         .unwrap()
         .1;
     let console = String::from_utf8_lossy(&fs::read(saved).unwrap()).into_owned();
-    assert!(console.contains("Linux version") && console.contains("end Kernel panic"));
+    assert!(console.contains("Linux version") && console.contains("</TASK>"));
 
     let mut waiting = user.start("run -- sleep 600");
     waiting.until_printed("booting");
