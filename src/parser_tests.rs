@@ -4,9 +4,12 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use crate::gpu::model;
-use crate::guest::keys::{KeyPair, parse_public_keys};
-use crate::guest::{console, scripts, user_data};
+use crate::guest::keys::KeyPair;
+use crate::guest::{console, scripts};
 use crate::host::files::decode;
+use crate::model::ssh_key::parse_public_keys;
+use crate::model::user_data;
+use crate::policy::gpu_choice::matching;
 use crate::session::transfer::{Place, inside};
 
 pub fn seeded() -> ProptestConfig {
@@ -86,7 +89,7 @@ let verdict = |text: &str| user_data::check(text).map_err(|error| error.to_strin
     fn a_resource_that_is_a_gpu_is_found_by_its_own_name(name in text_with(&["GH100", "H100", "_", "-", "2330", "pgpu", "NVSWITCH"])) {
         let resource = format!("nvidia.com/{name}");
         if let model::Resource::Gpu(gpus) = model::classify(&resource, &[]) {
-            prop_assert_eq!(model::matching(&resource, &[&gpus]), [&gpus]);
+            prop_assert_eq!(matching(&resource, &[&gpus]), [&gpus]);
         }
     }
 
@@ -96,7 +99,7 @@ let verdict = |text: &str| user_data::check(text).map_err(|error| error.to_strin
             model::Resource::Gpu(gpus) => gpus,
             other => panic!("{other:?}"),
         });
-        prop_assert_eq!(model::matching(&wanted, &models.each_ref()), model::matching(&wanted.to_uppercase(), &models.each_ref()));
+        prop_assert_eq!(matching(&wanted, &models.each_ref()), matching(&wanted.to_uppercase(), &models.each_ref()));
     }
 
     #[test]

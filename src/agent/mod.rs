@@ -10,13 +10,12 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client};
 use tokio::sync::watch;
 
-pub use devices::report as devices;
-
-use crate::api::watch::{Update, follow};
-use crate::api::{
-    Device, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool, Span, Time, readable,
-};
+use crate::api::{Device, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool, Span, Time};
 use crate::gpu::sysfs::PCI_DEVICES;
+use crate::k8s::listing::readable;
+use crate::k8s::watch::{Update, follow};
+
+pub use devices::report as devices;
 
 const LOOK_PERIOD: Duration = Duration::from_secs(10);
 pub const HEARTBEAT: Span = Span::minutes(10);

@@ -4,8 +4,8 @@ use super::cluster::{Connection, Which};
 use super::output::Output;
 use super::target::Target;
 use crate::error::{Context, Error, Result};
-use crate::finding::{self, Finding};
-use crate::lease::terms;
+use crate::model::finding::{self, Finding};
+use crate::policy::terms;
 use crate::session::check;
 use crate::text::count;
 

@@ -1,12 +1,12 @@
 use kube::ResourceExt;
 
+use super::attach::{Parting, attach};
 use super::cluster::{Connection, Which};
 use super::status_text;
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::terminal::{interject, note};
-use crate::session::console::{Parting, attach};
+use crate::k8s::deadline::with_timeout;
 
 /// Open a sandbox's serial console, which logs in by itself and works when SSH does not
 #[derive(clap::Args)]

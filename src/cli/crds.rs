@@ -1,9 +1,10 @@
 use super::output::yaml;
 use super::target::Target;
 use crate::api;
-use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::terminal::{print, print_line};
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::migration;
 
 /// Print the CustomResourceDefinitions, for `kubectl apply -f -`
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let endpoint = target.connect().await?;
     let upgraded = with_timeout(
         "cannot bring the cluster up to date",
-        api::migration::upgrade(&endpoint.client),
+        migration::upgrade(&endpoint.client),
     )
     .await;
     upgraded.map_err(|error| match error.find() {

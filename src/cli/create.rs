@@ -8,21 +8,20 @@ use super::output::Output;
 use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
 use super::{clock, delete, status_text};
-use crate::api::timeout::with_timeout;
 use crate::api::{
     Booking, GpuRequest, Phase, READY, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size,
     Span, Time, Workspace, WorkspaceRequest,
 };
 use crate::error::{Error, Result};
-use crate::finding;
-use crate::gpu::nvlink;
 use crate::host::process;
 use crate::host::terminal::note;
 use crate::image::Recipe;
-use crate::lease::forecast::Forecast;
-use crate::lease::{describe_gpus, terms};
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
 use crate::local::Plane;
-use crate::runtime::cluster::namespace_limits::{NamespaceLimits, Objection};
+use crate::model::{finding, nvlink};
+use crate::policy::forecast::Forecast;
+use crate::policy::{describe_gpus, terms};
 use crate::runtime::qemu::{self, machine, reservation};
 use crate::runtime::web::web_of;
 use crate::runtime::{self, user_data};

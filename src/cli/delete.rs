@@ -6,11 +6,11 @@ use super::cluster::{Connection, sandbox_name};
 use super::confirm::confirm;
 use super::status_text;
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::api::{DELETED_BY_ANNOTATION, Phase, READY, Sandbox, Span, reason};
 use crate::error::{Error, Result};
 use crate::host::terminal::{Progress, print_line};
-use crate::runtime::children::unless_404;
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::failure::unless_404;
 use crate::text::printable;
 
 /// How long past the shutdown grace to wait before saying that something is wrong.

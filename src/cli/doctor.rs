@@ -6,14 +6,15 @@ use serde_json::json;
 use super::cluster::advice;
 use super::output::Output;
 use super::target::{Endpoint, PlaneIsDown, Target};
-use crate::api::timeout::with_timeout;
-use crate::api::{SandboxPool, Time, list_readable};
+use crate::api::{SandboxPool, Time};
 use crate::doctor;
 use crate::doctor::machine::Machine;
 use crate::doctor::snapshot::Snapshot;
 use crate::error::Result;
-use crate::finding::{self, Finding};
 use crate::host::terminal::Progress;
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::listing::list_readable;
+use crate::model::finding::{self, Finding};
 
 /// Check the cluster, or this machine, for what keeps GPUs from being passed through
 ///

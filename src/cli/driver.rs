@@ -3,7 +3,8 @@ use super::status_text;
 use super::target::Target;
 use crate::error::{Context, Result};
 use crate::host::terminal::print_line;
-use crate::runtime::{self, Experiment};
+use crate::model::Experiment;
+use crate::runtime;
 use crate::session::modules;
 use crate::session::transfer::Place;
 

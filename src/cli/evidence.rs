@@ -7,13 +7,13 @@ use kube::ResourceExt;
 
 use super::cluster::Connection;
 use crate::api::Sandbox;
-use crate::api::timeout::with_timeout;
-use crate::controller::record;
 use crate::error::Result;
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::terminal::note;
-use crate::runtime::{Granted, Reach};
+use crate::k8s::deadline::with_timeout;
+use crate::model::Granted;
+use crate::runtime::{Reach, console_record};
 
 const KEPT: usize = 100;
 
@@ -24,7 +24,7 @@ pub async fn save_console(connection: &Connection, sandbox: &Sandbox, run: &str)
     };
     let read = async {
         if sandbox.is_over() {
-            let kept = record::read(&connection.endpoint.client, &granted.lease).await?;
+            let kept = console_record::read(&connection.endpoint.client, &granted.lease).await?;
             return Ok(kept.map(|(_, log)| log).unwrap_or_default());
         }
         connection

@@ -8,10 +8,10 @@ use super::cluster::{Connection, Which};
 use super::output::Output;
 use super::target::Target;
 use super::{clock, status_text};
-use crate::api::timeout::with_timeout;
 use crate::api::{Booking, LEASE_GRANTED, Phase, Sandbox, Span, Time};
 use crate::error::{Error, Result};
-use crate::lease::terms;
+use crate::k8s::deadline::with_timeout;
+use crate::policy::terms;
 
 /// Ask for more time, which is granted as far as it delays nobody
 ///

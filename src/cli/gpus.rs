@@ -13,9 +13,9 @@ use crate::api::{
     Span, Time, TimelineEntry,
 };
 use crate::error::Result;
-use crate::lease::forecast::Forecast;
-use crate::lease::pool::count_models;
-use crate::lease::terms;
+use crate::policy::forecast::Forecast;
+use crate::policy::pool::count_models;
+use crate::policy::terms;
 use crate::text::{count, listed, printable};
 
 const WIDTH: usize = 80;
@@ -354,7 +354,7 @@ fn wrap(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::lease::tests::{H100, L4, World, ask, node};
+    use crate::policy::tests::{H100, L4, World, ask, node};
 
     fn drawn(world: &World) -> String {
         draw(

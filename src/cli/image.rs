@@ -8,7 +8,6 @@ use super::request;
 use super::target::{PlaneIsDown, Target};
 use crate::api::{Driver, Flavor, Image, SandboxPool};
 use crate::error::{Error, Result};
-use crate::guest::drivers::System;
 use crate::guest::{Software, scripts};
 use crate::host::dirs::Dirs;
 use crate::host::files;
@@ -16,7 +15,9 @@ use crate::host::terminal::{Progress, print_line};
 use crate::host::web::Web;
 use crate::image::registry::Registry;
 use crate::image::{self, RECIPES, Recipe};
-use crate::runtime::{self, web::web_of};
+use crate::model::system::System;
+use crate::runtime;
+use crate::runtime::web::web_of;
 
 /// List, build and push guest images
 #[derive(clap::Subcommand)]

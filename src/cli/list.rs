@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::api::{Phase, READY, Sandbox};
 use crate::error::Result;
 use crate::host::terminal::note;
-use crate::lease::describe_gpus;
+use crate::policy::describe_gpus;
 
 /// List the namespace's sandboxes, with the records of those that have ended
 #[derive(clap::Args)]

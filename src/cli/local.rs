@@ -112,7 +112,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
 
 fn gpus(pool: &SandboxPool) -> String {
     let models = pool.status.iter().flat_map(|status| &status.models);
-    let found = listed(models.map(|model| crate::lease::describe_gpus(model.total, &model.model)));
+    let found = listed(models.map(|model| crate::policy::describe_gpus(model.total, &model.model)));
     if found.is_empty() {
         "no GPUs: none is bound to vfio-pci, so sandboxes come without".into()
     } else {

@@ -4,13 +4,13 @@ use kube::ResourceExt;
 use super::cluster::{Connection, Which};
 use super::status_text;
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::api::{Sandbox, reason};
-use crate::controller::record;
 use crate::error::{Error, Result};
 use crate::guest::console;
 use crate::host::terminal::{print, print_if_read};
-use crate::runtime::{Lease, Reach};
+use crate::k8s::deadline::with_timeout;
+use crate::model::Lease;
+use crate::runtime::{Reach, console_record};
 
 /// Print a sandbox's console output or, after the lease, the last of it
 #[derive(clap::Args)]
@@ -88,9 +88,10 @@ async fn kept(connection: &Connection, sandbox: &Sandbox) -> Result<Option<Vec<u
         return Ok(None);
     };
     let attempt = format!("cannot read the console of {}", sandbox.name_any());
-    Ok(
-        with_timeout(attempt, record::read(&connection.endpoint.client, &lease))
-            .await?
-            .map(|(_, log)| log),
+    Ok(with_timeout(
+        attempt,
+        console_record::read(&connection.endpoint.client, &lease),
     )
+    .await?
+    .map(|(_, log)| log))
 }

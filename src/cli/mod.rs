@@ -1,6 +1,7 @@
 //! The command line: one file a command. Doc comments here become `--help`.
 
 mod agent;
+mod attach;
 mod bind;
 mod check;
 mod clock;
@@ -158,7 +159,7 @@ impl Command {
 /// Runs the `glovebox` program with this process's arguments.
 pub fn main() -> ExitCode {
     let Cli { command, target } = parse();
-    crate::login::tls::install();
+    crate::k8s::login::tls::install();
     // These pass on a remote command's status, so our own faults need one that few commands use.
     let failure = if matches!(
         command,

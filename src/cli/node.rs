@@ -8,13 +8,12 @@ use super::clock::{at_and_in, localize};
 use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::timeout::with_timeout;
-use crate::api::{
-    GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace, list_readable,
-};
+use crate::api::{GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace};
 use crate::error::{Error, Result};
+use crate::gpu::{conversion, node_view};
 use crate::host::terminal::{Progress, note, print_line};
-use crate::node::{convert, snapshot};
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::listing::list_readable;
 use crate::text::{count, listed, printable};
 
 /// Look after the pool's nodes
@@ -184,7 +183,7 @@ async fn list(connection: &Connection, output: &Output) -> Result<()> {
             listed_as
                 .iter()
                 .flat_map(|node| &node.gpus)
-                .map(|gpus| crate::lease::describe_gpus(gpus.total, &gpus.model)),
+                .map(|gpus| crate::policy::describe_gpus(gpus.total, &gpus.model)),
         );
         let trouble = listed_as
             .and_then(|node| node.unavailable.clone())
@@ -270,13 +269,13 @@ async fn change_mode(
     }
     let snapshot = with_timeout(
         format!("cannot look at {name}"),
-        snapshot::read(&connection.endpoint.client, name, connection.pools.clone()),
+        node_view::read(&connection.endpoint.client, name, connection.pools.clone()),
     )
     .await?;
     let snapshot = snapshot.ok_or_else(|| {
         Error::new(format!("there is no Node {name}")).hint("`kubectl get nodes` lists them")
     })?;
-    convert::refusal(&snapshot, to).map_or(Ok(()), Err)?;
+    conversion::refusal(&snapshot, to).map_or(Ok(()), Err)?;
     let mut wait = None;
     if to == NodeMode::Container {
         check_workspaces(connection, name, abandon_workspaces).await?;
@@ -293,7 +292,10 @@ async fn change_mode(
         ));
     }
     if work.dry_run {
-        print_plan(name, wait.into_iter().chain(convert::plan(&snapshot, to)));
+        print_plan(
+            name,
+            wait.into_iter().chain(conversion::plan(&snapshot, to)),
+        );
         return Ok(());
     }
     start(connection, work, json!({"mode": to})).await

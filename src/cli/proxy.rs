@@ -10,10 +10,10 @@ use super::status_text;
 use super::target::Target;
 use crate::api::READY;
 use crate::api::reason::PANICKED;
-use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::host::desktop;
 use crate::host::terminal::interject;
+use crate::k8s::deadline::with_timeout;
 use crate::runtime::GuestStream;
 use crate::session::ssh;
 

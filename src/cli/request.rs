@@ -9,9 +9,9 @@ use crate::api::{
     Driver, Flavor, GpuRequest, Image, Kernel, LeaseRequest, SandboxSpec, Size, Span,
 };
 use crate::error::{Error, Result};
-use crate::guest::user_data;
 use crate::host::files;
 use crate::image;
+use crate::model::user_data;
 
 #[derive(clap::Args)]
 pub struct SandboxFlags {

@@ -7,12 +7,13 @@ use serde_json::json;
 use super::cluster::{Connection, In};
 use super::status_text;
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::api::{Collaborator, Phase, Sandbox};
 use crate::error::{Error, Result};
-use crate::guest::{self, keys};
+use crate::guest;
 use crate::host::process;
 use crate::host::terminal::{note, print_line};
+use crate::k8s::deadline::with_timeout;
+use crate::model::ssh_key;
 use crate::session::guest_session::script_line;
 use crate::session::identities;
 use crate::text::listed;
@@ -129,7 +130,7 @@ fn collaborators(sandbox: &Sandbox, args: &Args, new_keys: &[String]) -> Result<
             held.retain(|key| {
                 new_keys
                     .iter()
-                    .all(|new| keys::identity(new) != keys::identity(key))
+                    .all(|new| ssh_key::identity(new) != ssh_key::identity(key))
             });
             held.extend_from_slice(new_keys);
         }
@@ -170,7 +171,7 @@ async fn update_guest(
     if !removed.is_empty() {
         let arguments: Vec<_> = [guest::USER]
             .into_iter()
-            .chain(removed.iter().map(|key| keys::identity(key)))
+            .chain(removed.iter().map(|key| ssh_key::identity(key)))
             .collect();
         session
             .as_root(guest::scripts::DISCONNECT, &arguments, |_, _| {})

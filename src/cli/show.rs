@@ -7,7 +7,7 @@ use super::status_text;
 use super::target::Target;
 use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox, reason};
 use crate::error::Result;
-use crate::lease::describe_gpus;
+use crate::policy::describe_gpus;
 use crate::text::count;
 
 /// Show a sandbox's state, its terms and the ways in
@@ -141,8 +141,7 @@ fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, Str
         return Vec::new();
     };
     let has_console =
-        crate::runtime::allows(granted.booking.runtime, crate::runtime::Experiment::Console)
-            .is_ok();
+        crate::runtime::allows(granted.booking.runtime, crate::model::Experiment::Console).is_ok();
     let ours = ["ssh"]
         .into_iter()
         .chain(has_console.then_some("console"))

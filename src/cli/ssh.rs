@@ -5,10 +5,10 @@ use kube::ResourceExt;
 use super::cluster::{Connection, Which};
 use super::status_text;
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::api::{Phase, reason};
 use crate::error::Result;
 use crate::host::process;
+use crate::k8s::deadline::with_timeout;
 use crate::session::guest_session::SSH_FAULT;
 use crate::session::ssh::SshProcess;
 

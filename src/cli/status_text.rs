@@ -8,8 +8,8 @@ use crate::api::{PROMISE_KEPT, Phase, READY, Sandbox, Time, reason};
 use crate::error::{Error, Result};
 use crate::host::download::fingerprint;
 use crate::host::terminal::Progress;
-use crate::lease::life;
-use crate::runtime::Granted;
+use crate::model::Granted;
+use crate::policy::life;
 use crate::session::guest_session::GuestSession;
 use crate::text::printable;
 

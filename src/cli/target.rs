@@ -10,8 +10,8 @@ use kube::{Client, Config};
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::cannot;
+use crate::k8s::login::Login;
 use crate::local::{Part, Plane};
-use crate::login::Login;
 use crate::text::listed;
 
 #[derive(clap::Args)]

@@ -8,11 +8,11 @@ use super::cluster::{self, Connection};
 use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::timeout::with_timeout;
 use crate::api::{SIZED, Time, Workspace};
 use crate::error::{Error, Result};
 use crate::host::terminal::{note, print_line};
-use crate::lease::workspace as rules;
+use crate::k8s::deadline::with_timeout;
+use crate::policy::workspace as rules;
 use crate::text::printable;
 
 /// List and delete the disks that outlive leases

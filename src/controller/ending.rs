@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::store::Store;
-use super::{Leader, hand_over, orphans, record, user_data};
+use super::{Leader, hand_over, orphans, user_data};
 use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
-use crate::lease::life;
-use crate::lease::notice::Notice;
-use crate::runtime::{Granted, Lease, Runtimes, Teardown, children};
+use crate::k8s::children;
+use crate::k8s::failure::is_stale;
+use crate::model::notice::Notice;
+use crate::model::{Granted, Lease, Teardown};
+use crate::policy::life;
+use crate::runtime::{Runtimes, console_record};
 
 /// A kubelet that is slower than this with the last of the console is asked again at the next step.
 const CONSOLE_PATIENCE: Duration = Duration::from_secs(2);
@@ -49,7 +52,7 @@ pub async fn advance(
     }
     if sandbox.is_deleted() && !sandbox.phase().is_some_and(Phase::holds) {
         if let Some(lease) = Lease::of(&sandbox) {
-            let removal = record::remove(&store.client, &lease);
+            let removal = console_record::remove(&store.client, &lease);
             children::unless_namespace_goes(&store.client, &lease.key.namespace, removal).await?;
         }
         let removal = user_data::release(&store.client, &sandbox);
@@ -82,11 +85,11 @@ async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) ->
         let is_first_step = granted.sandbox.ready_reason() != reason::ENDING;
         let wanted = !granted.sandbox.is_deleted()
             && (is_first_step
-                || record::run(&store.client, &granted.lease)
+                || console_record::run(&store.client, &granted.lease)
                     .await
                     .ok()?
                     .as_deref()
-                    != Some(record::LAST));
+                    != Some(console_record::LAST));
         if wanted {
             runtime.console_tail(granted).await.ok()
         } else {
@@ -100,8 +103,9 @@ async fn tear_down(store: &Store, runtimes: &Runtimes, granted: &Granted<'_>) ->
         runtime.destroy(&granted.lease, Some(&granted.booking.node), kill)
     );
     if let Some(console) = console.filter(|console| !console.is_empty())
-        && let Err(error) = record::save(&store.client, granted, record::LAST, console).await
-        && !super::store::is_stale(&error)
+        && let Err(error) =
+            console_record::save(&store.client, granted, console_record::LAST, console).await
+        && !is_stale(&error)
     {
         tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot keep the last of the console");
     }
@@ -174,7 +178,7 @@ pub async fn sweep(
             }
         }
     }
-    record::sweep(&store.client, namespaces).await?;
+    console_record::sweep(&store.client, namespaces).await?;
     user_data::sweep(&store.client, namespaces).await?;
     Ok(all_gone)
 }

@@ -4,11 +4,13 @@ use kube::Api;
 use kube::core::DeserializeGuard;
 
 use super::{Leader, nodes};
-use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, readable, reason};
+use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, reason};
 use crate::error::{Context, Result};
-use crate::node::health::{self, FAILED_STARTS, GpuCheck};
-use crate::runtime::children::unless_404;
-use crate::runtime::{self, Granted, GuestState, Teardown};
+use crate::k8s::failure::unless_404;
+use crate::k8s::listing::readable;
+use crate::model::{Granted, GuestState, Teardown};
+use crate::policy::node_health::{self, FAILED_STARTS, GpuCheck};
+use crate::runtime;
 
 /// For the reaper, which leaves the check to the controller.
 pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
@@ -57,14 +59,15 @@ pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, 
             }),
         ));
     };
-    let teardown = match health::hand_over(report, asked, explained(leader, granted), Time::now()) {
-        GpuCheck::Clean => Teardown::Gone,
-        GpuCheck::Wait(why) => waiting(&why),
-        // Stored first, so that the planner never sees the GPUs free on a node that is open.
-        GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, why)
-            .await
-            .map(|_| Teardown::Gone)?,
-    };
+    let teardown =
+        match node_health::hand_over(report, asked, explained(leader, granted), Time::now()) {
+            GpuCheck::Clean => Teardown::Gone,
+            GpuCheck::Wait(why) => waiting(&why),
+            // Stored first, so that the planner never sees the GPUs free on a node that is open.
+            GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, why)
+                .await
+                .map(|_| Teardown::Gone)?,
+        };
     Ok((teardown, Some(asked)))
 }
 

@@ -8,12 +8,13 @@ use backon::{BackoffBuilder, ExponentialBuilder};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::store::is_stale;
-use super::{Leader, ending, hand_over, orphans, record, user_data};
+use super::{Leader, ending, hand_over, orphans, user_data};
 use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time, reason};
 use crate::error::Result;
-use crate::lease::life;
-use crate::runtime::{Granted, GuestState};
+use crate::k8s::failure::is_stale;
+use crate::model::{Granted, GuestState};
+use crate::policy::life;
+use crate::runtime::console_record;
 
 /// Some causes of a slow start are in objects that no watch of ours covers.
 const STARTING_PERIOD: Duration = Duration::from_secs(5);
@@ -130,11 +131,11 @@ async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
 /// Somebody who is taken off an ended sandbox must lose its console too.
 async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
     if let Ok(granted) = Granted::of(sandbox)
-        && record::run(&leader.store.client, &granted.lease)
+        && console_record::run(&leader.store.client, &granted.lease)
             .await?
             .is_some()
     {
-        record::allow_readers(&leader.store.client, &granted).await?;
+        console_record::allow_readers(&leader.store.client, &granted).await?;
     }
     let status = SandboxStatus {
         observed_generation: sandbox.metadata.generation,
@@ -192,9 +193,9 @@ async fn keep_console(leader: &Leader, granted: &Granted<'_>, has_stopped: bool)
             .get(granted.booking.runtime)?
             .console_tail(granted)
             .await?;
-        record::save(client, granted, &Time::now().to_string(), console).await
-    } else if record::run(client, &granted.lease).await?.is_some() {
-        record::allow_readers(client, granted).await
+        console_record::save(client, granted, &Time::now().to_string(), console).await
+    } else if console_record::run(client, &granted.lease).await?.is_some() {
+        console_record::allow_readers(client, granted).await
     } else {
         Ok(())
     }

@@ -13,7 +13,7 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use crate::api::{Phase, QUARANTINED, Sandbox, SandboxPool, Span, Time, reason};
-use crate::lease::notice::{Notice, NoticeKind};
+use crate::model::notice::{Notice, NoticeKind};
 use crate::sync::lock;
 
 /// A guest this long past its booking is stuck rather than slow.
@@ -214,7 +214,7 @@ impl Metrics {
             let Some(phase) = sandbox.phase().filter(|&phase| phase != Phase::Ended) else {
                 continue;
             };
-            let pool = crate::lease::terms::pool_of(sandbox, pools)
+            let pool = crate::policy::terms::pool_of(sandbox, pools)
                 .map(ResourceExt::name_any)
                 .unwrap_or_default();
             add(

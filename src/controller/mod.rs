@@ -3,19 +3,15 @@
 //! One scheduler makes every booking larger or later. Each sandbox has a task of its own for the rest of
 //! its life, so that no expiry ever waits behind the planner or another guest.
 
-mod cache;
 mod ending;
 mod hand_over;
 pub mod health;
-mod leader;
 mod lifecycle;
 pub mod metrics;
-mod node_work;
 mod nodes;
 mod notify;
 mod orphans;
 pub mod reaper;
-pub mod record;
 mod scheduler;
 mod store;
 mod user_data;
@@ -31,9 +27,10 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::api::{GpuNode, Phase, Sandbox, SandboxPool, Workspace};
 use crate::host::dirs::Dirs;
-use crate::runtime::{Change, Lease, Runtimes};
-use cache::Cache;
-use leader::{Fence, LeaderLock};
+use crate::k8s::cache::Cache;
+use crate::k8s::leader_lock::{Fence, LeaderLock};
+use crate::model::Lease;
+use crate::runtime::{Change, Runtimes};
 use lifecycle::Lifecycles;
 use metrics::Metrics;
 use notify::Notifier;

@@ -13,7 +13,7 @@ use kube::{Client, Resource};
 use super::metrics::Metrics;
 use super::webhook;
 use crate::api::{ObjectKey, Sandbox, reason};
-use crate::lease::notice::Notice;
+use crate::model::notice::Notice;
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;

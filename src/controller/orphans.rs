@@ -11,8 +11,9 @@ use tokio::sync::Notify;
 use super::{Leader, hand_over};
 use crate::api::{ObjectKey, Phase, Sandbox, SandboxSpec, SandboxStatus, Span, Time};
 use crate::error::Result;
-use crate::lease::life;
-use crate::runtime::{Granted, Lease, Mirror, Runtime, Teardown};
+use crate::model::{Granted, Lease, Mirror, Teardown};
+use crate::policy::life;
+use crate::runtime::Runtime;
 use crate::sync::lock;
 
 const RUNNING_PERIOD: Duration = Duration::from_secs(5);

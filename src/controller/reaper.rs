@@ -9,12 +9,15 @@ use kube::{Api, Client};
 
 use super::ending;
 use super::notify::Notifier;
-use super::store::{Store, is_stale};
-use crate::api::{Phase, Sandbox, SandboxPool, Span, Time, list_readable};
+use super::store::Store;
+use crate::api::{Phase, Sandbox, SandboxPool, Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
-use crate::lease::life;
-use crate::runtime::{Lease, Runtimes};
+use crate::k8s::failure::is_stale;
+use crate::k8s::listing::list_readable;
+use crate::model::Lease;
+use crate::policy::life;
+use crate::runtime::Runtimes;
 
 /// Covers the skew between its clock and the controller's.
 pub const DEFAULT_MARGIN: Span = Span(2);

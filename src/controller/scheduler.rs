@@ -10,16 +10,15 @@ use kube::api::PostParams;
 use kube::{Api, ResourceExt};
 use tokio::time::{Instant, sleep};
 
-use super::cache::version;
-use super::store::{is_definite, is_stale};
 use super::{Leader, user_data, workspaces};
-use crate::api::{
-    ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace, list_sorting_out,
-};
+use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool, SandboxStatus, Time, Workspace};
 use crate::error::{Context, Error, Result};
-use crate::lease::schedule::{Write, schedule};
-use crate::lease::{life, pool, terms};
-use crate::runtime::{Inventory, Lease};
+use crate::k8s::cache::version;
+use crate::k8s::failure::{is_definite, is_stale};
+use crate::k8s::listing::list_sorting_out;
+use crate::model::{Inventory, Lease};
+use crate::policy::schedule::{Write, schedule};
+use crate::policy::{life, pool, terms};
 
 /// One release can move hundreds of bookings. After writing for this long, or for longer if planning was
 /// slow, the round starts afresh, so that a grant that has fallen due goes ahead of the rest.

@@ -8,13 +8,13 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::cache::Cache;
-use super::leader::Fence;
 use super::notify::Notifier;
 use crate::api::{FINALIZER, ObjectKey, Sandbox, SandboxStatus, Time};
 use crate::error::{Context, Error, Result};
-use crate::lease::notice;
-use crate::runtime::children::Child;
+use crate::k8s::cache::Cache;
+use crate::k8s::children::Child;
+use crate::k8s::leader_lock::Fence;
+use crate::model::notice;
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -23,19 +23,6 @@ pub struct Store {
     pub notifier: Notifier,
     /// The reaper has none: it needs no lock, since it only ends what is overdue.
     leader: Option<(Fence, Arc<Cache<Sandbox>>)>,
-}
-
-/// Whether a write failed only because the object had changed or gone, which a watch will report.
-pub fn is_stale(error: &Error) -> bool {
-    matches!(error.find(), Some(kube::Error::Api(status)) if matches!(status.code, 404 | 409))
-}
-
-/// Whether asking again would get the same answer.
-pub fn is_definite(error: &Error) -> bool {
-    match error.find() {
-        Some(kube::Error::Api(status)) => status.code < 500 && status.code != 429,
-        other => matches!(other, Some(kube::Error::SerdeError(_))),
-    }
 }
 
 impl Store {

@@ -10,12 +10,13 @@ use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
-use super::store::{Store, is_definite, is_stale};
-use crate::api::{Sandbox, Span, Time, list_sorting_out};
+use super::store::Store;
+use crate::api::{Sandbox, Span, Time};
 use crate::error::{Context, Error, Result};
-use crate::guest;
 use crate::host::download::fingerprint;
-use crate::runtime::children::{self, Child};
+use crate::k8s::children::{self, Child};
+use crate::k8s::failure::{is_definite, is_stale};
+use crate::k8s::listing::list_sorting_out;
 use crate::runtime::user_data::{self, Missing, SECRET_TYPE};
 
 /// `kubectl apply` copies the whole manifest here.
@@ -60,7 +61,7 @@ async fn try_to_keep_private(store: &Store, sandbox: &Arc<Sandbox>) -> Result<Ar
 pub async fn objection(client: &Client, sandbox: &Sandbox) -> Result<Option<Error>> {
     match user_data::read(client, sandbox).await {
         Ok(text) if text.is_empty() => Ok(None),
-        Ok(text) => Ok(guest::user_data::check(&text).err()),
+        Ok(text) => Ok(crate::model::user_data::check(&text).err()),
         Err(error) if error.find::<Missing>().is_some() => Ok(None),
         Err(error) if error.find::<kube::Error>().is_some() && !is_definite(&error) => Err(error),
         Err(error) => Ok(Some(error)),

@@ -7,10 +7,11 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::notify::Subject;
-use crate::api::{SandboxPool, list_readable};
+use crate::api::SandboxPool;
 use crate::error::{Context, Result};
 use crate::host::download::is_transient;
-use crate::lease::notice::Notice;
+use crate::k8s::listing::list_readable;
+use crate::model::notice::Notice;
 use crate::runtime::web::{secret_url, web_of};
 use crate::text::printable;
 
@@ -104,7 +105,7 @@ fn literal(text: &str) -> String {
 mod tests {
     use super::*;
     use crate::api::{Sandbox, SandboxSpec};
-    use crate::lease::notice::NoticeKind;
+    use crate::model::notice::NoticeKind;
 
     #[test]
     fn a_users_text_stays_text() {

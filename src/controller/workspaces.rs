@@ -10,15 +10,15 @@ use kube::{Api, ResourceExt};
 
 use super::Leader;
 use super::notify::Subject;
-use super::store::is_stale;
 use crate::api::{
     FINALIZER, ObjectKey, Phase, SIZED, Sandbox, SandboxPool, Time, Workspace, WorkspaceSpec,
-    list_sorting_out,
 };
 use crate::error::{Context, Result};
-use crate::lease::notice::{Notice, NoticeKind};
-use crate::lease::{terms, workspace as rules};
-use crate::runtime::children;
+use crate::k8s::children;
+use crate::k8s::failure::is_stale;
+use crate::k8s::listing::list_sorting_out;
+use crate::model::notice::{Notice, NoticeKind};
+use crate::policy::{terms, workspace as rules};
 
 /// Between looks at a volume that is being bound, grown or deleted.
 const VOLUME_PERIOD: Duration = Duration::from_secs(2);

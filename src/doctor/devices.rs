@@ -6,10 +6,11 @@ use kube::ResourceExt;
 use super::snapshot::{Snapshot, Unseen};
 use super::{Check, Checked, Problem, fail, warn};
 use crate::api::{GpuNode, GpuNodeStatus, ReportedDevice};
+use crate::gpu::holders;
 use crate::gpu::model::{Resource, classify, is_switch};
-use crate::gpu::nvlink::{is_on_a_board, is_wired_directly};
 use crate::gpu::sysfs::{BRIDGE, blocks_its_group, is_vfio};
-use crate::node::{health, holders};
+use crate::model::nvlink::{is_on_a_board, is_wired_directly};
+use crate::policy::node_health;
 use crate::runtime::cluster::facts::NodeFacts;
 
 pub const CHECKS: &[Check] = &[
@@ -45,7 +46,7 @@ fn each_report(snapshot: &Snapshot, judge: fn(&str, &GpuNodeStatus) -> Vec<Probl
 
 pub fn gpu_health(node: &str, report: &GpuNodeStatus) -> Vec<Problem> {
     let fix = format!("power-cycle it, then run `glovebox node restore {node}`");
-    let faults = health::faults(report)
+    let faults = node_health::faults(report)
         .into_iter()
         .map(|fault| fail(format!("on {node}, {fault}"), &fix));
     let unresettable = report

@@ -7,8 +7,8 @@ use rustix::fs::Access;
 use super::devices::{IOMMU_FIX, gpu_health, groups};
 use super::{Problem, fail, findings, warn};
 use crate::api::{GpuNodeStatus, MEBIBYTE, SandboxPool, Size};
-use crate::finding::Finding;
 use crate::gpu::sysfs::{PCI_DEVICES, is_vfio};
+use crate::model::finding::Finding;
 use crate::runtime::qemu::{NODE, machine};
 
 /// sudo has a PATH of its own, without Cargo's directory.

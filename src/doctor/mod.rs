@@ -14,7 +14,7 @@ mod taints;
 #[cfg(test)]
 mod tests;
 
-use crate::finding::Finding;
+use crate::model::finding::Finding;
 use snapshot::{Snapshot, Unseen};
 
 /// Something wrong, before it is given its check's name.

@@ -3,10 +3,10 @@
 use super::snapshot::Snapshot;
 use super::{Check, Checked, Problem, fail, warn};
 use crate::api::{GpuRequest, PoolNode, SandboxPool, SandboxSpec, Time};
-use crate::lease::forecast::Forecast;
-use crate::lease::terms;
+use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
+use crate::policy::forecast::Forecast;
+use crate::policy::terms;
 use crate::runtime;
-use crate::runtime::cluster::namespace_limits::{NamespaceLimits, Objection};
 use crate::text::count;
 
 pub const CHECKS: &[Check] = &[("namespace-limits", namespace_limits)];

@@ -9,8 +9,8 @@ use super::snapshot::{Snapshot, items, text};
 use super::taints::{KeptOff, kept_off};
 use super::{Check, Checked, fail, warn};
 use crate::api::ObjectKey;
+use crate::gpu::holders::{self, DRA_PLUGIN_LABEL};
 use crate::gpu::operator::{DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, WORKLOADS};
-use crate::node::holders::{self, DRA_PLUGIN_LABEL};
 use crate::runtime::cluster::facts::NodeFacts;
 use crate::text::listed;
 

@@ -9,12 +9,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::api::timeout::PATIENCE;
 use crate::api::{Device, ObjectKey, SandboxPool, Time};
+use crate::gpu::holders;
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
-use crate::node::holders;
+use crate::k8s::deadline::PATIENCE;
+use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::runtime;
-use crate::runtime::cluster::namespace_limits::NamespaceLimits;
 
 /// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
 const LISTS: [&str; 24] = [

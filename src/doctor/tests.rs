@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::machine::Machine;
 use super::*;
 use crate::api::{GpuNodeStatus, Size, Time};
-use crate::finding::{Outcome, render};
+use crate::model::finding::{Outcome, render};
 
 const H100: &str = "nvidia.com/GH100_H100_PCIE";
 const NOW: &str = "2027-01-04T09:00:00Z";
@@ -588,7 +588,7 @@ fn a_check_that_may_not_be_made_is_skipped() {
     let findings = examine(&snapshot);
     assert!(
         findings.contains(&Finding::skip("gpu-count", "you may not list nodes"))
-            && crate::finding::failures(&findings) == 0
+            && crate::model::finding::failures(&findings) == 0
     );
 }
 

@@ -1,7 +1,11 @@
 //! What a GPU is called, which nodes pass theirs through, and which of this machine's are ready to.
 
 pub mod bind;
+pub mod conversion;
+#[cfg(test)]
+mod conversion_tests;
+pub mod holders;
 pub mod model;
-pub mod nvlink;
+pub mod node_view;
 pub mod operator;
 pub mod sysfs;

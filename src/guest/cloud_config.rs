@@ -4,9 +4,10 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use super::keys::KeyPair;
-use super::{Profile, UID, USER, scripts, user_data};
+use super::{Profile, UID, USER, scripts};
 use crate::error::Result;
 use crate::host::download::fingerprint;
+use crate::model::user_data;
 
 const SETUP: &str = "/usr/local/sbin/glovebox-setup";
 

@@ -3,19 +3,18 @@
 
 mod cloud_config;
 pub mod console;
-pub mod drivers;
 pub mod keys;
 mod profile;
 pub mod scripts;
 #[cfg(test)]
 mod tests;
 pub mod tools;
-pub mod user_data;
 
 pub use cloud_config::cloud_config;
 pub use profile::{Profile, Software, kernel_command_line};
 
 use crate::api::SandboxSpec;
+use crate::model::ssh_key;
 
 /// One name and uid for every owner: theirs may be no Unix name, or clash with a group of the image.
 pub const USER: &str = "dev";
@@ -43,7 +42,11 @@ fn shared_keys(spec: &SandboxSpec) -> impl Iterator<Item = String> {
         .collaborators
         .iter()
         .flat_map(|collaborator| &collaborator.ssh_keys)
-        .map(|key| keys::identity(key));
-    keys.filter(|&key| spec.ssh_keys.iter().all(|own| keys::identity(own) != key))
-        .map(|key| format!("{key} {SHARED_MARK}"))
+        .map(|key| ssh_key::identity(key));
+    keys.filter(|&key| {
+        spec.ssh_keys
+            .iter()
+            .all(|own| ssh_key::identity(own) != key)
+    })
+    .map(|key| format!("{key} {SHARED_MARK}"))
 }

@@ -6,8 +6,8 @@ use serde::Serialize;
 use super::tools::{self, Tool};
 use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec, Sandbox, SandboxSpec};
 use crate::error::{Error, Result};
-use crate::gpu::nvlink;
 use crate::host::web::Web;
+use crate::model::nvlink;
 use crate::text::listed;
 
 const NVIDIAS_REPOSITORY: &str = "https://developer.download.nvidia.com/compute/cuda/repos";

@@ -6,6 +6,7 @@ use super::keys::KeyPair;
 use super::*;
 use crate::api::*;
 use crate::host::web::Web;
+use crate::model::user_data;
 
 const NASTY: &str =
     "it's \"x\": {{ y }} {% z %} $(touch pwned) `touch pwned` #\u{2028}\nruncmd: [z] ключ 🔑";

@@ -111,7 +111,7 @@ impl Recipe {
         missing.extend((!Path::new(KEYRING).exists()).then_some("debian-archive-keyring"));
         let otherwise = format!(
             "or use a ready-made image: `--image {}`, or a path or URL",
-            super::OFFICIAL_DEBIAN
+            crate::model::images::OFFICIAL_DEBIAN
         );
         if !missing.is_empty() {
             return Err(

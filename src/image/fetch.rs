@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::STOCK;
 use super::format::Format;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
@@ -15,6 +14,7 @@ use crate::host::files::{self, Lock, cannot};
 use crate::host::process::unique_id;
 use crate::host::terminal::Progress;
 use crate::host::web::Web;
+use crate::model::images::STOCK;
 
 /// What a URL last led to. A newer version gets another file, so that no file of the cache ever changes.
 #[derive(Serialize, Deserialize)]

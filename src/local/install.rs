@@ -8,10 +8,12 @@ use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 
 use super::NAMESPACE;
-use crate::api::{Defaults, PoolSpec, RuntimeKind, SandboxPool, migration};
+use crate::api::{Defaults, PoolSpec, RuntimeKind, SandboxPool};
 use crate::error::{Context, Result};
 use crate::host::dirs::Dirs;
-use crate::image::{OFFICIAL_DEBIAN, Recipe};
+use crate::image::Recipe;
+use crate::k8s::migration;
+use crate::model::images::OFFICIAL_DEBIAN;
 
 const POOL: &str = "default";
 

@@ -14,16 +14,16 @@ use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use serde::{Deserialize, Serialize};
 
-pub use install::default_pool;
-
 use crate::api::SandboxPool;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::host::terminal::Progress;
-use crate::login::Login;
+use crate::k8s::login::Login;
 use crate::runtime::qemu::{Guest, machine};
+
+pub use install::default_pool;
 
 const NAMESPACE: &str = "sandboxes";
 const START_PATIENCE: Duration = Duration::from_secs(120);

@@ -6,11 +6,11 @@ use kube::Client;
 use tokio::time::{sleep, timeout};
 
 use super::{Part, Plane, PlaneSettings, credentials, is_ready};
-use crate::api::migration;
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::{Error, Result};
 use crate::host::files;
 use crate::host::process::{self, Daemon};
+use crate::k8s::migration;
 use crate::runtime::qemu::reservation;
 
 const PERIOD: Duration = Duration::from_secs(1);

@@ -1,12 +1,11 @@
 //! What runs a guest. [`Runtime`] acts with the controller's rights and [`Access`] with the user's.
 //! Only this file matches on the kind of runtime.
 
-pub mod children;
 pub mod cluster;
+pub mod console_record;
 pub mod kata;
 pub mod kubevirt;
 pub mod qemu;
-mod refusal;
 pub mod user_data;
 pub mod web;
 
@@ -16,191 +15,25 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use kube::Client;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, Overhead, Placement, PoolNode,
-    PoolSpec, RuntimeKind, Sandbox, SandboxPool, SandboxSpec, SandboxStatus, Size, Time, Workspace,
+    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, PoolSpec, RuntimeKind, SandboxPool,
+    SandboxSpec, SandboxStatus, Size, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::guest::{Profile, kernel_command_line};
 use crate::host::dirs::Dirs;
 use crate::host::web::Web;
+use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
+use crate::model::{
+    Experiment, Granted, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
+};
 use crate::text::listed;
-use cluster::namespace_limits::{NamespaceLimits, Objection};
-pub use refusal::{Experiment, Unsupported};
 
 /// How much of the console outlives a lease.
 pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
-
-/// Names all that is made for one grant. No other grant has its id, not even one to the same sandbox.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Lease {
-    pub key: ObjectKey,
-    pub id: String,
-}
-
-impl Lease {
-    pub fn of(sandbox: &Sandbox) -> Option<Self> {
-        Some(Self {
-            key: sandbox.key(),
-            id: sandbox.status.as_ref()?.lease_id.clone()?,
-        })
-    }
-}
-
-/// A sandbox that has been granted, with the parts of its status that this implies.
-#[derive(Clone)]
-pub struct Granted<'a> {
-    pub sandbox: &'a Sandbox,
-    pub status: &'a SandboxStatus,
-    pub booking: &'a Booking,
-    pub lease: Lease,
-}
-
-impl<'a> Granted<'a> {
-    pub fn of(sandbox: &'a Sandbox) -> Result<Self> {
-        match (&sandbox.status, sandbox.booking(), Lease::of(sandbox)) {
-            (Some(status), Some(booking), Some(lease)) => Ok(Self {
-                sandbox,
-                status,
-                booking,
-                lease,
-            }),
-            _ => Err(Error::new(format!(
-                "{} has not started",
-                sandbox.key().name
-            ))),
-        }
-    }
-
-    /// Whether to start its guest unasked. Once it has run, only its owner starts it again.
-    fn awaits_first_boot(&self) -> bool {
-        self.status.booted_at.is_none() && self.status.started_at.is_none()
-    }
-
-    async fn profile(
-        &self,
-        client: &Client,
-        pool: Option<&SandboxPool>,
-        web: &Web,
-    ) -> Result<Profile> {
-        let user_data = user_data::read(client, self.sandbox).await?;
-        let unknown = PoolSpec::default();
-        Profile::new(
-            self.sandbox,
-            self.booking,
-            pool.map_or(&unknown, |pool| &pool.spec),
-            web,
-            user_data,
-        )
-    }
-
-    fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
-        external_kernel(
-            &self.sandbox.spec,
-            pool.map_or(&PoolSpec::default(), |pool| &pool.spec),
-        )
-        .context("cannot find its kernel")
-    }
-
-    fn mirror(&self) -> Mirror {
-        let status = self.status.clone();
-        let status = SandboxStatus {
-            message: String::new(),
-            conditions: Vec::new(),
-            pod: None,
-            warned_at: None,
-            ..status
-        };
-        Mirror {
-            key: self.lease.key.clone(),
-            owner: self.sandbox.spec.owner.clone(),
-            status,
-        }
-    }
-}
-
-/// The copy of a grant that is kept with its VM, for a Sandbox that is restored without its status.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Mirror {
-    pub key: ObjectKey,
-    pub owner: String,
-    pub status: SandboxStatus,
-}
-
-impl Mirror {
-    /// Whether it is of a guest called `key` that has run, and whose time is not up.
-    pub fn is_running(&self, key: &ObjectKey, now: Time) -> bool {
-        self.key == *key && self.status.booted_at.is_some() && self.status.expires_at > Some(now)
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Inventory {
-    pub nodes: Vec<PoolNode>,
-    pub overhead: Overhead,
-    pub persistent_root: bool,
-    pub own_importer: bool,
-    pub placement: Placement,
-    pub workspaces: bool,
-    /// What an administrator should know about devices or nodes that were left out.
-    pub notes: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum GuestState {
-    /// Not seen yet, or not to be seen just now. That says nothing about the guest.
-    Unknown,
-    /// No hypervisor yet, for the reason given.
-    Pending(String),
-    /// It cannot start, and waiting will not help.
-    Failed(String),
-    /// As `Failed`, where no image or kernel of the user's could be the cause.
-    NodeFault(String),
-    /// The hypervisor runs and SSH does not answer: booting, hung, or stopped in a debugger.
-    Silent,
-    Ready,
-    /// With the kernel's words.
-    Panicked(String),
-    /// It has run and has stopped, for the reason given.
-    Off(String),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Observation {
-    pub state: GuestState,
-    pub host_key: Option<String>,
-    pub pod: Option<String>,
-}
-
-impl From<GuestState> for Observation {
-    fn from(state: GuestState) -> Self {
-        Self {
-            state,
-            host_key: None,
-            pod: None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Teardown {
-    /// The hypervisor and everything made for it.
-    Gone,
-    Waiting(String),
-}
-
-/// A workspace's disk.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Volume {
-    /// The nodes that can reach it. Empty: all.
-    pub nodes: Vec<String>,
-    /// Why it is smaller than was asked.
-    pub shortfall: Option<String>,
-}
 
 /// Something that a runtime saw change.
 #[derive(Debug)]
@@ -556,4 +389,31 @@ fn catalog_kernel<'a>(
                 known: known.unwrap_or("none".into()),
             }
         })
+}
+
+impl Granted<'_> {
+    async fn profile(
+        &self,
+        client: &Client,
+        pool: Option<&SandboxPool>,
+        web: &Web,
+    ) -> Result<Profile> {
+        let user_data = user_data::read(client, self.sandbox).await?;
+        let unknown = PoolSpec::default();
+        Profile::new(
+            self.sandbox,
+            self.booking,
+            pool.map_or(&unknown, |pool| &pool.spec),
+            web,
+            user_data,
+        )
+    }
+
+    fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
+        external_kernel(
+            &self.sandbox.spec,
+            pool.map_or(&PoolSpec::default(), |pool| &pool.spec),
+        )
+        .context("cannot find its kernel")
+    }
 }

@@ -3,11 +3,11 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Api, Client};
 
-use super::children;
 use crate::api::SandboxPool;
 use crate::error::{Context, Error, Result};
 use crate::host::files;
 use crate::host::web::{Web, certificates};
+use crate::k8s::children;
 
 pub async fn web_of(client: &Client, pool: Option<&SandboxPool>) -> Result<Web> {
     let Some(pool) = pool else {

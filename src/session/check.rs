@@ -7,10 +7,10 @@ use serde_json::Value;
 use super::guest_session::{GuestSession, ScriptOutput, script_line};
 use crate::api::{Booking, Driver, SandboxPool, SandboxSpec};
 use crate::error::{Error, Result};
-use crate::finding::Finding;
-use crate::gpu::nvlink;
 use crate::guest::scripts::REPORT;
 use crate::guest::{Profile, kernel_command_line};
+use crate::model::finding::Finding;
+use crate::model::nvlink;
 use crate::runtime;
 use crate::text::{count, listed};
 
@@ -375,7 +375,7 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
 mod tests {
     use super::*;
     use crate::api::Kernel;
-    use crate::finding::{failures, render};
+    use crate::model::finding::{failures, render};
 
     const HEALTHY: &str = "release: 6.12\ncmdline: ro \"dyndbg=file a +p\"\nparanoid: -1\ndriver: 580.65.06\n\
         parameter: RmProfilingAdminOnly: 0\ndevice: 0000:01:00.0 10de:2331 0x030200 nvidia 0\ncloud-init: {\"v1\": {\"errors\": []}}\n";

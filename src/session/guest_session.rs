@@ -15,7 +15,8 @@ use crate::error::{Context, Error, Result};
 use crate::guest::console;
 use crate::guest::scripts::{REPORT, quote};
 use crate::host::terminal::Progress;
-use crate::runtime::{Access, Granted, Reach, Restart, greets_as_ssh};
+use crate::model::Granted;
+use crate::runtime::{Access, Reach, Restart, greets_as_ssh};
 use crate::text::printable;
 
 /// What `ssh` exits with when it could not do its own part.

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use super::ssh::Offer;
 use super::ssh_settings::SshSettings;
 use crate::error::{Error, Result};
-use crate::guest::keys::{KeyError, KeyPair, identity, parse_public_keys};
+use crate::guest::keys::KeyPair;
 use crate::host::dirs::{Dirs, dot_ssh};
 use crate::host::download::fingerprint;
 use crate::host::files;
 use crate::host::terminal::note;
+use crate::model::ssh_key::{KeyError, identity, parse_public_keys};
 
 /// The most that a Sandbox takes.
 const MOST_KEYS: usize = 32;

@@ -10,7 +10,8 @@ use crate::guest::scripts::{KERNEL, UPLOADS};
 use crate::host::terminal::Progress;
 use crate::host::{files, process};
 use crate::image::layer::is_kernel;
-use crate::runtime::{self, Experiment};
+use crate::model::Experiment;
+use crate::runtime;
 use crate::text::printable;
 
 const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";

@@ -1,7 +1,6 @@
 //! Being in a sandbox: SSH, the serial console, and the work that is done over them.
 
 pub mod check;
-pub mod console;
 pub mod guest_session;
 pub mod identities;
 pub mod job;

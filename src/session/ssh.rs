@@ -9,10 +9,10 @@ use tokio::process::{Child, Command};
 
 use crate::error::{Context, Error, Result};
 use crate::guest::USER;
-use crate::guest::keys::{identity, parse_public_keys};
 use crate::host::dirs::Dirs;
 use crate::host::download::fingerprint;
 use crate::host::files::{self, Lock};
+use crate::model::ssh_key::{identity, parse_public_keys};
 
 pub const HOST_SUFFIX: &str = ".glovebox";
 

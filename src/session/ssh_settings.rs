@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::process::Command;
 
 use super::ssh::HOST_SUFFIX;
-use crate::guest::keys::parse_public_keys;
 use crate::host::process;
+use crate::model::ssh_key::parse_public_keys;
 
 /// A password manager that is locked may never answer.
 const PATIENCE: Duration = Duration::from_secs(5);

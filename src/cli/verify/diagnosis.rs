@@ -7,12 +7,13 @@ use kube::Api;
 use kube::api::ListParams;
 
 use crate::api::Sandbox;
-use crate::api::timeout::with_timeout;
 use crate::cli::cluster::Connection;
 use crate::cli::doctor;
-use crate::finding::Outcome;
 use crate::guest::console;
-use crate::runtime::{Granted, Reach};
+use crate::k8s::deadline::with_timeout;
+use crate::model::Granted;
+use crate::model::finding::Outcome;
+use crate::runtime::Reach;
 
 const QUOTED_EVENTS: usize = 3;
 /// Our own probe fails until the guest has booted, and CDI warns of these at every import.

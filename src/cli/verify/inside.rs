@@ -12,13 +12,14 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
 use crate::api::SandboxPool;
-use crate::api::timeout::with_timeout;
 use crate::cli::target::Endpoint;
 use crate::error::{Context, Error, Result};
-use crate::finding::{Finding, Outcome};
 use crate::guest::scripts::VERIFY;
+use crate::k8s::deadline::with_timeout;
+use crate::model::Experiment;
+use crate::model::finding::{Finding, Outcome};
 use crate::runtime::cluster::isolation::NOT_PUBLIC;
-use crate::runtime::{self, Experiment, Reach, qemu};
+use crate::runtime::{self, Reach, qemu};
 use crate::session::check;
 use crate::session::guest_session::{GuestSession, ScriptOutput, script_line};
 use crate::text::{count, listed};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::finding::{Finding, Outcome};
 use crate::host::terminal::{note, print_line};
+use crate::model::finding::{Finding, Outcome};
 
 pub const STEPS: [&str; 15] = [
     "granted",

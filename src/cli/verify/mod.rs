@@ -22,7 +22,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
 use crate::host::process;
 use crate::host::terminal::note;
-use crate::lease::terms;
+use crate::policy::terms;
 use journal::Journal;
 use trial::Trial;
 

@@ -12,7 +12,6 @@ use tokio::time::timeout;
 use super::diagnosis;
 use super::inside::Inside;
 use super::journal::Journal;
-use crate::api::timeout::with_timeout;
 use crate::api::{
     Driver, GpuRequest, LEASE_GRANTED, ObjectKey, Phase, READY, Sandbox, SandboxPool, SandboxSpec,
     Size, Span, Workspace, WorkspaceRequest, reason,
@@ -21,13 +20,15 @@ use crate::cli::cluster::{Connection, advice};
 use crate::cli::create::Draft;
 use crate::cli::{clock, delete, extend, status_text};
 use crate::error::{Context, Error, Result};
-use crate::finding::{Finding, Outcome};
 use crate::guest::keys::KeyPair;
 use crate::host::terminal::{Progress, note};
 use crate::host::{files, process};
-use crate::lease::describe_gpus;
-use crate::runtime::children::unless_404;
-use crate::runtime::{self, Lease};
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::failure::unless_404;
+use crate::model::Lease;
+use crate::model::finding::{Finding, Outcome};
+use crate::policy::describe_gpus;
+use crate::runtime;
 use crate::session::ssh::{Offer, Shell};
 use crate::text::listed;
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::{Container, Node, Pod, Taint};
 use k8s_openapi::api::node::v1::RuntimeClass;
 use k8s_openapi::api::storage::v1::StorageClass;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
@@ -15,19 +14,19 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::ForeignKind;
-use crate::api::quantity;
-use crate::api::watch::{Update, follow};
 use crate::error::{Context, Error, Result};
 use crate::gpu::operator::{Policy, SandboxWorkloads};
-use crate::runtime::children::{lease_of, unless_404};
-use crate::runtime::{Change, Lease};
+use crate::k8s::amounts::{Amounts, amounts, combine};
+use crate::k8s::children::lease_of;
+use crate::k8s::failure::unless_404;
+use crate::k8s::foreign::ForeignKind;
+use crate::k8s::node_state::is_ready;
+use crate::k8s::watch::{Update, follow};
+use crate::model::Lease;
+use crate::runtime::Change;
 
 /// These kinds may not be installed, which a watch takes badly, and they seldom change.
 const SETTINGS_PERIOD: Duration = Duration::from_secs(10);
-
-/// By resource name; CPU in thousandths.
-pub type Amounts = BTreeMap<String, i64>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeFacts {
@@ -276,14 +275,6 @@ async fn read_settings(client: &Client) -> Result<OperatorSettings> {
     })
 }
 
-pub fn is_ready(node: &Node) -> bool {
-    let mut conditions = node
-        .status
-        .iter()
-        .flat_map(|status| status.conditions.iter().flatten());
-    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
-}
-
 impl NodeFacts {
     pub fn has_labels(&self, selector: &BTreeMap<String, String>) -> bool {
         selector
@@ -348,26 +339,4 @@ impl PodFacts {
             requests,
         }
     }
-}
-
-pub fn amounts(quantities: Option<&BTreeMap<String, Quantity>>) -> Amounts {
-    let amount = |(name, Quantity(text)): (&String, &Quantity)| {
-        Some((
-            name.clone(),
-            quantity(text, if name == "cpu" { 1000 } else { 1 })?,
-        ))
-    };
-    quantities
-        .into_iter()
-        .flatten()
-        .filter_map(amount)
-        .collect()
-}
-
-pub fn combine(mut a: Amounts, b: Amounts, how: fn(i64, i64) -> i64) -> Amounts {
-    for (name, amount) in b {
-        let entry = a.entry(name).or_default();
-        *entry = how(*entry, amount);
-    }
-    a
 }

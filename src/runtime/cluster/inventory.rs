@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
-use super::facts::{Amounts, Facts, NodeFacts, combine};
+use super::facts::{Facts, NodeFacts};
 use crate::api::{MEBIBYTE, NodeGpus, PoolNode, SandboxPool, Size, Switches};
 use crate::gpu::model::{Resource, classify, is_switch};
 use crate::gpu::operator::{WORKLOAD_LABEL, is_passthrough};
-use crate::runtime::Inventory;
+use crate::k8s::amounts::{Amounts, amount, combine};
+use crate::model::Inventory;
 
 /// All but what depends on the runtime. `mode` is the operator's word for it, and `tolerations` are the guests'.
 pub fn survey(
@@ -122,10 +123,6 @@ fn switches(node: &NodeFacts, foreign: &Amounts) -> Option<Switches> {
         resource: resource.clone(),
         count: count.try_into().ok().filter(|_| whole)?,
     })
-}
-
-pub fn amount(amounts: &Amounts, resource: &str) -> i64 {
-    amounts.get(resource).copied().unwrap_or(0)
 }
 
 fn unavailable(node: &NodeFacts, tolerations: &[Toleration]) -> Option<String> {

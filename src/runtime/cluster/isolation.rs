@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use crate::api::{LEASE_LABEL, SandboxPool};
 use crate::error::{Context, Error, Result};
 use crate::guest::{NFS_PORT, Profile};
+use crate::k8s::children;
+use crate::model::{Granted, Lease};
 use crate::runtime::web::secret_url;
-use crate::runtime::{Granted, Lease, children};
 
 const PURPOSE: &str = "fence";
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";

@@ -7,11 +7,12 @@ use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::{ForeignKind, volume};
+use super::volume;
 use crate::api::{LEASE_LABEL, ObjectKey};
 use crate::error::{Context, Result};
-use crate::runtime::Lease;
-use crate::runtime::children::unless_404;
+use crate::k8s::failure::unless_404;
+use crate::k8s::foreign::ForeignKind;
+use crate::model::Lease;
 
 /// As "PLURAL/NAME". `None` if we may not look.
 pub async fn find(

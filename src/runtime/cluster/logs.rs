@@ -8,7 +8,8 @@ use kube::{Api, Client};
 
 use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
-use crate::runtime::{CONSOLE_TAIL_BYTES, Granted, Reach};
+use crate::model::Granted;
+use crate::runtime::{CONSOLE_TAIL_BYTES, Reach};
 
 const FAILED: &str = "cannot read the console log";
 

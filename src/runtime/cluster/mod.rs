@@ -5,73 +5,31 @@ pub mod inventory;
 pub mod isolation;
 pub mod leftovers;
 pub mod logs;
-pub mod namespace_limits;
 mod placement;
-pub mod pod_state;
 pub mod seed;
 pub mod volume;
 
 use std::sync::OnceLock;
 
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Toleration};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::children::{self, NameTaken};
-use super::{Change, Granted, GuestState, Lease, Teardown};
+use super::Change;
 use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool};
 use crate::error::{Context, Error, Result};
+use crate::k8s::children::{self, NameTaken};
+use crate::k8s::namespace_limits::{NamespaceDemand, NamespaceLimits, Objection};
+use crate::k8s::node_state::is_ready;
+use crate::model::{Granted, GuestState, Lease, Teardown};
 use facts::{Facts, Watch};
-use namespace_limits::{NamespaceDemand, NamespaceLimits, Objection};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
-/// On a guest's VM or pod: its [`super::Mirror`].
+/// On a guest's VM or pod: its [`crate::model::Mirror`].
 pub const GRANT_ANNOTATION: &str = "glovebox.dev/grant";
 /// The purpose of the Role and RoleBinding that let people in.
 pub const ACCESS: &str = "access";
-
-/// Other projects' kinds, which may not be installed.
-#[derive(Clone, Copy)]
-pub enum ForeignKind {
-    Vm,
-    Vmi,
-    DataVolume,
-    KubeVirt,
-    ClusterPolicy,
-}
-
-impl ForeignKind {
-    fn resource(self) -> ApiResource {
-        let (group, version, kind) = match self {
-            Self::Vm => ("kubevirt.io", "v1", "VirtualMachine"),
-            Self::Vmi => ("kubevirt.io", "v1", "VirtualMachineInstance"),
-            Self::DataVolume => ("cdi.kubevirt.io", "v1beta1", "DataVolume"),
-            Self::KubeVirt => ("kubevirt.io", "v1", "KubeVirt"),
-            Self::ClusterPolicy => ("nvidia.com", "v1", "ClusterPolicy"),
-        };
-        ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
-    }
-
-    pub fn namespaced_api(self, client: &Client, key: &ObjectKey) -> Api<DynamicObject> {
-        Api::namespaced_with(client.clone(), &key.namespace, &self.resource())
-    }
-
-    pub fn cluster_api(self, client: &Client) -> Api<DynamicObject> {
-        Api::all_with(client.clone(), &self.resource())
-    }
-
-    /// The one that its operator heeds, which is the oldest.
-    pub async fn active(self, client: &Client) -> Result<Option<DynamicObject>> {
-        let list =
-            children::unless_404(self.cluster_api(client).list(&ListParams::default()).await);
-        let list = list.context(format!("cannot list {}", self.resource().plural))?;
-        Ok(list
-            .into_iter()
-            .flatten()
-            .min_by_key(ResourceExt::creation_timestamp))
-    }
-}
 
 pub struct Cluster {
     pub client: Client,
@@ -174,10 +132,7 @@ impl Cluster {
         still_there: bool,
     ) -> Result<Option<Teardown>> {
         if let Some(name) = node
-            && self
-                .node(name)
-                .await?
-                .is_some_and(|node| !facts::is_ready(&node))
+            && self.node(name).await?.is_some_and(|node| !is_ready(&node))
         {
             return Ok(Some(Teardown::Waiting(format!(
                 "node {name} is not Ready, so the guest may still be running there; its GPUs stay held until the node is back or deleted"

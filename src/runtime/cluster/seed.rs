@@ -10,8 +10,9 @@ use crate::api::{ObjectKey, RuntimeKind, SandboxPool};
 use crate::error::Result;
 use crate::guest::Profile;
 use crate::guest::keys::KeyPair;
+use crate::k8s::children;
+use crate::model::{Granted, Lease};
 use crate::runtime::web::web_of;
-use crate::runtime::{Granted, Lease, children};
 
 /// KubeVirt's name for it.
 pub const DATA_KEY: &str = "userdata";

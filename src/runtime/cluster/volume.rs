@@ -13,8 +13,8 @@ use serde_json::json;
 use super::Cluster;
 use crate::api::{MEBIBYTE, OWNER_ANNOTATION, ObjectKey, SandboxPool, Size, Workspace, quantity};
 use crate::error::{Context, Result};
-use crate::runtime::children::{self, NameTaken};
-use crate::runtime::{Granted, Volume};
+use crate::k8s::children::{self, NameTaken};
+use crate::model::{Granted, Volume};
 
 pub const LABEL: &str = "glovebox.dev/workspace";
 

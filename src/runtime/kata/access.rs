@@ -10,12 +10,12 @@ use kube::{Api, Client, ResourceExt};
 
 use super::CONTAINER;
 use crate::api::ObjectKey;
-use crate::api::timeout::with_timeout;
 use crate::error::{Context, Error, Result};
+use crate::k8s::children;
+use crate::k8s::deadline::with_timeout;
+use crate::model::{Granted, Lease, Unsupported};
 use crate::runtime::cluster::{leftovers, logs};
-use crate::runtime::{
-    Access, Granted, GuestStream, Lease, Reach, Restart, Unsupported, children, guest_is_off,
-};
+use crate::runtime::{Access, GuestStream, Reach, Restart, guest_is_off};
 
 /// Without `-e`, OpenSSH 10 dies in the key exchange when its input and output are two pipes.
 const SSHD: [&str; 5] = ["/usr/sbin/sshd", "-i", "-e", "-f", "/etc/ssh/glovebox.conf"];

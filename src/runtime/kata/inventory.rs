@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::node::v1::RuntimeClass;
 
 use crate::api::{MEBIBYTE, Overhead, SandboxPool, Size};
-use crate::runtime::Inventory;
-use crate::runtime::cluster::facts::{Facts, NodeFacts, amounts};
-use crate::runtime::cluster::inventory::{amount, survey};
+use crate::k8s::amounts::{amount, amounts};
+use crate::model::Inventory;
+use crate::runtime::cluster::facts::{Facts, NodeFacts};
+use crate::runtime::cluster::inventory::survey;
 use crate::runtime::cluster::tolerations;
 
 pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {

@@ -8,10 +8,11 @@ use serde_json::json;
 use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
 use crate::api::{Booking, Driver, ObjectKey, PoolSpec, SandboxPool, SandboxSpec, Size, Time};
 use crate::error::{Context, Error, Result};
-use crate::runtime::children::{self, rule};
-use crate::runtime::cluster::namespace_limits::NamespaceDemand;
+use crate::k8s::children::{self, rule};
+use crate::k8s::namespace_limits::NamespaceDemand;
+use crate::model::{Granted, Unsupported};
+use crate::runtime::catalog_kernel;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
-use crate::runtime::{Granted, Unsupported, catalog_kernel};
 use crate::text::listed;
 
 const KERNEL_PARAMETERS: &str = "io.katacontainers.config.hypervisor.kernel_params";

@@ -21,14 +21,13 @@ use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::children::{self, NameTaken, belongs, lease_of};
+use super::Runtime;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
-use super::{
-    Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown, Volume,
-};
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::scripts;
+use crate::k8s::children::{self, NameTaken, belongs, lease_of};
+use crate::model::{Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Volume};
 
 pub use access::KataAccess;
 pub use manifest::{demand, kernel_arguments, validate};

@@ -3,8 +3,8 @@
 use k8s_openapi::api::core::v1::{ContainerState, Pod, PodStatus};
 
 use super::gate::REFUSAL;
-use crate::runtime::GuestState::{self, Failed, NodeFault, Off, Pending};
-use crate::runtime::cluster::pod_state::{is_turned_away, why_unscheduled};
+use crate::k8s::pod_state::{is_turned_away, why_unscheduled};
+use crate::model::GuestState::{self, Failed, NodeFault, Off, Pending};
 
 pub const STARTING: &str = "Kata is starting the pod";
 

@@ -8,11 +8,14 @@ use serde_json::{Value, json};
 
 use super::{CONSOLE_CONTAINER, manifest, socket};
 use crate::api::ObjectKey;
-use crate::api::timeout::with_timeout;
 use crate::error::{Error, Result};
 use crate::guest::{SSH_PORT, USER};
-use crate::runtime::cluster::{ForeignKind, leftovers, logs};
-use crate::runtime::{Access, Granted, GuestStream, Lease, Reach, Restart, children, guest_is_off};
+use crate::k8s::children;
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::foreign::ForeignKind;
+use crate::model::{Granted, Lease};
+use crate::runtime::cluster::{leftovers, logs};
+use crate::runtime::{Access, GuestStream, Reach, Restart, guest_is_off};
 
 const INSTANCES: &str = "virtualmachineinstances";
 

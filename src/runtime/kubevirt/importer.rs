@@ -9,8 +9,9 @@ use super::manifest::Site;
 use super::{resources, root_disk};
 use crate::api::SandboxPool;
 use crate::error::{Context, Error, Result};
-use crate::runtime::cluster::{Cluster, HOSTNAME_LABEL, pod_state, tolerations, volume};
-use crate::runtime::{Granted, GuestState, children};
+use crate::k8s::{children, pod_state};
+use crate::model::{Granted, GuestState};
+use crate::runtime::cluster::{Cluster, HOSTNAME_LABEL, tolerations, volume};
 
 /// The chart sets it to our own image where the cluster has no CDI.
 const IMAGE_VARIABLE: &str = "GLOVEBOX_IMPORTER_IMAGE";

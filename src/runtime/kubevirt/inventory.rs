@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::api::{Overhead, SandboxPool, Size};
-use crate::runtime::Inventory;
+use crate::model::Inventory;
 use crate::runtime::cluster::facts::Facts;
 use crate::runtime::cluster::inventory::survey;
 use crate::runtime::cluster::tolerations;

@@ -10,12 +10,12 @@ use crate::error::Result;
 use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
 use crate::host::download::fingerprint;
 use crate::image::layer;
-use crate::runtime::children::{self, rule};
-use crate::runtime::cluster::namespace_limits::NamespaceLimits;
+use crate::k8s::children::{self, rule};
+use crate::k8s::namespace_limits::NamespaceLimits;
+use crate::model::{Granted, Lease};
 use crate::runtime::cluster::{
     GRANT_ANNOTATION, HOSTNAME_LABEL, isolation, seed, tolerations, volume,
 };
-use crate::runtime::{Granted, Lease};
 
 /// What a new VM must fit, beside its own terms.
 pub struct Site {

@@ -25,22 +25,21 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::children::{self, NameTaken, belongs, lease_of};
 use super::cluster::facts::Facts;
-use super::cluster::{
-    self, ACCESS, Cluster, ForeignKind, GRANT_ANNOTATION, isolation, logs, seed, volume,
-};
-use super::{
-    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown,
-    Unsupported, Volume,
-};
-use crate::api::watch::{Update, follow};
+use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
+use super::{Change, Runtime};
 use crate::api::{
     Booking, Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace,
 };
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
-use crate::image::STOCK;
+use crate::k8s::children::{self, NameTaken, belongs, lease_of};
+use crate::k8s::foreign::ForeignKind;
+use crate::k8s::watch::{Update, follow};
+use crate::model::images::STOCK;
+use crate::model::{
+    Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
+};
 use manifest::Site;
 use state::Objects;
 

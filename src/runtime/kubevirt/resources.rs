@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, VolumeMode};
-use crate::runtime::cluster::namespace_limits::{
+use crate::k8s::namespace_limits::{
     CPU, EPHEMERAL_STORAGE, MEMORY, NamespaceDemand, NamespaceLimits,
 };
 
@@ -116,7 +116,7 @@ mod tests {
 
     use super::*;
     use crate::api::{Overhead, PoolSpec, PoolStatus};
-    use crate::runtime::cluster::namespace_limits::Objection;
+    use crate::k8s::namespace_limits::Objection;
 
     fn booking() -> Booking {
         Booking {

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use crate::api::{PoolSpec, SandboxPool};
 use crate::error::Result;
 use crate::host::download::fingerprint;
-use crate::runtime::cluster::{Cluster, pod_state, volume};
-use crate::runtime::{Granted, Lease, children};
+use crate::k8s::{children, pod_state};
+use crate::model::{Granted, Lease};
+use crate::runtime::cluster::{Cluster, volume};
 
 /// Named after the lease too, so that a later sandbox of the same name never finds this one's disk.
 pub fn name(lease: &Lease) -> String {

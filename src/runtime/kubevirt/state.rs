@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::launcher_log;
 use crate::api::Booking;
 use crate::gpu::model::{Resource, classify};
-use crate::runtime::GuestState::{self, Failed, NodeFault, Off, Pending};
-use crate::runtime::cluster::pod_state::{self, is_turned_away};
+use crate::k8s::pod_state::{self, is_turned_away};
+use crate::model::GuestState::{self, Failed, NodeFault, Off, Pending};
 
 pub const STARTING: &str = "KubeVirt is starting the VM";
 /// Reasons of a DataVolume's conditions that are false with nothing wrong.

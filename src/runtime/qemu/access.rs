@@ -12,7 +12,8 @@ use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
-use crate::runtime::{Access, Granted, GuestStream, Lease, Reach, Restart, guest_is_off};
+use crate::model::{Granted, Lease};
+use crate::runtime::{Access, GuestStream, Reach, Restart, guest_is_off};
 
 pub struct QemuAccess {
     dirs: Dirs,

@@ -22,7 +22,8 @@ use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::image::{LocalImage, LocalKernel};
-use crate::runtime::{CONSOLE_TAIL_BYTES, Granted, Lease, Mirror};
+use crate::model::{Granted, Lease, Mirror};
+use crate::runtime::CONSOLE_TAIL_BYTES;
 
 const MIRROR: &str = "grant.json";
 /// Written last, so its presence says that the disks are whole.

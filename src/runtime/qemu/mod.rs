@@ -24,16 +24,8 @@ use futures::future::RemoteHandle;
 use kube::Client;
 use tokio::sync::mpsc::UnboundedSender;
 
-pub use access::QemuAccess;
-pub use guest::Guest;
-use monitor::Monitor;
-use reservation::BootFiles;
-
 use super::web::web_of;
-use super::{
-    Change, Granted, GuestState, Inventory, Lease, Mirror, Observation, Runtime, Teardown,
-    Unsupported, Volume,
-};
+use super::{Change, Runtime};
 use crate::api::{
     Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, SandboxSpec, Size, Switches,
     Workspace,
@@ -45,8 +37,17 @@ use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
 use crate::host::web::Web;
-use crate::image::{self, LocalImage, RECIPES, Recipe, STOCK};
+use crate::image::{self, LocalImage, RECIPES, Recipe};
+use crate::model::images::STOCK;
+use crate::model::{
+    Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
+};
 use crate::sync::lock;
+use monitor::Monitor;
+use reservation::BootFiles;
+
+pub use access::QemuAccess;
+pub use guest::Guest;
 
 /// Fixed, since a host name can change under a lease.
 pub const NODE: &str = "localhost";

@@ -11,7 +11,8 @@ use crate::api::ObjectKey;
 use crate::error::{Context, Result};
 use crate::guest::console;
 use crate::host::process::Process;
-use crate::runtime::{Change, GuestState, greets_as_ssh};
+use crate::model::GuestState;
+use crate::runtime::{Change, greets_as_ssh};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
 /// Each probe costs the guest a process, so one that answers is left in peace for this long.

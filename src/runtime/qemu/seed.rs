@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Write};
 use fatfs::{FileSystem, FormatVolumeOptions, FsOptions};
 use serde_json::json;
 
-use crate::runtime::Lease;
+use crate::model::Lease;
 
 pub fn disk(lease: &Lease, user_data: &str) -> io::Result<Vec<u8>> {
     let meta_data = json!({"instance-id": lease.id, "local-hostname": lease.key.name}).to_string();

@@ -1,0 +1,52 @@
+//! The images that glovebox knows by name.
+
+/// A distribution's own cloud image.
+pub struct Stock {
+    pub name: &'static str,
+    /// As the KubeVirt project publishes it.
+    pub reference: &'static str,
+    /// The distribution's download, and the name of the list of checksums beside it.
+    pub download: Option<(&'static str, &'static str)>,
+}
+
+pub const OFFICIAL_DEBIAN: &str = "debian-13";
+
+pub const STOCK: [Stock; 5] = [
+    Stock {
+        name: "ubuntu-24.04",
+        reference: "quay.io/containerdisks/ubuntu:24.04",
+        download: Some((
+            "https://cloud-images.ubuntu.com/releases/noble/release/ubuntu-24.04-server-cloudimg-amd64.img",
+            "SHA256SUMS",
+        )),
+    },
+    Stock {
+        name: "ubuntu-22.04",
+        reference: "quay.io/containerdisks/ubuntu:22.04",
+        download: Some((
+            "https://cloud-images.ubuntu.com/releases/jammy/release/ubuntu-22.04-server-cloudimg-amd64.img",
+            "SHA256SUMS",
+        )),
+    },
+    Stock {
+        name: OFFICIAL_DEBIAN,
+        reference: "quay.io/containerdisks/debian:13",
+        download: Some((
+            "https://cloud.debian.org/images/cloud/trixie/latest/debian-13-generic-amd64.qcow2",
+            "SHA512SUMS",
+        )),
+    },
+    Stock {
+        name: "debian-12",
+        reference: "quay.io/containerdisks/debian:12",
+        download: Some((
+            "https://cloud.debian.org/images/cloud/bookworm/latest/debian-12-generic-amd64.qcow2",
+            "SHA512SUMS",
+        )),
+    },
+    Stock {
+        name: "fedora",
+        reference: "quay.io/containerdisks/fedora:latest",
+        download: None,
+    },
+];

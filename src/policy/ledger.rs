@@ -1,0 +1,159 @@
+//! Between the API's objects and the planner's.
+
+use kube::ResourceExt;
+
+use crate::api::{Booking, Phase, PoolNode, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
+use crate::model::nvlink;
+use crate::plan::{GuestSize, Id, Node, Plan, Request, Resources, Slot, User, Want};
+
+/// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
+pub fn slack(booking: &Booking) -> Span {
+    booking.start_allowance.min(Span(30))
+}
+
+/// A sandbox's place on the timeline, if it has one.
+pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
+    let phase = sandbox.phase()?;
+    let booking = sandbox.booking()?;
+    let key = sandbox.key();
+    let holds = phase.holds();
+    (holds || phase == Phase::Queued && !sandbox.is_deleted()).then(|| TimelineEntry {
+        namespace: key.namespace,
+        name: key.name,
+        owner: sandbox.spec.owner.clone(),
+        holds,
+        orphan: sandbox.is_orphan(),
+        node: booking.node.clone(),
+        resource: booking.resource.clone(),
+        gpus: booking.gpus,
+        cpus: booking.cpus,
+        memory: booking.memory,
+        workspace: booking
+            .workspace
+            .as_ref()
+            .map(|workspace| workspace.name.clone())
+            .unwrap_or_default(),
+        from: booking.from,
+        until: if holds {
+            expected_departure(booking, now)
+        } else {
+            booking.until
+        },
+    })
+}
+
+/// Nobody knows when an overstayer will go. The guess grows fourfold each time that it proves wrong, so
+/// that those behind it hear of a few delays and not of one a minute.
+fn expected_departure(booking: &Booking, now: Time) -> Time {
+    if now <= booking.until + slack(booking) {
+        return booking.until;
+    }
+    let guesses = std::iter::successors(Some(60_i64), |late| late.checked_mul(4))
+        .map(|late| booking.until + Span(late));
+    guesses
+        .into_iter()
+        .find(|&guess| guess > now)
+        .unwrap_or(now)
+}
+
+pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
+    let overhead = pool
+        .status
+        .as_ref()
+        .map(|status| status.overhead)
+        .unwrap_or_default();
+    pool.nodes().iter().map(move |node| Node {
+        name: node.name.clone(),
+        pool: pool.name_any(),
+        open: node.unavailable.is_none(),
+        allocatable: Resources {
+            milli_cpus: node.milli_cpus,
+            memory: node.memory.0,
+        },
+        foreign: Resources {
+            milli_cpus: node.foreign_milli_cpus,
+            memory: node.foreign_memory.0,
+        },
+        gpus: node
+            .gpus
+            .iter()
+            .map(|gpus| {
+                (
+                    gpus.resource.clone(),
+                    gpus.offered.saturating_sub(gpus.foreign).into(),
+                )
+            })
+            .collect(),
+        overhead: overhead.into(),
+    })
+}
+
+pub fn user(pool: &SandboxPool, owner: &str) -> User {
+    let limits = &pool.spec.limits;
+    User {
+        name: owner.into(),
+        gpus: limits.gpus_per_user.into(),
+        sandboxes: limits.sandboxes_per_user.into(),
+    }
+}
+
+pub fn workspace_id(namespace: &str, name: &str) -> String {
+    format!("{namespace}/{name}")
+}
+
+pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
+    Slot {
+        group: plan.group(&entry.node, &entry.resource),
+        guest: GuestSize {
+            cpus: entry.cpus.into(),
+            memory: entry.memory.0,
+        },
+        from: entry.from.0,
+        until: entry.until.0,
+    }
+}
+
+/// Puts `entry` on the timelines for good. Its pool may have been deleted.
+pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -> Id {
+    let id = plan.add(&Request {
+        pool: pool.map(ResourceExt::name_any).unwrap_or_default(),
+        user: pool.map(|pool| user(pool, &entry.owner)),
+        gpus: entry.gpus.into(),
+        resources: vec![entry.resource.clone()],
+        nodes: None,
+        workspace: (!entry.workspace.is_empty())
+            .then(|| workspace_id(&entry.namespace, &entry.workspace)),
+        cpus: Want::Exactly(entry.cpus.into()),
+        memory: Want::Exactly(entry.memory.0),
+        not_before: 0,
+        length: (entry.until - entry.from).0,
+    });
+    let slot = slot(plan, entry);
+    plan.hold(id, slot);
+    id
+}
+
+/// `booking` at the place `slot`.
+pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
+    let (node, resource) = plan.names(slot.group);
+    let mut models = pool.status.iter().flat_map(|status| &status.models);
+    let model = models
+        .find(|count| count.resource == resource)
+        .map(|count| count.model.clone());
+    let model = model.unwrap_or_default();
+    let listed = pool.nodes().iter().find(|listed| listed.name == node);
+    let gpus_on_the_node = listed.map_or(0, PoolNode::total_gpus);
+    let whole = listed.filter(|_| booking.gpus > 0 && booking.gpus == gpus_on_the_node);
+    Booking {
+        switches: whole.and_then(|node| node.switches.clone()),
+        direct_nvlink: booking.gpus > 1 && nvlink::is_wired_directly(&model, gpus_on_the_node),
+        node: node.into(),
+        resource: resource.into(),
+        model,
+        cpus: slot.guest.cpus.try_into().unwrap_or(u32::MAX),
+        memory: Size(slot.guest.memory),
+        from: Time(slot.from),
+        until: Time(slot.until),
+        ..booking.clone()
+    }
+}

@@ -1,0 +1,202 @@
+//! A pool's status, from what its runtime found and who holds what.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use crate::api::{
+    ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY,
+    Sandbox, SandboxPool, Time, TimelineEntry, set_condition,
+};
+use crate::model::Inventory;
+use crate::text::{count, listed};
+
+/// Keeps the status well inside etcd's limit on an object's size.
+const TIMELINE_LIMIT: usize = 1000;
+
+/// Takes in `inventory`. `served` maps each node to its pool; offer it to the oldest pool first.
+pub fn take_inventory(
+    pool: &mut SandboxPool,
+    inventory: Inventory,
+    served: &mut BTreeMap<String, String>,
+    now: Time,
+) {
+    let name = pool.name_any();
+    let generation = pool.metadata.generation;
+    let status = pool.status.get_or_insert_default();
+    let (mut nodes, elsewhere): (Vec<_>, Vec<_>) = inventory
+        .nodes
+        .into_iter()
+        .partition(|node| *served.entry(node.name.clone()).or_insert(name.clone()) == name);
+    let before: BTreeMap<_, _> = status.nodes.iter().map(|node| (&node.name, node)).collect();
+    for node in &mut nodes {
+        remember_missing_gpus(node, before.get(&node.name).copied());
+    }
+
+    let open = nodes
+        .iter()
+        .filter(|node| node.unavailable.is_none())
+        .count();
+    let gpus: u32 = nodes
+        .iter()
+        .flat_map(|node| &node.gpus)
+        .map(|gpus| gpus.total)
+        .sum();
+    let mut said = vec![format!(
+        "{open} of {} available, with {} in all",
+        count(nodes.len() as u64, "node"),
+        count(gpus, "GPU")
+    )];
+    said.extend(inventory.notes);
+    let ready = if open > 0 {
+        ConditionValue::yes("NodesAvailable", said.join("; "))
+    } else {
+        ConditionValue::no("NoNodes", said.join("; "))
+    };
+    let shared = listed(
+        elsewhere
+            .iter()
+            .take(10)
+            .map(|node| format!("{} (pool {})", node.name, served[&node.name])),
+    );
+    let exclusive = match elsewhere.len() {
+        0 => ConditionValue::yes("NoOverlap", ""),
+        nodes => ConditionValue::no(
+            "ServedByAnotherPool",
+            format!(
+                "an older pool serves {} that this one selects: {shared}",
+                count(nodes as u64, "node")
+            ),
+        ),
+    };
+    set_condition(&mut status.conditions, READY, ready, generation, now);
+    set_condition(
+        &mut status.conditions,
+        NODES_EXCLUSIVE,
+        exclusive,
+        generation,
+        now,
+    );
+    status.observed_generation = generation;
+    status.controller_version = env!("CARGO_PKG_VERSION").into();
+    status.overhead = inventory.overhead;
+    status.own_importer = inventory.own_importer;
+    status.placement = inventory.placement;
+    status.persistent_root = inventory.persistent_root;
+    status.workspaces = inventory.workspaces;
+    status.nodes = nodes;
+}
+
+/// Closes the nodes whose GPUNode says so, or might.
+pub fn heed_gpu_nodes(
+    inventory: &mut Inventory,
+    record: impl Fn(&str) -> Option<Arc<GpuNode>>,
+    unreadable: &BTreeSet<ObjectKey>,
+) {
+    for node in &mut inventory.nodes {
+        let unknown = unreadable
+            .iter()
+            .any(|key| key.name == node.name)
+            .then_some("unreadable GPUNode");
+        let closed = record(&node.name)
+            .and_then(|record| record.closed())
+            .or(unknown);
+        node.unavailable = closed.map(Into::into).or(node.unavailable.take());
+    }
+}
+
+/// For a pool whose inventory cannot be taken. It keeps the nodes that it had.
+pub fn keep_inventory(
+    pool: &mut SandboxPool,
+    why: String,
+    served: &mut BTreeMap<String, String>,
+    now: Time,
+) {
+    let name = pool.name_any();
+    let generation = pool.metadata.generation;
+    let status = pool.status.get_or_insert_default();
+    status.controller_version = env!("CARGO_PKG_VERSION").into();
+    status
+        .nodes
+        .retain(|node| *served.entry(node.name.clone()).or_insert(name.clone()) == name);
+    set_condition(
+        &mut status.conditions,
+        READY,
+        ConditionValue::no("InventoryFailed", why),
+        generation,
+        now,
+    );
+}
+
+/// A stopped device plugin leaves its names behind, counting zero. Those that had GPUs in this pool are
+/// missing them, unless the GPUs have come back under a new name.
+fn remember_missing_gpus(node: &mut PoolNode, before: Option<&PoolNode>) {
+    let had = |resource: &str| {
+        before?
+            .gpus
+            .iter()
+            .find(|gpus| gpus.resource == resource)
+            .map(|gpus| gpus.total)
+    };
+    let renamed = node
+        .gpus
+        .iter()
+        .any(|gpus| gpus.total > 0 && had(&gpus.resource).is_none());
+    for gpus in node
+        .gpus
+        .iter_mut()
+        .filter(|gpus| gpus.total == 0 && !renamed)
+    {
+        gpus.total = had(&gpus.resource).unwrap_or(0);
+    }
+    node.gpus.retain(|gpus| gpus.total > 0);
+}
+
+/// Fills in the counts and the timeline.
+pub fn take_bookings<'a>(
+    status: &mut PoolStatus,
+    sandboxes: impl Iterator<Item = &'a Sandbox>,
+    now: Time,
+) {
+    let names: BTreeSet<_> = status.nodes.iter().map(|node| &node.name).collect();
+    let entries = sandboxes.filter_map(|sandbox| crate::policy::occupancy(sandbox, now));
+    let mut timeline: Vec<_> = entries
+        .filter(|entry| names.contains(&entry.node))
+        .collect();
+    status.models = count_models(&status.nodes, &timeline);
+    timeline.sort_by_key(|entry| (!entry.holds, entry.from));
+    timeline.truncate(TIMELINE_LIMIT);
+    status.timeline = timeline;
+}
+
+pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry]) -> Vec<ModelCount> {
+    let mut held = BTreeMap::<_, u32>::new();
+    for entry in timeline.iter().filter(|entry| entry.holds) {
+        *held.entry((&entry.node, &entry.resource)).or_default() += entry.gpus;
+    }
+    let mut models = BTreeMap::new();
+    for (node, gpus) in nodes
+        .iter()
+        .flat_map(|node| node.gpus.iter().map(move |gpus| (node, gpus)))
+    {
+        let leased = held
+            .get(&(&node.name, &gpus.resource))
+            .copied()
+            .unwrap_or(0);
+        let named = || ModelCount {
+            model: gpus.model.clone(),
+            resource: gpus.resource.clone(),
+            ..ModelCount::default()
+        };
+        let count = models.entry(&gpus.resource).or_insert_with(named);
+        count.total += gpus.total;
+        count.leased += leased;
+        count.foreign += gpus.foreign;
+        count.missing += gpus.total.saturating_sub(gpus.offered);
+        if node.unavailable.is_none() {
+            count.free += gpus.offered.saturating_sub(gpus.foreign + leased);
+        }
+    }
+    models.into_values().collect()
+}

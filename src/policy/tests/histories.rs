@@ -1,0 +1,238 @@
+//! Random histories, with the controller stopping after any number of its writes.
+
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+#[derive(Clone, Debug)]
+enum Event {
+    Arrive {
+        gpus: u32,
+        minutes: i64,
+        owner: u8,
+        ahead: Option<i64>,
+        memory: Option<i64>,
+        only_l4: bool,
+    },
+    Release(Index),
+    Extend(Index, i64),
+    Answer(Index),
+    Pass(i64),
+    ToggleNode(Index),
+}
+
+fn event() -> impl Strategy<Value = Event> {
+    let arrival = (
+        0..=8_u32,
+        10..600_i64,
+        0..4_u8,
+        prop::option::weighted(0.2, 0..600_i64),
+        prop::option::weighted(0.3, 1..900_i64),
+        prop::bool::weighted(0.2),
+    );
+    prop_oneof![
+        6 => arrival.prop_map(|(gpus, minutes, owner, ahead, memory, only_l4)| Event::Arrive { gpus, minutes, owner, ahead, memory, only_l4 }),
+        2 => any::<Index>().prop_map(Event::Release),
+        3 => (any::<Index>(), -60..300_i64).prop_map(|(index, minutes)| Event::Extend(index, minutes)),
+        2 => any::<Index>().prop_map(Event::Answer),
+        2 => (1..200_i64).prop_map(Event::Pass),
+        1 => any::<Index>().prop_map(Event::ToggleNode),
+    ]
+}
+
+struct History {
+    world: World,
+    /// From the loss of a node until its repairs are all stored.
+    repairing: bool,
+    arrivals: usize,
+}
+
+impl History {
+    fn happen(&mut self, event: Event) {
+        let world = &mut self.world;
+        let live: Vec<_> = world
+            .sandboxes
+            .iter()
+            .filter(|sandbox| !sandbox.is_over())
+            .map(Sandbox::name_any)
+            .collect();
+        match event {
+            Event::Arrive {
+                gpus,
+                minutes,
+                owner,
+                ahead,
+                memory,
+                only_l4,
+            } => {
+                self.arrivals += 1;
+                let mut sandbox = ask(&format!("s{}", self.arrivals), gpus, &format!("{minutes}m"));
+                sandbox.spec.owner = format!("user-{owner}");
+                sandbox.spec.memory = memory.map(Size::gibibytes);
+                sandbox.spec.lease.not_before =
+                    ahead.map(|minutes| world.now + Span::minutes(minutes));
+                sandbox.spec.gpus.as_mut().unwrap().model = only_l4.then(|| "l4".into());
+                world.sandboxes.push(sandbox);
+            }
+            Event::ToggleNode(index) => {
+                let node = world.node(index.index(3));
+                node.unavailable = node.unavailable.is_none().then(|| "not Ready".into());
+                self.repairing |= node.unavailable.is_some();
+            }
+            Event::Pass(minutes) => self.pass(Span::minutes(minutes)),
+            _ if live.is_empty() => {}
+            Event::Release(index) => world
+                .sandboxes
+                .retain(|sandbox| sandbox.name_any() != *index.get(&live)),
+            Event::Extend(index, minutes) => world.edit_lease(index.get(&live).as_str(), |lease| {
+                lease.duration = lease
+                    .duration
+                    .map(|duration| (duration + Span::minutes(minutes)).max(Span(60)));
+            }),
+            Event::Answer(index) => {
+                let sandbox = world.get(index.get(&live).as_str());
+                if sandbox.phase() == Some(Phase::Starting) {
+                    let status = rules::observed(sandbox, GuestState::Ready.into(), world.now);
+                    world.store(world.index(index.get(&live).as_str()), status);
+                }
+            }
+        }
+    }
+
+    /// With the controller up, and each guest taking all of its time to leave.
+    fn pass(&mut self, span: Span) {
+        let end = self.world.now + span;
+        while self.world.now < end {
+            self.store(usize::MAX);
+            let now = self.world.now;
+            let moments = self
+                .entries()
+                .into_iter()
+                .flat_map(|entry| [entry.from, entry.until]);
+            let next = moments.filter(|&moment| moment > now).fold(end, Time::min);
+            self.world.now = next;
+            self.world.sandboxes.retain(|sandbox| {
+                !sandbox.phase().is_some_and(Phase::holds)
+                    || sandbox.booking().unwrap().until > next
+            });
+        }
+    }
+
+    /// Stores the first `limit` writes of a round, checking the promises after each.
+    fn store(&mut self, limit: usize) {
+        let writes = self.world.plan();
+        let whole = writes.len() <= limit;
+        for Write { sandbox, status } in writes.into_iter().take(limit) {
+            let before = self.world.sandboxes[sandbox]
+                .status
+                .clone()
+                .unwrap_or_default();
+            let told = self.world.notices.len();
+            assert!(status.expires_at >= before.expires_at && status.phase >= before.phase);
+            if status.phase == Some(Phase::Starting) && before.phase < status.phase {
+                assert!(
+                    self.repairing
+                        || before
+                            .promised_start
+                            .is_none_or(|promised| self.world.now <= promised),
+                    "started late"
+                );
+                assert!(
+                    self.world.sandboxes[sandbox].spec.lease.not_before <= Some(self.world.now),
+                    "started early"
+                );
+            }
+            let later = before
+                .promised_start
+                .is_some_and(|old| status.promised_start.is_none_or(|new| new > old));
+            self.world.store(sandbox, status);
+            assert!(
+                !later || self.repairing,
+                "a promise moved later with no loss"
+            );
+            assert!(
+                !later
+                    || self.world.notices[told..]
+                        .iter()
+                        .any(|notice| notice.contains("PromiseMoved")),
+                "nobody was told"
+            );
+            self.check_nothing_is_overbooked();
+        }
+        self.repairing &= !whole;
+        self.check_nothing_is_overbooked();
+    }
+
+    fn entries(&self) -> Vec<TimelineEntry> {
+        self.world
+            .sandboxes
+            .iter()
+            .filter_map(|sandbox| crate::policy::occupancy(sandbox, self.world.now))
+            .collect()
+    }
+
+    /// Holders never overlap. Promises may, but only while repairs are half stored.
+    fn check_nothing_is_overbooked(&self) {
+        let entries: Vec<_> = self
+            .entries()
+            .into_iter()
+            .filter(|entry| entry.holds || !self.repairing)
+            .collect();
+        for entry in &entries {
+            let moment = entry.from.max(self.world.now);
+            let during = || {
+                entries
+                    .iter()
+                    .filter(|other| (other.from..other.until).contains(&moment))
+            };
+            let on_node = || during().filter(|other| other.node == entry.node);
+            let node = self.world.pools[0]
+                .1
+                .iter()
+                .find(|node| node.name == entry.node)
+                .unwrap();
+            let has = node
+                .gpus
+                .iter()
+                .find(|gpus| gpus.resource == entry.resource)
+                .map_or(0, |gpus| gpus.total);
+            assert!(
+                on_node()
+                    .filter(|other| other.resource == entry.resource)
+                    .map(|other| other.gpus)
+                    .sum::<u32>()
+                    <= has
+            );
+            assert!(on_node().map(|other| other.memory.0 + 1024).sum::<i64>() <= node.memory.0);
+            let owned: Vec<_> = during()
+                .filter(|other| other.owner == entry.owner)
+                .map(|other| other.gpus)
+                .collect();
+            assert!(owned.len() <= 4 && owned.iter().sum::<u32>() <= 12);
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn promises_hold_through_any_history(events in prop::collection::vec((event(), prop::option::weighted(0.3, 0..4_usize)), 1..50)) {
+        let mut mixed = node("n3", H100, 4);
+        mixed.gpus.extend(node("", L4, 4).gpus);
+        let mut world = World::new([node("n1", H100, 8), node("n2", H100, 8), mixed]);
+        world.pool().limits.gpus_per_user = 12;
+        let mut history = History { world, repairing: false, arrivals: 0 };
+        for (event, crash_after) in events {
+            history.happen(event);
+            history.store(crash_after.unwrap_or(usize::MAX));
+        }
+        // An extension that moves a booking can free a place that only the next round hands on.
+        for _ in 0..3 {
+            history.store(usize::MAX);
+        }
+        prop_assert_eq!(history.world.plan(), vec![], "a settled pool plans no change");
+    }
+}

@@ -1,0 +1,181 @@
+//! Who has a workspace, and when it goes.
+
+use kube::ResourceExt;
+
+use crate::api::{
+    ConditionValue, Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time, Workspace,
+    WorkspaceRequest, WorkspaceStatus, set_condition,
+};
+use crate::error::{Error, Result};
+use crate::model::Volume;
+
+/// Less would leave no room for the spare superblock that tells a damaged disk from a blank one.
+const SMALLEST: Size = Size::gibibytes(1);
+
+pub fn find<'a>(
+    spec: &SandboxSpec,
+    namespace: &str,
+    workspaces: &'a [Workspace],
+) -> Option<&'a Workspace> {
+    let name = &spec.workspace.as_ref()?.name;
+    let is_it = |workspace: &&Workspace| {
+        workspace.metadata.name.as_ref() == Some(name)
+            && workspace.metadata.namespace.as_deref() == Some(namespace)
+    };
+    workspaces.iter().find(is_it)
+}
+
+/// The workspace that `spec` gets, with its size, or why it cannot have it.
+pub fn resolve(
+    spec: &SandboxSpec,
+    found: Option<&Workspace>,
+    pool: &SandboxPool,
+) -> Result<Option<WorkspaceRequest>> {
+    let Some(WorkspaceRequest { name, size }) = spec.workspace.clone() else {
+        return Ok(None);
+    };
+    let another = "name another with --workspace, or do without: --no-workspace";
+    if pool
+        .status
+        .as_ref()
+        .is_some_and(|status| !status.workspaces && !status.nodes.is_empty())
+    {
+        return Err(Error::new(format!("pool {} has no storage class, and so no workspaces", pool.name_any()))
+            .hint("use --no-workspace; an administrator can set a default storage class, or the pool's storage.className"));
+    }
+    let has = found.map(|found| found.spec.size);
+    let size = size.max(has).unwrap_or(pool.spec.storage.workspace_size);
+    let runtime = found
+        .and_then(|found| found.status.as_ref()?.runtime)
+        .filter(|&runtime| runtime != pool.spec.runtime);
+    let refusal = match (found, runtime) {
+        (Some(found), _) if found.spec.owner != spec.owner => Error::new(format!(
+            "the workspace {name} belongs to {}",
+            found.spec.owner
+        ))
+        .hint(another),
+        (Some(found), _) if found.is_deleted() => {
+            Error::new(format!("the workspace {name} is being deleted"))
+                .hint(format!("wait until it has gone, or {another}"))
+        }
+        (_, Some(runtime)) => Error::new(format!(
+            "the workspace {name} was made for {runtime:?}, which this pool does not run"
+        ))
+        .hint(another),
+        _ if size < SMALLEST => Error::new(format!("a workspace of {size} is too small"))
+            .hint(format!("ask for at least {SMALLEST}")),
+        _ => {
+            return Ok(Some(WorkspaceRequest {
+                name,
+                size: Some(size),
+            }));
+        }
+    };
+    Err(refusal)
+}
+
+/// The sandbox that has it, or else the first that waits for it. One not yet looked at counts too.
+pub fn user<'a>(
+    workspace: &Workspace,
+    sandboxes: impl Iterator<Item = &'a Sandbox>,
+) -> Option<&'a Sandbox> {
+    let uses = |sandbox: &&Sandbox| {
+        sandbox.phase() != Some(Phase::Ended)
+            && sandbox.spec.owner == workspace.spec.owner
+            && sandbox.metadata.namespace == workspace.metadata.namespace
+            && sandbox.spec.workspace.as_ref().map(|wanted| &wanted.name)
+                == workspace.metadata.name.as_ref()
+    };
+    sandboxes
+        .filter(uses)
+        .min_by_key(|sandbox| !sandbox.phase().is_some_and(Phase::holds))
+}
+
+/// `volume` is given only if it has just been looked at.
+pub fn status(
+    workspace: &Workspace,
+    user: Option<&Sandbox>,
+    pools: &[SandboxPool],
+    volume: Option<Option<Volume>>,
+    now: Time,
+) -> WorkspaceStatus {
+    let mut status = workspace.status.clone().unwrap_or_default();
+    if let Some(booking) = user.and_then(Sandbox::booking) {
+        status.pool = Some(booking.pool.clone());
+        status.runtime = status.runtime.or(Some(booking.runtime));
+    }
+    let namespace = workspace.namespace().unwrap_or_default();
+    let pool = pools.iter().find(|pool| {
+        status
+            .pool
+            .as_ref()
+            .map_or(pool.serves(&namespace), |name| *name == pool.name_any())
+    });
+    // The first release stored only the date, which it had counted from then.
+    let unused_since = status.unused_since.or(status
+        .delete_after
+        .zip(status.keep)
+        .map(|(date, keep)| date - keep));
+    let keep = pool.and_then(|pool| pool.spec.storage.keep_workspace);
+    if keep != status.keep {
+        status = WorkspaceStatus {
+            keep,
+            delete_after: None,
+            warned_at: None,
+            ..status
+        };
+    }
+    status.in_use_by = user.map(ResourceExt::name_any);
+    status.observed_generation = workspace.metadata.generation;
+    match volume {
+        Some(Some(Volume { nodes, shortfall })) => {
+            status.nodes = nodes;
+            let verdict = shortfall.map_or(ConditionValue::yes("Sized", ""), |why| {
+                ConditionValue::no("TooSmall", why)
+            });
+            set_condition(
+                &mut status.conditions,
+                SIZED,
+                verdict,
+                workspace.metadata.generation,
+                now,
+            );
+        }
+        Some(None) => (status.nodes, status.conditions) = Default::default(),
+        None => {}
+    }
+    status.node = status
+        .nodes
+        .first()
+        .filter(|_| status.nodes.len() == 1)
+        .cloned();
+    if user.is_some() {
+        return WorkspaceStatus {
+            unused_since: None,
+            delete_after: None,
+            warned_at: None,
+            ..status
+        };
+    }
+    status.unused_since = Some(unused_since.unwrap_or(now).min(now));
+    let Some(keep) = keep else {
+        return WorkspaceStatus {
+            delete_after: None,
+            warned_at: None,
+            ..status
+        };
+    };
+    // From now, so that a time that has just been chosen takes nobody by surprise.
+    let date = status.delete_after.get_or_insert(now + keep);
+    let notice = Span(keep.0 / 2).min(Span::days(1));
+    // However long the controller was down, the owner gets the whole of the notice.
+    if status.warned_at.is_none() && now >= *date - notice {
+        *date = (*date).max(now + notice);
+        status.warned_at = Some(now);
+    }
+    status
+}
+
+pub fn is_due(status: &WorkspaceStatus, now: Time) -> bool {
+    status.warned_at.is_some() && status.delete_after.is_some_and(|date| now >= date)
+}
