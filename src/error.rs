@@ -34,6 +34,11 @@ impl Error {
         }
     }
 
+    /// Carries a value that says all by itself, such as a refusal, to whoever words it.
+    pub fn of(value: impl Into<Cause>) -> Self {
+        Self::caused("", value)
+    }
+
     /// Adds the next step.
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hint = Some(hint.into());
@@ -53,12 +58,20 @@ impl Error {
 
     /// The message and its causes, on one line.
     pub fn explain(&self) -> String {
+        self.explain_with(|_| None)
+    }
+
+    /// As [`Self::explain`], with the reader's own words for the causes that `reword` knows.
+    pub fn explain_with(
+        &self,
+        reword: impl Fn(&(dyn StdError + 'static)) -> Option<String>,
+    ) -> String {
         let mut line = String::new();
         for error in self.chain() {
             if let Some(kube::Error::Api(status)) = error.downcast_ref() {
                 return format!("{line}: {}", status.message.trim());
             }
-            let text = error.to_string();
+            let text = reword(error).unwrap_or_else(|| error.to_string());
             // Many libraries repeat their source in their own text.
             if !line.contains(&text) {
                 line += if line.is_empty() { "" } else { ": " };

@@ -5,6 +5,7 @@
 mod agent;
 mod api;
 mod cli;
+mod client;
 mod controller;
 mod doctor;
 mod error;
@@ -21,6 +22,9 @@ mod plan;
 mod policy;
 mod runtime;
 mod session;
+#[cfg(test)]
+#[path = "../tests/support/shared.rs"]
+mod shared;
 mod simulation;
 mod sync;
 mod text;

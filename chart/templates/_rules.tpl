@@ -1,7 +1,7 @@
 {{/* Ending a lease, which the controller and the reaper both do. `manage` is what the admission policies ask for. */}}
 {{- define "glovebox.rules.endLeases.cluster" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxes], verbs: [get, list, patch, manage]}
-- {apiGroups: [glovebox.dev], resources: [sandboxes/status], verbs: [update]}
+- {apiGroups: [glovebox.dev], resources: [sandboxes/status], verbs: [patch]}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list]}
 - {apiGroups: [""], resources: [nodes, namespaces], verbs: [get]}
@@ -91,8 +91,9 @@
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- end }}
 - {apiGroups: [""], resources: [events, limitranges, resourcequotas], verbs: [list]}
-- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, update]}
-- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, update]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, create, update]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [list]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, create, update]}
 {{- end }}
 
 {{- define "glovebox.rules.leaderLock" }}

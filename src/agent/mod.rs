@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use crate::api::{Device, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool, Span, Time};
 use crate::gpu::sysfs::PCI_DEVICES;
+use crate::k8s::deadline::with_deadlines;
 use crate::k8s::listing::readable;
 use crate::k8s::watch::{Update, follow};
 
@@ -22,6 +23,7 @@ pub const HEARTBEAT: Span = Span::minutes(10);
 
 /// Runs for ever. It waits for the controller to make the GPUNode, since it may not make one itself.
 pub async fn run(client: Client, name: &str) {
+    let client = with_deadlines(client);
     let (own, mut changes) = watch::channel(None::<GpuNode>);
     let named = watch::Sender::new(std::collections::BTreeMap::<String, Vec<Device>>::new());
     let api = Api::<GpuNode>::all(client.clone());

@@ -9,23 +9,23 @@ use super::Time;
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConditionValue {
     pub holds: bool,
-    pub reason: &'static str,
+    pub reason: String,
     pub message: String,
 }
 
 impl ConditionValue {
-    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn yes(reason: &str, message: impl Into<String>) -> Self {
         Self {
             holds: true,
-            reason,
+            reason: reason.into(),
             message: message.into(),
         }
     }
 
-    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+    pub fn no(reason: &str, message: impl Into<String>) -> Self {
         Self {
             holds: false,
-            reason,
+            reason: reason.into(),
             message: message.into(),
         }
     }
@@ -35,15 +35,15 @@ impl ConditionValue {
 pub fn set_condition(
     conditions: &mut Vec<Condition>,
     kind: &str,
-    verdict: ConditionValue,
+    value: ConditionValue,
     observed_generation: Option<i64>,
     now: Time,
 ) {
     let mut condition = Condition {
         type_: kind.into(),
-        status: if verdict.holds { "True" } else { "False" }.into(),
-        reason: verdict.reason.into(),
-        message: verdict.message,
+        status: if value.holds { "True" } else { "False" }.into(),
+        reason: value.reason,
+        message: value.message,
         observed_generation,
         last_transition_time: meta::Time(now.timestamp()),
     };

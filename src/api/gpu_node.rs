@@ -77,6 +77,9 @@ pub struct GpuNodeStatus {
     pub phase: Option<NodePhase>,
     /// What is happening, or what is in the way.
     pub message: String,
+    /// While it is Draining: the leases that it waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain: Option<Drain>,
     /// Its GPUs, and the other devices that a pool names.
     #[schemars(length(max = 256))]
     pub devices: Vec<ReportedDevice>,
@@ -198,4 +201,12 @@ impl GpuNode {
             .as_ref()
             .filter(|status| status.reported_at.is_some())
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Drain {
+    /// How many leases are left.
+    pub leases: u32,
+    /// When the last of them will have gone.
+    pub until: Time,
 }

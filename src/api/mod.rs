@@ -36,6 +36,9 @@ pub const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
 /// On a Sandbox, just before it is deleted: by whom. The chart lets nobody write another's name there.
 pub const DELETED_BY_ANNOTATION: &str = "glovebox.dev/deleted-by";
 
+/// On a Sandbox: when its lease ends or did end. A backup keeps this, even one that drops the status.
+pub const ENDS_AT_ANNOTATION: &str = "glovebox.dev/ends-at";
+
 const DNS_LABEL: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 const DNS_NAME: &str = "^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$";
 
@@ -47,7 +50,7 @@ const KERNEL_ARGUMENT: &str = r"^[A-Za-z0-9_][ !#-&(-\[\]-~]*$";
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     vec![
-        Sandbox::crd(),
+        SandboxResource::crd(),
         SandboxPool::crd(),
         Workspace::crd(),
         GpuNode::crd(),

@@ -21,6 +21,9 @@ pub struct PoolStatus {
     /// The version of the controller that wrote this.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub controller_version: String,
+    /// What an administrator should know about devices or nodes that were left out.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// GPUs by model.
     pub models: Vec<ModelCount>,
     /// The nodes that it serves.
@@ -155,49 +158,43 @@ pub struct Overhead {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
 #[schemars(transform = without_defaults)]
 pub struct TimelineEntry {
     /// The sandbox's namespace.
+    #[serde(default)]
     pub namespace: String,
     /// The sandbox's name.
+    #[serde(default)]
     pub name: String,
     /// Its owner.
+    #[serde(default)]
     pub owner: String,
     /// Whether it has its GPUs, rather than a promise of them.
+    #[serde(default)]
     pub holds: bool,
     /// Whether it is a guest that has no Sandbox, as in the middle of a restore.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub orphan: bool,
     /// Its node.
+    #[serde(default)]
     pub node: String,
     /// The GPUs' resource name; absent without GPUs.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub resource: String,
     /// How many GPUs.
+    #[serde(default)]
     pub gpus: u32,
     /// Virtual CPUs.
+    #[serde(default)]
     pub cpus: u32,
     /// The guest's memory.
+    #[serde(default)]
     pub memory: Size,
     /// Its workspace; absent without one.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub workspace: String,
     /// The start of its place on the timeline.
     pub from: Time,
     /// The end of that place.
     pub until: Time,
-}
-
-impl From<Overhead> for crate::plan::RuntimeCost {
-    fn from(overhead: Overhead) -> Self {
-        Self {
-            milli_cpus: overhead.milli_cpus,
-            milli_cpus_per_cpu: overhead.milli_cpus_per_cpu,
-            memory: overhead.memory.0,
-            memory_per_cpu: overhead.memory_per_cpu.0,
-            memory_with_gpus: overhead.memory_with_gpus.0,
-            memory_per_512_gi: overhead.memory_per_512_gi.0,
-        }
-    }
 }

@@ -8,23 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Booking, Condition, DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, Phase,
-    SandboxStatus, Size, Span, Time, USER_NAME, WorkspaceRequest,
+    DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, SandboxStatus, Size, Span, Time,
+    USER_NAME, WorkspaceRequest,
 };
 
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
-
-/// The labels and annotations by which Argo CD, Flux, Helm, Fleet and Config Sync know their objects.
-const TRACKING_MARKS: [&str; 8] = [
-    "argocd.argoproj.io/tracking-id",
-    "argocd.argoproj.io/instance",
-    "app.kubernetes.io/instance",
-    "kustomize.toolkit.fluxcd.io/name",
-    "helm.toolkit.fluxcd.io/name",
-    "meta.helm.sh/release-name",
-    "objectset.rio.cattle.io/hash",
-    "config.k8s.io/owning-inventory",
-];
 
 /// A virtual machine with whole GPUs and its own kernel, leased for a time.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +20,7 @@ const TRACKING_MARKS: [&str; 8] = [
     group = "glovebox.dev",
     version = "v1alpha1",
     kind = "Sandbox",
+    root = "SandboxResource",
     plural = "sandboxes",
     shortname = "gbx",
     doc = "A virtual machine with whole GPUs and its own kernel, leased for a time.",
@@ -239,6 +228,14 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// Of a pool or a node.
+    pub fn cluster_wide(name: &str) -> Self {
+        Self {
+            namespace: String::new(),
+            name: name.into(),
+        }
+    }
+
     pub fn of(object: &impl ResourceExt) -> Self {
         Self {
             namespace: object.namespace().unwrap_or_default(),
@@ -249,90 +246,15 @@ impl ObjectKey {
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
     }
 }
 
 impl SandboxSpec {
     pub fn has_user_data(&self) -> bool {
         !self.user_data.is_empty() || self.user_data_secret.is_some()
-    }
-}
-
-impl Sandbox {
-    pub fn key(&self) -> ObjectKey {
-        ObjectKey::of(self)
-    }
-
-    /// `None` until the controller has seen it.
-    pub fn phase(&self) -> Option<Phase> {
-        self.status.as_ref()?.phase
-    }
-
-    pub fn booking(&self) -> Option<&Booking> {
-        self.status.as_ref()?.booking.as_ref()
-    }
-
-    pub fn expires_at(&self) -> Option<Time> {
-        self.status.as_ref()?.expires_at
-    }
-
-    pub fn condition(&self, kind: &str) -> Option<&Condition> {
-        self.status
-            .as_ref()?
-            .conditions
-            .iter()
-            .find(|condition| condition.type_ == kind)
-    }
-
-    pub fn is(&self, condition: &str) -> bool {
-        self.condition(condition)
-            .is_some_and(|condition| condition.status == "True")
-    }
-
-    /// The reason of its `Ready` condition, or nothing.
-    pub fn ready_reason(&self) -> &str {
-        self.condition(super::READY)
-            .map_or("", |ready| &ready.reason)
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some()
-    }
-
-    pub fn has_our_finalizer(&self) -> bool {
-        self.finalizers()
-            .iter()
-            .any(|name| name == super::FINALIZER)
-    }
-
-    /// Known only of a deletion by `glovebox delete`, or by somebody who wrote the annotation as that does.
-    pub fn deleted_by(&self) -> Option<&str> {
-        self.annotations()
-            .get(super::DELETED_BY_ANNOTATION)
-            .filter(|_| self.is_deleted())
-            .map(String::as_str)
-    }
-
-    /// Whether it only stands for a guest whose own Sandbox is missing. All that the API server stores has a uid.
-    pub fn is_orphan(&self) -> bool {
-        self.metadata.uid.is_none()
-    }
-
-    /// Whether some tool keeps applying it, and would answer its removal with a new lease.
-    pub fn is_tracked(&self) -> bool {
-        let is_marked = |mark: &&str| {
-            self.labels().contains_key(*mark) || self.annotations().contains_key(*mark)
-        };
-        TRACKING_MARKS.iter().any(is_marked)
-            || self
-                .owner_references()
-                .iter()
-                .any(|owner| owner.controller == Some(true))
-    }
-
-    /// Whether the lease is over, though its guest may still be shutting down.
-    pub fn is_over(&self) -> bool {
-        matches!(self.phase(), Some(Phase::Ending | Phase::Ended))
     }
 }

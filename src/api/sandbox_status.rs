@@ -12,21 +12,6 @@ pub const LEASE_GRANTED: &str = "LeaseGranted";
 /// The condition, present only when false, that the promised start has never moved later.
 pub const PROMISE_KEPT: &str = "PromiseKept";
 
-/// Reasons, of a status or of its `Ready` condition, that code acts on.
-pub mod reason {
-    pub const NOT_BEFORE: &str = "NotBefore";
-    pub const HAND_OVER: &str = "HandOver";
-    pub const EXPIRED: &str = "Expired";
-    pub const DELETED: &str = "Deleted";
-    pub const REFUSED: &str = "Refused";
-    pub const START_FAILED: &str = "StartFailed";
-    pub const PENDING: &str = "Pending";
-    pub const PANICKED: &str = "Panicked";
-    pub const GUEST_OFF: &str = "GuestOff";
-    pub const CANNOT_START: &str = "CannotStart";
-    pub const ENDING: &str = "Ending";
-}
-
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
@@ -55,13 +40,19 @@ pub struct SandboxStatus {
     /// Queued, Starting, Running, Ending, then Ended, which is final.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity) or why
-    /// it ended (Expired, Deleted, Refused, StartFailed).
+    /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
+    /// StatusNotStored) or why it ended (Expired, Deleted, Refused, StartFailed, AlreadyEnded).
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The reason in plain words.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
+    /// What the guest or its runtime has said, which `message` quotes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    /// The last time that its promised start had to move later, which the condition PromiseKept puts in words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<DelayStatus>,
     /// The latest that it will start. It moves later only when capacity is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promised_start: Option<Time>,
@@ -107,36 +98,44 @@ pub struct SandboxStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
+#[serde(rename_all = "camelCase")]
 #[schemars(transform = super::without_defaults)]
 pub struct Booking {
     /// The pool that serves it.
+    #[serde(default)]
     pub pool: String,
     /// What runs the guest.
+    #[serde(default)]
     pub runtime: RuntimeKind,
     /// Where it runs or will run. This can change while it waits.
+    #[serde(default)]
     pub node: String,
     /// The GPUs' resource name; absent without GPUs.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub resource: String,
     /// The GPUs' model; absent without GPUs.
-    #[serde(skip_serializing_if = "String::is_empty")]
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub model: String,
     /// How many GPUs.
+    #[serde(default)]
     pub gpus: u32,
     /// Virtual CPUs.
+    #[serde(default)]
     pub cpus: u32,
     /// The guest's memory.
+    #[serde(default)]
     pub memory: Size,
     /// The size of the root disk, where it can be sized.
+    #[serde(default)]
     pub disk: Size,
     /// What it boots, with a catalogue name's source filled in.
+    #[serde(default)]
     pub image: Image,
     /// The NVSwitches that come with a whole node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub switches: Option<Switches>,
     /// Whether its GPUs are wired to each other, and so have NVLink without switches.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub direct_nvlink: bool,
     /// The driver, with the pool's defaults filled in.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -148,19 +147,25 @@ pub struct Booking {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Time>,
     /// Whether the root disk survives a poweroff or crash.
+    #[serde(default)]
     pub persistent_root: bool,
     /// Whether glovebox fills that root disk itself, for want of CDI.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub own_importer: bool,
     /// The time granted or booked, which can be less than `spec.lease.duration`.
+    #[serde(default)]
     pub duration: Span,
     /// How long it may take to start before the clock starts anyway.
+    #[serde(default)]
     pub start_allowance: Span,
     /// How long the guest has to shut down.
+    #[serde(default)]
     pub shutdown_grace: Span,
     /// How long before the end the owner is warned.
+    #[serde(default)]
     pub warn_before: Vec<Span>,
     /// How long the record stays after the end.
+    #[serde(default)]
     pub keep_record: Span,
     /// The start of its place on the node's timeline.
     pub from: Time,
@@ -182,4 +187,16 @@ impl Booking {
     pub fn length(&self) -> Span {
         self.start_allowance + self.duration + self.shutdown_grace
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DelayStatus {
+    /// The start that had been promised.
+    pub from: Time,
+    /// The start that was promised in its place. Absent: none could be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Time>,
+    /// What capacity was lost. Absent where a promise that had been withdrawn was made again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
 }

@@ -15,8 +15,7 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
-    let endpoint = target.connect().await?;
-    super::cluster::pools(&endpoint).await?;
+    let endpoint = target.connect().await?.endpoint;
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         node = args.node,

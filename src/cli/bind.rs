@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use super::terminal::{note, print_line};
 use crate::error::{Error, Result};
 use crate::gpu::bind::{group, objection, rebind};
 use crate::gpu::sysfs::PCI_DEVICES;
 use crate::host::dirs::Dirs;
 use crate::host::process;
-use crate::host::terminal::{note, print_line};
 use crate::runtime::qemu::Guest;
 
 #[derive(clap::Args)]

@@ -1,13 +1,12 @@
+use kube::ResourceExt;
 use serde_json::json;
 
-use super::cluster::{Connection, Which};
 use super::output::Output;
 use super::target::Target;
-use crate::error::{Context, Error, Result};
-use crate::model::finding::{self, Finding};
-use crate::policy::terms;
-use crate::session::check;
-use crate::text::count;
+use super::which::Which;
+use crate::client::start;
+use crate::error::Result;
+use crate::model::finding;
 
 /// Check a sandbox from inside: its GPUs, driver, profiling, disks and set-up
 ///
@@ -21,24 +20,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(args.which.name.as_deref()).await?;
-    let session = connection.enter(&sandbox).await?;
-    let findings = check::run(&session, terms::pool_of(&sandbox, &connection.pools), false)
-        .await
-        .context("cannot look inside")?;
+    let findings = start::check(&connection, &sandbox).await?;
     args.output.print(&json!({"findings": findings}), || {
         finding::render(&findings)
     })?;
-    verdict(session.name(), &findings)
-}
-
-pub fn verdict(subject: &str, findings: &[Finding]) -> Result<()> {
-    match finding::failures(findings) {
-        0 => Ok(()),
-        failures => Err(Error::new(format!(
-            "{subject} fails {}",
-            count(failures as u64, "check")
-        ))),
-    }
+    finding::verdict(&sandbox.name_any(), &findings)
 }

@@ -30,18 +30,6 @@ pub fn with_zone(time: Time) -> String {
         .to_string()
 }
 
-/// `text` with the controller's UTC timestamps as the user's times.
-pub fn localize(text: &str) -> String {
-    let local = |word: &str| {
-        let stamp = word.trim_end_matches([',', ';', ':', '.']);
-        match stamp.parse::<Time>() {
-            Ok(time) if stamp.ends_with('Z') => at(time) + &word[stamp.len()..],
-            _ => word.into(),
-        }
-    };
-    text.split(' ').map(local).collect::<Vec<_>>().join(" ")
-}
-
 pub fn spoken(time: Time, now: &Zoned) -> String {
     let then = time.timestamp().to_zoned(now.time_zone().clone());
     let format = match (time.0 - now.timestamp().as_second()).abs() {
@@ -246,12 +234,6 @@ mod tests {
             let now: Zoned = "2027-03-28T00:30[Europe/Berlin]".parse().unwrap();
             assert!(parse(&text, &now).ok().is_none_or(|time| time > now.timestamp().into()));
             assert!(parse_end(&text, &now).ok().is_none_or(|end| Ok(end) == parse(&text, &now)));
-        }
-
-        #[test]
-        fn words_around_a_time_stay(before in "[^Z]{0,9}", after in "[,.;]?( [^Z]{0,9})?") {
-            let told = localize(&format!("{before} 2020-01-04T09:00:00Z{after}"));
-            assert!(told.starts_with(&before) && told.ends_with(&after) && !told.contains('Z'), "{told}");
         }
     }
 }

@@ -1,6 +1,6 @@
 use clap::CommandFactory;
 
-use crate::host::terminal::print;
+use super::terminal::print;
 
 /// Print a shell's completion script
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@
 
 use std::io::IsTerminal;
 
+use super::terminal::note;
 use crate::error::{Context, Error, Result};
-use crate::host::terminal::note;
 
 /// `stake` says what would be lost. Without a terminal, it is the error.
 pub fn confirm(stake: &str, question: &str) -> Result<bool> {

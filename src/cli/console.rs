@@ -1,12 +1,15 @@
+use std::io::IsTerminal;
+
 use kube::ResourceExt;
 
 use super::attach::{Parting, attach};
-use super::cluster::{Connection, Which};
-use super::status_text;
+use super::events;
 use super::target::Target;
-use crate::error::{Error, Result};
-use crate::host::terminal::{interject, note};
-use crate::k8s::deadline::with_timeout;
+use super::terminal::{interject, note};
+use super::which::Which;
+use crate::client::enter::console_closed;
+use crate::client::follow::keep_warning;
+use crate::error::Result;
 
 /// Open a sandbox's serial console, which logs in by itself and works when SSH does not
 #[derive(clap::Args)]
@@ -19,32 +22,23 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(args.which.name.as_deref()).await?;
     let name = sandbox.name_any();
-    let granted = status_text::enterable(&sandbox)?;
-    let stream = with_timeout(
-        format!("cannot open the console of {name}"),
-        connection.access(&granted).console(&granted),
-    )
-    .await?;
+    let stream = connection.console(&sandbox).await?;
     note(format!(
         "{name}: on the console; Enter gives a prompt, and Ctrl-] leaves"
     ));
     let watched = connection.watch(&sandbox);
+    let raw = args.raw && !std::io::stdin().is_terminal();
     let parting = tokio::select! {
-        parting = attach(stream, args.raw && !std::io::IsTerminal::is_terminal(&std::io::stdin())) => parting?,
+        parting = attach(stream, raw) => parting?,
         error = connection.until_shut_out(&sandbox, watched.clone()) => return Err(error),
-        never = status_text::keep_warning(watched.clone(), interject) => never,
+        never = keep_warning(watched.clone(), |alarm| interject(&events::alarm(alarm))) => never,
     };
     note("");
-    match (parting, &*watched.borrow()) {
-        (Parting::Left, _) => Ok(()),
-        (Parting::Closed, None) => Err(status_text::deleted(&name)),
-        (Parting::Closed, Some(latest)) if latest.is_over() => Err(status_text::over(latest)),
-        (Parting::Closed, Some(_)) => Err(Error::new(
-            "the console closed: the guest has stopped, or somebody else has opened it",
-        )
-        .hint(format!("`glovebox show {name}` says which"))),
+    match parting {
+        Parting::Left => Ok(()),
+        Parting::Closed => Err(console_closed(&watched, &name).into()),
     }
 }

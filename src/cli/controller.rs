@@ -1,12 +1,11 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::cluster;
 use super::logging::Logging;
 use super::target::Target;
-use crate::controller::health;
-use crate::controller::metrics::Metrics;
+use crate::controller::{Controller, health};
 use crate::error::{Error, Result};
+use crate::host::dirs::Dirs;
 use crate::host::files::Lock;
 use crate::host::process;
 
@@ -18,58 +17,56 @@ pub struct Args {
     /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080, with no authentication
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
-    /// Run the guests of Qemu pools on this machine, although the API server is not its own plane's
-    #[arg(long)]
-    qemu: bool,
     #[command(flatten)]
     logging: Logging,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
-    let endpoint = target.connect().await?;
-    cluster::pools(&endpoint).await?;
+    let endpoint = target.connect().await?.endpoint;
     // On one machine a file lock proves that the last controller has gone, so the next takes its place at once.
-    let (identity, _sole) = if endpoint.is_local {
-        let sole = Lock::try_take(&endpoint.dirs.plane().join("controller.lock"))?;
-        (
-            "local".into(),
-            Some(sole.ok_or_else(|| {
-                Error::new("this machine's controller is already running")
-                    .hint("see `glovebox local status`")
-            })?),
-        )
-    } else {
-        let host = rustix::system::uname()
-            .nodename()
-            .to_string_lossy()
-            .into_owned();
-        (
-            format!(
-                "{host}_{}_{}",
-                std::process::id(),
-                jiff::Timestamp::now().as_microsecond()
-            ),
-            None,
-        )
+    let sole = endpoint
+        .is_local
+        .then(|| take_sole_lock(&endpoint.dirs))
+        .transpose()?;
+    let controller = Controller {
+        client: endpoint.client,
+        local: endpoint.is_local.then_some(endpoint.dirs),
+        identity: if sole.is_some() {
+            "local".into()
+        } else {
+            unique_identity()
+        },
+        metrics: Arc::default(),
+        pulse: Arc::default(),
     };
-    let metrics = Arc::new(Metrics::default());
     if let Some(address) = args.listen {
-        health::serve(address, endpoint.client.clone(), metrics.clone()).await?;
+        health::serve(address, controller.clone()).await?;
     }
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         connection = endpoint.description,
-        identity,
+        identity = controller.identity,
         "starting"
     );
-    crate::controller::run(
-        endpoint.client,
-        (endpoint.is_local || args.qemu).then_some(endpoint.dirs),
-        identity,
-        metrics,
-        process::termination(),
-    )
-    .await;
+    controller.run(process::termination()).await;
     Ok(())
+}
+
+fn take_sole_lock(dirs: &Dirs) -> Result<Lock> {
+    let lock = Lock::try_take(&dirs.plane().join("controller.lock"))?;
+    lock.ok_or_else(|| {
+        Error::new("this machine's controller is already running")
+            .hint("see `glovebox local status`")
+    })
+}
+
+fn unique_identity() -> String {
+    let system = rustix::system::uname();
+    format!(
+        "{}_{}_{}",
+        system.nodename().to_string_lossy(),
+        std::process::id(),
+        jiff::Timestamp::now().as_microsecond()
+    )
 }

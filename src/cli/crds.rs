@@ -1,8 +1,8 @@
 use super::output::yaml;
 use super::target::Target;
+use super::terminal::{print, print_line};
 use crate::api;
 use crate::error::{Error, Result};
-use crate::host::terminal::{print, print_line};
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::migration;
 
@@ -20,7 +20,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             .iter()
             .try_for_each(|crd| yaml(crd).map(|document| print(format!("---\n{document}"))));
     }
-    let endpoint = target.connect().await?;
+    let endpoint = target.endpoint().await?;
     let upgraded = with_timeout(
         "cannot bring the cluster up to date",
         migration::upgrade(&endpoint.client),

@@ -1,10 +1,9 @@
-use super::cluster::{Connection, In};
-use super::status_text;
 use super::target::Target;
+use super::terminal::print_line;
+use super::which::In;
+use crate::client::follow::unless_it_ends;
 use crate::error::{Context, Result};
-use crate::host::terminal::print_line;
 use crate::model::Experiment;
-use crate::runtime;
 use crate::session::modules;
 use crate::session::transfer::Place;
 
@@ -29,14 +28,16 @@ pub struct Args {
 
 pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
     let (parcel, paths) = modules::pack(&args.places)?;
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
     let session = connection.enter(&sandbox).await?;
-    runtime::allows(session.granted.booking.runtime, Experiment::DriverLoad)
+    session
+        .granted
+        .booking
+        .runtime
+        .allows(Experiment::DriverLoad)
         .context("cannot load modules")?;
-    for module in
-        status_text::unless_it_ends(&session, modules::load(&session, parcel, &paths)).await?
-    {
+    for module in unless_it_ends(&session, modules::load(&session, parcel, &paths)).await? {
         print_line(format!("{}: loaded {module}", session.name()));
     }
     Ok(())

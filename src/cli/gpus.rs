@@ -4,15 +4,15 @@ use jiff::Zoned;
 use kube::ResourceExt;
 
 use super::clock::spoken;
-use super::cluster::Connection;
 use super::output::{self, Output, header, table};
-use super::status_text::short_user_name;
 use super::target::Target;
 use crate::api::{
-    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, Sandbox, SandboxPool, SandboxSpec,
-    Span, Time, TimelineEntry,
+    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, SandboxPool, SandboxSpec, Span, Time,
+    TimelineEntry,
 };
+use crate::client::names::short_user_name;
 use crate::error::Result;
+use crate::model::Sandbox;
 use crate::policy::forecast::Forecast;
 use crate::policy::pool::count_models;
 use crate::policy::terms;
@@ -40,18 +40,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
-    let pools: Vec<_> = connection
-        .pools
-        .iter()
-        .filter(|pool| pool.serves(&connection.namespace))
-        .collect();
-    if pools.is_empty() {
-        return Err(terms::no_pool_serves(
-            &connection.namespace,
-            &connection.pools,
-        ));
-    }
+    let connection = target.connect().await?;
+    let pools = terms::pools_serving(&connection.namespace, &connection.pools)?;
     let sandboxes = connection.sandboxes().await?;
     let now = Zoned::now();
     let drawings = || {
@@ -111,11 +101,11 @@ fn draw_models(
             &spec,
             namespace,
             std::slice::from_ref(pool),
-            &[],
+            None,
             now.timestamp().into(),
         )
         .ok();
-        match terms.and_then(|terms| forecast.status(&terms).promised_start) {
+        match terms.and_then(|terms| Some(forecast.state(&terms).booking()?.from)) {
             Some(start) if start <= now.timestamp().into() => "now".into(),
             Some(start) => brief(start, now),
             None => "-".into(),
@@ -341,14 +331,11 @@ fn clip(text: &str, width: usize) -> String {
 }
 
 fn wrap(text: &str) -> String {
-    let mut lines: Vec<String> = Vec::new();
-    for word in printable(text).split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.len() + 1 + word.len() <= WIDTH => *line += &format!(" {word}"),
-            _ => lines.push(word.into()),
-        }
-    }
-    lines.join("\n")
+    // A name is never broken, so that it can be copied.
+    let options = textwrap::Options::new(WIDTH)
+        .break_words(false)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&printable(text), options)
 }
 
 #[cfg(test)]

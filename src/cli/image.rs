@@ -2,22 +2,17 @@ use std::path::PathBuf;
 
 use kube::ResourceExt;
 
-use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::request;
-use super::target::{PlaneIsDown, Target};
+use super::target::Target;
+use super::terminal::{print_line, reporter};
 use crate::api::{Driver, Flavor, Image, SandboxPool};
+use crate::client::PlaneIsDown;
+use crate::client::images::ImageBuilder;
 use crate::error::{Error, Result};
-use crate::guest::{Software, scripts};
 use crate::host::dirs::Dirs;
-use crate::host::files;
-use crate::host::terminal::{Progress, print_line};
-use crate::host::web::Web;
-use crate::image::registry::Registry;
 use crate::image::{self, RECIPES, Recipe};
-use crate::model::system::System;
-use crate::runtime;
-use crate::runtime::web::web_of;
+use crate::policy::catalog;
 
 /// List, build and push guest images
 #[derive(clap::Subcommand)]
@@ -66,96 +61,46 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
     let dirs = Dirs::from_env()?;
     match command {
         Command::List { output } => return list(&output, target, &dirs).await,
-        Command::Build(args) => print_line(build(args, target, &dirs).await?.to_string_lossy()),
+        Command::Build(args) => print_line(build(args, target, dirs).await?.to_string_lossy()),
         Command::Push {
             source,
             reference,
             initrd,
-        } => {
-            let (_, web) = settings(target, &dirs).await;
-            let registry = Registry::for_push(&web, &reference)?;
-            let source =
-                match Recipe::named(&source.to_string_lossy()).filter(|_| !source.is_file()) {
-                    Some(recipe) => recipe.build(&dirs, &web, "").await?,
-                    None => source,
-                };
-            files::private_dir(&dirs.cache)?;
-            let progress = Progress::new(format!("packing {}", source.display()));
-            let layer = image::layer::pack(&source, initrd.as_deref(), &dirs.cache)?;
-            drop(progress);
-            print_line(registry.push(layer).await?);
-        }
+        } => print_line(
+            builder(target, dirs)
+                .await
+                .push(source, initrd.as_deref(), &reference)
+                .await?,
+        ),
     }
     Ok(())
 }
 
-async fn build(args: Build, target: &Target, dirs: &Dirs) -> Result<PathBuf> {
+async fn builder(target: &Target, dirs: Dirs) -> ImageBuilder {
+    ImageBuilder::new(target.connect().await.ok().as_ref(), dirs, reporter()).await
+}
+
+async fn build(args: Build, target: &Target, dirs: Dirs) -> Result<PathBuf> {
     let recipe = Recipe::named(&args.name)
         .ok_or_else(|| Error::new(format!("there is no recipe {}", args.name)))?;
-    if let Some(built) = recipe
-        .built(dirs, "")
-        .filter(|_| args.tools.is_empty() && args.driver.is_none())
-    {
-        return Ok(built);
-    } else if args.driver.is_some() && recipe.name != "debian" {
-        return Err(Error::new(format!(
-            "{} has no kernel that a driver can be built for",
-            recipe.name
-        ))
-        .hint("use the recipe debian"));
-    }
-    let (pool, web) = settings(target, dirs).await;
-    let system = System::of(&Image {
-        name: Some(recipe.name.into()),
-        ..Image::default()
-    });
-    if let (Some(version), Some(system), None) =
-        (&args.driver, system, &pool.spec.packages.nvidia_repository)
-    {
-        system.check(version)?;
-    }
     let driver = args.driver.map(|version| Driver {
         version: Some(version),
         flavor: args.driver_flavor,
         ..Driver::default()
     });
-    let software = Software::new(driver.as_ref(), &args.tools, &pool.spec)?;
-    let bake = if software.is_empty() {
-        String::new()
-    } else {
-        scripts::bake(software)?
-    };
-    recipe.build(dirs, &web, &bake).await
-}
-
-/// The pool whose catalogue holds and, on one machine, its proxy. A cluster's is for its own network, and
-/// building needs no cluster at all.
-async fn settings(target: &Target, dirs: &Dirs) -> (SandboxPool, Web) {
-    let connection = Connection::connect(target).await.ok();
-    let pool = connection.as_ref().and_then(|connection| {
-        connection
-            .pools
-            .iter()
-            .find(|pool| pool.serves(&connection.namespace))
-    });
-    let web = match connection
-        .as_ref()
-        .filter(|connection| connection.endpoint.is_local)
-    {
-        Some(connection) => web_of(&connection.endpoint.client, pool)
-            .await
-            .unwrap_or_default(),
-        None => Web::default(),
-    };
-    (
-        pool.cloned()
-            .unwrap_or_else(|| crate::local::default_pool(dirs)),
-        web,
-    )
+    match recipe.built(&dirs, "") {
+        Some(built) if args.tools.is_empty() && driver.is_none() => Ok(built),
+        _ => {
+            builder(target, dirs)
+                .await
+                .build(recipe, driver.as_ref(), &args.tools)
+                .await
+        }
+    }
 }
 
 async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
-    let pools = match Connection::connect(target).await {
+    let pools = match target.connect().await {
         Ok(connection) => connection
             .pools
             .into_iter()
@@ -170,7 +115,7 @@ async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
     let entries: Vec<_> = pools
         .iter()
         .flat_map(|pool| {
-            runtime::catalog(pool)
+            catalog::images(pool)
                 .into_iter()
                 .map(move |image| (pool, image))
         })
@@ -195,7 +140,7 @@ fn row(pool: &SandboxPool, image: &Image, dirs: &Dirs) -> Vec<String> {
             "default",
         ),
         (
-            cached && runtime::boots_from_this_machine(pool.spec.runtime),
+            cached && pool.spec.runtime.capabilities().is_on_this_machine,
             "cached",
         ),
     ];

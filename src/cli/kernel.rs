@@ -1,9 +1,10 @@
-use super::cluster::{Connection, In};
 use super::request::KernelArguments;
 use super::target::Target;
+use super::terminal::print_line;
+use super::which::In;
 use crate::api::Span;
+use crate::client::follow::unless_it_ends;
 use crate::error::Result;
-use crate::host::terminal::print_line;
 use crate::session::kernel::{self, BootOutcome, BootRequest};
 use crate::session::transfer::Place;
 
@@ -40,7 +41,7 @@ pub struct Args {
 
 pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
     kernel::kind_of(&args.places)?;
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
     let session = connection.enter(&sandbox).await?;
     let request = BootRequest {
@@ -50,9 +51,7 @@ pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
         fall_back: !args.no_fallback,
         keep: args.keep,
     };
-    match crate::cli::status_text::unless_it_ends(&session, kernel::boot(&session, &request))
-        .await?
-    {
+    match unless_it_ends(&session, kernel::boot(&session, &request)).await? {
         BootOutcome::Booted { release, driver } => {
             let how_long = if args.keep {
                 "from now on"

@@ -1,13 +1,13 @@
 use kube::ResourceExt;
 
 use super::clock::at_and_in;
-use super::cluster::Connection;
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::{Phase, READY, Sandbox};
+use super::terminal::note;
+use crate::api::Phase;
 use crate::error::Result;
-use crate::host::terminal::note;
-use crate::policy::describe_gpus;
+use crate::model::wording::describe_gpus;
+use crate::model::{GuestState, Place, Sandbox, State};
 
 /// List the namespace's sandboxes, with the records of those that have ended
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let mut sandboxes = connection.sandboxes().await?;
     sandboxes.sort_by_key(|sandbox| sandbox.phase() == Some(Phase::Ended));
     args.output.print(&output::list(&sandboxes), || {
@@ -37,48 +37,57 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 }
 
 fn row(sandbox: &Sandbox) -> Vec<String> {
-    let status = sandbox.status.clone().unwrap_or_default();
-    let when = |verb: &str, time: Option<_>| {
-        time.map_or("-".into(), |time| format!("{verb} {}", at_and_in(time)))
+    let asked = sandbox.spec.gpus.as_ref().map_or(0, |gpus| gpus.count);
+    let gpus = match sandbox.booking() {
+        Some(booking) if booking.gpus > 0 => describe_gpus(booking.gpus, &booking.model),
+        None if asked > 0 => asked.to_string(),
+        _ => "-".into(),
     };
-    let (state, when) = match status.phase {
-        None => ("New".into(), "-".into()),
-        Some(Phase::Queued) if status.promised_start.is_none() => {
-            (format!("Queued ({})", status.reason), "-".into())
-        }
-        Some(Phase::Queued) => ("Queued".into(), when("starts by", status.promised_start)),
-        Some(Phase::Starting) => ("Starting".into(), when("ends by", status.expires_at)),
-        Some(Phase::Running) => match sandbox.condition(READY).filter(|_| !sandbox.is(READY)) {
-            Some(ready) => (
-                format!("Running ({})", ready.reason),
-                when("ends", status.expires_at),
-            ),
-            None => ("Running".into(), when("ends", status.expires_at)),
-        },
-        Some(phase) => (
-            format!("{phase:?} ({})", status.reason),
-            when("ended", status.ended_at),
-        ),
-    };
-    let (gpus, node) = match status.booking {
-        Some(booking) if booking.gpus == 0 => ("-".into(), booking.node),
-        Some(booking) => (describe_gpus(booking.gpus, &booking.model), booking.node),
-        None => (
-            sandbox
-                .spec
-                .gpus
-                .as_ref()
-                .filter(|gpus| gpus.count > 0)
-                .map_or("-".into(), |gpus| gpus.count.to_string()),
-            "-".into(),
-        ),
-    };
+    let node = sandbox.booking().map_or("-", |booking| &booking.node);
     vec![
         sandbox.name_any(),
         sandbox.spec.owner.clone(),
-        state,
+        phase(sandbox.state()),
         gpus,
-        node,
-        when,
+        node.into(),
+        when(sandbox.state()),
     ]
+}
+
+/// With a reason, where the phase alone would mislead.
+fn phase(state: &State) -> String {
+    let reason = match state {
+        State::Queued {
+            place: Place::Unplaced { .. },
+            wait,
+        } => Some(wait.reason.name()),
+        State::Running { guest, .. } if *guest != GuestState::Ready => state.ready_reason(),
+        _ => state.end().map(|end| end.reason.name()),
+    };
+    let phase = state
+        .phase()
+        .map_or("New".into(), |phase| format!("{phase:?}"));
+    match reason {
+        Some(reason) => format!("{phase} ({reason})"),
+        None => phase,
+    }
+}
+
+fn when(state: &State) -> String {
+    match state {
+        State::New
+        | State::Queued {
+            place: Place::Unplaced { .. },
+            ..
+        } => "-".into(),
+        State::Queued {
+            place: Place::Promised(booking),
+            ..
+        } => format!("starts by {}", at_and_in(booking.from)),
+        State::Starting { grant, .. } => format!("ends by {}", at_and_in(grant.expires_at)),
+        State::Running { grant, .. } => format!("ends {}", at_and_in(grant.expires_at)),
+        State::Ending { end, .. } | State::Ended { end, .. } => {
+            format!("ended {}", at_and_in(end.at))
+        }
+    }
 }

@@ -1,11 +1,12 @@
 use serde_json::json;
 
 use super::output::{Output, table};
-use crate::api::{READY, SandboxPool};
+use super::terminal::{note, print_line, reporter};
+use crate::api::SandboxPool;
 use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
-use crate::host::terminal::{note, print_line};
 use crate::local::{Part, Plane, supervisor};
+use crate::model::wording::describe_gpus;
 use crate::runtime::qemu::{Guest, firewall, machine};
 use crate::text::{count, listed};
 
@@ -49,7 +50,7 @@ pub async fn run(command: Command) -> Result<()> {
         }
         Command::Status { output } => status(&plane, &dirs, &output),
         Command::Down => {
-            let guests = plane.down().await?;
+            let guests = plane.down(&reporter()).await?;
             if guests > 0 {
                 note(format!(
                     "powered off {}; after `glovebox local up`, `glovebox restart` starts one again",
@@ -92,7 +93,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
             );
         }
     }
-    let pool = plane.up().await?;
+    let pool = plane.up(&reporter()).await?;
     if let Some(why) = machine::without_kvm() {
         note(format!(
             "note: {why}, so guests are emulated and slow; `--image mini` boots in seconds"
@@ -101,10 +102,9 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
     if plane.is_offline() {
         note("note: guests are offline; `glovebox local up --online` undoes that");
     }
-    pool.condition(READY)
-        .iter()
-        .flat_map(|ready| ready.message.split("; ").skip(1))
-        .for_each(|fault| note(format!("warning: {fault}")));
+    for fault in pool.status.iter().flat_map(|status| &status.notes) {
+        note(format!("warning: {fault}"));
+    }
     print_line(format!("the plane is up, with {}", gpus(&pool)));
     note("hint: `glovebox create --local` leases a sandbox");
     Ok(())
@@ -112,7 +112,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
 
 fn gpus(pool: &SandboxPool) -> String {
     let models = pool.status.iter().flat_map(|status| &status.models);
-    let found = listed(models.map(|model| crate::policy::describe_gpus(model.total, &model.model)));
+    let found = listed(models.map(|model| describe_gpus(model.total, &model.model)));
     if found.is_empty() {
         "no GPUs: none is bound to vfio-pci, so sandboxes come without".into()
     } else {

@@ -1,11 +1,11 @@
 //! The command line: one file a command. Doc comments here become `--help`.
 
+mod advice;
 mod agent;
 mod attach;
 mod bind;
 mod check;
 mod clock;
-mod cluster;
 mod completions;
 mod confirm;
 mod console;
@@ -13,9 +13,10 @@ mod controller;
 mod crds;
 mod create;
 mod delete;
+mod desktop;
 mod doctor;
 mod driver;
-mod evidence;
+mod events;
 mod extend;
 mod gpus;
 mod image;
@@ -26,6 +27,7 @@ mod local;
 mod logging;
 mod logs;
 mod node;
+mod node_report;
 mod output;
 mod proxy;
 mod reap;
@@ -39,17 +41,17 @@ mod show;
 mod simulate;
 mod ssh;
 mod ssh_config;
-mod status_text;
 mod target;
+mod terminal;
 mod verify;
+mod which;
 mod workspace;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::error::{Context, Error, Result};
-use crate::host::terminal::note;
+use crate::error::{Context, Result};
 use crate::session::guest_session::SSH_FAULT;
 use target::Target;
 
@@ -180,7 +182,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        report(&error);
+        advice::report(&error);
         failure
     })
 }
@@ -196,17 +198,4 @@ fn parse() -> Cli {
         "glovebox"
     });
     Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit())
-}
-
-fn report(error: &Error) {
-    let tidy = |text: &str| {
-        text.lines()
-            .map(|line| clock::localize(&crate::text::printable(line)))
-            .collect::<Vec<_>>()
-            .join("\n")
-    };
-    note(format!("error: {}", tidy(&error.explain())));
-    if let Some(hint) = error.next_step().or_else(|| cluster::advice(error)) {
-        note(format!("hint: {}", tidy(hint)));
-    }
 }

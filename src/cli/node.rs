@@ -1,20 +1,13 @@
-use std::time::Duration;
-
-use kube::api::{Patch, PatchParams, PostParams};
-use kube::{Api, ResourceExt};
-use serde_json::{Value, json};
-
-use super::clock::{at_and_in, localize};
-use super::cluster::Connection;
-use super::output::{self, Output, header, table};
+use super::clock::{self, at_and_in};
+use super::node_report;
+use super::output::{self, Output};
 use super::target::Target;
-use crate::api::{GpuNode, GpuNodeSpec, NodeMode, NodePhase, SandboxPool, Time, Workspace};
+use super::terminal::print_line;
+use crate::api::{Drain, GpuNode, NodeMode};
+use crate::client::nodes::{self, LocalWorkspaces, NodeClient, NodePlan, NodeWork};
 use crate::error::{Error, Result};
-use crate::gpu::{conversion, node_view};
-use crate::host::terminal::{Progress, note, print_line};
-use crate::k8s::deadline::with_timeout;
-use crate::k8s::listing::list_readable;
-use crate::text::{count, listed, printable};
+use crate::model::wording;
+use crate::text::{count, printable};
 
 /// Look after the pool's nodes
 #[derive(clap::Subcommand)]
@@ -24,10 +17,17 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Show what a node's agent reports of each GPU: its driver, NUMA node, PCIe link and errors
+    Show {
+        /// The node
+        name: String,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Move a container GPU node into the pool, evicting the pods that hold its GPUs
     Add(Work),
     /// Give a node back to containers, once its leases have ended
-    Remove(Departure),
+    Remove(Removal),
     /// Stop new sandboxes on a node. Its running leases go on, and waiting ones are rebooked
     Quarantine {
         /// The node
@@ -42,7 +42,7 @@ pub enum Command {
         name: String,
     },
     /// Wait for a node's leases, run the pool's reboot or reprovision Job, and take it back when it is healthy
-    Recycle(Departure),
+    Recycle(Removal),
 }
 
 #[derive(clap::Args)]
@@ -58,7 +58,7 @@ pub struct Work {
 }
 
 #[derive(clap::Args)]
-pub struct Departure {
+pub struct Removal {
     #[command(flatten)]
     work: Work,
     /// Go ahead although workspaces live on this node, and may be lost
@@ -66,182 +66,98 @@ pub struct Departure {
     abandon_workspaces: bool,
 }
 
-pub async fn run(command: Command, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
-    match command {
-        Command::List { output } => list(&connection, &output).await,
-        Command::Add(work) => change_mode(&connection, &work, NodeMode::Passthrough, true).await,
-        Command::Remove(Departure {
-            work,
-            abandon_workspaces,
-        }) => change_mode(&connection, &work, NodeMode::Container, abandon_workspaces).await,
-        Command::Recycle(departure) => recycle(&connection, &departure).await,
-        Command::Quarantine { name, reason } => {
-            check_known(&connection, &name).await?;
-            set(
-                &connection,
-                &name,
-                json!({"quarantine": {"reason": reason}}),
-            )
-            .await?;
-            let running = leases(&connection, &name)
-                .map(|leases| format!("; it keeps {leases}"))
-                .unwrap_or_default();
-            print_line(format!("{name}: quarantined{running}"));
-            Ok(())
+impl Removal {
+    fn workspaces(&self) -> LocalWorkspaces {
+        if self.abandon_workspaces {
+            LocalWorkspaces::Abandon
+        } else {
+            LocalWorkspaces::Refuse
         }
-        Command::Restore { name } => {
-            check_known(&connection, &name).await?;
-            follow(
-                &connection,
-                set(
-                    &connection,
-                    &name,
-                    json!({"quarantine": null, "recycleRequestedAt": null}),
-                )
-                .await?,
+    }
+}
+
+pub async fn run(command: Command, target: &Target) -> Result<()> {
+    let connection = &target.connect().await?;
+    let node = |name| NodeClient { connection, name };
+    match &command {
+        Command::List { output } => {
+            let nodes = nodes::list(connection).await?;
+            output.print(&output::list(&nodes), || {
+                node_report::nodes(connection, &nodes)
+            })
+        }
+        Command::Show { name, output } => {
+            let found = node(name).get().await?;
+            output.print(&found, || node_report::devices(connection, &found))
+        }
+        Command::Add(work) => {
+            let node = node(&work.name);
+            carry_out(
+                node,
+                work,
+                node.plan_conversion(NodeMode::Passthrough, LocalWorkspaces::Refuse)
+                    .await?,
             )
             .await
         }
-    }
-}
-
-fn api(connection: &Connection) -> Api<GpuNode> {
-    Api::all(connection.endpoint.client.clone())
-}
-
-fn pool_of<'a>(connection: &'a Connection, name: &str) -> Option<&'a SandboxPool> {
-    connection
-        .pools
-        .iter()
-        .find(|pool| pool.nodes().iter().any(|node| node.name == name))
-}
-
-async fn check_known(connection: &Connection, name: &str) -> Result<()> {
-    if pool_of(connection, name).is_some()
-        || with_timeout(
-            format!("cannot read the node {name}"),
-            api(connection).get_opt(name),
-        )
-        .await?
-        .is_some()
-    {
-        return Ok(());
-    }
-    Err(Error::new(format!("no pool has a node {name}"))
-        .hint("`glovebox node list` shows those that there are"))
-}
-
-/// "2 leases, until 18:00", if it has any.
-fn leases(connection: &Connection, name: &str) -> Option<String> {
-    let entries = connection
-        .pools
-        .iter()
-        .flat_map(|pool| &pool.status)
-        .flat_map(|status| &status.timeline);
-    let ends: Vec<_> = entries
-        .filter(|entry| entry.holds && entry.node == name)
-        .map(|entry| entry.until)
-        .collect();
-    Some(format!(
-        "{}, until {}",
-        count(ends.len() as u64, "lease"),
-        at_and_in(*ends.iter().max()?)
-    ))
-}
-
-async fn set(connection: &Connection, name: &str, spec: Value) -> Result<GpuNode> {
-    let api = api(connection);
-    let patch = Patch::Merge(json!({"spec": spec}));
-    let write = async {
-        match api.patch(name, &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => {
-                let spec: GpuNodeSpec =
-                    serde_json::from_value(spec.clone()).map_err(kube::Error::SerdeError)?;
-                api.create(&PostParams::default(), &GpuNode::new(name, spec))
-                    .await
-            }
-            patched => patched,
+        Command::Remove(removal) => {
+            let node = node(&removal.work.name);
+            carry_out(
+                node,
+                &removal.work,
+                node.plan_conversion(NodeMode::Container, removal.workspaces())
+                    .await?,
+            )
+            .await
         }
-    };
-    with_timeout(format!("cannot change the node {name}"), write).await
-}
-
-async fn list(connection: &Connection, output: &Output) -> Result<()> {
-    let nodes: Vec<GpuNode> = with_timeout(
-        "cannot list the nodes",
-        list_readable(&Api::all(connection.endpoint.client.clone())),
-    )
-    .await?;
-    let row = |node: &GpuNode| {
-        let name = node.name_any();
-        let status = node.status.clone().unwrap_or_default();
-        let pool = pool_of(connection, &node.name_any());
-        let listed_as =
-            pool.and_then(|pool| pool.nodes().iter().find(|listed| listed.name == name));
-        let gpus = listed(
-            listed_as
-                .iter()
-                .flat_map(|node| &node.gpus)
-                .map(|gpus| crate::policy::describe_gpus(gpus.total, &gpus.model)),
-        );
-        let trouble = listed_as
-            .and_then(|node| node.unavailable.clone())
-            .filter(|_| status.phase == Some(NodePhase::Ready));
-        vec![
-            name,
-            pool.map_or("-".into(), ResourceExt::name_any),
-            if trouble.is_some() {
-                "Unavailable".into()
-            } else {
-                status
-                    .phase
-                    .map_or("New".into(), |phase| format!("{phase:?}"))
-            },
-            gpus,
-            status.reported_at.map_or("never".into(), |time| {
-                format!("{} ago", (Time::now() - time).rounded())
-            }),
-            trouble.unwrap_or(localize(&status.message)),
-        ]
-    };
-    output.print(&output::list(&nodes), || {
-        table(
-            [header(&[
-                "NAME", "POOL", "PHASE", "GPUS", "REPORTED", "NOTE",
-            ])]
-            .into_iter()
-            .chain(nodes.iter().map(row)),
-        )
-    })
-}
-
-async fn check_workspaces(connection: &Connection, name: &str, abandon: bool) -> Result<()> {
-    let all: Vec<Workspace> = with_timeout(
-        "cannot list the workspaces",
-        list_readable(&Api::all(connection.endpoint.client.clone())),
-    )
-    .await?;
-    let here = all.iter().filter(|workspace| workspace.nodes() == [name]);
-    let here = listed(here.map(|workspace| {
-        format!(
-            "{} of {}",
-            crate::api::ObjectKey::of(workspace),
-            workspace.spec.owner
-        )
-    }));
-    if !here.is_empty() && !abandon {
-        return Err(
-            Error::new(format!("these workspaces live on {name}: {here}"))
-                .hint("have their owners copy and delete them, or add --abandon-workspaces"),
-        );
-    } else if !here.is_empty() {
-        note(format!(
-            "warning: abandoning the workspaces {}",
-            printable(&here)
-        ));
+        Command::Recycle(removal) => {
+            let node = node(&removal.work.name);
+            carry_out(
+                node,
+                &removal.work,
+                node.plan_recycling(removal.workspaces()).await?,
+            )
+            .await
+        }
+        Command::Quarantine { name, reason } => {
+            node(name).quarantine(reason).await?;
+            let running = node(name)
+                .leases()
+                .map(|leases| format!("; it keeps {}", describe(leases)));
+            print_line(format!(
+                "{name}: quarantined{}",
+                running.unwrap_or_default()
+            ));
+            Ok(())
+        }
+        Command::Restore { name } => follow(node(name), &node(name).restore().await?).await,
     }
-    Ok(())
+}
+
+/// "2 leases, until 18:00 (in 4h)".
+fn describe(drain: Drain) -> String {
+    format!(
+        "{}, until {}",
+        count(drain.leases, "lease"),
+        at_and_in(drain.until)
+    )
+}
+
+fn steps(plan: NodePlan) -> Vec<String> {
+    let leases = plan.drain.map(describe);
+    match plan.work {
+        NodeWork::Convert { steps, .. } => {
+            let wait = leases.map(|leases| format!("stop new bookings, and wait for {leases}"));
+            wait.into_iter().chain(steps).collect()
+        }
+        NodeWork::Recycle(job) => {
+            let mut steps = vec!["stop new bookings".to_owned()];
+            steps.extend(leases.map(|leases| format!("wait for {leases}")));
+            steps.push(format!("run the Job of {}/{}", job.namespace, job.cron_job));
+            steps.push("wait for a new boot and a healthy report".into());
+            steps
+        }
+    }
 }
 
 fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
@@ -256,141 +172,34 @@ fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
     });
 }
 
-async fn change_mode(
-    connection: &Connection,
-    work: &Work,
-    to: NodeMode,
-    abandon_workspaces: bool,
-) -> Result<()> {
-    let name = &work.name;
-    if connection.endpoint.is_local {
-        return Err(Error::new("one machine has no nodes to convert")
-            .hint("`glovebox local bind` and `local unbind` move its GPUs"));
-    }
-    let snapshot = with_timeout(
-        format!("cannot look at {name}"),
-        node_view::read(&connection.endpoint.client, name, connection.pools.clone()),
-    )
-    .await?;
-    let snapshot = snapshot.ok_or_else(|| {
-        Error::new(format!("there is no Node {name}")).hint("`kubectl get nodes` lists them")
-    })?;
-    conversion::refusal(&snapshot, to).map_or(Ok(()), Err)?;
-    let mut wait = None;
-    if to == NodeMode::Container {
-        check_workspaces(connection, name, abandon_workspaces).await?;
-        wait = leases(connection, name)
-            .map(|leases| format!("stop new bookings, and wait for {leases}"));
-    } else if !connection.pools.iter().any(|pool| {
-        pool.spec.node_selector.iter().all(|(key, value)| {
-            snapshot.node.labels().get(key) == Some(value)
-                || key == crate::gpu::operator::WORKLOAD_LABEL
-        })
-    }) {
-        note(format!(
-            "warning: no pool's nodeSelector matches {name}, so none will serve it"
-        ));
-    }
+async fn carry_out(node: NodeClient<'_>, work: &Work, plan: NodePlan) -> Result<()> {
     if work.dry_run {
-        print_plan(
-            name,
-            wait.into_iter().chain(conversion::plan(&snapshot, to)),
-        );
+        print_plan(node.name, steps(plan));
         return Ok(());
     }
-    start(connection, work, json!({"mode": to})).await
-}
-
-async fn recycle(
-    connection: &Connection,
-    Departure {
-        work,
-        abandon_workspaces,
-    }: &Departure,
-) -> Result<()> {
-    let name = &work.name;
-    check_known(connection, name).await?;
-    let Some(job) = pool_of(connection, name)
-        .map(|pool| &pool.spec.recycle)
-        .filter(|job| !job.cron_job.is_empty())
-    else {
-        return Err(
-            Error::new(format!("the pool of {name} has no Job to recycle it with"))
-                .hint("set its spec.recycle, as docs/nodes.md shows"),
-        );
-    };
-    check_workspaces(connection, name, *abandon_workspaces).await?;
-    if work.dry_run {
-        let wait = leases(connection, name).map(|leases| format!("wait for {leases}"));
-        let rest = [
-            format!("run the Job of {}/{}", job.namespace, job.cron_job),
-            "wait for a new boot and a healthy report".into(),
-        ];
-        print_plan(
-            name,
-            ["stop new bookings".into()]
-                .into_iter()
-                .chain(wait)
-                .chain(rest),
-        );
-        return Ok(());
-    }
-    start(connection, work, json!({"recycleRequestedAt": Time::now()})).await
-}
-
-async fn start(connection: &Connection, work: &Work, spec: Value) -> Result<()> {
-    let node = set(connection, &work.name, spec).await?;
+    let asked = node.begin(&plan).await?;
     let goes_on = format!(
         "{}: the controller carries on; `glovebox node list` says how far it is",
-        work.name
+        node.name
     );
     if work.no_wait {
         print_line(goes_on);
         return Ok(());
     }
     tokio::select! {
-        done = follow(connection, node) => done,
+        done = follow(node, &asked) => done,
         _ = tokio::signal::ctrl_c() => Err(Error::new("stopped waiting").hint(goes_on)),
     }
 }
 
-/// Shows the controller's progress until the node is at rest or blocked.
-async fn follow(connection: &Connection, asked: GpuNode) -> Result<()> {
-    let name = asked.name_any();
-    let mut progress = Progress::default();
-    let since = std::time::Instant::now();
-    loop {
-        // A lost connection is ridden out, as the work goes on without us.
-        let status = match with_timeout("", api(connection).get_opt(&name)).await {
-            Ok(None) => return Err(Error::new(format!("{name} is in no pool"))),
-            found => found
-                .ok()
-                .flatten()
-                .and_then(|node| node.status)
-                .filter(|status| status.observed_generation >= asked.metadata.generation),
-        };
-        match status.map(|status| (status.phase, localize(&printable(&status.message)))) {
-            Some((Some(NodePhase::Blocked), why)) => {
-                return Err(Error::new(format!("{name} is blocked: {why}"))
-                    .hint("the request stands, and goes on once that is mended"));
-            }
-            Some((
-                Some(phase @ (NodePhase::Ready | NodePhase::Quarantined | NodePhase::Container)),
-                message,
-            )) => {
-                drop(progress);
-                print_line(format!(
-                    "{name}: {phase:?}{}{message}",
-                    if message.is_empty() { "" } else { "; " }
-                ));
-                return Ok(());
-            }
-            Some((_, message)) => progress.step(format!("{name}: {message}")),
-            None if since.elapsed() > Duration::from_secs(20) => progress.step(format!(
-                "{name}: the controller has not answered; is it running?"
-            )),
-            None => {}
-        }
-        tokio::time::sleep(Duration::from_millis(300)).await;
-    }
+async fn follow(node: NodeClient<'_>, asked: &GpuNode) -> Result<()> {
+    let state = node.until_at_rest(asked).await?;
+    let message = printable(&wording::node(&state, clock::at));
+    let separator = if message.is_empty() { "" } else { "; " };
+    print_line(format!(
+        "{}: {}{separator}{message}",
+        node.name,
+        node_report::phase(&state)
+    ));
+    Ok(())
 }

@@ -4,8 +4,8 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::json;
 
+use super::terminal::{print, print_line};
 use crate::error::{Context, Result};
-use crate::host::terminal::{print, print_line};
 use crate::text::printable;
 
 #[derive(Clone, Copy, clap::ValueEnum)]

@@ -1,24 +1,18 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use backon::{ConstantBuilder, Retryable};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::unix::pipe;
 
-use super::cluster::{self, Connection};
-use super::status_text;
 use super::target::Target;
-use crate::api::READY;
-use crate::api::reason::PANICKED;
-use crate::error::{Error, Result};
-use crate::host::desktop;
-use crate::host::terminal::interject;
-use crate::k8s::deadline::with_timeout;
+use super::terminal::interject;
+use super::{desktop, events};
+use crate::client::follow::keep_warning;
+use crate::client::names;
+use crate::error::Result;
 use crate::runtime::GuestStream;
-use crate::session::ssh;
 
 const BUFFER: usize = 256 * 1024;
-const REDIALS: usize = 16;
 
 /// Join stdin and stdout to a sandbox's SSH port, as ssh's ProxyCommand
 ///
@@ -27,54 +21,25 @@ const REDIALS: usize = 16;
 #[derive(clap::Args)]
 pub struct Args {
     /// The sandbox, with or without `.glovebox`
-    #[arg(value_parser = cluster::sandbox_name)]
+    #[arg(value_parser = names::sandbox_name)]
     name: String,
 }
 
 pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(Some(&name)).await?;
-    let granted = status_text::enterable(&sandbox)?;
-    let host_key = granted
-        .status
-        .host_key
-        .as_ref()
-        .ok_or_else(|| Error::new(status_text::line(&sandbox)).hint("try again in a moment"))?;
-    ssh::pin(
-        &connection.endpoint.dirs,
-        &connection.route(false)?.known_hosts,
-        &name,
-        host_key,
-    )
-    .await?;
-    if sandbox
-        .condition(READY)
-        .is_some_and(|ready| ready.reason == PANICKED)
-    {
-        return Err(Error::new(status_text::line(&sandbox)));
+    connection.pin_host_key(&sandbox).await?;
+    if !sandbox.is_ready() && !sandbox.has_panicked() {
+        interject(&events::line(&sandbox));
     }
-    // Otherwise what the status says may be out of date, so it is no reason not to try.
-    if !sandbox.is(READY) {
-        interject(&status_text::line(&sandbox));
-    }
-    // cloud-init and package upgrades restart sshd, which for a moment refuses although the sandbox is Ready.
-    let access = connection.access(&granted);
-    let is_passing = |error: &Error| {
-        sandbox.is(READY)
-            && matches!(error.find(), Some(kube::Error::Api(status)) if status.code == 500)
-    };
-    let pauses = ConstantBuilder::default()
-        .with_delay(Duration::from_millis(500))
-        .with_max_times(REDIALS);
-    let dial = (|| access.dial(&granted)).retry(pauses).when(is_passing);
-    let stream = with_timeout(format!("cannot reach {name}"), dial).await?;
+    let stream = connection.dial(&sandbox).await?;
 
     let watched = connection.watch(&sandbox);
     tokio::select! {
         // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
         _ = tokio::spawn(relay(stream)) => Ok(()),
         error = connection.until_shut_out(&sandbox, watched.clone()) => Err(error),
-        never = status_text::keep_warning(watched, warn) => never,
+        never = keep_warning(watched, |alarm| warn(&events::alarm(alarm))) => never,
     }
 }
 

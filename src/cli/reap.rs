@@ -1,11 +1,9 @@
-use std::time::Duration;
-
-use super::cluster;
+use super::advice;
 use super::target::Target;
-use crate::api::{READY, Span, reason};
+use super::terminal::print_line;
+use crate::api::Span;
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::Result;
-use crate::host::terminal::print_line;
 
 /// End overdue leases and remove what is left of ended ones, without the controller
 ///
@@ -21,31 +19,21 @@ pub struct Args {
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
-    let endpoint = target.connect().await?;
-    cluster::pools(&endpoint).await?;
-    let (reaper, deliveries) = Reaper::new(
-        &endpoint.client,
-        endpoint.is_local.then_some(endpoint.dirs),
-        args.margin,
-    );
-    let deliveries = tokio::spawn(deliveries);
-    let report = reaper.finish().await;
-    let swept = reaper.sweep_until_gone().await;
-    drop(reaper);
-    tokio::time::timeout(Duration::from_secs(15), deliveries)
-        .await
-        .ok();
-
-    let report = report?;
+    let endpoint = target.connect().await?.endpoint;
+    let local = endpoint.is_local.then_some(endpoint.dirs);
+    let mut report = Reaper::new(endpoint.client, local, args.margin).run().await;
     for sandbox in &report.sandboxes {
-        let waiting = sandbox
-            .condition(READY)
-            .filter(|ready| ready.reason == reason::ENDING);
+        let waiting_for = sandbox
+            .state()
+            .departure()
+            .and_then(|departure| departure.waiting_for.as_deref());
         print_line(format!(
             "{}: {}",
             sandbox.key(),
-            waiting.map_or("ended", |ready| &ready.message)
+            waiting_for.unwrap_or("ended")
         ));
     }
-    report.failures.into_iter().next().map_or(swept, Err)
+    let last = report.failures.pop();
+    report.failures.iter().for_each(advice::report);
+    last.map_or(Ok(()), Err)
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 
-use super::cluster;
 use crate::api::{
     Driver, Flavor, GpuRequest, Image, Kernel, LeaseRequest, SandboxSpec, Size, Span,
 };
+use crate::client::names;
 use crate::error::{Error, Result};
 use crate::host::files;
 use crate::image;
@@ -124,7 +124,7 @@ pub fn driver_version(text: &str) -> Result<String, String> {
 }
 
 pub fn catalog_name(text: &str) -> Result<String, String> {
-    cluster::name(&text.trim().to_lowercase())
+    names::name(&text.trim().to_lowercase())
 }
 
 fn once_each(names: &[String]) -> Vec<String> {
@@ -275,7 +275,7 @@ mod tests {
         #[test]
         fn kernel_arguments_read_back_from_their_command_line(text in text_with(&["a", "=", " ", "\"", "$", "b.c"])) {
             if let Ok(Words(words)) = kernel_words(&text) {
-                assert_eq!(kernel_words(&crate::guest::kernel_command_line(&words)).unwrap().0, words);
+                assert_eq!(kernel_words(&crate::policy::kernel::command_line(&words)).unwrap().0, words);
             }
         }
 

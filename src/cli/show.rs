@@ -1,13 +1,15 @@
 use kube::ResourceExt;
 
-use super::clock::{at_and_in, localize};
-use super::cluster::{Connection, Which};
+use super::clock::{self, at_and_in};
+use super::events;
 use super::output::{Output, table};
-use super::status_text;
 use super::target::Target;
-use crate::api::{LEASE_GRANTED, PROMISE_KEPT, Phase, READY, Sandbox, reason};
+use super::which::Which;
+use crate::client::Connection;
+use crate::client::enter::enterable;
 use crate::error::Result;
-use crate::policy::describe_gpus;
+use crate::model::wording::{self, describe_gpus};
+use crate::model::{Experiment, Sandbox, State};
 use crate::text::count;
 
 /// Show a sandbox's state, its terms and the ways in
@@ -20,7 +22,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let sandbox = connection.find(args.which.name.as_deref()).await?;
     args.output.print(&sandbox, || {
         let rows = facts(&sandbox)
@@ -28,14 +30,13 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             .chain(ways_in(&connection, &sandbox));
         format!(
             "{}\n\n{}",
-            status_text::line(&sandbox),
+            events::line(&sandbox),
             table(rows.map(|(label, fact)| vec![label.into(), fact]))
         )
     })
 }
 
 fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
-    let status = sandbox.status.clone().unwrap_or_default();
     let mut facts = vec![("Owner", sandbox.spec.owner.clone())];
     let others = crate::text::listed(
         sandbox
@@ -45,9 +46,9 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
             .map(|collaborator| &collaborator.name),
     );
     facts.extend((!others.is_empty()).then_some(("Shared with", others)));
-    facts.extend(status.phase.map(|phase| ("Phase", format!("{phase:?}"))));
-    if let Some(booking) = &status.booking {
-        let disk = crate::runtime::root_disk_caveat(booking).map_or(
+    facts.extend(sandbox.phase().map(|phase| ("Phase", format!("{phase:?}"))));
+    if let Some(booking) = sandbox.booking() {
+        let disk = crate::model::wording::root_disk_caveat(booking).map_or(
             format!("{}, kept until the lease ends", booking.disk),
             Into::into,
         );
@@ -101,47 +102,50 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
         ("Mounts", spec.mounts.join(", ")),
     ];
     facts.extend(extras.into_iter().filter(|(_, fact)| !fact.is_empty()));
-    facts.extend(status.started_at.map(|time| ("Started", at_and_in(time))));
-    match status.phase {
-        Some(Phase::Starting) => {
-            facts.extend(status.expires_at.map(|time| ("Ends by", at_and_in(time))))
-        }
-        Some(Phase::Running) => {
-            facts.extend(status.expires_at.map(|time| ("Ends", at_and_in(time))))
-        }
-        _ => facts.extend(status.ended_at.map(|time| ("Ended", at_and_in(time)))),
+    facts.extend(progress(sandbox));
+    facts
+}
+
+fn progress(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    let state = sandbox.state();
+    let status = sandbox.status();
+    let mut facts = Vec::new();
+    facts.extend(state.started_at().map(|time| ("Started", at_and_in(time))));
+    facts.extend(match state {
+        State::Starting { grant, .. } => Some(("Ends by", at_and_in(grant.expires_at))),
+        State::Running { grant, .. } => Some(("Ends", at_and_in(grant.expires_at))),
+        _ => state.end().map(|end| ("Ended", at_and_in(end.at))),
+    });
+    if let Some(asked) = sandbox.spec.lease.duration
+        && let Some(shortfall) = &status.shortfall
+        && !sandbox.is_over()
+    {
+        facts.push(("Asked for", format!("{asked}, but {}", shortfall.message)));
     }
-    let trouble = |condition| {
-        sandbox
-            .condition(condition)
-            .filter(|found| found.status == "False" && !found.message.is_empty())
-    };
-    if let (Some(asked), Some(short), false) = (
-        sandbox.spec.lease.duration,
-        trouble(LEASE_GRANTED),
-        sandbox.is_over(),
-    ) {
-        facts.push((
-            "Asked for",
-            format!("{asked}, but {}", localize(&short.message)),
-        ));
-    }
-    facts.extend(trouble(PROMISE_KEPT).map(|moved| ("Moved", localize(&moved.message))));
     facts.extend(
-        trouble(READY)
-            .filter(|ready| ready.reason == reason::ENDING)
-            .map(|ending| ("Ending", ending.message.clone())),
+        status
+            .delay
+            .as_ref()
+            .map(|delay| ("Moved", wording::delay(delay, clock::at))),
     );
-    facts.extend(status.host_key.map(|key| ("Host key", key)));
+    facts.extend(
+        state
+            .departure()
+            .and_then(|departure| Some(("Ending", departure.waiting_for.clone()?))),
+    );
+    facts.extend(
+        state
+            .grant()
+            .and_then(|grant| Some(("Host key", grant.host_key.clone()?))),
+    );
     facts
 }
 
 fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, String)> {
-    let Ok(granted) = status_text::enterable(sandbox) else {
+    let Ok(granted) = enterable(sandbox) else {
         return Vec::new();
     };
-    let has_console =
-        crate::runtime::allows(granted.booking.runtime, crate::model::Experiment::Console).is_ok();
+    let has_console = granted.booking.runtime.allows(Experiment::Console).is_ok();
     let ours = ["ssh"]
         .into_iter()
         .chain(has_console.then_some("console"))

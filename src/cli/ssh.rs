@@ -1,14 +1,9 @@
 use std::process::ExitCode;
 
-use kube::ResourceExt;
-
-use super::cluster::{Connection, Which};
-use super::status_text;
 use super::target::Target;
-use crate::api::{Phase, reason};
+use super::which::Which;
 use crate::error::Result;
 use crate::host::process;
-use crate::k8s::deadline::with_timeout;
 use crate::session::guest_session::SSH_FAULT;
 use crate::session::ssh::SshProcess;
 
@@ -25,29 +20,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
-    let connection = Connection::connect(target).await?;
-    let mut sandbox = connection.find(args.which.name.as_deref()).await?;
-    let name = sandbox.name_any();
-    if sandbox.phase() == Some(Phase::Starting) {
-        sandbox = status_text::wait_until_running(connection.watch(&sandbox), &name).await?;
-    }
-    let granted = status_text::enterable(&sandbox)?;
-    // If the proxy were the one to find it off, ssh would add a puzzling complaint of its own.
-    if sandbox.ready_reason() == reason::GUEST_OFF {
-        with_timeout(
-            format!("cannot reach {name}"),
-            connection.access(&granted).dial(&granted),
-        )
-        .await?;
-    }
-
-    let mut ssh = SshProcess::start(
-        connection
-            .shell(&sandbox)
-            .await?
-            .command(&[])
-            .args(args.command),
-    )?;
+    let connection = target.connect().await?;
+    let sandbox = connection.find(args.which.name.as_deref()).await?;
+    let shell = connection.shell_when_started(sandbox.clone()).await?;
+    let mut ssh = SshProcess::start(shell.command(&[]).args(args.command))?;
     let status = tokio::select! {
         status = ssh.wait() => status?,
         () = process::termination() => {
@@ -57,15 +33,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     };
     // A command that the shutdown cut short has not failed of itself, and must not look as if it had.
     if !status.success() {
-        match connection
-            .get(&name)
-            .await
-            .map(|latest| latest.filter(|latest| latest.uid() == sandbox.uid()))
-        {
-            Ok(Some(latest)) if latest.is_over() => return Err(status_text::over(&latest)),
-            Ok(None) => return Err(status_text::deleted(&name)),
-            Ok(Some(_)) | Err(_) => {}
-        }
+        connection.check_not_over(&sandbox).await?;
     }
     Ok(status
         .code()

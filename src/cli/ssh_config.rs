@@ -1,12 +1,11 @@
-use super::cluster::Connection;
 use super::target::Target;
+use super::terminal::{note, print_line};
 use crate::error::Result;
 use crate::host::dirs::dot_ssh;
-use crate::host::terminal::{note, print_line};
 use crate::session::ssh_config;
 
 pub async fn run(target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
+    let connection = target.connect().await?;
     let config = dot_ssh()?.join("config");
     if ssh_config::install(&connection.endpoint.dirs, &connection.route(true)?, &config).await? {
         note(format!("added an Include line to {}", config.display()));

@@ -1,18 +1,13 @@
-use std::time::Duration;
-
-use kube::api::{DeleteParams, Preconditions};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::clock::at_and_in;
-use super::cluster::{self, Connection};
 use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::target::Target;
+use super::terminal::{note, print_line};
 use crate::api::{SIZED, Time, Workspace};
+use crate::client::{Connection, names, workspaces};
 use crate::error::{Error, Result};
-use crate::host::terminal::{note, print_line};
-use crate::k8s::deadline::with_timeout;
-use crate::policy::workspace as rules;
 use crate::text::printable;
 
 /// List and delete the disks that outlive leases
@@ -26,7 +21,7 @@ pub enum Command {
     /// Delete a workspace and all its files, after asking
     Delete {
         /// The workspace
-        #[arg(value_parser = cluster::name)]
+        #[arg(value_parser = names::name)]
         name: String,
         /// Do not ask
         #[arg(long, short)]
@@ -35,42 +30,40 @@ pub enum Command {
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {
-    let connection = Connection::connect(target).await?;
-    let workspaces = connection.workspaces().await?;
+    let connection = target.connect().await?;
     match command {
-        Command::List { output } => output.print(&output::list(&workspaces), || {
-            if workspaces.is_empty() {
-                note(format!(
-                    "no workspaces in the namespace {}; `glovebox create` makes one",
-                    connection.namespace
-                ));
-                return String::new();
-            }
-            table(
-                [header(&["NAME", "OWNER", "SIZE", "NODE", "STATE"])]
-                    .into_iter()
-                    .chain(workspaces.iter().map(row)),
-            )
-        }),
+        Command::List { output } => list(&connection, &output).await,
         Command::Delete { name, yes } => {
-            let missing = || {
-                Error::new(format!(
-                    "there is no workspace {name} in the namespace {}",
-                    connection.namespace
-                ))
-                .hint("`glovebox workspace list` shows those that there are")
-            };
-            delete(
-                &connection,
-                workspaces
-                    .iter()
-                    .find(|workspace| workspace.name_any() == name)
-                    .ok_or_else(missing)?,
-                yes,
-            )
-            .await
+            let workspace = workspaces::find_unused(&connection, &name).await?;
+            if !yes && !confirmed(&workspace)? {
+                return Err(Error::new(format!("the workspace {name} is kept")));
+            }
+            let is_gone = workspaces::delete(&connection, &workspace).await?;
+            print_line(format!(
+                "the workspace {name} is {}",
+                if is_gone { "deleted" } else { "being deleted" }
+            ));
+            Ok(())
         }
     }
+}
+
+async fn list(connection: &Connection, output: &Output) -> Result<()> {
+    let workspaces = connection.workspaces().await?;
+    output.print(&output::list(&workspaces), || {
+        if workspaces.is_empty() {
+            note(format!(
+                "no workspaces in the namespace {}; `glovebox create` makes one",
+                connection.namespace
+            ));
+            return String::new();
+        }
+        table(
+            [header(&["NAME", "OWNER", "SIZE", "NODE", "STATE"])]
+                .into_iter()
+                .chain(workspaces.iter().map(row)),
+        )
+    })
 }
 
 fn row(workspace: &Workspace) -> Vec<String> {
@@ -100,44 +93,6 @@ fn row(workspace: &Workspace) -> Vec<String> {
         status.node.unwrap_or("-".into()),
         state,
     ]
-}
-
-async fn delete(connection: &Connection, workspace: &Workspace, yes: bool) -> Result<()> {
-    let name = workspace.name_any();
-    if let Some(user) =
-        rules::user(workspace, connection.sandboxes().await?.iter()).map(ResourceExt::name_any)
-    {
-        return Err(
-            Error::new(format!("the workspace {name} is in use by {user}"))
-                .hint(format!("`glovebox delete {user}` first")),
-        );
-    } else if !yes && !confirmed(workspace)? {
-        return Err(Error::new(format!("the workspace {name} is kept")));
-    }
-    let api =
-        Api::<Workspace>::namespaced(connection.endpoint.client.clone(), &connection.namespace);
-    let this_one = DeleteParams::default().preconditions(Preconditions {
-        uid: workspace.uid(),
-        resource_version: None,
-    });
-    with_timeout(
-        format!("cannot delete the workspace {name}"),
-        api.delete(&name, &this_one),
-    )
-    .await?;
-    let gone = async {
-        while !matches!(api.get_opt(&name).await, Ok(None)) {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    };
-    let is_gone = tokio::time::timeout(Duration::from_secs(12), gone)
-        .await
-        .is_ok();
-    print_line(format!(
-        "the workspace {name} is {}",
-        if is_gone { "deleted" } else { "being deleted" }
-    ));
-    Ok(())
 }
 
 fn confirmed(workspace: &Workspace) -> Result<bool> {

@@ -4,13 +4,13 @@ use kube::Api;
 use kube::core::DeserializeGuard;
 
 use super::{Leader, nodes};
-use crate::api::{GpuNode, GpuNodeStatus, HandOver, Phase, Sandbox, Time, reason};
+use crate::api::{GpuNode, GpuNodeStatus, HandOver, Time};
 use crate::error::{Context, Result};
 use crate::k8s::failure::unless_404;
 use crate::k8s::listing::readable;
-use crate::model::{Granted, GuestState, Teardown};
+use crate::model::{Granted, GuestState, Sandbox, Status, Teardown};
+use crate::policy::life;
 use crate::policy::node_health::{self, FAILED_STARTS, GpuCheck};
-use crate::runtime;
 
 /// For the reaper, which leaves the check to the controller.
 pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) -> Result<Teardown> {
@@ -26,19 +26,28 @@ pub async fn without_controller(client: &kube::Client, granted: &Granted<'_>) ->
     })
 }
 
-/// For a guest that has gone. With an agent, its GPUs stay held until a report that was asked for since.
-pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, Option<HandOver>)> {
-    let node = leader.nodes.named(&granted.booking.node);
-    let asked = granted.status.hand_over;
-    // A quarantined node grants nothing, and to restore it is to vouch for it.
-    let Some((node, report)) = node
-        .as_ref()
-        .filter(|node| node.spec.quarantine.is_none())
-        .and_then(|node| Some((node, node.report()?)))
-    else {
-        return Ok((Teardown::Gone, asked));
+/// The next status of a sandbox whose guest has gone. With an agent, its GPUs stay held until a report that was asked for since.
+pub async fn check(
+    leader: &Leader,
+    granted: &Granted<'_>,
+    asked: Option<HandOver>,
+) -> Result<Status> {
+    let gone = || life::torn_down(granted.sandbox, Teardown::Gone, None);
+    let waiting = |why: &str, asked| {
+        life::torn_down(
+            granted.sandbox,
+            Teardown::Waiting(format!("the guest has gone, but {why}")),
+            Some(asked),
+        )
     };
-    let waiting = |why: &str| Teardown::Waiting(format!("the guest has gone, but {why}"));
+    // A quarantined node grants nothing, and to restore it is to vouch for it.
+    let node = leader
+        .nodes
+        .named(&granted.booking.node)
+        .filter(|node| node.spec.quarantine.is_none());
+    let Some((node, report)) = node.as_ref().and_then(|node| Some((node, node.report()?))) else {
+        return Ok(gone());
+    };
     // A GPUNode that was made anew counts from zero.
     let Some(asked) = asked.filter(|asked| asked.check <= report.checks_requested) else {
         let check = report.checks_requested + 1;
@@ -51,36 +60,26 @@ pub async fn check(leader: &Leader, granted: &Granted<'_>) -> Result<(Teardown, 
             },
         )
         .await?;
-        return Ok((
-            waiting("the node's agent has not checked the GPUs"),
-            Some(HandOver {
+        return Ok(waiting(
+            "the node's agent has not checked the GPUs",
+            HandOver {
                 check,
                 requested_at: Time::now(),
-            }),
+            },
         ));
     };
-    let teardown =
-        match node_health::hand_over(report, asked, explained(leader, granted), Time::now()) {
-            GpuCheck::Clean => Teardown::Gone,
-            GpuCheck::Wait(why) => waiting(&why),
-            // Stored first, so that the planner never sees the GPUs free on a node that is open.
-            GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, why)
-                .await
-                .map(|_| Teardown::Gone)?,
-        };
-    Ok((teardown, Some(asked)))
+    match node_health::hand_over(report, asked, explained(leader, granted), Time::now()) {
+        GpuCheck::Clean => Ok(gone()),
+        GpuCheck::Wait(why) => Ok(waiting(&why, asked)),
+        // Stored first, so that the planner never sees the GPUs free on a node that is open.
+        GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, &why).await.map(|_| gone()),
+    }
 }
 
 /// How many of the node's GPUs others may have open.
 fn explained(leader: &Leader, granted: &Granted) -> u32 {
-    let may_have_a_guest = |other: &Sandbox| {
-        other.key() != granted.lease.key
-            && other.phase().is_some_and(Phase::holds)
-            && other.ready_reason() != reason::GUEST_OFF
-            && other.status.as_ref().is_some_and(|status| {
-                runtime::has_opened_gpus(status) && status.hand_over.is_none()
-            })
-    };
+    let may_have_a_guest =
+        |other: &Sandbox| other.key() != granted.lease.key && life::may_have_gpus_open(other);
     let sandboxes = leader.sandboxes_and_orphans();
     let pools = leader.pools.all();
     let name = &granted.booking.node;
@@ -104,7 +103,7 @@ pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestSta
     let Some(node) = leader
         .nodes
         .named(&granted.booking.node)
-        .filter(|_| granted.status.booted_at.is_none())
+        .filter(|_| granted.grant.booted_at.is_none())
     else {
         return Ok(());
     };
@@ -129,7 +128,7 @@ pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestSta
         nodes::quarantine(
             leader,
             &node,
-            format!("{failures} starts in a row have failed there, the last because {why}"),
+            &format!("{failures} starts in a row have failed there, the last because {why}"),
         )
         .await?;
     }

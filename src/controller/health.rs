@@ -1,21 +1,56 @@
-//! The controller's HTTP endpoints. A standby is as healthy and as ready as the leader.
+//! The controller's HTTP endpoints. A standby is as ready as the leader, and has no loop that could stall.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
-use kube::Client;
+use tokio::time::Instant;
 
-use super::metrics::Metrics;
+use super::Controller;
 use crate::error::{Context, Result};
+use crate::sync::lock;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// A leader finishes a round at least every ten seconds.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+/// When the planning loop last finished a round. `None` while another replica leads.
+#[derive(Default)]
+pub struct Pulse(Mutex<Option<Instant>>);
+
+impl Pulse {
+    pub(super) fn beat(&self) {
+        *lock(&self.0) = Some(Instant::now());
+    }
+
+    pub(super) fn stop(&self) {
+        *lock(&self.0) = None;
+    }
+
+    pub(super) fn health(&self) -> (StatusCode, &'static str) {
+        if lock(&self.0).is_some_and(|last| last.elapsed() > STALLED_AFTER) {
+            (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the planning loop has stalled\n",
+            )
+        } else {
+            (StatusCode::OK, "ok\n")
+        }
+    }
+}
+
 /// Serves in the background, once the address is bound.
-pub async fn serve(address: SocketAddr, client: Client, metrics: Arc<Metrics>) -> Result<()> {
+pub async fn serve(address: SocketAddr, controller: Controller) -> Result<()> {
+    let Controller {
+        client,
+        metrics,
+        pulse,
+        ..
+    } = controller;
     // `[::]` means every address, also on a machine with IPv6 turned off.
     let fallback = (address.ip() == Ipv6Addr::UNSPECIFIED)
         .then(|| (Ipv4Addr::UNSPECIFIED, address.port()).into());
@@ -23,7 +58,7 @@ pub async fn serve(address: SocketAddr, client: Client, metrics: Arc<Metrics>) -
     let listener = tokio::net::TcpListener::bind(&addresses[..])
         .await
         .context(format!("cannot listen on {address}"));
-    let listener = listener.map_err(|error| error.hint("give --listen another address"))?;
+    let listener = listener.map_err(|error| error.hint("choose another address"))?;
     let ready = async move || match tokio::time::timeout(
         Duration::from_secs(3),
         client.apiserver_version(),
@@ -37,7 +72,7 @@ pub async fn serve(address: SocketAddr, client: Client, metrics: Arc<Metrics>) -
         ),
     };
     let routes = Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(async move || pulse.health()))
         .route("/readyz", get(ready))
         .route(
             "/metrics",

@@ -1,202 +1,243 @@
-//! A task for each sandbox, which makes its guest, watches it and ends it.
+//! A sandbox's worker, which receives it, makes its guest, watches it and ends it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use serde_json::json;
+use tokio::time::timeout;
 
-use super::{Leader, ending, hand_over, orphans, user_data};
-use crate::api::{LeaseTerms, ObjectKey, Phase, Sandbox, SandboxStatus, Span, Time, reason};
+use super::ending::Ender;
+use super::leader::Leader;
+use super::workers::{Cause, Next, Worker};
+use super::{hand_over, intake, orphans, user_data, workspaces};
+use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::k8s::failure::is_stale;
-use crate::model::{Granted, GuestState};
-use crate::policy::life;
+use crate::model::{Granted, GuestState, Observation, Sandbox, State, Status};
+use crate::policy::{arrival, life, workspace};
 use crate::runtime::console_record;
 
 /// Some causes of a slow start are in objects that no watch of ours covers.
 const STARTING_PERIOD: Duration = Duration::from_secs(5);
 const ENDING_PERIOD: Duration = Duration::from_secs(1);
-/// Finds what was deleted by hand, and bounds the error of a clock that was stepped or suspended.
-const RESYNC_PERIOD: Duration = Duration::from_secs(60);
+const ENSURE_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub struct Lifecycles {
-    wakers: BTreeMap<ObjectKey, mpsc::Sender<()>>,
-    tasks: JoinSet<()>,
+pub struct SandboxWorker {
+    /// The one that it last named, which is told when this sandbox changes or goes.
+    workspace: Option<ObjectKey>,
+    /// The generation whose user data is known to be in a Secret that its owner can read.
+    private_generation: Option<i64>,
+    /// Whether its guest was last seen in a state that it cannot leave without something waking us.
+    is_steady: bool,
 }
 
-impl Lifecycles {
-    pub fn wake(&mut self, leader: &Arc<Leader>, key: ObjectKey) {
-        while self.tasks.try_join_next().is_some() {}
-        if leader.sandboxes.get(&key).is_none() {
-            self.wakers.remove(&key);
-            self.tasks.spawn(orphans::look_for(leader.clone(), key));
-        } else if self
-            .wakers
-            .get(&key)
-            .is_none_or(|waker| waker.try_send(()).is_err() && waker.is_closed())
+impl Worker for SandboxWorker {
+    const KIND: &str = "sandbox";
+
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, cause: Cause) -> Result<Next> {
+        let found = leader.sandboxes.get(key);
+        leader.sandboxes.catch_up(key, found.as_deref());
+        let named = found.as_deref().and_then(workspace::key_of);
+        if cause == Cause::Change
+            && let Some(workspace) = named.clone().or(self.workspace.take())
         {
-            let (waker, woken) = mpsc::channel(1);
-            self.wakers.insert(key.clone(), waker);
-            self.tasks.spawn(reconcile(leader.clone(), key, woken));
+            leader.wake.workspace.wake(workspace);
         }
-    }
-}
-
-async fn reconcile(leader: Arc<Leader>, key: ObjectKey, mut woken: mpsc::Receiver<()>) {
-    let fresh = ExponentialBuilder::default()
-        .with_min_delay(Duration::from_millis(250))
-        .with_max_delay(STARTING_PERIOD)
-        .without_max_times();
-    let mut backoff = fresh.build();
-    loop {
-        let wait = match leader.sandboxes.get(&key) {
-            None => RESYNC_PERIOD,
-            // Boxed, so that a sleeping task stays small.
-            Some(sandbox) => match leader
-                .store
-                .while_leading(Box::pin(step(&leader, sandbox)))
-                .await
-            {
-                Ok(wait) => {
-                    backoff = fresh.build();
-                    wait
-                }
-                Err(error) => {
-                    if !is_stale(&error) {
-                        tracing::warn!(sandbox = %key, error = error.explain(), "will try again");
-                    }
-                    backoff.next().unwrap_or(STARTING_PERIOD)
-                }
-            },
+        self.workspace = named;
+        let Some(sandbox) = found else {
+            leader.intake.forget(key);
+            orphans::look_for(leader, key).await;
+            return Ok(Next::Never);
         };
-        if let Ok(None) = tokio::time::timeout(wait.min(RESYNC_PERIOD), woken.recv()).await {
-            return;
+        if sandbox.phase().is_some() {
+            leader.intake.forget(key);
+        }
+
+        let sandbox = Ender::of(leader).advance(sandbox).await?;
+        match sandbox.state() {
+            State::Ending { .. } => Ok(Next::After(ENDING_PERIOD)),
+            _ if sandbox.is_deleted() => Ok(Next::IDLE),
+            State::New => intake::receive(leader, &sandbox).await.map(|()| Next::IDLE),
+            State::Queued { .. } => {
+                self.keep_private(leader, &sandbox).await;
+                workspaces::provide_as_booked(leader, &sandbox)
+                    .await
+                    .map(|()| Next::IDLE)
+            }
+            State::Starting { .. } | State::Running { .. } => {
+                let sandbox = self.keep_private(leader, &sandbox).await;
+                self.run(leader, &sandbox, cause).await
+            }
+            State::Ended { grant, end } => {
+                let sandbox = self.keep_private(leader, &sandbox).await;
+                keep_record(
+                    leader,
+                    &sandbox,
+                    life::forget_time(grant.as_ref(), end, usual_keep_record(leader, key)),
+                )
+                .await
+            }
         }
     }
 }
 
-/// Returns how long the next step can wait if nothing changes.
-async fn step(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Duration> {
-    let mut sandbox = ending::advance(
-        &leader.store,
-        &leader.runtimes,
-        Some(leader),
-        sandbox,
-        Span(0),
-    )
-    .await?;
-    // The scheduler does this for a new one, before it answers.
-    if sandbox.phase().is_some() && sandbox.spec.has_user_data() && !sandbox.is_deleted() {
-        sandbox = user_data::keep_private(&leader.store, &sandbox).await;
+impl SandboxWorker {
+    /// A failure holds no lease up, and the next step tries again.
+    async fn keep_private(&mut self, leader: &Leader, sandbox: &Arc<Sandbox>) -> Arc<Sandbox> {
+        if !sandbox.spec.has_user_data() || self.private_generation == sandbox.metadata.generation {
+            return sandbox.clone();
+        }
+        match user_data::keep_private(leader, sandbox).await {
+            Ok(private) => {
+                self.private_generation = private.metadata.generation;
+                private
+            }
+            Err(error) => {
+                if !is_stale(&error) && !sandbox.is_over() {
+                    tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "cannot look after its user data");
+                }
+                sandbox.clone()
+            }
+        }
     }
-    let Some(status) = &sandbox.status else {
-        return Ok(RESYNC_PERIOD);
-    };
-    match status.phase {
-        Some(Phase::Starting | Phase::Running) => run(leader, &sandbox).await,
-        Some(Phase::Ending) => Ok(ENDING_PERIOD),
-        Some(Phase::Ended) if !sandbox.is_deleted() => {
-            let pool = leader
-                .pools
-                .all()
-                .into_iter()
-                .find(|pool| pool.serves(&sandbox.key().namespace));
-            let forget = life::forget_time(
-                status,
-                pool.map_or(LeaseTerms::default().keep_record, |pool| {
-                    pool.spec.lease.keep_record
-                }),
+
+    async fn run(&mut self, leader: &Leader, sandbox: &Arc<Sandbox>, cause: Cause) -> Result<Next> {
+        // What only a later version can read in full is not ours to make or to change, but its clock runs.
+        let should_look =
+            sandbox.unread_fields().is_empty() && (cause == Cause::Change || !self.is_steady);
+        let mut seen = Ok(GuestState::Unknown.into());
+        if should_look {
+            seen = look(leader, sandbox).await;
+            // A guest that is silent may have panicked, which only its log shows.
+            self.is_steady = matches!(
+                seen,
+                Ok(Observation {
+                    state: GuestState::Ready | GuestState::Off(_),
+                    ..
+                })
             );
-            if Time::now() >= forget && !sandbox.is_tracked() {
-                leader.store.delete(&sandbox).await?;
-                return Ok(RESYNC_PERIOD);
-            }
-            if status.observed_generation != sandbox.metadata.generation {
-                follow_collaborators(leader, &sandbox).await?;
-            }
-            Ok(if sandbox.is_tracked() {
-                RESYNC_PERIOD
-            } else {
-                forget.remaining()
-            })
         }
-        None | Some(Phase::Queued | Phase::Ended) => Ok(RESYNC_PERIOD),
+        // The clock and the warnings go on when the guest cannot be seen.
+        let observation = seen.as_ref().cloned().unwrap_or(GuestState::Unknown.into());
+        let now = Time::now();
+        let sandbox = leader
+            .sandboxes
+            .set_status(sandbox, life::observed(sandbox, observation, now))
+            .await?;
+        seen?;
+        mark_end(leader, &sandbox).await?;
+        let until_deadline =
+            life::next_deadline(sandbox.state(), now).map_or(Duration::ZERO, Time::remaining);
+        Ok(Next::After(if self.is_steady {
+            until_deadline
+        } else {
+            until_deadline.min(STARTING_PERIOD)
+        }))
     }
 }
 
-/// Somebody who is taken off an ended sandbox must lose its console too.
-async fn follow_collaborators(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
-    if let Ok(granted) = Granted::of(sandbox)
-        && console_record::run(&leader.store.client, &granted.lease)
-            .await?
-            .is_some()
-    {
-        console_record::allow_readers(&leader.store.client, &granted).await?;
-    }
-    let status = SandboxStatus {
-        observed_generation: sandbox.metadata.generation,
-        ..sandbox.status.clone().unwrap_or_default()
-    };
-    leader.store.set_status(sandbox, status).await.map(drop)
-}
-
-async fn run(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Duration> {
+/// Makes whatever is missing of its guest, and says how that is. It gives up when the clock has something to do.
+async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
     let granted = Granted::of(sandbox)?;
     let pool = leader.pools.named(&granted.booking.pool);
-    let ensure = leader
-        .runtimes
-        .get(granted.booking.runtime)?
-        .ensure(&granted, pool.as_deref());
-    let until_expiry = sandbox.expires_at().map_or(RESYNC_PERIOD, Time::remaining);
-    let Ok(seen) = tokio::time::timeout(until_expiry.min(RESYNC_PERIOD), ensure).await else {
-        return Ok(Duration::ZERO);
+    let ensure = async {
+        workspaces::provide_as_booked(leader, sandbox).await?;
+        leader
+            .runtimes
+            .get(granted.booking.runtime)?
+            .ensure(&granted, pool.as_deref())
+            .await
     };
-
-    // The clock and the warnings go on when the guest cannot be seen.
-    let observation = seen.as_ref().cloned().unwrap_or(GuestState::Unknown.into());
-    hand_over::note_start(leader, &granted, &observation.state).await?;
-    if granted.status.pod.is_some() && granted.status.booted_at.is_some() {
-        let has_stopped = matches!(observation.state, GuestState::Off(_))
-            && sandbox.ready_reason() != reason::GUEST_OFF;
+    let deadline = life::next_deadline(sandbox.state(), Time::now());
+    let patience = deadline
+        .map_or(ENSURE_PATIENCE, Time::remaining)
+        .min(ENSURE_PATIENCE);
+    let Ok(seen) = timeout(patience, ensure).await else {
+        return Ok(GuestState::Unknown.into());
+    };
+    let seen = seen?;
+    hand_over::note_start(leader, &granted, &seen.state).await?;
+    if granted.grant.pod.is_some() && sandbox.has_booted() {
+        let has_stopped = matches!(seen.state, GuestState::Off(_)) && !sandbox.is_off();
         if let Ok(Err(error)) =
-            tokio::time::timeout(STARTING_PERIOD, keep_console(leader, &granted, has_stopped)).await
+            timeout(STARTING_PERIOD, keep_console(leader, &granted, has_stopped)).await
         {
             tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "cannot keep the console");
         }
     }
-    let now = Time::now();
-    // A guest that is silent may have panicked, which only its log shows.
-    let is_steady = matches!(observation.state, GuestState::Ready | GuestState::Off(_));
-    let status = life::observed(sandbox, observation, now);
-    let period = if status.phase == Some(Phase::Running) && is_steady {
-        RESYNC_PERIOD
-    } else {
-        STARTING_PERIOD
-    };
-    let wait = life::next_deadline(&status, now)
-        .map_or(period, Time::remaining)
-        .min(period);
-    leader.store.set_status(sandbox, status).await?;
-    seen.map(|_| wait)
+    Ok(seen)
 }
 
 /// A pod's log goes with it at the next start, so the end of one that has stopped is kept for `logs --previous`.
 async fn keep_console(leader: &Leader, granted: &Granted<'_>, has_stopped: bool) -> Result<()> {
-    let client = &leader.store.client;
     if has_stopped {
         let console = leader
             .runtimes
             .get(granted.booking.runtime)?
             .console_tail(granted)
             .await?;
-        console_record::save(client, granted, &Time::now().to_string(), console).await
-    } else if console_record::run(client, &granted.lease).await?.is_some() {
-        console_record::allow_readers(client, granted).await
+        console_record::save(leader.client(), granted, &Time::now().to_string(), console).await
     } else {
-        Ok(())
+        follow_collaborators(leader, granted).await
     }
+}
+
+/// Somebody who is taken off a sandbox must lose the record of its console too.
+async fn follow_collaborators(leader: &Leader, granted: &Granted<'_>) -> Result<()> {
+    if console_record::run(leader.client(), &granted.lease)
+        .await?
+        .is_some()
+    {
+        console_record::allow_readers(leader.client(), granted).await?;
+    }
+    Ok(())
+}
+
+async fn mark_end(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+    match arrival::end_mark(sandbox) {
+        Some(mark) => {
+            leader
+                .sandboxes
+                .patch(
+                    sandbox,
+                    json!({"metadata": {"annotations": {ENDS_AT_ANNOTATION: mark}}}),
+                )
+                .await
+        }
+        None => Ok(sandbox.clone()),
+    }
+}
+
+fn usual_keep_record(leader: &Leader, key: &ObjectKey) -> Span {
+    let pool = leader
+        .pools
+        .all()
+        .into_iter()
+        .find(|pool| pool.serves(&key.namespace));
+    pool.map_or(LeaseTerms::default().keep_record, |pool| {
+        pool.spec.lease.keep_record
+    })
+}
+
+async fn keep_record(leader: &Leader, sandbox: &Arc<Sandbox>, until: Time) -> Result<Next> {
+    if Time::now() >= until && !sandbox.is_tracked() {
+        return leader.sandboxes.delete(sandbox).await.map(|()| Next::IDLE);
+    }
+    let sandbox = mark_end(leader, sandbox).await?;
+    if sandbox.status().observed_generation != sandbox.metadata.generation {
+        if let Ok(granted) = Granted::of(&sandbox) {
+            follow_collaborators(leader, &granted).await?;
+        }
+        let status = Status {
+            observed_generation: sandbox.metadata.generation,
+            ..sandbox.status().clone()
+        };
+        leader.sandboxes.set_status(&sandbox, status).await?;
+    }
+    Ok(if sandbox.is_tracked() {
+        Next::IDLE
+    } else {
+        Next::After(until.remaining())
+    })
 }

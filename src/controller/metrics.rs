@@ -12,8 +12,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::api::{Phase, QUARANTINED, Sandbox, SandboxPool, Span, Time, reason};
-use crate::model::notice::{Notice, NoticeKind};
+use crate::api::{Phase, QUARANTINED, SandboxPool, Span, Time};
+use crate::model::{EndReason, Notice, Sandbox};
 use crate::sync::lock;
 
 /// A guest this long past its booking is stuck rather than slow.
@@ -29,6 +29,8 @@ pub struct Metrics {
     queued_gpus: Family<Labels, Gauge>,
     overdue: Family<Labels, Gauge>,
     quarantined: Family<Labels, Gauge>,
+    sidelined: Family<Labels, Gauge>,
+    planning: Histogram,
     wait: Histogram,
     time_to_ready: Histogram,
     expiry_lateness: Histogram,
@@ -61,6 +63,15 @@ impl Default for Metrics {
                 "Sandboxes that hold their GPUs over a minute past their booking"
             ),
             quarantined: metric!("quarantined_nodes", "Nodes in quarantine"),
+            sidelined: metric!(
+                "sidelined_objects",
+                "Objects whose status the API server keeps refusing, by kind"
+            ),
+            planning: metric!(
+                "planning_seconds",
+                "How long each round of planning takes, without its writes",
+                Histogram::new([0.001, 0.01, 0.05, 0.1, 0.25, 1.0, 5.0])
+            ),
             wait: metric!(
                 "wait_seconds",
                 "From a request, or the time that it was booked for, to its grant",
@@ -108,12 +119,13 @@ impl Metrics {
     pub(super) fn set_leading(&self, leading: bool) {
         self.leader.set(leading.into());
         self.take_stock(&[], &[]);
+        self.sidelined.clear();
         // From zero, so that the first failure shows as an increase.
         for reason in [
-            reason::EXPIRED,
-            reason::DELETED,
-            reason::REFUSED,
-            reason::START_FAILED,
+            EndReason::EXPIRED,
+            EndReason::DELETED,
+            EndReason::REFUSED,
+            EndReason::START_FAILED,
         ] {
             self.ended
                 .get_or_create(&vec![("reason", reason.into())])
@@ -129,27 +141,37 @@ impl Metrics {
                 .max(0.0)
         };
         let created = sandbox.creation_timestamp().map(|time| Time::from(time.0));
-        match (notice.kind, sandbox.booking()) {
-            (NoticeKind::Granted, _) => self.wait.observe(
+        match notice {
+            Notice::Granted { .. } => self.wait.observe(
                 created
                     .max(sandbox.spec.lease.not_before)
                     .map_or(0.0, since),
             ),
-            (NoticeKind::Ready, Some(booking)) => self.time_to_ready.observe(since(booking.from)),
-            (NoticeKind::PromiseMoved, _) => _ = self.promises_moved.inc(),
-            (NoticeKind::Ended, _) => {
-                _ = self
-                    .ended
-                    .get_or_create(&vec![("reason", notice.reason.clone())])
+            Notice::Ready { .. } if let Some(booking) = sandbox.booking() => {
+                self.time_to_ready.observe(since(booking.from))
+            }
+            Notice::PromiseMoved(_) => _ = self.promises_moved.inc(),
+            Notice::Ended { end, expires_at } => {
+                self.ended
+                    .get_or_create(&vec![("reason", end.reason.name().into())])
                     .inc();
+                if let Some(expiry) = expires_at.filter(|_| end.reason == EndReason::Expired) {
+                    self.expiry_lateness.observe(since(expiry));
+                }
             }
             _ => {}
         }
-        if let Some(expiry) = sandbox
-            .expires_at()
-            .filter(|_| notice.reason == reason::EXPIRED)
-        {
-            self.expiry_lateness.observe(since(expiry));
+    }
+
+    pub(super) fn count_round(&self, took: std::time::Duration) {
+        self.planning.observe(took.as_secs_f64());
+    }
+
+    pub(super) fn set_sidelined(&self, counts: impl IntoIterator<Item = (&'static str, usize)>) {
+        for (kind, count) in counts {
+            self.sidelined
+                .get_or_create(&vec![("kind", kind.into())])
+                .set(count as i64);
         }
     }
 

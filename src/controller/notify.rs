@@ -3,31 +3,40 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use futures::StreamExt;
 use futures::channel::mpsc::{UnboundedSender, unbounded};
-use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::runtime::events::{Event, EventType, Recorder, Reporter};
-use kube::{Client, Resource};
+use k8s_openapi::api::events::v1::Event;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use kube::api::{ObjectMeta, PostParams};
+use kube::{Api, Client, Resource};
+use tokio::task::JoinHandle;
 
+use super::kinds::OwnKind;
 use super::metrics::Metrics;
-use super::webhook;
-use crate::api::{ObjectKey, Sandbox, reason};
-use crate::model::notice::Notice;
+use super::{audit, webhook};
+use crate::api::ObjectKey;
+use crate::error::Context;
+use crate::host::process::unique_id;
+use crate::k8s::failure::{is_definite, status_code};
+use crate::model::{EndReason, Notice, Sandbox};
+use crate::text::printable;
 
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
-
-type Queue = UnboundedSender<(Subject, Notice)>;
+/// Each mostly waits, and those that hang must leave room for the rest.
+const DELIVERIES_AT_ONCE: usize = 64;
+const REPORTER: &str = "glovebox";
 
 /// What a notice is about.
 #[derive(Clone)]
 pub struct Subject {
     pub reference: ObjectReference,
     pub key: ObjectKey,
-    /// Empty for a node.
+    /// Empty for a node or a pool.
     pub owner: String,
-    /// Whose webhook is called. `None`: that of the namespace's first pool.
+    /// Whose webhook is called. `None`: that of the first pool that has the node or serves the namespace.
     pub pool: Option<String>,
 }
 
@@ -46,118 +55,151 @@ impl Subject {
     }
 }
 
+#[derive(Clone)]
+struct Letter {
+    subject: Subject,
+    notice: Notice,
+    at: jiff::Timestamp,
+}
+
+#[derive(Clone)]
 pub struct Notifier {
-    events: Queue,
-    chat: Queue,
+    events: UnboundedSender<Letter>,
+    chat: UnboundedSender<Letter>,
     metrics: Arc<Metrics>,
 }
 
 impl Notifier {
-    /// The future does the delivering, and resolves when the notifier is dropped and its queues are empty.
-    pub fn new(client: &Client, metrics: Arc<Metrics>) -> (Self, BoxFuture<'static, ()>) {
+    /// The task does the delivering, and ends once the notifier is closed and its queues are empty.
+    pub fn start(client: &Client, metrics: Arc<Metrics>) -> (Self, JoinHandle<()>) {
         let (events, event_queue) = unbounded();
         let (chat, chat_queue) = unbounded();
         let client = client.clone();
-        let deliveries = async move {
-            let publish = event_queue.for_each_concurrent(4, |(subject, notice)| {
-                publish(client.clone(), subject, notice)
-            });
-            let post = chat_queue.for_each_concurrent(16, |(subject, notice)| {
-                post(client.clone(), subject, notice)
-            });
-            tokio::join!(publish, post);
-        };
+        let deliveries = tokio::spawn(async move {
+            tokio::join!(
+                event_queue.for_each_concurrent(DELIVERIES_AT_ONCE, |letter| record_event(
+                    client.clone(),
+                    letter
+                )),
+                chat_queue
+                    .for_each_concurrent(DELIVERIES_AT_ONCE, |letter| post(client.clone(), letter)),
+            );
+        });
         (
             Self {
                 events,
                 chat,
                 metrics,
             },
-            Box::pin(deliveries),
+            deliveries,
         )
     }
 
-    /// For an orphan, which has no object to record an Event on.
-    pub fn audit_end(&self, orphan: &Sandbox) {
-        log(orphan, &Notice::ended(orphan));
+    pub fn close(&self) {
+        self.events.close_channel();
+        self.chat.close_channel();
     }
 
-    pub fn send(&self, sandbox: &Arc<Sandbox>, notice: Notice) {
-        let booking = sandbox.booking();
-        log(sandbox, &notice);
+    pub fn send_about_lease(&self, sandbox: &Sandbox, notice: Notice) {
+        audit::log(sandbox, &notice);
         self.metrics.count(sandbox, &notice);
-        let pool = booking
-            .map(|booking| booking.pool.clone())
-            .or(sandbox.spec.pool.clone());
-        self.deliver(Subject::new(&**sandbox, &sandbox.spec.owner, pool), notice);
+        self.deliver(sandbox.subject(), notice);
     }
 
-    /// For a workspace or a node.
-    pub fn tell(&self, subject: Subject, notice: Notice) {
-        tracing::warn!(event = notice.reason, about = %subject.key, "{}", crate::text::printable(&notice.text()));
+    pub fn send(&self, subject: Subject, notice: Notice) {
+        tracing::warn!(event = notice.reason(), about = %subject.key, "{}", printable(&notice.text()));
         self.deliver(subject, notice);
     }
 
     fn deliver(&self, subject: Subject, notice: Notice) {
-        if notice.is_for_chat() {
-            self.chat
-                .unbounded_send((subject.clone(), notice.clone()))
-                .ok();
+        let letter = Letter {
+            subject,
+            notice,
+            at: jiff::Timestamp::now(),
+        };
+        if letter.notice.is_for_chat() {
+            self.chat.unbounded_send(letter.clone()).ok();
         }
-        self.events.unbounded_send((subject, notice)).ok();
+        self.events.unbounded_send(letter).ok();
     }
 }
 
-fn log(sandbox: &Sandbox, notice: &Notice) {
-    let booking = sandbox.booking();
-    tracing::info!(
-        audit = notice.is_audited(),
-        event = notice.reason,
-        sandbox = %sandbox.key(),
-        owner = sandbox.spec.owner,
-        by = (notice.reason == reason::DELETED).then(|| sandbox.deleted_by().unwrap_or("unknown")),
-        node = booking.map(|booking| &booking.node),
-        gpus = booking.map(|booking| booking.gpus),
-        expires_at = sandbox.expires_at().map(tracing::field::display),
-        "{}",
-        crate::text::printable(&notice.text())
-    );
-}
-
-async fn publish(client: Client, subject: Subject, notice: Notice) {
+fn event(
+    Letter {
+        subject,
+        notice,
+        at,
+    }: &Letter,
+) -> Event {
     let mut note = notice.text();
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
-    let type_ = if notice.is_warning() {
-        EventType::Warning
-    } else {
-        EventType::Normal
-    };
     // The Sandbox goes, so this is how its owner's next command finds out what became of it.
-    let secondary = notice.is_by_another.then(|| ObjectReference {
+    let is_by_another = matches!(
+        notice.end_reason(),
+        Some(EndReason::Deleted { by: Some(_) })
+    );
+    let owner = ObjectReference {
         kind: Some("User".into()),
         name: Some(subject.owner.clone()),
         ..ObjectReference::default()
-    });
-    let event = Event {
-        type_,
-        reason: notice.reason,
-        note: Some(note),
-        action: "Lease".into(),
-        secondary,
     };
-    // A recorder of its own: a shared one would fold a second warning into the first, and keep the old text.
-    let recorder = Recorder::new(client, Reporter::from("glovebox"));
-    let published = tokio::time::timeout(
-        Duration::from_secs(10),
-        recorder.publish(&event, &subject.reference),
-    )
-    .await;
-    if !matches!(published, Ok(Ok(()))) {
-        tracing::warn!(about = %subject.key, outcome = ?published, "cannot record an Event");
+    Event {
+        metadata: ObjectMeta {
+            name: Some(format!("{:.200}.{}", subject.key.name, unique_id())),
+            ..ObjectMeta::default()
+        },
+        event_time: Some(MicroTime(*at)),
+        type_: Some(
+            if notice.is_warning() {
+                "Warning"
+            } else {
+                "Normal"
+            }
+            .into(),
+        ),
+        reason: Some(notice.reason().into()),
+        action: Some("Lease".into()),
+        note: Some(note),
+        regarding: Some(subject.reference.clone()),
+        related: is_by_another.then_some(owner),
+        reporting_controller: Some(REPORTER.into()),
+        reporting_instance: Some(REPORTER.into()),
+        ..Event::default()
     }
 }
 
-async fn post(client: Client, subject: Subject, notice: Notice) {
+/// Each try has the same name, so a lost answer makes no second Event.
+async fn record_event(client: Client, letter: Letter) {
+    let event = event(&letter);
+    let namespace = letter
+        .subject
+        .reference
+        .namespace
+        .as_deref()
+        .unwrap_or("default");
+    let api = Api::<Event>::namespaced(client, namespace);
+    let create = || async {
+        api.create(&PostParams::default(), &event)
+            .await
+            .context("cannot record an Event")
+    };
+    let pauses = ExponentialBuilder::default()
+        .with_min_delay(Duration::from_millis(250))
+        .with_max_times(8);
+    match create.retry(pauses).when(|error| !is_definite(error)).await {
+        Err(error) if status_code(&error) != Some(409) => {
+            tracing::warn!(about = %letter.subject.key, error = error.explain(), "a notice was not delivered")
+        }
+        _ => {}
+    }
+}
+
+async fn post(
+    client: Client,
+    Letter {
+        subject, notice, ..
+    }: Letter,
+) {
     if let Err(error) = webhook::post(&client, &subject, &notice).await {
         tracing::warn!(about = %subject.key, error = error.explain(), "a notice was not delivered");
     }

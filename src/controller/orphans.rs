@@ -5,39 +5,29 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kube::api::ObjectMeta;
-use tokio::sync::Notify;
-
-use super::{Leader, hand_over};
-use crate::api::{ObjectKey, Phase, Sandbox, SandboxSpec, SandboxStatus, Span, Time};
+use super::audit;
+use super::ending::Ender;
+use super::leader::Leader;
+use super::workers::{Cause, Next, Worker};
+use crate::api::{ObjectKey, Span, Time};
 use crate::error::Result;
-use crate::model::{Granted, Lease, Mirror, Teardown};
-use crate::policy::life;
-use crate::runtime::Runtime;
+use crate::model::{Granted, Lease, Notice, Sandbox, State, Status};
+use crate::policy::{arrival, life, workspace};
 use crate::sync::lock;
 
 const RUNNING_PERIOD: Duration = Duration::from_secs(5);
 const ENDING_PERIOD: Duration = Duration::from_secs(1);
-const STEP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Each as the Sandbox that it would have. None of them is stored.
 #[derive(Default)]
-pub struct Orphans {
-    known: Mutex<BTreeMap<Lease, Arc<Sandbox>>>,
-    changed: Notify,
-}
+pub struct Orphans(Mutex<BTreeMap<ObjectKey, Arc<Sandbox>>>);
 
 impl Orphans {
-    pub fn has(&self, lease: &Lease) -> bool {
-        lock(&self.known).contains_key(lease)
-    }
-
     /// `sandboxes`, and after them the orphans that none of them has adopted.
     pub fn added_to(&self, mut sandboxes: Vec<Arc<Sandbox>>) -> Vec<Arc<Sandbox>> {
-        for (lease, orphan) in lock(&self.known).iter() {
-            if !sandboxes
-                .iter()
-                .any(|sandbox| Lease::of(sandbox).as_ref() == Some(lease))
+        for orphan in lock(&self.0).values() {
+            if Lease::of(orphan)
+                .is_some_and(|lease| !sandboxes.iter().any(|sandbox| lease.is_of(sandbox)))
             {
                 sandboxes.push(orphan.clone());
             }
@@ -46,145 +36,107 @@ impl Orphans {
     }
 }
 
-/// The guest of this name, if it has run and its time is not up.
-pub async fn running_guest(runtime: &dyn Runtime, key: &ObjectKey) -> Result<Option<Sandbox>> {
-    Ok(runtime
-        .mirror(key)
-        .await?
-        .filter(|mirror| mirror.is_running(key, Time::now()))
-        .map(as_sandbox))
-}
-
-fn as_sandbox(Mirror { key, owner, status }: Mirror) -> Sandbox {
-    let workspace = status
-        .booking
-        .as_ref()
-        .and_then(|booking| booking.workspace.clone());
-    Sandbox {
-        metadata: ObjectMeta {
-            name: Some(key.name),
-            namespace: Some(key.namespace),
-            ..ObjectMeta::default()
-        },
-        spec: SandboxSpec {
-            owner,
-            workspace,
-            ..SandboxSpec::default()
-        },
-        status: Some(status),
-    }
-}
-
 /// Takes note of a guest that the sweep has spared.
 pub fn hold(leader: &Leader, orphan: Sandbox) {
+    let key = orphan.key();
     // Whoever may create a VM in some other namespace could write any grant on it.
     let pool = orphan
         .booking()
         .and_then(|booking| leader.pools.named(&booking.pool));
-    let is_believed = pool.is_some_and(|pool| pool.serves(&orphan.key().namespace));
-    let Some(lease) = Lease::of(&orphan).filter(|_| is_believed) else {
+    if !pool.is_some_and(|pool| pool.serves(&key.namespace)) {
         return;
-    };
-    lock(&leader.orphans.known).entry(lease).or_insert_with(|| {
-        tracing::warn!(sandbox = %orphan.key(), "its guest has no Sandbox, and keeps its GPUs until it expires");
-        leader.orphans.changed.notify_one();
-        leader.replan.notify_one();
+    }
+    lock(&leader.orphans.0).entry(key.clone()).or_insert_with(|| {
+        tracing::warn!(sandbox = %key, "its guest has no Sandbox, and keeps its GPUs until it expires");
+        leader.wake.orphan.wake(key);
+        leader.replan();
         Arc::new(orphan)
     });
 }
 
-/// Looks for a guest under a name that has no Sandbox.
-pub async fn look_for(leader: Arc<Leader>, key: ObjectKey) {
-    for runtime in leader.runtimes.all() {
-        // The next sweep finds what a failed read has missed.
-        if let Ok(Some(orphan)) = running_guest(runtime, &key).await {
-            hold(&leader, orphan);
-        }
+/// Looks for a guest under a name that has no Sandbox. The next sweep finds what a failed read has missed.
+pub async fn look_for(leader: &Leader, key: &ObjectKey) {
+    if let Ok(Some(guest)) = leader.runtimes.find_guest(key).await
+        && guest.key() == *key
+        && arrival::is_running(&guest, Time::now())
+    {
+        hold(leader, guest);
     }
 }
 
-pub async fn run(leader: &Leader) {
-    loop {
-        let known = lock(&leader.orphans.known).clone();
-        let mut wait = Duration::MAX;
-        for (lease, orphan) in known {
-            let stepped = tokio::time::timeout(
-                STEP_PATIENCE,
-                leader.store.while_leading(step(leader, &orphan)),
-            );
-            let orphan = match stepped.await {
-                Ok(Ok(None)) => {
-                    lock(&leader.orphans.known).remove(&lease);
-                    leader.replan.notify_one();
-                    continue;
-                }
-                Ok(Ok(Some(status))) => Arc::new(Sandbox {
-                    status: Some(status),
-                    ..Sandbox::clone(&orphan)
-                }),
-                Ok(Err(error)) => {
-                    tracing::warn!(sandbox = %lease.key, error = error.explain(), "will try again");
-                    orphan
-                }
-                Err(_slow) => orphan,
-            };
-            let left = orphan
-                .expires_at()
-                .filter(|_| !orphan.is_over())
-                .map(Time::remaining);
-            wait = wait.min(
-                left.unwrap_or_default()
-                    .clamp(ENDING_PERIOD, RUNNING_PERIOD),
-            );
-            lock(&leader.orphans.known).insert(lease, orphan);
-        }
-        tokio::time::timeout(wait, leader.orphans.changed.notified())
-            .await
-            .ok();
+#[derive(Default)]
+pub struct OrphanWorker;
+
+impl Worker for OrphanWorker {
+    const KIND: &str = "orphan";
+
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+        let Some(orphan) = lock(&leader.orphans.0).get(key).cloned() else {
+            return Ok(Next::Never);
+        };
+        let Some(status) = next_status(leader, &orphan)
+            .await?
+            .filter(|status| status.state.holds())
+        else {
+            lock(&leader.orphans.0).remove(key);
+            workspace::key_of(&orphan)
+                .into_iter()
+                .for_each(|workspace| leader.wake.workspace.wake(workspace));
+            leader.replan();
+            return Ok(Next::Never);
+        };
+        let wait = match &status.state {
+            State::Ending { .. } => ENDING_PERIOD,
+            state => state
+                .grant()
+                .map_or(Duration::ZERO, |grant| grant.expires_at.remaining())
+                .min(RUNNING_PERIOD),
+        };
+        lock(&leader.orphans.0).insert(
+            key.clone(),
+            Arc::new(orphan.with_status(status, Time::now())),
+        );
+        Ok(Next::After(wait))
     }
 }
 
-/// Its next status, or `None` once it holds nothing or has a Sandbox again.
-async fn step(leader: &Leader, orphan: &Sandbox) -> Result<Option<SandboxStatus>> {
+/// `None` once it has a Sandbox again.
+async fn next_status(leader: &Leader, orphan: &Sandbox) -> Result<Option<Status>> {
     let granted = Granted::of(orphan)?;
-    let runtime = leader.runtimes.get(granted.booking.runtime)?;
-    let is_its = |sandbox: &Sandbox| Lease::of(sandbox).as_ref() == Some(&granted.lease);
+    let lease = &granted.lease;
     if leader
         .sandboxes
-        .get(&granted.lease.key)
-        .is_some_and(|sandbox| is_its(&sandbox))
+        .get(&lease.key)
+        .is_some_and(|sandbox| lease.is_of(&sandbox))
     {
         return Ok(None);
     }
-    if orphan.phase() != Some(Phase::Ending) {
-        let is_there = runtime.mirror(&granted.lease.key).await?.is_some();
+    if !orphan.is_over() {
+        let is_there = leader
+            .runtimes
+            .get(granted.booking.runtime)?
+            .find_guest(&lease.key)
+            .await?
+            .is_some();
         let ending = life::end_if_due(orphan, Time::now(), Span(0))
             .or_else(|| (!is_there).then(|| life::deleted(orphan, Time::now())));
-        return Ok(Some(ending.unwrap_or_else(|| granted.status.clone())));
+        return Ok(Some(ending.unwrap_or_else(|| orphan.status().clone())));
     }
     // Only the API server's own word condemns a guest: its Sandbox may be back, and have been extended.
     if leader
-        .store
-        .read(&granted.lease.key)
+        .sandboxes
+        .read(&lease.key)
         .await?
-        .is_some_and(|sandbox| is_its(&sandbox))
+        .is_some_and(|sandbox| lease.is_of(&sandbox))
     {
-        return Ok(Some(granted.status.clone()));
+        return Ok(Some(orphan.status().clone()));
     }
-    let kill = Time::now() >= life::kill_time(granted.status);
-    let (teardown, hand_over) = match runtime
-        .destroy(&granted.lease, Some(&granted.booking.node), kill)
-        .await?
+    let status = Ender::of(leader).depart(orphan).await?;
+    if let Some(notice) = Notice::ended(orphan)
+        && status.as_ref().is_some_and(|status| !status.state.holds())
     {
-        Teardown::Gone if granted.booking.gpus > 0 => hand_over::check(leader, &granted).await?,
-        teardown => (teardown, None),
-    };
-    if teardown == Teardown::Gone {
-        leader.store.notifier.audit_end(orphan);
-        return Ok(None);
+        // It has no object to record an Event on.
+        audit::log(orphan, &notice);
     }
-    Ok(Some(SandboxStatus {
-        hand_over,
-        ..granted.status.clone()
-    }))
+    Ok(status)
 }

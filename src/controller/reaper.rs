@@ -1,21 +1,25 @@
-//! Ending overdue leases without the controller. It trusts `status.expiresAt` and nothing else.
+//! Ending overdue leases without the controller. It trusts `status.expiresAt` and nothing else, and needs no lock.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
-use futures::future::BoxFuture;
+use futures::future::join_all;
 use kube::{Api, Client};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
 
-use super::ending;
+use super::ending::Ender;
 use super::notify::Notifier;
 use super::store::Store;
-use crate::api::{Phase, Sandbox, SandboxPool, Span, Time};
+use super::sweep::{self, Swept};
+use crate::api::{Phase, SandboxPool, Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
+use crate::k8s::cache::Cache;
+use crate::k8s::deadline::with_deadlines;
 use crate::k8s::failure::is_stale;
 use crate::k8s::listing::list_readable;
-use crate::model::Lease;
+use crate::model::{Sandbox, State};
 use crate::policy::life;
 use crate::runtime::Runtimes;
 
@@ -23,6 +27,8 @@ use crate::runtime::Runtimes;
 pub const DEFAULT_MARGIN: Span = Span(2);
 /// How long past its shutdown grace one run waits for a guest, before leaving it to the next.
 const PATIENCE: Span = Span(10);
+const STEP_PERIOD: Duration = Duration::from_millis(500);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct ReapReport {
@@ -32,139 +38,146 @@ pub struct ReapReport {
 }
 
 pub struct Reaper {
-    store: Store,
+    client: Client,
+    sandboxes: Store<Sandbox>,
     runtimes: Runtimes,
     margin: Span,
+    notifier: Notifier,
+    deliveries: JoinHandle<()>,
 }
 
 impl Reaper {
-    /// The future delivers its notices, and resolves once the reaper is dropped and they are all out.
-    pub fn new(
-        client: &Client,
-        local: Option<Dirs>,
-        margin: Span,
-    ) -> (Self, BoxFuture<'static, ()>) {
-        let (notifier, deliveries) = Notifier::new(client, Arc::default());
-        let reaper = Self {
-            store: Store::for_reaper(client.clone(), notifier),
-            runtimes: Runtimes::new(client, local, None),
+    pub fn new(client: Client, local: Option<Dirs>, margin: Span) -> Self {
+        let client = with_deadlines(client);
+        let (notifier, deliveries) = Notifier::start(&client, Arc::default());
+        Self {
+            sandboxes: Store::new(&client, &notifier, Cache::default()),
+            runtimes: Runtimes::new(&client, local, None),
+            client,
             margin,
-        };
-        (reaper, deliveries)
+            notifier,
+            deliveries,
+        }
     }
 
-    pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
-        list_readable(&Api::all(self.store.client.clone()))
-            .await
-            .context("cannot list the sandboxes")
+    /// One whole run: it ends what is due, sweeps up, and waits for its notices to go out.
+    pub async fn run(self) -> ReapReport {
+        let mut report = self.each_due(|sandbox| self.finish(sandbox)).await;
+        // A VM must go before its Secret and Role, so this waits a little for that.
+        let deadline = Instant::now() + PATIENCE.duration();
+        let mut swept = self.sweep().await;
+        while swept.is_unfinished && Instant::now() < deadline {
+            sleep(Duration::from_secs(1)).await;
+            swept = self.sweep().await;
+        }
+        report.failures.extend(swept.failures);
+        self.sandboxes.resolve_doubts().await;
+        self.notifier.close();
+        timeout(FLUSH_PATIENCE, self.deliveries).await.ok();
+        report
     }
 
     /// Takes everything that is overdue, deleted or Ending one step on.
-    pub async fn step(&self) -> Result<ReapReport> {
-        let now = Time::now();
-        let is_due = |sandbox: &Sandbox| {
-            sandbox.is_deleted()
-                || sandbox.phase() == Some(Phase::Ending)
-                || life::end_if_due(sandbox, now, self.margin).is_some()
-        };
-        let due = self
-            .sandboxes()
-            .await?
-            .into_iter()
-            .filter(is_due)
-            .map(Arc::new);
-        let advance = async |sandbox: Arc<Sandbox>| {
-            (
-                ending::advance(
-                    &self.store,
-                    &self.runtimes,
-                    None,
-                    sandbox.clone(),
-                    self.margin,
-                )
-                .await,
-                sandbox,
-            )
-        };
-        let mut report = ReapReport::default();
-        for (outcome, before) in futures::stream::iter(due)
-            .map(advance)
-            .buffered(32)
-            .collect::<Vec<_>>()
+    pub async fn step(&self) -> ReapReport {
+        self.each_due(|sandbox| self.advance(sandbox)).await
+    }
+
+    pub async fn sandboxes(&self) -> Result<Vec<Arc<Sandbox>>> {
+        let all = list_readable::<Sandbox>(&Api::all(self.client.clone()))
             .await
+            .context("cannot list the sandboxes")?;
+        all.iter()
+            .for_each(|sandbox| self.sandboxes.catch_up(&sandbox.key(), Some(sandbox)));
+        Ok(all.into_iter().map(Arc::new).collect())
+    }
+
+    pub async fn sweep(&self) -> Swept {
+        let sweep = async {
+            let pools = list_readable::<SandboxPool>(&Api::all(self.client.clone()))
+                .await
+                .context("cannot list the pools")?;
+            let pools: Vec<_> = pools.into_iter().map(Arc::new).collect();
+            let sandboxes = self.sandboxes().await?;
+            Ok(sweep::sweep(
+                self.ender(),
+                &sweep::namespaces(&sandboxes, &pools),
+                &sandboxes,
+            )
+            .await)
+        };
+        sweep.await.unwrap_or_else(|error| Swept {
+            failures: vec![error],
+            ..Swept::default()
+        })
+    }
+
+    fn ender(&self) -> Ender<'_> {
+        Ender {
+            client: &self.client,
+            sandboxes: &self.sandboxes,
+            runtimes: &self.runtimes,
+            leader: None,
+            margin: self.margin,
+        }
+    }
+
+    fn is_due(&self, sandbox: &Sandbox) -> bool {
+        sandbox.is_deleted() && sandbox.has_our_finalizer()
+            || sandbox.phase() == Some(Phase::Ending)
+            || life::end_if_due(sandbox, Time::now(), self.margin).is_some()
+    }
+
+    /// Side by side, so that one that hangs delays no other.
+    async fn each_due<F: Future<Output = Result<Arc<Sandbox>>>>(
+        &self,
+        work: impl Fn(Arc<Sandbox>) -> F,
+    ) -> ReapReport {
+        let mut report = ReapReport::default();
+        let all = self.sandboxes().await.unwrap_or_else(|error| {
+            report.failures.push(error);
+            Vec::new()
+        });
+        for outcome in join_all(
+            all.into_iter()
+                .filter(|sandbox| self.is_due(sandbox))
+                .map(work),
+        )
+        .await
         {
             match outcome {
-                Ok(after) => report.sandboxes.push(after),
-                // Somebody extended it or is ending it too. The next step sees which.
-                Err(error) if is_stale(&error) => report.sandboxes.push(before),
+                Ok(sandbox) => report.sandboxes.push(sandbox),
                 Err(error) => report.failures.push(error),
             }
         }
-        Ok(report)
+        report
     }
 
-    /// Steps until every guest that was due at first has gone or has had its time. On a busy pool, some
-    /// later one is always ending.
-    pub async fn finish(&self) -> Result<ReapReport> {
-        let mut finished = Vec::new();
-        let mut due_at_first = None::<Vec<_>>;
+    async fn advance(&self, sandbox: Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+        match self.ender().advance(sandbox.clone()).await {
+            // Somebody extended it or is ending it too. The next step sees which.
+            Err(error) if is_stale(&error) => Ok(sandbox),
+            outcome => outcome.context(format!("cannot end {}", sandbox.key())),
+        }
+    }
+
+    /// Steps until its guest has gone or has had its time.
+    async fn finish(&self, mut sandbox: Arc<Sandbox>) -> Result<Arc<Sandbox>> {
         loop {
-            let mut report = self.step().await?;
-            let due_at_first = due_at_first.get_or_insert_with(|| {
-                report
-                    .sandboxes
-                    .iter()
-                    .map(|sandbox| sandbox.key())
-                    .collect()
-            });
-            let worth_waiting_for = |sandbox: &Arc<Sandbox>| match &sandbox.status {
-                _ if !due_at_first.contains(&sandbox.key()) => false,
-                Some(status) if status.phase == Some(Phase::Ending) => {
-                    Time::now() < life::kill_time(status) + PATIENCE
+            sandbox = self.advance(sandbox).await?;
+            let has_had_its_time = match sandbox.state() {
+                State::Ending { grant, end, .. } => {
+                    Time::now() >= life::kill_time(grant, end) + PATIENCE
                 }
-                _ => sandbox.phase().is_some_and(Phase::holds),
+                _ => false,
             };
-            if !report.sandboxes.iter().any(worth_waiting_for) {
-                report.sandboxes.extend(finished);
-                return Ok(report);
+            if has_had_its_time || !self.is_due(&sandbox) {
+                return Ok(sandbox);
             }
-            finished.extend(
-                report
-                    .sandboxes
-                    .into_iter()
-                    .filter(|sandbox| sandbox.phase() == Some(Phase::Ended)),
-            );
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            sleep(STEP_PERIOD).await;
+            match self.sandboxes.read(&sandbox.key()).await? {
+                Some(latest) => sandbox = latest,
+                None => return Ok(sandbox),
+            }
         }
-    }
-
-    /// A VM must go before its Secret and Role, so this waits a little for that.
-    pub async fn sweep_until_gone(&self) -> Result<()> {
-        let deadline = Time::now() + PATIENCE;
-        while !self.sweep().await? && Time::now() < deadline {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-        Ok(())
-    }
-
-    /// Returns whether everything that was left behind has gone.
-    pub async fn sweep(&self) -> Result<bool> {
-        let pools: Vec<SandboxPool> = list_readable(&Api::all(self.store.client.clone()))
-            .await
-            .context("cannot list the pools")?;
-        let sandboxes = self.sandboxes().await?;
-        let is_live = |lease: &Lease| {
-            sandboxes
-                .iter()
-                .any(|sandbox| sandbox.key() == lease.key && ending::claims(sandbox, lease))
-        };
-        ending::sweep(
-            &self.store,
-            &self.runtimes,
-            &ending::namespaces(sandboxes.iter(), pools.iter()),
-            is_live,
-            drop,
-        )
-        .await
     }
 }

@@ -1,101 +1,80 @@
-//! Writing Sandboxes. Every write carries the version that it was decided on.
+//! Writing objects of our own kinds. Every write carries the version that it was decided on.
+//!
+//! Notices follow from writes. A write whose answer is lost may have been stored all the same, so it stays in
+//! doubt until a later version of its object is seen, and its notices go out then.
 
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::kinds::OwnKind;
 use super::notify::Notifier;
-use crate::api::{FINALIZER, ObjectKey, Sandbox, SandboxStatus, Time};
+use crate::api::{FINALIZER, ObjectKey, Time};
 use crate::error::{Context, Error, Result};
-use crate::k8s::cache::Cache;
-use crate::k8s::children::Child;
-use crate::k8s::leader_lock::Fence;
-use crate::model::notice;
+use crate::k8s::cache::{Cache, version};
+use crate::k8s::failure::{has_not_landed, is_stale};
+use crate::model::{Notice, Sandbox, Status};
+use crate::sync::lock;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A status counts as refused once this many writes of it have failed in a row.
+const FAILURES_TO_REPORT: u32 = 3;
+/// With no new failure for this long, nobody is trying to write it any more.
+const FAILURE_MEMORY: Duration = Duration::from_secs(60);
+/// How long the end of a term waits for writes that it has cut short to show.
+const LANDING_PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Store {
-    pub client: Client,
-    pub notifier: Notifier,
-    /// The reaper has none: it needs no lock, since it only ends what is overdue.
-    leader: Option<(Fence, Arc<Cache<Sandbox>>)>,
+pub struct Store<K> {
+    client: Client,
+    notifier: Notifier,
+    cache: Cache<K>,
+    attempts: Mutex<Vec<Attempt<K>>>,
+    refusals: Mutex<BTreeMap<ObjectKey, Failures>>,
 }
 
-impl Store {
-    pub fn for_leader(
-        client: Client,
-        notifier: Notifier,
-        fence: Fence,
-        cache: Arc<Cache<Sandbox>>,
-    ) -> Self {
+/// A write that is not known to have failed, and that has not been announced.
+struct Attempt<K> {
+    old: Arc<K>,
+    /// Its writer holds the other end while it waits for the answer.
+    writer: std::sync::Weak<()>,
+}
+
+struct Failures {
+    in_a_row: u32,
+    last: Instant,
+}
+
+impl<K> Deref for Store<K> {
+    type Target = Cache<K>;
+
+    fn deref(&self) -> &Cache<K> {
+        &self.cache
+    }
+}
+
+impl<K: OwnKind> Store<K> {
+    pub fn new(client: &Client, notifier: &Notifier, cache: Cache<K>) -> Self {
         Self {
-            client,
-            notifier,
-            leader: Some((fence, cache)),
+            client: client.clone(),
+            notifier: notifier.clone(),
+            cache,
+            attempts: Mutex::default(),
+            refusals: Mutex::default(),
         }
     }
 
-    pub fn for_reaper(client: Client, notifier: Notifier) -> Self {
-        Self {
-            client,
-            notifier,
-            leader: None,
-        }
+    fn api(&self, key: &ObjectKey) -> Api<K> {
+        K::api(self.client.clone(), &key.namespace)
     }
 
-    fn api(&self, key: &ObjectKey) -> Api<Sandbox> {
-        Api::namespaced(self.client.clone(), &key.namespace)
-    }
-
-    pub fn check_leading(&self) -> Result<()> {
-        match &self.leader {
-            Some((fence, _)) if !fence.holds() => {
-                Err(Error::new("the leader lock may have lapsed"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Abandons `work` at whichever await it has reached when the lock may have lapsed, as after a freeze.
-    pub async fn while_leading<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut work = std::pin::pin!(work);
-        std::future::poll_fn(|context| {
-            self.check_leading()?;
-            work.as_mut().poll(context)
-        })
-        .await
-    }
-
-    async fn send(
-        &self,
-        key: &ObjectKey,
-        write: impl Future<Output = kube::Result<Sandbox>>,
-    ) -> Result<Arc<Sandbox>> {
-        self.check_leading()?;
-        let failed = format!("cannot update the sandbox {key}");
-        Ok(self.learn(
-            tokio::time::timeout(PATIENCE, write)
-                .await
-                .context(&failed)?
-                .context(failed)?,
-        ))
-    }
-
-    fn learn(&self, mut sandbox: Sandbox) -> Arc<Sandbox> {
-        sandbox.metadata.managed_fields = None;
-        match &self.leader {
-            Some((_, cache)) => cache.learn(sandbox),
-            None => Arc::new(sandbox),
-        }
-    }
-
-    /// `None` condemns a guest, so it takes a 404 that names the sandbox, and not one from a proxy or about the kind.
-    pub async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<Sandbox>>> {
-        match self.api(key).get(&key.name).await {
+    /// `None` condemns a guest, so it takes a 404 that names the object, and not one from a proxy or about the kind.
+    pub async fn read(&self, key: &ObjectKey) -> Result<Option<Arc<K>>> {
+        let found = match self.api(key).get(&key.name).await {
             Err(kube::Error::Api(status))
                 if status.code == 404
                     && status
@@ -103,107 +82,246 @@ impl Store {
                         .as_ref()
                         .is_some_and(|details| details.name == key.name) =>
             {
-                Ok(None)
+                None
             }
-            read => Ok(Some(
-                self.learn(read.context(format!("cannot read the sandbox {key}"))?),
-            )),
-        }
+            read => Some(self.cache.learn(read.context(cannot::<K>("read", key))?)),
+        };
+        self.catch_up(key, found.as_deref());
+        Ok(found)
     }
 
-    /// Stores `status` unless it is unchanged, and tells the owner what follows from it.
-    pub async fn set_status(
-        &self,
-        old: &Arc<Sandbox>,
-        status: SandboxStatus,
-    ) -> Result<Arc<Sandbox>> {
-        if old.status.as_ref() == Some(&status) {
+    pub async fn create(&self, object: &K) -> Result<Arc<K>> {
+        let key = ObjectKey::of(object);
+        let created = self.api(&key).create(&PostParams::default(), object).await;
+        Ok(self
+            .cache
+            .learn(created.context(cannot::<K>("make", &key))?))
+    }
+
+    /// Stores the status of `new`, unless it is that of `old`.
+    pub async fn update_status(&self, old: &Arc<K>, new: K) -> Result<Arc<K>> {
+        if old.has_status_of(&new) {
             return Ok(old.clone());
         }
-        let key = old.key();
-        let wanted = Sandbox {
-            status: Some(status),
-            ..Sandbox::clone(old)
-        };
-        let new = self
-            .send(
-                &key,
-                self.api(&key)
-                    .replace_status(&key.name, &PostParams::default(), &wanted),
-            )
-            .await?;
-        for notice in notice::between(old, &new, Time::now()) {
-            self.notifier.send(&new, notice);
-        }
-        Ok(new)
+        let key = ObjectKey::of(&new);
+        let outcome = self
+            .attempt(old, K::store_status(self.api(&key), old, new))
+            .await;
+        self.count_refusal(old, outcome.as_ref().err().filter(|error| !is_stale(error)));
+        outcome
     }
 
-    pub async fn patch(&self, sandbox: &Sandbox, patch: Value) -> Result<Arc<Sandbox>> {
-        let key = sandbox.key();
-        self.send(
-            &key,
+    /// Stores the spec of `new`.
+    pub async fn replace(&self, old: &Arc<K>, new: K) -> Result<Arc<K>> {
+        let key = ObjectKey::of(&new);
+        self.attempt(
+            old,
+            self.api(&key)
+                .replace(&key.name, &PostParams::default(), &new),
+        )
+        .await
+    }
+
+    pub async fn patch(&self, old: &Arc<K>, mut patch: Value) -> Result<Arc<K>> {
+        let key = ObjectKey::of(&**old);
+        patch["metadata"]["resourceVersion"] = json!(old.resource_version());
+        self.attempt(
+            old,
             self.api(&key)
                 .patch(&key.name, &PatchParams::default(), &Patch::Merge(patch)),
         )
         .await
     }
 
-    pub async fn add_finalizer(&self, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
-        Ok(self
-            .set_finalizer(sandbox, true)
-            .await?
-            .map_or(sandbox.clone(), |new| self.learn(new)))
+    /// None can be added to an object that is being deleted.
+    pub async fn add_finalizer(&self, object: &Arc<K>) -> Result<Arc<K>> {
+        let mut finalizers = object.finalizers().to_vec();
+        if finalizers.iter().any(|name| name == FINALIZER)
+            || object.meta().deletion_timestamp.is_some()
+        {
+            return Ok(object.clone());
+        }
+        finalizers.push(FINALIZER.into());
+        self.patch(object, json!({"metadata": {"finalizers": finalizers}}))
+            .await
     }
 
-    pub async fn remove_finalizer(&self, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
-        Ok(self
-            .set_finalizer(sandbox, false)
-            .await?
-            .map_or(sandbox.clone(), |new| self.learn(new)))
-    }
-
-    /// `None` if it was so already.
-    pub async fn set_finalizer<K>(&self, object: &Arc<K>, present: bool) -> Result<Option<K>>
-    where
-        K: Child<Scope = NamespaceResourceScope, DynamicType = ()>,
-    {
-        let (ours, mut finalizers): (Vec<_>, Vec<_>) = object
+    pub async fn remove_finalizer(&self, object: &Arc<K>) -> Result<Arc<K>> {
+        let others: Vec<_> = object
             .finalizers()
             .iter()
-            .map(String::as_str)
-            .partition(|&name| name == FINALIZER);
-        // None can be added to an object that is being deleted.
-        if ours.is_empty() != present || present && object.meta().deletion_timestamp.is_some() {
-            return Ok(None);
+            .filter(|name| *name != FINALIZER)
+            .collect();
+        if others.len() == object.finalizers().len() {
+            return Ok(object.clone());
         }
-        self.check_leading()?;
-        finalizers.extend(present.then_some(FINALIZER));
-        let patch = Patch::Merge(
-            json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}}),
-        );
-        let key = ObjectKey::of(&**object);
-        let params = PatchParams::default();
-        let api = Api::namespaced(self.client.clone(), &key.namespace);
-        let failed = format!("cannot update {key}");
-        tokio::time::timeout(PATIENCE, api.patch(&key.name, &params, &patch))
+        self.patch(object, json!({"metadata": {"finalizers": others}}))
             .await
-            .context(&failed)?
-            .context(failed)
-            .map(Some)
     }
 
-    pub async fn delete(&self, sandbox: &Sandbox) -> Result<()> {
-        let key = sandbox.key();
+    /// Deletes this very version.
+    pub async fn delete(&self, object: &K) -> Result<()> {
+        let key = ObjectKey::of(object);
         let this_one = Preconditions {
-            uid: sandbox.uid(),
-            resource_version: sandbox.resource_version(),
+            uid: object.uid(),
+            resource_version: object.resource_version(),
         };
         let deleted = self
             .api(&key)
             .delete(&key.name, &DeleteParams::default().preconditions(this_one))
             .await;
-        deleted
-            .map(drop)
-            .context(format!("cannot delete the record of {key}"))
+        deleted.map(drop).context(cannot::<K>("delete", &key))
     }
+
+    async fn attempt(
+        &self,
+        old: &Arc<K>,
+        write: impl Future<Output = kube::Result<K>>,
+    ) -> Result<Arc<K>> {
+        let key = ObjectKey::of(&**old);
+        self.catch_up(&key, Some(old));
+        let waiting = Arc::new(());
+        let writer = Arc::downgrade(&waiting);
+        lock(&self.attempts).push(Attempt {
+            old: old.clone(),
+            writer: writer.clone(),
+        });
+        match write.await.context(cannot::<K>("update", &key)) {
+            Ok(mut new) => {
+                // The answer to the removal of the last finalizer is the object as it was before.
+                let is_gone =
+                    new.meta().deletion_timestamp.is_some() && version(&new) <= version(&**old);
+                if is_gone {
+                    new.finalizers_mut().clear();
+                }
+                let new = self.cache.learn(new);
+                // Of all the writes from one version, only one can have been stored.
+                if self
+                    .take_attempts(|attempt| {
+                        attempt.is_of(&key) && version(&*attempt.old) == version(&**old)
+                    })
+                    .is_some()
+                {
+                    K::announce(&self.notifier, old, Some(&new));
+                }
+                Ok(new)
+            }
+            Err(error) => {
+                if has_not_landed(&error) {
+                    self.take_attempts(|attempt| attempt.writer.ptr_eq(&writer));
+                } else {
+                    // One doubt stands for all from the same version.
+                    self.take_attempts(|attempt| {
+                        attempt.is_in_doubt()
+                            && attempt.is_of(&key)
+                            && version(&*attempt.old) == version(&**old)
+                    });
+                }
+                Err(error)
+            }
+        }
+    }
+
+    /// Removes those that are `wanted`, and returns the object that the first was made from.
+    fn take_attempts(&self, wanted: impl Fn(&Attempt<K>) -> bool) -> Option<Arc<K>> {
+        let taken: Vec<_> = lock(&self.attempts)
+            .extract_if(.., |attempt| wanted(attempt))
+            .collect();
+        taken.into_iter().next().map(|attempt| attempt.old)
+    }
+
+    /// Announces the outcome of a write that was in doubt, now that its object is seen as `latest`.
+    pub fn catch_up(&self, key: &ObjectKey, latest: Option<&K>) {
+        let is_overtaken = |attempt: &Attempt<K>| {
+            attempt.is_of(key)
+                && latest.is_none_or(|latest| version(latest) > version(&*attempt.old))
+        };
+        if !lock(&self.attempts)
+            .iter()
+            .any(|attempt| attempt.is_in_doubt() && is_overtaken(attempt))
+        {
+            return;
+        }
+        if let Some(old) = self.take_attempts(is_overtaken) {
+            K::announce(
+                &self.notifier,
+                &old,
+                latest.filter(|latest| latest.uid() == old.uid()),
+            );
+        }
+    }
+
+    /// Asks the API server what became of each write that is still in doubt.
+    pub async fn resolve_doubts(&self) {
+        let ask = async {
+            loop {
+                let keys: BTreeSet<_> = lock(&self.attempts)
+                    .iter()
+                    .map(|attempt| ObjectKey::of(&*attempt.old))
+                    .collect();
+                if keys.is_empty() {
+                    return;
+                }
+                futures::future::join_all(keys.iter().map(|key| self.read(key))).await;
+                sleep(Duration::from_millis(100)).await;
+            }
+        };
+        timeout(LANDING_PATIENCE, ask).await.ok();
+    }
+
+    fn count_refusal(&self, object: &K, failure: Option<&Error>) {
+        let mut refusals = lock(&self.refusals);
+        let Some(error) = failure else {
+            refusals.remove(&ObjectKey::of(object));
+            return;
+        };
+        let failures = refusals.entry(ObjectKey::of(object)).or_insert(Failures {
+            in_a_row: 0,
+            last: Instant::now(),
+        });
+        failures.in_a_row += 1;
+        failures.last = Instant::now();
+        if failures.in_a_row == FAILURES_TO_REPORT {
+            self.notifier.send(
+                object.subject(),
+                Notice::StatusNotStored {
+                    why: error.explain(),
+                },
+            );
+        }
+    }
+
+    /// How many objects have a status that the API server keeps refusing.
+    pub fn sidelined(&self) -> usize {
+        let mut refusals = lock(&self.refusals);
+        refusals.retain(|_, failures| failures.last.elapsed() < FAILURE_MEMORY);
+        refusals
+            .values()
+            .filter(|failures| failures.in_a_row >= FAILURES_TO_REPORT)
+            .count()
+    }
+}
+
+impl Store<Sandbox> {
+    pub async fn set_status(&self, old: &Arc<Sandbox>, status: Status) -> Result<Arc<Sandbox>> {
+        if *old.status() == status {
+            return Ok(old.clone());
+        }
+        self.update_status(old, old.with_status(status, Time::now()))
+            .await
+    }
+}
+
+impl<K: OwnKind> Attempt<K> {
+    fn is_of(&self, key: &ObjectKey) -> bool {
+        ObjectKey::of(&*self.old) == *key
+    }
+
+    fn is_in_doubt(&self) -> bool {
+        self.writer.strong_count() == 0
+    }
+}
+
+fn cannot<K: OwnKind>(verb: &str, key: &ObjectKey) -> String {
+    format!("cannot {verb} the {} {key}", K::NOUN)
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
@@ -10,49 +9,35 @@ use kube::api::{ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
-use super::store::Store;
-use crate::api::{Sandbox, Span, Time};
+use super::leader::Leader;
+use crate::api::{Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::host::download::fingerprint;
 use crate::k8s::children::{self, Child};
-use crate::k8s::failure::{is_definite, is_stale};
-use crate::k8s::listing::list_sorting_out;
+use crate::k8s::failure::is_definite;
+use crate::k8s::listing;
+use crate::model::Sandbox;
 use crate::runtime::user_data::{self, Missing, SECRET_TYPE};
 
 /// `kubectl apply` copies the whole manifest here.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// A Secret is made before its Sandbox, and a restore may bring it back long before.
 const UNNAMED_FOR: Span = Span::hours(1);
-const PATIENCE: Duration = Duration::from_secs(3);
 
-/// Moves `spec.userData` out of everybody's sight, and lets the owner read the Secret. A failure holds no lease up,
-/// and the sandbox's next step tries again.
-pub async fn keep_private(store: &Store, sandbox: &Arc<Sandbox>) -> Arc<Sandbox> {
-    let outcome = tokio::time::timeout(PATIENCE, try_to_keep_private(store, sandbox)).await;
-    outcome
-        .context("cannot store the user data")
-        .flatten()
-        .unwrap_or_else(|error| {
-            if !is_stale(&error) {
-                tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
-            }
-            sandbox.clone()
-        })
-}
-
-async fn try_to_keep_private(store: &Store, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+/// Moves `spec.userData` out of everybody's sight, and lets the owner read the Secret.
+pub async fn keep_private(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {
     let mut sandbox = sandbox.clone();
     if !sandbox.spec.user_data.is_empty() {
         let id = fingerprint(sandbox.uid().unwrap_or_default() + &sandbox.spec.user_data);
-        let secret = user_data::store(&store.client, &sandbox, &id).await?;
+        let secret = user_data::store(leader.client(), &sandbox, &id).await?;
         let moved = json!({
-            "metadata": {"resourceVersion": sandbox.resource_version(), "annotations": {LAST_APPLIED: null}},
+            "metadata": {"annotations": {LAST_APPLIED: null}},
             "spec": {"userData": null, "userDataSecret": secret},
         });
-        sandbox = store.patch(&sandbox, moved).await?;
+        sandbox = leader.sandboxes.patch(&sandbox, moved).await?;
     }
-    if let Ok(Some(secret)) = user_data::secret_of(&store.client, &sandbox).await {
-        allow_owner(&store.client, &secret, &sandbox.spec.owner).await?;
+    if let Some(secret) = user_data::secret_of(leader.client(), &sandbox).await? {
+        allow_owner(leader.client(), &secret, &sandbox.spec.owner).await?;
     }
     Ok(sandbox)
 }
@@ -110,43 +95,48 @@ pub async fn release(client: &Client, sandbox: &Sandbox) -> Result<()> {
 }
 
 /// Removes the Secrets that were made for a Sandbox that never came, or that names another by now.
-pub async fn sweep(client: &Client, namespaces: &BTreeSet<String>) -> Result<()> {
+pub async fn sweep(client: &Client, namespace: &str) -> Result<()> {
     let of_user_data = ListParams::default().fields(&format!("type={SECRET_TYPE}"));
-    for namespace in namespaces {
-        let mut secrets = match Api::<Secret>::namespaced(client.clone(), namespace)
-            .list(&of_user_data)
-            .await
-        {
-            // A pool can name a namespace that we have no rights in.
-            Err(kube::Error::Api(status)) if status.code == 403 => continue,
-            listed => {
-                listed
-                    .context("cannot list the Secrets with user data")?
-                    .items
-            }
-        };
-        secrets.retain(|secret| {
-            secret
-                .creation_timestamp()
-                .is_some_and(|made| Time::from(made.0) + UNNAMED_FOR < Time::now())
-        });
-        if !secrets.is_empty() {
-            remove_unless_named(client, namespace, &secrets).await?;
+    let mut secrets = match Api::<Secret>::namespaced(client.clone(), namespace)
+        .list(&of_user_data)
+        .await
+    {
+        // A pool can name a namespace that we have no rights in.
+        Err(kube::Error::Api(status)) if status.code == 403 => return Ok(()),
+        listed => {
+            listed
+                .context("cannot list the Secrets with user data")?
+                .items
         }
+    };
+    secrets.retain(|secret| {
+        secret
+            .creation_timestamp()
+            .is_some_and(|made| Time::from(made.0) + UNNAMED_FOR < Time::now())
+    });
+    if secrets.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    remove_unless_named(client, namespace, &secrets).await
 }
 
 async fn remove_unless_named(client: &Client, namespace: &str, secrets: &[Secret]) -> Result<()> {
-    let listing = list_sorting_out::<Sandbox>(&Api::namespaced(client.clone(), namespace)).await;
-    let (sandboxes, unreadable) = listing.context("cannot list the sandboxes")?;
-    let staying = sandboxes.iter().filter(|sandbox| !sandbox.is_deleted());
+    let listed = listing::list::<Sandbox>(&Api::namespaced(client.clone(), namespace)).await;
+    let sandboxes = listed.context("cannot list the sandboxes")?;
+    // One that cannot be read might name any of them.
+    if !sandboxes.unreadable.is_empty() {
+        return Ok(());
+    }
+    let staying = sandboxes
+        .readable
+        .iter()
+        .filter(|sandbox| !sandbox.is_deleted());
     let named: BTreeSet<_> = staying
         .filter_map(|sandbox| sandbox.spec.user_data_secret.clone())
         .collect();
     for secret in secrets
         .iter()
-        .filter(|secret| unreadable.is_empty() && !named.contains(&secret.name_any()))
+        .filter(|secret| !named.contains(&secret.name_any()))
     {
         remove_dependent(
             &Api::<RoleBinding>::namespaced(client.clone(), namespace),

@@ -10,22 +10,29 @@ use super::notify::Subject;
 use crate::api::SandboxPool;
 use crate::error::{Context, Result};
 use crate::host::download::is_transient;
+use crate::k8s::failure::is_definite;
 use crate::k8s::listing::list_readable;
-use crate::model::notice::Notice;
+use crate::model::Notice;
 use crate::runtime::web::{secret_url, web_of};
 use crate::text::printable;
 
 pub async fn post(client: &Client, subject: &Subject, notice: &Notice) -> Result<()> {
-    let pools: Vec<SandboxPool> = list_readable(&Api::all(client.clone()))
-        .await
-        .context("cannot list the pools")?;
-    let is_its = |pool: &&SandboxPool| {
-        subject
-            .pool
-            .as_ref()
-            .map_or(pool.serves(&subject.key.namespace), |name| {
-                *name == pool.name_any()
-            })
+    let list = || async {
+        list_readable::<SandboxPool>(&Api::all(client.clone()))
+            .await
+            .context("cannot list the pools")
+    };
+    let pools = list
+        .retry(ExponentialBuilder::default())
+        .when(|error| !is_definite(error))
+        .await?;
+    let is_its = |pool: &&SandboxPool| match &subject.pool {
+        Some(name) => *name == pool.name_any(),
+        None if subject.key.namespace.is_empty() => pool
+            .nodes()
+            .iter()
+            .any(|node| node.name == subject.key.name),
+        None => pool.serves(&subject.key.namespace),
     };
     let Some(pool) = pools
         .iter()
@@ -81,12 +88,12 @@ fn payload(subject: &Subject, notice: &Notice) -> Value {
         "{} {}{whose}: {}",
         reference.kind.as_deref().unwrap_or_default(),
         literal(&key.name),
-        notice.headline
+        notice.headline()
     );
-    if !notice.detail.is_empty() {
-        text += &format!(": {}", literal(&notice.detail));
+    if let Some(detail) = notice.detail() {
+        text += &format!(": {}", literal(&detail));
     }
-    json!({"text": text, "event": notice.reason, "namespace": key.namespace, "name": key.name, "owner": owner})
+    json!({"text": text, "event": notice.reason(), "namespace": key.namespace, "name": key.name, "owner": owner})
 }
 
 /// In a code span, neither Slack nor Mattermost reads links, mentions or emphasis. Slack reads `<…>` anywhere.
@@ -104,8 +111,8 @@ fn literal(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::{Sandbox, SandboxSpec};
-    use crate::model::notice::NoticeKind;
+    use crate::api::SandboxSpec;
+    use crate::model::Sandbox;
 
     #[test]
     fn a_users_text_stays_text() {
@@ -116,10 +123,12 @@ mod tests {
                 ..SandboxSpec::default()
             },
         );
-        let notice = Notice::new(NoticeKind::Ended, "ended".into(), "\"a\"\n[b](c)");
+        let notice = Notice::Panicked {
+            message: "\"a\"\n[b](c)".into(),
+        };
         assert_eq!(
             payload(&Subject::new(&sandbox, &sandbox.spec.owner, None), &notice)["text"],
-            "Sandbox `dev` of `&lt;!channel&gt;' @all`: ended: `\"a\" [b](c)`"
+            "Sandbox `dev` of `&lt;!channel&gt;' @all`: crashed: `\"a\" [b](c)`"
         );
     }
 }

@@ -1,244 +1,279 @@
-//! Making, growing and deleting workspaces. The scheduler's loop does this between its rounds, so that no
-//! deletion can race a booking.
+//! Making, growing and deleting workspaces.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Api, ResourceExt};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{sleep, timeout};
 
-use super::Leader;
-use super::notify::Subject;
-use crate::api::{
-    FINALIZER, ObjectKey, Phase, SIZED, Sandbox, SandboxPool, Time, Workspace, WorkspaceSpec,
-};
+use super::leader::Leader;
+use super::workers::{Cause, Next, Worker};
+use crate::api::{FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec};
 use crate::error::{Context, Result};
-use crate::k8s::children;
-use crate::k8s::failure::is_stale;
-use crate::k8s::listing::list_sorting_out;
-use crate::model::notice::{Notice, NoticeKind};
+use crate::host::download::fingerprint;
+use crate::k8s::deadline::CALL_DEADLINE;
+use crate::k8s::listing;
+use crate::model::Sandbox;
 use crate::policy::{terms, workspace as rules};
+use crate::sync::lock;
+use crate::text::listed;
 
 /// Between looks at a volume that is being bound, grown or deleted.
 const VOLUME_PERIOD: Duration = Duration::from_secs(2);
-/// More wait for the next round, so that they never hold up a grant for long.
-const WRITES_PER_ROUND: usize = 20;
 
-fn api(leader: &Leader, namespace: &str) -> Api<Workspace> {
-    Api::namespaced(leader.store.client.clone(), namespace)
+/// Held to give a workspace to a sandbox and to delete it, so that no deletion can race a booking.
+#[derive(Default)]
+pub struct WorkspaceLocks(Mutex<BTreeMap<ObjectKey, Arc<tokio::sync::Mutex<()>>>>);
+
+impl WorkspaceLocks {
+    async fn take(&self, key: &ObjectKey) -> OwnedMutexGuard<()> {
+        let own = {
+            let mut all = lock(&self.0);
+            all.retain(|_, held| Arc::strong_count(held) > 1);
+            all.entry(key.clone()).or_default().clone()
+        };
+        own.lock_owned().await
+    }
 }
 
-/// Makes or grows the workspace of a request that will not be refused, and adds it to `known`.
-pub async fn provide(
+/// Makes or grows the workspace of a new request, unless that will be refused. The next round sees it as it is now.
+pub async fn provide_for_request(
     leader: &Leader,
     sandbox: &Sandbox,
     pools: &[SandboxPool],
-    known: &mut Vec<Workspace>,
 ) -> Result<()> {
-    let namespace = sandbox.key().namespace;
-    let spec = &sandbox.spec;
-    let Some(request) = spec
-        .workspace
-        .as_ref()
-        .filter(|_| !sandbox.is_over() && !sandbox.is_deleted())
-    else {
+    let Some(key) = rules::key_of(sandbox) else {
         return Ok(());
     };
-    let found = rules::find(spec, &namespace, known);
-    if sandbox.phase().is_some() && found.is_some() {
+    let _lock = leader.workspace_locks.take(&key).await;
+    // Read afresh, since the owner may have deleted it a moment ago.
+    let mut found = leader.workspaces.read(&key).await?;
+    // The nodes that could reach its volume may have been replaced since.
+    if let Some(tied) = found
+        .as_ref()
+        .filter(|found| !found.nodes().is_empty() && !found.is_deleted())
+    {
+        found = Some(update(leader, tied, true).await?);
+    }
+    let terms = terms::resolve(
+        &sandbox.spec,
+        &key.namespace,
+        pools,
+        found.as_deref(),
+        Time::now(),
+    );
+    if let Some(size) = terms.ok().and_then(|terms| terms.booking.workspace?.size) {
+        found = Some(make_or_grow(leader, sandbox, &key, found, size).await?);
+    }
+    let is_known = async {
+        while leader.workspaces.get(&key).and_then(|known| known.uid())
+            != found.as_ref().and_then(|found| found.uid())
+        {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(CALL_DEADLINE, is_known)
+        .await
+        .context(format!("the watch has not shown the workspace {key}"))
+}
+
+/// For a sandbox whose workspace is missing or too small although it is booked, as after a restore.
+pub async fn provide_as_booked(leader: &Leader, sandbox: &Sandbox) -> Result<()> {
+    let booked = sandbox
+        .booking()
+        .and_then(|booking| booking.workspace.as_ref()?.size);
+    let Some((key, size)) = rules::key_of(sandbox).zip(booked) else {
+        return Ok(());
+    };
+    if leader
+        .workspaces
+        .get(&key)
+        .is_some_and(|known| known.spec.size >= size)
+    {
         return Ok(());
     }
-    // Read afresh, since the owner may have deleted it a moment ago.
-    let api = api(leader, &namespace);
-    let key = ObjectKey {
-        namespace: namespace.clone(),
-        name: request.name.clone(),
+    let _lock = leader.workspace_locks.take(&key).await;
+    let found = leader.workspaces.read(&key).await?;
+    make_or_grow(leader, sandbox, &key, found, size)
+        .await
+        .map(drop)
+}
+
+async fn make_or_grow(
+    leader: &Leader,
+    sandbox: &Sandbox,
+    key: &ObjectKey,
+    found: Option<Arc<Workspace>>,
+    size: Size,
+) -> Result<Arc<Workspace>> {
+    let spec = WorkspaceSpec {
+        owner: sandbox.spec.owner.clone(),
+        size,
     };
-    let found = children::get(&api, &key.name).await?;
-    known.retain(|other| ObjectKey::of(other) != key);
-    known.extend(found.clone());
-    let size = match sandbox.booking() {
-        Some(booking) => booking.workspace.clone(),
-        None => terms::resolve(spec, &namespace, pools, known, Time::now())
-            .ok()
-            .and_then(|terms| terms.booking.workspace),
-    };
-    let Some(size) = size.and_then(|workspace| workspace.size) else {
-        return Ok(());
-    };
-    leader.store.check_leading()?;
-    let stored = match found {
-        Some(found) if found.spec.size >= size => return Ok(()),
+    match found {
+        Some(found) if found.spec.size >= size || found.spec.owner != spec.owner => Ok(found),
         Some(found) => {
-            let grown = Workspace {
-                spec: WorkspaceSpec {
-                    size,
-                    ..found.spec.clone()
-                },
-                ..found
-            };
-            api.replace(&key.name, &PostParams::default(), &grown).await
+            leader
+                .workspaces
+                .replace(
+                    &found,
+                    Workspace {
+                        spec,
+                        ..Workspace::clone(&found)
+                    },
+                )
+                .await
         }
         None => {
-            let mut new = Workspace::new(
-                &key.name,
-                WorkspaceSpec {
-                    owner: spec.owner.clone(),
-                    size,
-                },
-            );
+            let mut new = Workspace::new(&key.name, spec);
+            new.metadata.namespace = Some(key.namespace.clone());
             new.finalizers_mut().push(FINALIZER.into());
-            api.create(&PostParams::default(), &new).await
+            leader.workspaces.create(&new).await
         }
-    };
-    known.retain(|other| ObjectKey::of(other) != key);
-    known.push(stored.context(format!("cannot make the workspace {key}"))?);
-    Ok(())
+    }
 }
 
-/// When each volume was last looked at.
-pub type Looks = BTreeMap<ObjectKey, Instant>;
+#[derive(Default)]
+pub struct WorkspaceWorker {
+    /// The pools' nodes when its volume was last looked at. Which of them can reach it changes with them.
+    nodes_seen: Option<String>,
+}
 
-/// Returns how soon there is more to do.
-pub async fn reconcile_all(leader: &Leader, pools: &[SandboxPool], looks: &mut Looks) -> Duration {
+impl Worker for WorkspaceWorker {
+    const KIND: &str = "workspace";
+
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+        let _lock = leader.workspace_locks.take(key).await;
+        let found = leader.workspaces.get(key);
+        leader.workspaces.catch_up(key, found.as_deref());
+        let Some(workspace) = found else {
+            return Ok(Next::Never);
+        };
+        let user = user_of(leader, &workspace);
+        if workspace.is_deleted() && user.is_none() {
+            return remove(leader, &workspace).await;
+        }
+        let workspace = leader.workspaces.add_finalizer(&workspace).await?;
+
+        let old = workspace.status.clone().unwrap_or_default();
+        let is_sized = old
+            .conditions
+            .iter()
+            .any(|condition| condition.type_ == SIZED && condition.status == "True");
+        let is_settling = user.as_ref().is_some_and(|user| user.holds()) && !is_sized;
+        let has_changed = old.observed_generation != workspace.metadata.generation
+            || old.in_use_by != user.map(|user| user.name_any());
+        let nodes = (!workspace.nodes().is_empty()).then(|| all_nodes(leader));
+        let workspace = update(
+            leader,
+            &workspace,
+            has_changed || is_settling || nodes != self.nodes_seen,
+        )
+        .await?;
+        self.nodes_seen = nodes;
+
+        let status = workspace.status.clone().unwrap_or_default();
+        if status == old
+            && rules::is_due(&status, Time::now())
+            && !is_named_now(leader, &workspace).await?
+        {
+            tracing::info!(audit = true, event = "WorkspaceDeleted", workspace = %key, owner = workspace.spec.owner, "its date has passed");
+            leader.workspaces.delete(&workspace).await?;
+        }
+        Ok(match status.delete_after {
+            _ if is_settling => Next::After(VOLUME_PERIOD),
+            // The notice comes at most a day before the date, and at least halfway to it.
+            Some(date) => Next::After((date.remaining() / 4).max(Duration::from_secs(1))),
+            None => Next::IDLE,
+        })
+    }
+}
+
+fn user_of(leader: &Leader, workspace: &Workspace) -> Option<Arc<Sandbox>> {
     let sandboxes = leader.sandboxes_and_orphans();
-    let mut wait = Duration::MAX;
-    let mut writes = 0;
-    let mut users = BTreeMap::<_, Vec<&Sandbox>>::new();
-    for sandbox in &sandboxes {
-        if let Some(workspace) = &sandbox.spec.workspace {
-            users
-                .entry(ObjectKey {
-                    name: workspace.name.clone(),
-                    ..sandbox.key()
-                })
-                .or_default()
-                .push(sandbox);
-        }
-    }
-    looks.retain(|_, last| last.elapsed() < VOLUME_PERIOD);
-    for workspace in leader.workspaces.all() {
-        let key = ObjectKey::of(&*workspace);
-        let user = rules::user(&workspace, users.get(&key).into_iter().flatten().copied());
-        match reconcile(leader, workspace.clone(), user, pools, looks).await {
-            Ok((new, soon)) => {
-                writes += usize::from(new.resource_version() != workspace.resource_version());
-                wait = wait.min(soon);
-            }
-            Err(error) if is_stale(&error) => {}
-            Err(error) => {
-                tracing::warn!(workspace = %key, error = error.explain(), "will try again")
-            }
-        }
-        if writes == WRITES_PER_ROUND {
-            return Duration::ZERO;
-        }
-    }
-    wait
+    let user = rules::user(workspace, sandboxes.iter().map(Arc::as_ref))?;
+    sandboxes
+        .iter()
+        .find(|sandbox| std::ptr::eq(&***sandbox, user))
+        .cloned()
 }
 
-async fn reconcile(
+fn all_nodes(leader: &Leader) -> String {
+    let pools = leader.pools.all();
+    fingerprint(listed(
+        pools
+            .iter()
+            .flat_map(|pool| pool.nodes())
+            .map(|node| &node.name),
+    ))
+}
+
+/// Stores its status, after a look at its volume if that is wanted.
+async fn update(
     leader: &Leader,
-    mut workspace: Arc<Workspace>,
-    user: Option<&Sandbox>,
-    pools: &[SandboxPool],
-    looks: &mut Looks,
-) -> Result<(Arc<Workspace>, Duration)> {
-    leader.store.check_leading()?;
-    let key = ObjectKey::of(&*workspace);
-    let old = workspace.status.clone().unwrap_or_default();
-    let api = api(leader, &key.namespace);
-    let failed = format!("cannot update the workspace {key}");
-    let runtime = old.runtime.or(user
+    workspace: &Arc<Workspace>,
+    look_at_volume: bool,
+) -> Result<Arc<Workspace>> {
+    let user = user_of(leader, workspace);
+    let made_for = workspace.status.as_ref().and_then(|status| status.runtime);
+    let runtime = made_for.or(user
+        .as_deref()
         .and_then(Sandbox::booking)
         .map(|booking| booking.runtime));
-    let runtime = runtime.map(|kind| leader.runtimes.get(kind)).transpose()?;
-    if workspace.is_deleted() && user.is_none() {
-        if looks.insert(key.clone(), Instant::now()).is_some() {
-            return Ok((workspace, VOLUME_PERIOD));
-        }
-        // One with no status was restored from a backup, and may have a volume of any runtime.
-        for runtime in runtime.map_or(leader.runtimes.all().collect(), |known| vec![known]) {
-            if is_named_now(leader, &workspace).await? || !runtime.remove_volume(&workspace).await?
-            {
-                return Ok((workspace, VOLUME_PERIOD));
-            }
-        }
-        return Ok((
-            leader
-                .store
-                .set_finalizer(&workspace, false)
-                .await?
-                .map_or(workspace, Arc::new),
-            Duration::MAX,
-        ));
-    } else if let Some(new) = leader.store.set_finalizer(&workspace, true).await? {
-        workspace = leader.workspaces.learn(new);
-    }
-
-    let is_sized = old
-        .conditions
-        .iter()
-        .any(|condition| condition.type_ == SIZED && condition.status == "True");
-    let is_settling = user.is_some_and(|user| user.phase().is_some_and(Phase::holds)) && !is_sized;
-    let has_changed = old.observed_generation != workspace.metadata.generation
-        || old.in_use_by != user.map(ResourceExt::name_any);
-    let volume = match runtime {
-        Some(runtime) if has_changed || is_settling && !looks.contains_key(&key) => {
-            looks.insert(key.clone(), Instant::now());
-            Some(runtime.grow_volume(&workspace).await?)
-        }
-        _ => None,
+    let volume = match runtime.filter(|_| look_at_volume) {
+        Some(runtime) => Some(leader.runtimes.get(runtime)?.grow_volume(workspace).await?),
+        None => None,
     };
-    let status = rules::status(&workspace, user, pools, volume, Time::now());
-    if workspace.status.as_ref() != Some(&status) {
-        let wanted = Workspace {
-            status: Some(status.clone()),
-            ..Workspace::clone(&workspace)
-        };
-        workspace = leader.workspaces.learn(
-            api.replace_status(&key.name, &PostParams::default(), &wanted)
-                .await
-                .context(&failed)?,
-        );
-        if let (None, Some(_), Some(date)) = (old.warned_at, status.warned_at, status.delete_after)
-        {
-            let headline = format!(
-                "will be deleted at {date}; `glovebox create --workspace {}` keeps it",
-                key.name
-            );
-            let subject = Subject::new(&*workspace, &workspace.spec.owner, status.pool.clone());
-            leader.store.notifier.tell(
-                subject,
-                Notice::new(NoticeKind::WorkspaceExpiring, headline, ""),
-            );
+    let pools = leader.pools.all();
+    let status = rules::status(
+        workspace,
+        user.as_deref(),
+        pools.iter().map(Arc::as_ref),
+        volume,
+        Time::now(),
+    );
+    leader
+        .workspaces
+        .update_status(
+            workspace,
+            Workspace {
+                status: Some(status),
+                ..Workspace::clone(workspace)
+            },
+        )
+        .await
+}
+
+async fn remove(leader: &Leader, workspace: &Arc<Workspace>) -> Result<Next> {
+    // One with no status was restored from a backup, and may have a volume of any runtime.
+    let runtimes = match workspace.status.as_ref().and_then(|status| status.runtime) {
+        Some(known) => vec![leader.runtimes.get(known)?],
+        None => leader.runtimes.all().collect(),
+    };
+    for runtime in runtimes {
+        if is_named_now(leader, workspace).await? || !runtime.remove_volume(workspace).await? {
+            return Ok(Next::After(VOLUME_PERIOD));
         }
-    } else if rules::is_due(&status, Time::now()) && !is_named_now(leader, &workspace).await? {
-        tracing::info!(audit = true, event = "WorkspaceDeleted", workspace = %key, owner = workspace.spec.owner, "its date has passed");
-        let this_one = Preconditions {
-            uid: workspace.uid(),
-            resource_version: workspace.resource_version(),
-        };
-        api.delete(&key.name, &DeleteParams::default().preconditions(this_one))
-            .await
-            .context(failed)?;
     }
-    let date = status.delete_after.map_or(Duration::MAX, |date| {
-        date.remaining().max(Duration::from_secs(1))
-    });
-    Ok((workspace, if is_settling { VOLUME_PERIOD } else { date }))
+    leader
+        .workspaces
+        .remove_finalizer(workspace)
+        .await
+        .map(|_| Next::IDLE)
 }
 
 /// The API server's own word, since a cache that lags would cost somebody their files. A sandbox that cannot
 /// be read might name it.
 async fn is_named_now(leader: &Leader, workspace: &Workspace) -> Result<bool> {
     let api = Api::namespaced(
-        leader.store.client.clone(),
+        leader.client().clone(),
         &workspace.namespace().unwrap_or_default(),
     );
-    let (sandboxes, unreadable) = list_sorting_out::<Sandbox>(&api)
+    let sandboxes = listing::list::<Sandbox>(&api)
         .await
         .context("cannot list the sandboxes")?;
-    Ok(!unreadable.is_empty() || rules::user(workspace, sandboxes.iter()).is_some())
+    Ok(!sandboxes.unreadable.is_empty()
+        || rules::user(workspace, sandboxes.readable.iter()).is_some())
 }

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::snapshot::{Snapshot, text};
 use super::{Check, Checked, fail, warn};
-use crate::api::{GpuNode, Phase, READY, Sandbox, SandboxPool, Span, Time, Workspace};
+use crate::api::{GpuNode, Phase, READY, SandboxPool, SandboxResource, Span, Time, Workspace};
+use crate::model::Sandbox;
 use crate::text::{listed, printable};
 
 pub const CHECKS: &[Check] = &[
@@ -73,7 +74,7 @@ fn objects(snapshot: &Snapshot) -> Checked {
             };
             Some(fail(
                 printable(&format!(
-                    "{plural}/{name} cannot be read, so this version leaves it alone: {error}"
+                    "{plural}/{name} cannot be read in full, so this version starts nothing for it: {error}"
                 )),
                 format!(
                     "kubectl edit {plural}.glovebox.dev {name}{scope}  # or go back to the version that stored it"
@@ -83,7 +84,7 @@ fn objects(snapshot: &Snapshot) -> Checked {
         Ok(snapshot.all(plural)?.iter().filter_map(judge).collect())
     }
     let mut problems = unreadable::<SandboxPool>(snapshot, "sandboxpools")?;
-    problems.extend(unreadable::<Sandbox>(snapshot, "sandboxes")?);
+    problems.extend(unreadable::<SandboxResource>(snapshot, "sandboxes")?);
     problems.extend(unreadable::<Workspace>(snapshot, "workspaces")?);
     problems.extend(unreadable::<GpuNode>(snapshot, "gpunodes")?);
     Ok(problems)

@@ -7,8 +7,9 @@ use rustix::fs::Access;
 use super::devices::{IOMMU_FIX, gpu_health, groups};
 use super::{Problem, fail, findings, warn};
 use crate::api::{GpuNodeStatus, MEBIBYTE, SandboxPool, Size};
-use crate::gpu::sysfs::{PCI_DEVICES, is_vfio};
+use crate::gpu::sysfs::PCI_DEVICES;
 use crate::model::finding::Finding;
+use crate::model::is_vfio;
 use crate::runtime::qemu::{NODE, machine};
 
 /// sudo has a PATH of its own, without Cargo's directory.

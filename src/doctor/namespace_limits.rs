@@ -38,10 +38,11 @@ fn judge(
             gpus: gpus.map(|count| GpuRequest { count, model: None }),
             ..SandboxSpec::default()
         };
-        let terms = terms::resolve(&spec, namespace, std::slice::from_ref(pool), &[], now).ok()?;
+        let terms = terms::resolve(&spec, namespace, std::slice::from_ref(pool), None, now).ok()?;
         let booking = Forecast::new(pool, namespace, &[], now)
-            .status(&terms)
-            .booking?;
+            .state(&terms)
+            .booking()?
+            .clone();
         let has_workspaces = pool.status.as_ref().is_some_and(|status| status.workspaces);
         let workspace = has_workspaces.then_some(pool.spec.storage.workspace_size);
         let Objection::Never(why) = runtime::objection(limits, pool, &booking, workspace)? else {

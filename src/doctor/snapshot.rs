@@ -14,7 +14,7 @@ use crate::gpu::holders;
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
 use crate::k8s::deadline::PATIENCE;
 use crate::k8s::namespace_limits::NamespaceLimits;
-use crate::runtime;
+use crate::model::operator_modes;
 
 /// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
 const LISTS: [&str; 24] = [
@@ -154,7 +154,7 @@ impl Snapshot {
     /// Those whose runtime needs the operator in this mode.
     pub fn pools_in(&self, mode: &str) -> Result<Vec<SandboxPool>, Unseen> {
         let mut pools = self.pools()?;
-        pools.retain(|pool| runtime::operator_mode(pool.spec.runtime) == Some(mode));
+        pools.retain(|pool| pool.spec.runtime.capabilities().operator_mode == Some(mode));
         Ok(pools)
     }
 
@@ -168,7 +168,7 @@ impl Snapshot {
 
     /// The operator's words for the runtimes that the pools use. With no pool, the default's.
     pub fn modes(&self) -> BTreeSet<&'static str> {
-        runtime::operator_modes(&self.pools().unwrap_or_default())
+        operator_modes(&self.pools().unwrap_or_default())
     }
 
     pub fn oldest(&self, plural: &str) -> Result<Option<&Value>, Unseen> {

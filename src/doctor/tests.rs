@@ -495,14 +495,13 @@ fn every_check_passes_on_a_healthy_cluster_and_trips_on_a_broken_one() {
 
 #[test]
 fn the_policies_of_these_tests_and_of_our_fixes_pass_nvidias_schema() {
-    let Ok(crd) = std::fs::read_to_string(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../shared/nvidia/nvidia.com_clusterpolicies.yaml"
-    )) else {
-        return crate::host::terminal::note(
-            "not checked: the ClusterPolicy's schema, for want of ../shared/nvidia",
-        );
+    let Some(file) = crate::shared::shared(
+        "nvidia/nvidia.com_clusterpolicies.yaml",
+        "the ClusterPolicy's schema",
+    ) else {
+        return;
     };
+    let crd = std::fs::read_to_string(file).unwrap();
     /// Fields that the schema lacks would be dropped without a word.
     fn check(value: &Value, schema: &Value, path: &str) {
         assert!(

@@ -13,6 +13,7 @@ use super::operator::{
 };
 use crate::api::{Device, NodeMode, ObjectKey, quantity};
 use crate::error::Error;
+use crate::model::operator_modes;
 use crate::text::listed;
 
 /// The operator's operands tolerate this key, and so do our guests.
@@ -118,13 +119,13 @@ impl NodeView {
 }
 
 /// Why it cannot work, with the steps that would make it possible.
-pub fn refusal(snapshot: &NodeView, to: NodeMode) -> Option<Error> {
-    let name = snapshot.node.name_any();
-    let labels = snapshot.node.labels();
-    if snapshot.is_passthrough() == (to == NodeMode::Passthrough) {
+pub fn refusal(view: &NodeView, to: NodeMode) -> Option<Error> {
+    let name = view.node.name_any();
+    let labels = view.node.labels();
+    if view.is_passthrough() == (to == NodeMode::Passthrough) {
         return None;
     }
-    let Some(policy) = &snapshot.policy else {
+    let Some(policy) = &view.policy else {
         return Some(
             Error::new("there is no GPU Operator with a ClusterPolicy to convert the node").hint(
                 "install it as docs/install.md says; its DRA mode, with a GPUCluster, will not do",
@@ -143,7 +144,7 @@ pub fn refusal(snapshot: &NodeView, to: NodeMode) -> Option<Error> {
         );
         return Some(Error::new(cause).hint(fix));
     }
-    let faults: Option<Vec<_>> = crate::runtime::operator_modes(&snapshot.pools)
+    let faults: Option<Vec<_>> = operator_modes(&view.pools)
         .iter()
         .map(|mode| policy.lacks_for_mode(mode))
         .collect();
@@ -151,7 +152,7 @@ pub fn refusal(snapshot: &NodeView, to: NodeMode) -> Option<Error> {
         Some(Error::new(fault).hint(format!(
             "{fix}\nthat holds for the whole cluster, and turns the operator's driver upgrades off"
         )))
-    } else if policy.finds_host_driver(labels, snapshot.offers(holders::is_container_gpu)) {
+    } else if policy.finds_host_driver(labels, view.offers(holders::is_container_gpu)) {
         Some(
             Error::new(format!(
                 "{name} has an NVIDIA driver installed on the host, which the operator cannot unload"
@@ -177,24 +178,24 @@ pub fn refusal(snapshot: &NodeView, to: NodeMode) -> Option<Error> {
 }
 
 /// The next step of a conversion that is not refused, and whose leases have ended.
-pub fn next(snapshot: &NodeView, to: NodeMode) -> ConversionStep {
+pub fn next(view: &NodeView, to: NodeMode) -> ConversionStep {
     match to {
-        NodeMode::Passthrough => to_passthrough(snapshot),
-        NodeMode::Container => to_containers(snapshot),
+        NodeMode::Passthrough => to_passthrough(view),
+        NodeMode::Container => to_containers(view),
     }
 }
 
-fn to_passthrough(snapshot: &NodeView) -> ConversionStep {
-    let mut node = snapshot.node.clone();
-    let flipped = snapshot.is_passthrough();
+fn to_passthrough(view: &NodeView) -> ConversionStep {
+    let mut node = view.node.clone();
+    let flipped = view.is_passthrough();
     if flipped && remove_taint(&mut node, HOLD_TAINT) {
         return ConversionStep::Edit("letting the operator's pods back".into(), node.into());
-    } else if flipped && snapshot.offers_passthrough() {
+    } else if flipped && view.offers_passthrough() {
         return ConversionStep::Done;
     } else if !flipped && add_taint(&mut node, POOL_TAINT) | add_taint(&mut node, HOLD_TAINT) {
         return ConversionStep::Edit("tainting the node".into(), node.into());
     }
-    let holders = snapshot.container_holders();
+    let holders = view.container_holders();
     if !holders.is_empty() {
         let names = listed(
             holders
@@ -209,9 +210,9 @@ fn to_passthrough(snapshot: &NodeView) -> ConversionStep {
     } else if flipped {
         return ConversionStep::Wait(format!(
             "waiting for the operator to bind the GPUs and offer them{}",
-            snapshot.trouble()
+            view.trouble()
         ));
-    } else if snapshot.driver_manager_runs() {
+    } else if view.driver_manager_runs() {
         return ConversionStep::Wait(
             "waiting for the operator's k8s-driver-manager to finish".into(),
         );
@@ -220,14 +221,14 @@ fn to_passthrough(snapshot: &NodeView) -> ConversionStep {
     let validator_labels = [format!("{DEPLOY_LABEL}dra-validator")];
     let plugin_labels = [format!("{DEPLOY_LABEL}dra-driver"), DRA_PLUGIN_LABEL.into()];
     let stopping = stop(
-        snapshot,
+        view,
         "the DRA validator",
         is_dra_validator,
         &validator_labels,
     )
     .or_else(|| {
         stop(
-            snapshot,
+            view,
             "the DRA kubelet plugin",
             is_dra_plugin,
             &plugin_labels,
@@ -254,12 +255,12 @@ fn to_passthrough(snapshot: &NodeView) -> ConversionStep {
 
 /// Turns off the node `labels` that place a DaemonSet, and then evicts its pods. `None` once they have gone.
 fn stop(
-    snapshot: &NodeView,
+    view: &NodeView,
     title: &str,
     is_its_pod: fn(&Pod) -> bool,
     labels: &[String],
 ) -> Option<ConversionStep> {
-    let pods: Vec<_> = snapshot
+    let pods: Vec<_> = view
         .pods
         .iter()
         .filter(|pod| is_its_pod(pod))
@@ -268,7 +269,7 @@ fn stop(
     if pods.is_empty() {
         return None;
     }
-    let mut node = snapshot.node.clone();
+    let mut node = view.node.clone();
     Some(
         if labels
             .iter()
@@ -281,23 +282,23 @@ fn stop(
     )
 }
 
-fn to_containers(snapshot: &NodeView) -> ConversionStep {
-    let mut node = snapshot.node.clone();
-    if snapshot.is_passthrough() {
+fn to_containers(view: &NodeView) -> ConversionStep {
+    let mut node = view.node.clone();
+    if view.is_passthrough() {
         // The operator would unbind their GPUs under them.
-        let holders = snapshot.passthrough_holders();
+        let holders = view.passthrough_holders();
         if !holders.is_empty() {
             return ConversionStep::Wait(format!(
                 "waiting for pods that hold its GPUs, which are never evicted: {}",
                 listed(holders)
             ));
-        } else if snapshot.driver_manager_runs() {
+        } else if view.driver_manager_runs() {
             return ConversionStep::Wait(
                 "waiting for the operator's k8s-driver-manager to finish".into(),
             );
         }
         undo(&mut node);
-        if defaults_to_containers(snapshot.policy.as_ref()) {
+        if defaults_to_containers(view.policy.as_ref()) {
             node.labels_mut().remove(WORKLOAD_LABEL);
         } else {
             node.labels_mut()
@@ -310,14 +311,13 @@ fn to_containers(snapshot: &NodeView) -> ConversionStep {
     } else if undo(&mut node) {
         return ConversionStep::Edit("removing the taints".into(), node.into());
     }
-    let serves =
-        snapshot.offers(holders::is_container_gpu) || snapshot.pods.iter().any(is_dra_plugin);
-    if serves && !snapshot.offers_passthrough() {
+    let serves = view.offers(holders::is_container_gpu) || view.pods.iter().any(is_dra_plugin);
+    if serves && !view.offers_passthrough() {
         return ConversionStep::Done;
     }
     ConversionStep::Wait(format!(
         "waiting for the operator to load the driver and offer the GPUs{}",
-        snapshot.trouble()
+        view.trouble()
     ))
 }
 
@@ -328,34 +328,32 @@ fn defaults_to_containers(policy: Option<&Policy>) -> bool {
 }
 
 /// What is left to do, for `--dry-run`.
-pub fn plan(snapshot: &NodeView, to: NodeMode) -> Vec<String> {
+pub fn plan(view: &NodeView, to: NodeMode) -> Vec<String> {
     let mut steps = Vec::new();
-    let is_there = snapshot.is_passthrough() == (to == NodeMode::Passthrough);
-    if matches!(next(snapshot, to), ConversionStep::Done) {
+    let is_there = view.is_passthrough() == (to == NodeMode::Passthrough);
+    if matches!(next(view, to), ConversionStep::Done) {
         return steps;
     } else if to == NodeMode::Passthrough {
         steps.extend(
             (!is_there).then(|| format!("taint it {}={}:NoSchedule", POOL_TAINT.0, POOL_TAINT.1)),
         );
         steps.extend(
-            snapshot
-                .container_holders()
+            view.container_holders()
                 .iter()
                 .map(|(pod, how)| format!("evict {} ({how})", ObjectKey::of(*pod))),
         );
-        let validators = snapshot.pods.iter().filter(|pod| is_dra_validator(pod));
-        let plugins = snapshot.pods.iter().filter(|pod| is_dra_plugin(pod));
+        let validators = view.pods.iter().filter(|pod| is_dra_validator(pod));
+        let plugins = view.pods.iter().filter(|pod| is_dra_plugin(pod));
         let dra = validators.chain(plugins).filter(|_| !is_there);
         steps.extend(dra.map(|pod| format!("then stop {}", ObjectKey::of(pod))));
         steps.extend((!is_there).then(|| format!("label it {WORKLOAD_LABEL}={PASSTHROUGH}")));
     } else if !is_there {
         steps.extend(
-            snapshot
-                .passthrough_holders()
+            view.passthrough_holders()
                 .iter()
                 .map(|pod| format!("wait for {pod} to end")),
         );
-        steps.push(match defaults_to_containers(snapshot.policy.as_ref()) {
+        steps.push(match defaults_to_containers(view.policy.as_ref()) {
             true => format!("remove its label {WORKLOAD_LABEL}, and our taint"),
             false => format!("label it {WORKLOAD_LABEL}={CONTAINER}, and remove our taint"),
         });

@@ -287,15 +287,11 @@ mod tests {
 
     #[test]
     fn resource_names_agree_with_the_plugins_table() {
-        let table = concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../shared/nvidia/resource-names.tsv"
-        );
-        let Ok(table) = std::fs::read_to_string(table) else {
-            return crate::host::terminal::note(
-                "not checked: resource names, for want of ../shared/nvidia",
-            );
+        let Some(file) = crate::shared::shared("nvidia/resource-names.tsv", "resource names")
+        else {
+            return;
         };
+        let table = std::fs::read_to_string(file).unwrap();
         for line in table.lines().skip(1) {
             let [id, _, resource, kind] = line.split('\t').collect::<Vec<_>>()[..] else {
                 panic!("{line}")

@@ -56,19 +56,19 @@ pub async fn read(
 
 /// The claims of these pods that NVIDIA's DRA driver has allocated.
 pub async fn gpu_claims(client: &Client, pods: &[Pod]) -> Result<BTreeSet<ObjectKey>> {
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+        "resource.k8s.io",
+        "v1",
+        "ResourceClaim",
+    ));
     let mut found = BTreeSet::new();
     for key in pods.iter().flat_map(claims).collect::<BTreeSet<_>>() {
-        for version in ["v1", "v1beta2", "v1beta1"] {
-            let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
-                "resource.k8s.io",
-                version,
-                "ResourceClaim",
-            ));
-            let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &kind);
-            if let Some(claim) = children::get(&api, &key.name).await? {
-                found.extend(is_gpu_claim(&claim.data).then_some(key));
-                break;
-            }
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &kind);
+        if children::get(&api, &key.name)
+            .await?
+            .is_some_and(|claim| is_gpu_claim(&claim.data))
+        {
+            found.insert(key);
         }
     }
     Ok(found)

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::model::{NVIDIA, PciId, identify};
 use crate::api::{Device, NodeGpus};
+use crate::model::is_vfio;
 
 pub const BRIDGE: u32 = 0x0604;
 pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
@@ -41,10 +42,6 @@ pub struct Function {
     pub driver: String,
     /// Empty: there is no IOMMU.
     pub group: String,
-}
-
-pub fn is_vfio(driver: &str) -> bool {
-    driver == "vfio-pci" || driver.ends_with("_vfio_pci")
 }
 
 /// Whether a member of an IOMMU group keeps the rest from being passed through.

@@ -11,7 +11,7 @@ mod tests;
 pub mod tools;
 
 pub use cloud_config::cloud_config;
-pub use profile::{Profile, Software, kernel_command_line};
+pub use profile::{Profile, Software};
 
 use crate::api::SandboxSpec;
 use crate::model::ssh_key;

@@ -4,11 +4,11 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::tools::{self, Tool};
-use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec, Sandbox, SandboxSpec};
-use crate::error::{Error, Result};
+use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec};
+use crate::error::Result;
 use crate::host::web::Web;
-use crate::model::nvlink;
-use crate::text::listed;
+use crate::model::{Sandbox, nvlink};
+use crate::policy::catalog;
 
 const NVIDIAS_REPOSITORY: &str = "https://developer.download.nvidia.com/compute/cuda/repos";
 const NVIDIAS_TOOLKIT_REPOSITORY: &str = "https://nvidia.github.io/libnvidia-container";
@@ -65,18 +65,6 @@ pub struct Software {
 #[derive(Clone, Debug, Serialize)]
 struct Module {
     options: String,
-}
-
-/// Arguments as the kernel reads them from one line.
-pub fn kernel_command_line(arguments: &[String]) -> String {
-    let word = |argument: &String| {
-        if argument.contains(' ') {
-            format!("\"{argument}\"")
-        } else {
-            argument.clone()
-        }
-    };
-    arguments.iter().map(word).collect::<Vec<_>>().join(" ")
 }
 
 impl Software {
@@ -149,7 +137,7 @@ impl Profile {
             kernel_arguments: own_kernel
                 .map(|kernel| kernel.args.clone())
                 .unwrap_or_default(),
-            mounts: Self::mounts(spec, pool)?
+            mounts: catalog::mounts(spec, pool)?
                 .into_iter()
                 .map(Mount::new)
                 .collect(),
@@ -159,31 +147,6 @@ impl Profile {
             },
             user_data,
         })
-    }
-
-    /// The catalogue's entries that `spec` names.
-    pub fn mounts<'a>(spec: &SandboxSpec, pool: &'a PoolSpec) -> Result<Vec<&'a CatalogMount>> {
-        let catalog = &pool.catalog.mounts;
-        let find = |name: &String| {
-            catalog
-                .iter()
-                .find(|entry| entry.name == *name)
-                .ok_or_else(|| {
-                    Error::new(format!("there is no mount called {name}")).hint(
-                        match catalog.is_empty() {
-                            true => {
-                                "the pool has none; an administrator adds them to catalog.mounts"
-                                    .into()
-                            }
-                            false => format!(
-                                "there are: {}",
-                                listed(catalog.iter().map(|entry| &entry.name))
-                            ),
-                        },
-                    )
-                })
-        };
-        spec.mounts.iter().map(find).collect()
     }
 
     pub(super) fn needs_setup(&self) -> bool {

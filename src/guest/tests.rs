@@ -6,7 +6,7 @@ use super::keys::KeyPair;
 use super::*;
 use crate::api::*;
 use crate::host::web::Web;
-use crate::model::user_data;
+use crate::model::{Sandbox, user_data};
 
 const NASTY: &str =
     "it's \"x\": {{ y }} {% z %} $(touch pwned) `touch pwned` #\u{2028}\nruncmd: [z] ключ 🔑";
@@ -197,15 +197,13 @@ fn user_data_that_would_undo_ours_is_refused() {
 
 #[test]
 fn every_document_passes_cloud_inits_schema() {
-    let schema = concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/../shared/cloud-init/schema-cloud-config-v1.json"
-    );
-    let Ok(schema) = std::fs::read(schema) else {
-        return crate::host::terminal::note(
-            "not checked: cloud-init's schema, for want of ../shared/cloud-init",
-        );
+    let Some(file) = crate::shared::shared(
+        "cloud-init/schema-cloud-config-v1.json",
+        "cloud-init's schema",
+    ) else {
+        return;
     };
+    let schema = std::fs::read(file).unwrap();
     let validator = jsonschema::draft4::new(&serde_json::from_slice(&schema).unwrap()).unwrap();
     assert!(!validator.is_valid(&json!({"no_such_key": 1})));
     for profile in [

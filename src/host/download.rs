@@ -11,7 +11,7 @@ use ring::digest;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, cannot};
-use super::terminal::{Progress, note};
+use super::progress::{Progress, Reporter};
 use super::web::Web;
 use crate::error::{Context, Error, Result};
 
@@ -39,8 +39,14 @@ pub struct Version {
 
 /// Downloads `url` to `file`, which appears only when it is whole and matches the list at `sums_url`.
 /// The caller holds a lock on `file`.
-pub async fn download(web: &Web, url: &str, sums_url: Option<&str>, file: &Path) -> Result<()> {
-    download_if_changed(web, url, sums_url, file, &Version::default())
+pub async fn download(
+    web: &Web,
+    url: &str,
+    sums_url: Option<&str>,
+    file: &Path,
+    sink: &Reporter,
+) -> Result<()> {
+    download_if_changed(web, url, sums_url, file, &Version::default(), sink)
         .await
         .map(drop)
 }
@@ -52,6 +58,7 @@ pub async fn download_if_changed(
     sums_url: Option<&str>,
     file: &Path,
     known: &Version,
+    sink: &Reporter,
 ) -> Result<Option<Version>> {
     let name = url
         .split(['?', '#'])
@@ -70,12 +77,12 @@ pub async fn download_if_changed(
             Some(sums_url) => Some(published_sum(&client, sums_url, name).await?),
             None => None,
         };
-        fetch(&client, url, name, expected, &partial, known).await
+        fetch(&client, url, name, expected, &partial, known, sink).await
     };
     let fetched = attempt
         .retry(ExponentialBuilder::default().with_max_times(2))
         .when(|error: &Error| error.find().is_some_and(is_transient))
-        .notify(|error, _| note(format!("{}; trying again", error.explain())))
+        .notify(|error, _| sink.step(&format!("{}; trying again", error.explain())))
         .await;
     match fetched {
         Ok(None) => Ok(None),
@@ -126,6 +133,7 @@ async fn fetch(
     expected: Option<String>,
     to: &Path,
     known: &Version,
+    sink: &Reporter,
 ) -> Result<Option<Version>> {
     let failed = format!("cannot download {name}");
     let request = match known {
@@ -151,7 +159,7 @@ async fn fetch(
         etag: header(ETAG),
         modified: header(LAST_MODIFIED),
     };
-    let mut progress = Progress::new(format!("downloading {name}"));
+    let mut progress = Progress::new(sink, format!("downloading {name}"));
     let total = response.content_length();
     let long = expected.as_ref().is_some_and(|sum| sum.len() == 128);
     let mut hash = digest::Context::new(if long {

@@ -1,9 +1,8 @@
-//! The machine that this program runs on: directories, files, processes, downloads and the terminal.
+//! The machine that this program runs on: directories, files, processes and downloads.
 
-pub mod desktop;
 pub mod dirs;
 pub mod download;
 pub mod files;
 pub mod process;
-pub mod terminal;
+pub mod progress;
 pub mod web;

@@ -7,14 +7,16 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
-pub use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, cannot};
 use crate::error::{Context, Error, Result};
+
+pub use rustix::process::Signal;
 
 /// Looks on `PATH`, then where Debian keeps the tools that it leaves off a user's.
 pub fn find(program: &str) -> Option<PathBuf> {
@@ -207,7 +209,13 @@ impl Process {
 
 /// Another at each call, in this process or any other.
 pub fn unique_id() -> String {
-    super::download::fingerprint(format!("{} {}", jiff::Timestamp::now(), std::process::id()))
+    static CALLS: AtomicU64 = AtomicU64::new(0);
+    let call = CALLS.fetch_add(1, Ordering::Relaxed);
+    super::download::fingerprint(format!(
+        "{} {} {call}",
+        jiff::Timestamp::now(),
+        std::process::id()
+    ))
 }
 
 /// Resolves on SIGTERM or SIGINT, or when the terminal closes.

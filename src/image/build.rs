@@ -14,8 +14,9 @@ use crate::host::dirs::Dirs;
 use crate::host::download::fingerprint;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process;
-use crate::host::terminal::{Progress, note};
+use crate::host::progress::{Progress, Reporter};
 use crate::host::web::Web;
+use crate::model::images;
 use crate::text::listed;
 
 pub struct Recipe {
@@ -77,19 +78,8 @@ impl Recipe {
         RECIPES.iter().find(|recipe| recipe.name == name)
     }
 
-    /// The recipe that a resolved image names, unless the pool gave that name another source.
     pub fn of(image: &Image) -> Option<&'static Self> {
-        Self::named(image.name.as_deref()?)
-            .filter(|_| image.url.is_none() && image.reference.is_none())
-    }
-
-    /// The recipe behind a disk that `image build` has printed the path of.
-    pub fn that_built(url: &str) -> Option<&'static Self> {
-        let (_, dir) = url
-            .strip_prefix("file:")?
-            .strip_suffix("/disk")?
-            .rsplit_once("/images/")?;
-        Self::named(dir.split_once('-')?.0)
+        Self::named(images::recipe_of(image)?)
     }
 
     /// Its disk or archive, if it has been built with this `bake` script, which may be empty.
@@ -129,7 +119,13 @@ impl Recipe {
     }
 
     /// Builds the image unless the cache has it.
-    pub async fn build(&self, dirs: &Dirs, web: &Web, bake: &str) -> Result<PathBuf> {
+    pub async fn build(
+        &self,
+        dirs: &Dirs,
+        web: &Web,
+        bake: &str,
+        sink: &Reporter,
+    ) -> Result<PathBuf> {
         if let Some(image) = self.built(dirs, bake) {
             return Ok(image);
         }
@@ -141,7 +137,7 @@ impl Recipe {
             Some(lock) => lock,
             None => {
                 let _progress =
-                    Progress::new(format!("waiting for another build of {}", self.name));
+                    Progress::new(sink, format!("waiting for another build of {}", self.name));
                 Lock::take(&lock).await?
             }
         };
@@ -155,7 +151,8 @@ impl Recipe {
                     web.authorities.join("\n") + "\n",
                 )?;
             }
-            self.run(&work, web, &dir.with_extension("log")).await?;
+            self.run(&work, web, &dir.with_extension("log"), sink)
+                .await?;
             files::remove(&dir)?;
             fs::rename(work.join("out"), &dir).context(cannot("write", &dir))?;
             files::remove(&work)?;
@@ -184,7 +181,7 @@ impl Recipe {
             .try_for_each(|(path, text)| files::replace(&work.join(path), text))
     }
 
-    async fn run(&self, work: &Path, web: &Web, log_path: &Path) -> Result<()> {
+    async fn run(&self, work: &Path, web: &Web, log_path: &Path, sink: &Reporter) -> Result<()> {
         let mut log = File::options()
             .create(true)
             .append(true)
@@ -198,7 +195,7 @@ impl Recipe {
                 ("no_proxy", web.no_proxy.join(",")),
             ]
         });
-        let mut child = root_shell()
+        let mut child = root_shell(sink)
             .await?
             .args(["run.sh", self.name])
             .envs(proxy)
@@ -208,10 +205,13 @@ impl Recipe {
             .stderr(log.try_clone().context(cannot("write", log_path))?)
             .spawn()
             .context("cannot run the recipe")?;
-        let mut progress = Progress::new(format!(
-            "building the {} image, once; this takes 1 to 5 minutes, and more with tools",
-            self.name
-        ));
+        let mut progress = Progress::new(
+            sink,
+            format!(
+                "building the {} image, once; this takes 1 to 5 minutes, and more with tools",
+                self.name
+            ),
+        );
         if let Some(stdout) = child.stdout.take() {
             let mut lines = BufReader::new(stdout).split(b'\n');
             while let Ok(Some(line)) = lines.next_segment().await {
@@ -241,11 +241,11 @@ impl Recipe {
     }
 }
 
-async fn root_shell() -> Result<Command> {
+async fn root_shell(sink: &Reporter) -> Result<Command> {
     if rustix::process::geteuid().is_root() {
         return Ok(Command::new("sh"));
     }
-    note("building an image takes root, so the recipe runs under sudo");
+    sink.step("building an image takes root, so the recipe runs under sudo");
     // Any password is asked for now, before a spinner takes the line.
     let prompt = if std::io::stdin().is_terminal() {
         None

@@ -12,7 +12,7 @@ use crate::host::dirs::Dirs;
 use crate::host::download::{Version, download_if_changed, fingerprint};
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::unique_id;
-use crate::host::terminal::Progress;
+use crate::host::progress::{Progress, Reporter};
 use crate::host::web::Web;
 use crate::model::images::STOCK;
 
@@ -42,7 +42,7 @@ pub fn cached(dirs: &Dirs, url: &str) -> Option<PathBuf> {
 }
 
 /// A copy of what `url` has now.
-pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
+pub async fn fetch(dirs: &Dirs, web: &Web, url: &str, sink: &Reporter) -> Result<PathBuf> {
     let entry = entry(dirs, url)?;
     files::private_dir(&dirs.cache.join("images"))?;
     let _lock = Lock::take(&entry.with_extension("lock")).await?;
@@ -50,31 +50,38 @@ pub async fn fetch(dirs: &Dirs, web: &Web, url: &str) -> Result<PathBuf> {
         (Some(_), Some(copy)) => Ok(copy),
         // A running guest's disk would be corrupted if the user's own file changed under it.
         (Some(source), None) => {
-            let _progress = Progress::new(format!("copying {}", source.display()));
+            let _progress = Progress::new(sink, format!("copying {}", source.display()));
             let unchecked = entry.with_extension("unchecked");
             tokio::fs::copy(&source, &unchecked)
                 .await
                 .context(cannot("copy", &source))?;
             keep_if_a_disk(&unchecked, &entry, url).map(|()| entry)
         }
-        (None, copy) => refresh(web, url, &entry, copy).await,
+        (None, copy) => refresh(web, url, &entry, copy, sink).await,
     }
 }
 
-async fn refresh(web: &Web, url: &str, entry: &Path, copy: Option<PathBuf>) -> Result<PathBuf> {
+async fn refresh(
+    web: &Web,
+    url: &str,
+    entry: &Path,
+    copy: Option<PathBuf>,
+    sink: &Reporter,
+) -> Result<PathBuf> {
     let last = last_download(entry).filter(|_| copy.is_some());
     let known = last
         .as_ref()
         .map(|last| last.version.clone())
         .unwrap_or_default();
     let unchecked = entry.with_extension("unchecked");
-    let answer = download_if_changed(web, url, sums_url(url).as_deref(), &unchecked, &known).await;
+    let answer =
+        download_if_changed(web, url, sums_url(url).as_deref(), &unchecked, &known, sink).await;
     let version = match (answer, copy) {
         (Ok(Some(version)), _) => version,
         (Ok(None), Some(copy)) => return Ok(copy),
         (Ok(None), None) => return Err(Error::new(format!("the server sent nothing for {url}"))),
         (Err(error), Some(copy)) => {
-            super::warn_of_old_copy(&error);
+            super::warn_of_old_copy(sink, &error);
             return Ok(copy);
         }
         (Err(error), None) => return Err(error),

@@ -9,17 +9,17 @@ pub mod registry;
 
 use std::path::{Path, PathBuf};
 
-pub use build::{RECIPES, Recipe};
-pub use fetch::file_url;
-
 use serde::{Deserialize, Serialize};
 
 use crate::api::Image;
 use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files;
-use crate::host::terminal::note;
+use crate::host::progress::Reporter;
 use crate::host::web::Web;
+
+pub use build::{RECIPES, Recipe};
+pub use fetch::file_url;
 
 /// An image on this machine. Its files never change.
 #[derive(Clone, Debug)]
@@ -89,15 +89,16 @@ pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
 
 /// Downloads `image` if need be, having asked its server or registry what it is now. Building takes root, so it
 /// is left to the user.
-pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
+pub async fn get(dirs: &Dirs, web: &Web, image: &Image, sink: &Reporter) -> Result<LocalImage> {
     match (&image.url, &image.reference) {
         (Some(url), _) => Ok(LocalImage {
-            disk: fetch::fetch(dirs, web, url).await?,
+            disk: fetch::fetch(dirs, web, url, sink).await?,
             direct_boot: None,
         }),
-        (_, Some(reference)) => {
-            pulled_disk(&registry::pull(dirs, web, reference).await?, reference)
-        }
+        (_, Some(reference)) => pulled_disk(
+            &registry::pull(dirs, web, reference, sink).await?,
+            reference,
+        ),
         _ => cached(dirs, image).ok_or_else(|| {
             Error::new(format!("the image {image} is not built on this machine"))
                 .hint(format!("run `glovebox image build {image}`"))
@@ -105,8 +106,13 @@ pub async fn get(dirs: &Dirs, web: &Web, image: &Image) -> Result<LocalImage> {
     }
 }
 
-pub async fn get_kernel(dirs: &Dirs, web: &Web, reference: &str) -> Result<LocalKernel> {
-    LocalKernel::in_dir(&registry::pull(dirs, web, reference).await?).ok_or_else(|| {
+pub async fn get_kernel(
+    dirs: &Dirs,
+    web: &Web,
+    reference: &str,
+    sink: &Reporter,
+) -> Result<LocalKernel> {
+    LocalKernel::in_dir(&registry::pull(dirs, web, reference, sink).await?).ok_or_else(|| {
         Error::new(format!(
             "{reference} lacks /{} or /{}",
             layer::KERNEL,
@@ -124,9 +130,9 @@ fn pulled_disk(dir: &Path, reference: &str) -> Result<LocalImage> {
     format::Format::of(&image.disk, reference).map(|_| image)
 }
 
-fn warn_of_old_copy(cause: &Error) {
-    note(format!(
-        "warning: {}; using the copy in the cache, which may be out of date",
+fn warn_of_old_copy(sink: &Reporter, cause: &Error) {
+    sink.warning(&format!(
+        "{}; using the copy in the cache, which may be out of date",
         cause.explain()
     ));
 }

@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::download::fingerprint;
 use crate::host::files::{self, Lock, cannot};
-use crate::host::terminal::Progress;
+use crate::host::progress::{Progress, Reporter};
 use crate::host::web::Web;
 
 pub struct Registry {
@@ -92,7 +92,7 @@ impl Registry {
     }
 
     /// Returns the reference by digest.
-    pub async fn push(&self, layer: Layer) -> Result<String> {
+    pub async fn push(&self, layer: Layer, sink: &Reporter) -> Result<String> {
         let Self {
             client,
             reference,
@@ -108,7 +108,7 @@ impl Registry {
             .await
             .unwrap_or(false)
         {
-            let mut progress = Progress::new(format!("pushing to {reference}"));
+            let mut progress = Progress::new(sink, format!("pushing to {reference}"));
             let mut sent = 0;
             let size = layer.size;
             let file = tokio::fs::File::from_std(layer.file);
@@ -201,7 +201,7 @@ pub fn pulled(dirs: &Dirs, reference: &str) -> Option<PathBuf> {
 }
 
 /// Returns a directory with the image's `disk`, or its `kernel` and `initrd`.
-pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
+pub async fn pull(dirs: &Dirs, web: &Web, name: &str, sink: &Reporter) -> Result<PathBuf> {
     let registry = Registry::new(web, name, Some(Duration::from_secs(300)))?;
     let Registry {
         client,
@@ -217,7 +217,8 @@ pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
         Ok(answer) => answer,
         Err(error) => {
             let copy = pulled(dirs, name);
-            copy.as_ref().inspect(|_| super::warn_of_old_copy(&error));
+            copy.as_ref()
+                .inspect(|_| super::warn_of_old_copy(sink, &error));
             return copy.ok_or(error);
         }
     };
@@ -227,7 +228,7 @@ pub async fn pull(dirs: &Dirs, web: &Web, name: &str) -> Result<PathBuf> {
     files::private_dir(&images)?;
     let _lock = Lock::take(&dir.with_extension("lock")).await?;
     if !dir.exists() {
-        let _progress = Progress::new(format!("pulling {name}"));
+        let _progress = Progress::new(sink, format!("pulling {name}"));
         let partial = dir.with_extension("partial");
         files::remove(&partial)?;
         files::private_dir(&partial)?;

@@ -16,18 +16,37 @@ use crate::api::ObjectKey;
 use crate::sync::lock;
 
 pub struct Cache<K> {
-    objects: Mutex<BTreeMap<ObjectKey, Arc<K>>>,
-    /// Such as those that a later version has stored.
-    unreadable: Mutex<BTreeSet<ObjectKey>>,
+    contents: Mutex<Contents<K>>,
     keeps_last_readable: bool,
     loaded: SetOnce<()>,
 }
 
+struct Contents<K> {
+    objects: BTreeMap<ObjectKey, Entry<K>>,
+    /// Such as those that a later version has stored.
+    unreadable: BTreeSet<ObjectKey>,
+}
+
+struct Entry<K> {
+    object: Arc<K>,
+    /// Creation times are in whole seconds, and within one this gives the order.
+    first_version: u128,
+}
+
+/// An object as the watch has shown it. `None` if it does not parse.
+struct Seen<K> {
+    key: ObjectKey,
+    object: Option<K>,
+}
+
 impl<K> Default for Cache<K> {
     fn default() -> Self {
+        let contents = Contents {
+            objects: BTreeMap::new(),
+            unreadable: BTreeSet::new(),
+        };
         Self {
-            objects: Mutex::default(),
-            unreadable: Mutex::default(),
+            contents: Mutex::new(contents),
             keeps_last_readable: false,
             loaded: SetOnce::new(),
         }
@@ -44,7 +63,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     pub fn unreadable(&self) -> BTreeSet<ObjectKey> {
-        lock(&self.unreadable).clone()
+        lock(&self.contents).unreadable.clone()
     }
 
     pub async fn loaded(&self) {
@@ -52,32 +71,35 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
-        lock(&self.objects).get(key).cloned()
+        lock(&self.contents)
+            .objects
+            .get(key)
+            .map(|entry| entry.object.clone())
     }
 
     /// For a kind that has no namespace.
     pub fn named(&self, name: &str) -> Option<Arc<K>> {
-        self.get(&ObjectKey {
-            namespace: String::new(),
-            name: name.into(),
-        })
+        self.get(&ObjectKey::cluster_wide(name))
     }
 
     /// Oldest first.
     pub fn all(&self) -> Vec<Arc<K>> {
-        let mut all: Vec<_> = lock(&self.objects).values().cloned().collect();
-        all.sort_by_key(|object| object.creation_timestamp());
-        all
+        let contents = lock(&self.contents);
+        let mut all: Vec<_> = contents.objects.values().collect();
+        all.sort_by_key(|entry| (entry.object.creation_timestamp(), entry.first_version));
+        all.into_iter().map(|entry| entry.object.clone()).collect()
     }
 
     /// Takes in the server's answer to a write or a read, ahead of the watch.
-    pub fn learn(&self, object: K) -> Arc<K> {
+    pub fn learn(&self, mut object: K) -> Arc<K> {
+        object.meta_mut().managed_fields = None;
         let object = Arc::new(object);
         // Only over an older self: the watch may already have reported it deleted.
-        if let Some(known) = lock(&self.objects).get_mut(&ObjectKey::of(&*object))
-            && version(&*object) > version(&**known)
+        if let Some(known) = lock(&self.contents)
+            .objects
+            .get_mut(&ObjectKey::of(&*object))
         {
-            *known = object.clone();
+            known.advance_to(object.clone());
         }
         object
     }
@@ -86,7 +108,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     pub async fn follow(&self, api: Api<DeserializeGuard<K>>, mut changed: impl FnMut(ObjectKey)) {
         let keep = |mut guard: DeserializeGuard<K>| {
             guard.meta_mut().managed_fields = None;
-            (ObjectKey::of(&guard), readable(guard))
+            Seen {
+                key: ObjectKey::of(&guard),
+                object: readable(guard),
+            }
         };
         let report = |update| {
             let keys = self.apply(update);
@@ -96,40 +121,60 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
         follow(api, Config::default(), keep, report).await;
     }
 
-    fn apply(&self, update: Update<(ObjectKey, Option<K>)>) -> BTreeSet<ObjectKey> {
-        let mut objects = lock(&self.objects);
-        let mut unreadable = lock(&self.unreadable);
-        let (mut keys, puts) = match update {
-            Update::All(all) => (objects.keys().chain(&*unreadable).cloned().collect(), all),
-            Update::Put(one) => (BTreeSet::new(), vec![one]),
-            Update::Remove((key, _)) => ([key].into(), Vec::new()),
+    /// Returns the keys that it has touched.
+    fn apply(&self, update: Update<Seen<K>>) -> Vec<ObjectKey> {
+        let mut contents = lock(&self.contents);
+        let (mut keys, present) = match update {
+            Update::All(all) => {
+                let listed: BTreeSet<_> = all.iter().map(|seen| &seen.key).collect();
+                let known = contents.objects.keys().chain(&contents.unreadable);
+                (
+                    known.filter(|key| !listed.contains(key)).cloned().collect(),
+                    all,
+                )
+            }
+            Update::Put(seen) => (Vec::new(), vec![seen]),
+            Update::Remove(seen) => (vec![seen.key], Vec::new()),
         };
-        let present: BTreeSet<_> = puts.iter().map(|(key, _)| key).collect();
-        for gone in keys.iter().filter(|key| !present.contains(key)) {
-            objects.remove(gone);
-            unreadable.remove(gone);
+        for gone in &keys {
+            contents.objects.remove(gone);
+            contents.unreadable.remove(gone);
         }
-        for (key, object) in puts {
-            match object {
-                Some(new) => {
-                    unreadable.remove(&key);
-                    if objects
-                        .get(&key)
-                        .is_none_or(|known| version(&new) >= version(&**known))
-                    {
-                        objects.insert(key.clone(), Arc::new(new));
-                    }
+        for Seen { key, object } in present {
+            keys.push(key.clone());
+            match object.map(Arc::new) {
+                Some(object) => {
+                    contents.unreadable.remove(&key);
+                    let first = Entry {
+                        first_version: version(&*object),
+                        object: object.clone(),
+                    };
+                    contents
+                        .objects
+                        .entry(key)
+                        .or_insert(first)
+                        .advance_to(object);
                 }
                 None => {
-                    unreadable.insert(key.clone());
                     if !self.keeps_last_readable {
-                        objects.remove(&key);
+                        contents.objects.remove(&key);
                     }
+                    contents.unreadable.insert(key);
                 }
             }
-            keys.insert(key);
         }
         keys
+    }
+}
+
+impl<K: Resource> Entry<K> {
+    fn advance_to(&mut self, object: Arc<K>) {
+        if version(&*object) > version(&*self.object) {
+            if object.meta().uid != self.object.meta().uid {
+                self.first_version = version(&*object);
+            }
+            self.object = object;
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The leader lock: a Kubernetes Lease, which its holder stops acting on well before it can lapse.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
@@ -9,7 +8,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::sync::lock;
+use super::writer::Fence;
 
 const NAME: &str = "glovebox-controller";
 /// How long others wait on a lock that is not renewed.
@@ -18,25 +17,14 @@ const LAPSES_AFTER: Duration = Duration::from_secs(15);
 const TRUSTED_FOR: Duration = Duration::from_secs(10);
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
 
-/// Checked before each write, since a process that was frozen wakes with no idea how late it is.
 #[derive(Clone)]
-pub struct Fence(Arc<Mutex<Instant>>);
-
-impl Fence {
-    pub fn holds(&self) -> bool {
-        Instant::now() < self.deadline()
-    }
-
-    fn deadline(&self) -> Instant {
-        *lock(&self.0)
-    }
-}
-
 pub struct LeaderLock {
     api: Api<Lease>,
     identity: String,
     /// Another's hold and when we first saw it. Timed by our own clock, so that skew does not matter.
     seen: Option<(LeaseSpec, Instant)>,
+    /// As we last stored it, which spares a read before each renewal.
+    held: Option<Lease>,
 }
 
 impl LeaderLock {
@@ -45,6 +33,7 @@ impl LeaderLock {
             api: Api::default_namespaced(client.clone()),
             identity,
             seen: None,
+            held: None,
         }
     }
 
@@ -52,14 +41,14 @@ impl LeaderLock {
         loop {
             let deadline = Instant::now() + TRUSTED_FOR;
             if self.claim(deadline).await {
-                return Fence(Arc::new(Mutex::new(deadline)));
+                return Fence::until(deadline);
             }
             sleep(RETRY_PERIOD).await;
         }
     }
 
     /// Renews the lock, and returns when the last renewal can no longer be trusted.
-    pub async fn keep(&mut self, fence: &Fence) {
+    pub async fn keep(mut self, fence: Fence) {
         while timeout_at(fence.deadline(), sleep(RETRY_PERIOD))
             .await
             .is_ok()
@@ -67,7 +56,7 @@ impl LeaderLock {
         {
             let asked = Instant::now();
             if self.claim(fence.deadline()).await && fence.holds() {
-                *lock(&fence.0) = asked + TRUSTED_FOR;
+                fence.move_to(asked + TRUSTED_FOR);
             }
         }
     }
@@ -92,7 +81,7 @@ impl LeaderLock {
     async fn claim(&mut self, deadline: Instant) -> bool {
         match timeout_at(deadline, self.try_claim()).await {
             Ok(Ok(claimed)) => return claimed,
-            Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot write the leader lock"),
             Err(_) => tracing::warn!("the API server is slow to write the leader lock"),
         }
@@ -106,7 +95,10 @@ impl LeaderLock {
             renew_time: Some(MicroTime(jiff::Timestamp::now())),
             ..LeaseSpec::default()
         });
-        let found = self.api.get_opt(NAME).await?;
+        let found = match self.held.take() {
+            Some(held) => Some(held),
+            None => self.api.get_opt(NAME).await?,
+        };
         // A lock that was deleted under its holder is waited out like one that is no longer renewed.
         let theirs = match &found {
             Some(lease) => lease.spec.clone().filter(|spec| {
@@ -128,7 +120,7 @@ impl LeaderLock {
                 return Ok(false);
             }
         }
-        match found {
+        let stored = match found {
             Some(lease) => {
                 self.api
                     .replace(
@@ -157,6 +149,7 @@ impl LeaderLock {
                     .await?
             }
         };
+        self.held = Some(stored);
         self.seen = None;
         Ok(true)
     }

@@ -1,49 +1,63 @@
 //! Listing our own kinds, where one object that does not parse must not hide the rest.
 
-use std::collections::BTreeSet;
+use std::fmt::Debug;
 
 use kube::api::ListParams;
 use kube::core::DeserializeGuard;
-use kube::core::error_boundary::InvalidObject;
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
 
 use crate::api::ObjectKey;
-use crate::host::terminal::note;
-use crate::text::printable;
 
-/// The objects that parse. One that does not is reported, and never hides the rest.
-pub async fn list_readable<K>(api: &kube::Api<DeserializeGuard<K>>) -> kube::Result<Vec<K>>
-where
-    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
-{
-    Ok(list_sorting_out(api).await?.0)
+pub struct Listing<K> {
+    pub readable: Vec<K>,
+    pub unreadable: Vec<Unreadable>,
 }
 
-/// As [`list_readable`], with the keys of the others.
-pub async fn list_sorting_out<K>(
-    api: &kube::Api<DeserializeGuard<K>>,
-) -> kube::Result<(Vec<K>, BTreeSet<ObjectKey>)>
+/// An object that a later version may have stored.
+#[derive(Clone, Debug)]
+pub struct Unreadable {
+    pub key: ObjectKey,
+    pub error: String,
+}
+
+pub async fn list<K>(api: &Api<DeserializeGuard<K>>) -> kube::Result<Listing<K>>
 where
-    K: kube::Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned,
+    K: Resource + Clone + Debug + DeserializeOwned,
 {
-    let all = api.list(&ListParams::default()).await?.items;
-    let unreadable = all
-        .iter()
-        .filter(|object| object.0.is_err())
-        .map(ObjectKey::of)
-        .collect();
-    Ok((all.into_iter().filter_map(readable).collect(), unreadable))
+    let mut listing = Listing {
+        readable: Vec::new(),
+        unreadable: Vec::new(),
+    };
+    for object in api.list(&ListParams::default()).await? {
+        let key = ObjectKey::of(&object);
+        match object.0 {
+            Ok(object) => listing.readable.push(object),
+            Err(invalid) => listing.unreadable.push(Unreadable {
+                key,
+                error: invalid.error,
+            }),
+        }
+    }
+    Ok(listing)
+}
+
+/// For a service, which logs the others.
+pub async fn list_readable<K>(api: &Api<DeserializeGuard<K>>) -> kube::Result<Vec<K>>
+where
+    K: Resource + Clone + Debug + DeserializeOwned,
+{
+    let all = api.list(&ListParams::default()).await?;
+    Ok(all.into_iter().filter_map(readable).collect())
 }
 
 pub fn readable<K>(object: DeserializeGuard<K>) -> Option<K> {
-    let skip = |InvalidObject { metadata, error }| {
-        let name = metadata.name.unwrap_or_default();
-        if tracing::dispatcher::has_been_set() {
-            tracing::warn!(name, error, "skipping an unreadable object");
-        } else {
-            note(printable(&format!(
-                "warning: leaving out {name}, which may need a newer glovebox: {error}"
-            )));
-        }
+    let log = |invalid: &kube::core::error_boundary::InvalidObject| {
+        tracing::warn!(
+            name = invalid.metadata.name,
+            error = invalid.error,
+            "skipping an unreadable object"
+        )
     };
-    object.0.map_err(skip).ok()
+    object.0.inspect_err(log).ok()
 }

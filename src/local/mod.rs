@@ -19,9 +19,10 @@ use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
-use crate::host::terminal::Progress;
+use crate::host::progress::{Progress, Reporter};
 use crate::k8s::login::Login;
 use crate::runtime::qemu::{Guest, machine};
+use programs::Programs;
 
 pub use install::default_pool;
 
@@ -116,7 +117,7 @@ impl Plane {
     }
 
     /// Starts whatever is not running, and returns the pool once the controller has taken it up.
-    pub async fn up(&self) -> Result<SandboxPool> {
+    pub async fn up(&self, sink: &Reporter) -> Result<SandboxPool> {
         if !cfg!(all(target_os = "linux", target_arch = "x86_64")) {
             return Err(Error::new("the one-machine plane needs Linux on x86-64")
                 .hint("from here, use a cluster through its kubeconfig"));
@@ -126,8 +127,9 @@ impl Plane {
         files::private_dir(&self.dir)?;
         let _lock = Lock::take(&self.dir.join("lock")).await?;
         let old = self.settings()?;
-        let settings = self.decide_settings().await?;
+        let settings = self.decide_settings(sink).await?;
         let _progress = Progress::new(
+            sink,
             "starting etcd, kube-apiserver and the controller; this takes 5 to 30 seconds",
         );
         credentials::ensure(&self.dir, &self.kubeconfig(), settings.port)?;
@@ -157,12 +159,12 @@ impl Plane {
     }
 
     /// Stops the plane and powers its guests off, since nothing would end their leases. All is kept.
-    pub async fn down(&self) -> Result<usize> {
+    pub async fn down(&self, sink: &Reporter) -> Result<usize> {
         if !self.dir.exists() {
             return Ok(0);
         }
         let _lock = Lock::take(&self.dir.join("lock")).await?;
-        let _progress = Progress::new("stopping the plane and its guests");
+        let _progress = Progress::new(sink, "stopping the plane and its guests");
         self.stop(&Part::ALL).await?;
         let stopped =
             futures::future::try_join_all(Guest::all(&self.dirs).iter().map(Guest::power_off))
@@ -187,15 +189,18 @@ impl Plane {
         files::read_json(&self.dir.join("settings.json"))
     }
 
-    async fn decide_settings(&self) -> Result<PlaneSettings> {
+    async fn decide_settings(&self, sink: &Reporter) -> Result<PlaneSettings> {
         let old = self.settings()?;
         // Programs once chosen are kept: an older etcd may not open what a newer one wrote.
-        let (etcd, api_server) = match old
+        let Programs { etcd, api_server } = match old
             .clone()
             .filter(|old| old.etcd.exists() && old.api_server.exists())
         {
-            Some(old) => (old.etcd, old.api_server),
-            None => programs::find(&self.dirs).await?,
+            Some(old) => Programs {
+                etcd: old.etcd,
+                api_server: old.api_server,
+            },
+            None => programs::find(&self.dirs, sink).await?,
         };
         let etcd = self.out_of_the_cache(etcd, Part::Etcd)?;
         let api_server = self.out_of_the_cache(api_server, Part::ApiServer)?;

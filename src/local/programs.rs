@@ -11,7 +11,7 @@ use crate::host::dirs::Dirs;
 use crate::host::download::download;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process;
-use crate::host::terminal::{Progress, note};
+use crate::host::progress::{Progress, Reporter};
 use crate::host::web::Web;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
@@ -24,29 +24,33 @@ pub fn dir(dirs: &Dirs) -> PathBuf {
     dirs.cache.join("programs")
 }
 
-/// The paths of etcd and kube-apiserver.
-pub async fn find(dirs: &Dirs) -> Result<(PathBuf, PathBuf)> {
+pub struct Programs {
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+}
+
+pub async fn find(dirs: &Dirs, sink: &Reporter) -> Result<Programs> {
     let dir = dir(dirs);
     files::private_dir(&dir)?;
     let _lock = Lock::take(&dir.join("lock")).await?;
     let conda = match process::find(ETCD).and(process::find(API_SERVER)) {
         Some(_) => None,
-        None => from_conda(&dir).await,
+        None => from_conda(&dir, sink).await,
     };
     let at_hand = |program| process::find(program).or(conda.as_ref().map(|bin| bin.join(program)));
     let etcd = match at_hand(ETCD) {
         Some(etcd) => etcd,
-        None => released_etcd(&dir).await?,
+        None => released_etcd(&dir, sink).await?,
     };
     let api_server = match at_hand(API_SERVER) {
         Some(api_server) => api_server,
-        None => released_api_server(&dir).await?,
+        None => released_api_server(&dir, sink).await?,
     };
-    Ok((etcd, api_server))
+    Ok(Programs { etcd, api_server })
 }
 
 /// The directory that has both, unless there is no conda client or it fails.
-async fn from_conda(dir: &Path) -> Option<PathBuf> {
+async fn from_conda(dir: &Path, sink: &Reporter) -> Option<PathBuf> {
     let prefix = dir.join(format!("conda-{KUBERNETES_VERSION}"));
     let finished = prefix.join("finished");
     if !finished.exists() {
@@ -55,6 +59,7 @@ async fn from_conda(dir: &Path) -> Option<PathBuf> {
             .find_map(process::find)?;
         let install = async {
             let _progress = Progress::new(
+                sink,
                 "installing etcd and kube-apiserver from conda-forge, once; this takes a minute or two",
             );
             files::remove(&prefix)?;
@@ -79,8 +84,8 @@ async fn from_conda(dir: &Path) -> Option<PathBuf> {
         install
             .await
             .inspect_err(|error| {
-                note(format!(
-                    "warning: {}; trying the official releases",
+                sink.warning(&format!(
+                    "{}; trying the official releases",
                     error.explain()
                 ))
             })
@@ -98,7 +103,7 @@ fn mirror(variable: &str, official: &str) -> String {
         .into()
 }
 
-async fn released_api_server(dir: &Path) -> Result<PathBuf> {
+async fn released_api_server(dir: &Path, sink: &Reporter) -> Result<PathBuf> {
     let program = dir.join(format!("{API_SERVER}-{KUBERNETES_VERSION}"));
     if !program.exists() {
         let base = mirror("GLOVEBOX_KUBERNETES_MIRROR", "https://dl.k8s.io/release");
@@ -109,6 +114,7 @@ async fn released_api_server(dir: &Path) -> Result<PathBuf> {
             &url,
             Some(&format!("{url}.sha256")),
             &staged,
+            sink,
         )
         .await?;
         install(&staged, &program)?;
@@ -116,7 +122,7 @@ async fn released_api_server(dir: &Path) -> Result<PathBuf> {
     Ok(program)
 }
 
-async fn released_etcd(dir: &Path) -> Result<PathBuf> {
+async fn released_etcd(dir: &Path, sink: &Reporter) -> Result<PathBuf> {
     let program = dir.join(format!("{ETCD}-{ETCD_VERSION}"));
     if !program.exists() {
         let base = mirror(
@@ -132,6 +138,7 @@ async fn released_etcd(dir: &Path) -> Result<PathBuf> {
             &format!("{base}/{name}.tar.gz"),
             Some(&format!("{base}/SHA256SUMS")),
             &archive,
+            sink,
         )
         .await?;
         if !extract(&archive, &Path::new(&name).join(ETCD), &staged)

@@ -10,6 +10,7 @@ use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
 use crate::error::{Error, Result};
 use crate::host::files;
 use crate::host::process::{self, Daemon};
+use crate::k8s::deadline::with_deadlines;
 use crate::k8s::migration;
 use crate::runtime::qemu::reservation;
 
@@ -25,8 +26,8 @@ pub async fn run(plane: &Plane) -> Result<()> {
     let settings = plane.settings()?.ok_or_else(|| {
         Error::new("there is no plane to supervise").hint("run `glovebox local up`")
     })?;
-    let client = plane.client()?;
-    let (reaper, deliveries) = Reaper::new(&client, Some(plane.dirs.clone()), DEFAULT_MARGIN);
+    let client = with_deadlines(plane.client()?);
+    let reaper = Reaper::new(client.clone(), Some(plane.dirs.clone()), DEFAULT_MARGIN);
     let supervise = async {
         loop {
             if let Err(error) = revive(plane, &settings, &client).await {
@@ -50,17 +51,17 @@ pub async fn run(plane: &Plane) -> Result<()> {
     };
     tokio::select! {
         () = process::termination() => Ok(()),
-        _ = async { tokio::join!(supervise, reap, deliveries) } => Ok(()),
+        _ = async { tokio::join!(supervise, reap) } => Ok(()),
     }
 }
 
 async fn reap(plane: &Plane, reaper: &Reaper, sweep: bool) -> Result<()> {
-    let report = reaper.step().await?;
+    let mut failures = reaper.step().await.failures;
     if sweep {
-        reaper.sweep().await?;
+        failures.extend(reaper.sweep().await.failures);
         reservation::sweep(&plane.dirs, &reaper.sandboxes().await?)?;
     }
-    report.failures.into_iter().next().map_or(Ok(()), Err)
+    failures.into_iter().next().map_or(Ok(()), Err)
 }
 
 async fn revive(plane: &Plane, settings: &PlaneSettings, client: &Client) -> Result<()> {

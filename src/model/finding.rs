@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::text::printable;
+use crate::error::{Error, Result};
+use crate::text::{count, printable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -92,4 +93,14 @@ pub fn render(findings: &[Finding]) -> String {
         .unwrap_or(0);
     let lines = |finding: &Finding| finding.render_as(&format!("{:width$}", finding.check));
     findings.iter().map(lines).collect::<Vec<_>>().join("\n")
+}
+
+pub fn verdict(subject: &str, findings: &[Finding]) -> Result<()> {
+    match failures(findings) {
+        0 => Ok(()),
+        failures => Err(Error::new(format!(
+            "{subject} fails {}",
+            count(failures as u64, "check")
+        ))),
+    }
 }

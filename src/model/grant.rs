@@ -1,11 +1,13 @@
 //! What names a grant, and the copy of it that is kept with its guest.
 
+use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Booking, ObjectKey, Sandbox, SandboxStatus, Time};
+use super::{Grant, Sandbox};
+use crate::api::{Booking, ObjectKey, SandboxResource, SandboxSpec, SandboxStatus};
 use crate::error::{Error, Result};
 
-/// Names all that is made for one grant. No other grant has its id, not even one to the same sandbox.
+/// Names all that is made for one grant.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Lease {
     pub key: ObjectKey,
@@ -14,51 +16,62 @@ pub struct Lease {
 
 impl Lease {
     pub fn of(sandbox: &Sandbox) -> Option<Self> {
+        let id = sandbox.state().grant()?.id.clone();
         Some(Self {
             key: sandbox.key(),
-            id: sandbox.status.as_ref()?.lease_id.clone()?,
+            id,
         })
+    }
+
+    pub fn is_of(&self, sandbox: &Sandbox) -> bool {
+        sandbox
+            .state()
+            .grant()
+            .is_some_and(|grant| grant.id == self.id)
+            && sandbox.key() == self.key
     }
 }
 
-/// A sandbox that has been granted, with the parts of its status that this implies.
+/// A sandbox that is known to have been granted.
 #[derive(Clone)]
 pub struct Granted<'a> {
     pub sandbox: &'a Sandbox,
-    pub status: &'a SandboxStatus,
+    pub grant: &'a Grant,
     pub booking: &'a Booking,
     pub lease: Lease,
 }
 
 impl<'a> Granted<'a> {
     pub fn of(sandbox: &'a Sandbox) -> Result<Self> {
-        match (&sandbox.status, sandbox.booking(), Lease::of(sandbox)) {
-            (Some(status), Some(booking), Some(lease)) => Ok(Self {
+        let key = sandbox.key();
+        match sandbox.state().grant() {
+            Some(grant) => Ok(Self {
                 sandbox,
-                status,
-                booking,
-                lease,
+                grant,
+                booking: &grant.booking,
+                lease: Lease {
+                    key,
+                    id: grant.id.clone(),
+                },
             }),
-            _ => Err(Error::new(format!(
-                "{} has not started",
-                sandbox.key().name
-            ))),
+            None => Err(Error::new(format!("{} has not started", key.name))),
         }
     }
 
     /// Whether to start its guest unasked. Once it has run, only its owner starts it again.
     pub fn awaits_first_boot(&self) -> bool {
-        self.status.booted_at.is_none() && self.status.started_at.is_none()
+        self.grant.booted_at.is_none() && self.sandbox.state().started_at().is_none()
     }
 
+    /// Without what changes often, since each change is a write.
     pub fn mirror(&self) -> Mirror {
-        let status = self.status.clone();
         let status = SandboxStatus {
             message: String::new(),
+            detail: None,
             conditions: Vec::new(),
             pod: None,
             warned_at: None,
-            ..status
+            ..self.sandbox.stored_status().cloned().unwrap_or_default()
         };
         Mirror {
             key: self.lease.key.clone(),
@@ -68,17 +81,31 @@ impl<'a> Granted<'a> {
     }
 }
 
-/// The copy of a grant that is kept with its VM, for a Sandbox that is restored without its status.
+/// The copy of a grant that is kept with its VM, for a Sandbox that is missing or is restored without its status.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mirror {
-    pub key: ObjectKey,
-    pub owner: String,
-    pub status: SandboxStatus,
+    key: ObjectKey,
+    owner: String,
+    status: SandboxStatus,
 }
 
 impl Mirror {
-    /// Whether it is of a guest called `key` that has run, and whose time is not up.
-    pub fn is_running(&self, key: &ObjectKey, now: Time) -> bool {
-        self.key == *key && self.status.booted_at.is_some() && self.status.expires_at > Some(now)
+    /// The Sandbox that its guest would have. It has no uid, and is never stored.
+    pub fn sandbox(self) -> Option<Sandbox> {
+        let workspace = self.status.booking.as_ref()?.workspace.clone();
+        let resource = SandboxResource {
+            metadata: ObjectMeta {
+                name: Some(self.key.name),
+                namespace: Some(self.key.namespace),
+                ..ObjectMeta::default()
+            },
+            spec: SandboxSpec {
+                owner: self.owner,
+                workspace,
+                ..SandboxSpec::default()
+            },
+            status: Some(self.status),
+        };
+        Sandbox::try_from(resource).ok().filter(Sandbox::holds)
     }
 }

@@ -42,3 +42,17 @@ pub enum Teardown {
     Gone,
     Waiting(String),
 }
+
+impl GuestState {
+    /// The words of the guest or its runtime.
+    pub fn detail(&self) -> Option<&str> {
+        match self {
+            Self::Unknown | Self::Silent | Self::Ready => None,
+            Self::Pending(text)
+            | Self::Failed(text)
+            | Self::NodeFault(text)
+            | Self::Panicked(text)
+            | Self::Off(text) => Some(text),
+        }
+    }
+}

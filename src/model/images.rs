@@ -1,5 +1,7 @@
 //! The images that glovebox knows by name.
 
+use crate::api::Image;
+
 /// A distribution's own cloud image.
 pub struct Stock {
     pub name: &'static str,
@@ -50,3 +52,25 @@ pub const STOCK: [Stock; 5] = [
         download: None,
     },
 ];
+
+/// The recipe with sshd and sudo only, which has neither cloud-init nor a kernel for drivers.
+pub const MINI: &str = "mini";
+/// Those of `vm-images/` that make a disk.
+pub const DISK_RECIPES: [&str; 2] = ["debian", MINI];
+
+/// The recipe that a resolved image names, unless the pool gave that name another source.
+pub fn recipe_of(image: &Image) -> Option<&str> {
+    image
+        .name
+        .as_deref()
+        .filter(|_| image.url.is_none() && image.reference.is_none())
+}
+
+/// The recipe behind a disk that `image build` has printed the path of.
+pub fn recipe_that_built(url: &str) -> Option<&str> {
+    let (_, dir) = url
+        .strip_prefix("file:")?
+        .strip_suffix("/disk")?
+        .rsplit_once("/images/")?;
+    Some(dir.split_once('-')?.0)
+}

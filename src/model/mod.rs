@@ -1,18 +1,36 @@
 //! What glovebox reasons about: leases, nodes, refusals and what each runtime can do, as data.
+//!
+//! The rules deal in these values. `stored` turns a Sandbox's status into them and back, and `wording` has
+//! their sentences.
 
+mod capabilities;
 pub mod finding;
 mod grant;
 mod guest_state;
 pub mod images;
 mod inventory;
-pub mod notice;
+mod node_state;
+mod notice;
 pub mod nvlink;
 mod refusal;
+mod sandbox;
 pub mod ssh_key;
+mod status;
+mod stored;
 pub mod system;
+#[cfg(test)]
+mod tests;
+mod unsupported;
 pub mod user_data;
+pub mod wording;
 
+pub use capabilities::*;
 pub use grant::*;
 pub use guest_state::*;
 pub use inventory::*;
+pub use node_state::*;
+pub use notice::*;
 pub use refusal::*;
+pub use sandbox::*;
+pub use status::*;
+pub use unsupported::*;

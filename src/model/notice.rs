@@ -1,159 +1,240 @@
-//! What an owner is told. Each notice follows from a change of status, so it is given once, by the writer.
+//! What people are told. Each notice follows from a change of a stored object, so it is given once.
 
-use crate::api::{PROMISE_KEPT, Phase, READY, Sandbox, Time, reason};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NoticeKind {
-    Granted,
-    Ready,
-    /// The clock started without SSH.
-    NotReady,
-    Extended,
-    PromiseMoved,
-    EndingSoon,
-    Ended,
-    Panicked,
-    WorkspaceExpiring,
-    NodeQuarantined,
-}
+use super::wording::{self, describe_gpus, utc};
+use super::{Delay, End, EndReason, GuestState, Sandbox, State};
+use crate::api::{Span, Time};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Notice {
-    pub kind: NoticeKind,
-    /// The Event's reason.
-    pub reason: String,
-    /// Our own words, with nothing of a user's in them.
-    pub headline: String,
-    /// May quote users, guests and other controllers.
-    pub detail: String,
-    /// Whether somebody other than its owner has deleted the sandbox.
-    pub is_by_another: bool,
+pub enum Notice {
+    Granted {
+        duration: Span,
+        gpus: u32,
+        model: String,
+        node: String,
+    },
+    Ready {
+        until: Time,
+    },
+    /// The clock started without SSH.
+    NotReady {
+        until: Time,
+        why: String,
+    },
+    Extended {
+        until: Time,
+    },
+    PromiseMoved(Delay),
+    EndingSoon {
+        sandbox: String,
+        at: Time,
+        left: Span,
+    },
+    Ended {
+        end: End,
+        expires_at: Option<Time>,
+    },
+    Panicked {
+        message: String,
+    },
+    WorkspaceExpiring {
+        workspace: String,
+        at: Time,
+    },
+    NodeQuarantined {
+        reason: String,
+    },
+    /// The API server keeps refusing an object's status.
+    StatusNotStored {
+        why: String,
+    },
 }
 
 impl Notice {
-    pub fn new(kind: NoticeKind, headline: String, detail: &str) -> Self {
-        Self {
-            kind,
-            reason: format!("{kind:?}"),
-            headline,
-            detail: detail.into(),
-            is_by_another: false,
+    /// Of a sandbox that is over.
+    pub fn ended(sandbox: &Sandbox) -> Option<Self> {
+        Some(Self::Ended {
+            end: sandbox.state().end()?.clone(),
+            expires_at: sandbox.expires_at(),
+        })
+    }
+
+    /// What follows from one status of a sandbox giving way to another.
+    pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Self> {
+        let name = new.key().name;
+        let message = || wording::message(new.state(), &name, utc);
+        let mut notices = Vec::new();
+        match (old.state(), new.state()) {
+            (State::New | State::Queued { .. }, State::Starting { grant, .. }) => {
+                let booking = grant.booking.clone();
+                notices.push(Self::Granted {
+                    duration: booking.duration,
+                    gpus: booking.gpus,
+                    model: booking.model,
+                    node: booking.node,
+                });
+            }
+            (State::Starting { .. }, State::Running { grant, guest, .. }) => {
+                let until = grant.expires_at;
+                notices.push(match guest {
+                    GuestState::Ready => Self::Ready { until },
+                    _ => Self::NotReady {
+                        until,
+                        why: message(),
+                    },
+                });
+            }
+            _ if new.is_over() && !old.is_over() => notices.extend(Self::ended(new)),
+            _ => {
+                if let (Some(before), Some(until)) = (old.expires_at(), new.expires_at())
+                    && before < until
+                {
+                    notices.push(Self::Extended { until });
+                }
+            }
+        }
+        if let Some(delay) = &new.status().delay
+            && old.phase().is_some()
+            && old.status().delay.as_ref() != Some(delay)
+        {
+            notices.push(Self::PromiseMoved(delay.clone()));
+        }
+        if new.has_panicked() && !old.has_panicked() {
+            notices.push(Self::Panicked { message: message() });
+        }
+        if let Some(at) = new.expires_at()
+            && warned_at(new) > warned_at(old)
+        {
+            notices.push(Self::EndingSoon {
+                sandbox: name.clone(),
+                at,
+                left: (at - now).rounded(),
+            });
+        }
+        notices
+    }
+
+    /// The Event's reason.
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Granted { .. } => "Granted",
+            Self::Ready { .. } => "Ready",
+            Self::NotReady { .. } => "NotReady",
+            Self::Extended { .. } => "Extended",
+            Self::PromiseMoved(_) => "PromiseMoved",
+            Self::EndingSoon { .. } => "EndingSoon",
+            Self::Ended { end, .. } => end.reason.name(),
+            Self::Panicked { .. } => "Panicked",
+            Self::WorkspaceExpiring { .. } => "WorkspaceExpiring",
+            Self::NodeQuarantined { .. } => "NodeQuarantined",
+            Self::StatusNotStored { .. } => "StatusNotStored",
         }
     }
 
-    /// Of a sandbox whose status says why.
-    pub fn ended(sandbox: &Sandbox) -> Self {
-        let status = sandbox.status.clone().unwrap_or_default();
-        Self {
-            is_by_another: status.reason == reason::DELETED
-                && sandbox
-                    .deleted_by()
-                    .is_some_and(|user| user != sandbox.spec.owner),
-            reason: status.reason,
-            ..Self::new(NoticeKind::Ended, "ended".into(), &status.message)
+    pub fn end_reason(&self) -> Option<&EndReason> {
+        match self {
+            Self::Ended { end, .. } => Some(&end.reason),
+            _ => None,
         }
     }
 
     pub fn is_warning(&self) -> bool {
-        matches!(
-            self.kind,
-            NoticeKind::NotReady
-                | NoticeKind::PromiseMoved
-                | NoticeKind::EndingSoon
-                | NoticeKind::Panicked
-                | NoticeKind::WorkspaceExpiring
-                | NoticeKind::NodeQuarantined
-        ) || [reason::START_FAILED, reason::REFUSED].contains(&&*self.reason)
+        match self {
+            Self::Granted { .. } | Self::Ready { .. } | Self::Extended { .. } => false,
+            Self::Ended { end, .. } => matches!(
+                end.reason,
+                EndReason::StartFailed(_) | EndReason::Refused(_)
+            ),
+            _ => true,
+        }
     }
 
-    /// Whether it changes who holds what, or until when.
+    /// Whether it changes who holds what, or from when until when.
     pub fn is_audited(&self) -> bool {
         matches!(
-            self.kind,
-            NoticeKind::Granted | NoticeKind::Extended | NoticeKind::Ended
+            self,
+            Self::Granted { .. }
+                | Self::Ready { .. }
+                | Self::NotReady { .. }
+                | Self::Extended { .. }
+                | Self::Ended { .. }
         )
     }
 
     /// Whether it is worth a message in a chat, beyond an Event.
     pub fn is_for_chat(&self) -> bool {
         !matches!(
-            self.kind,
-            NoticeKind::Granted | NoticeKind::Extended | NoticeKind::Panicked
-        ) && (self.reason != reason::DELETED || self.is_by_another)
+            self,
+            Self::Granted { .. }
+                | Self::Extended { .. }
+                | Self::Panicked { .. }
+                | Self::StatusNotStored { .. }
+        ) && self.end_reason() != Some(&EndReason::Deleted { by: None })
+    }
+
+    /// Our own words, with nothing of a user's in them.
+    pub fn headline(&self) -> String {
+        match self {
+            Self::Granted { duration, .. } => format!("granted for {duration}"),
+            Self::Ready { until } => format!("ready until {until}"),
+            Self::NotReady { until, .. } => format!("not ready, but its lease runs until {until}"),
+            Self::Extended { until } => format!("extended until {until}"),
+            Self::PromiseMoved(_) => "rescheduled".into(),
+            Self::EndingSoon { sandbox, at, left } => format!(
+                "ends in {left}, at {at}; `glovebox extend {sandbox} --by 1h` asks for more"
+            ),
+            Self::Ended { .. } => "ended".into(),
+            Self::Panicked { .. } => "crashed".into(),
+            Self::WorkspaceExpiring { workspace, at } => format!(
+                "will be deleted at {at}; `glovebox create --workspace {workspace}` keeps it"
+            ),
+            Self::NodeQuarantined { .. } => {
+                "quarantined; `glovebox node restore` lets it take sandboxes again".into()
+            }
+            Self::StatusNotStored { .. } => "its status cannot be stored".into(),
+        }
+    }
+
+    /// May quote users, guests and other controllers.
+    pub fn detail(&self) -> Option<String> {
+        match self {
+            Self::Granted {
+                gpus, model, node, ..
+            } => Some(format!("{} on {node}", describe_gpus(*gpus, model))),
+            Self::PromiseMoved(delay) => Some(wording::delay(delay, utc)),
+            // Its owner's next command quotes this Event, and adds the time in their own zone.
+            Self::Ended {
+                end:
+                    End {
+                        reason: EndReason::Deleted { by: Some(user) },
+                        ..
+                    },
+                ..
+            } => Some(format!("deleted by {user}")),
+            Self::Ended { end, expires_at } => Some(wording::ending(end, *expires_at, utc)),
+            Self::NotReady { why: text, .. }
+            | Self::Panicked { message: text }
+            | Self::NodeQuarantined { reason: text }
+            | Self::StatusNotStored { why: text } => {
+                Some(text.clone()).filter(|text| !text.is_empty())
+            }
+            Self::Ready { .. }
+            | Self::Extended { .. }
+            | Self::EndingSoon { .. }
+            | Self::WorkspaceExpiring { .. } => None,
+        }
     }
 
     pub fn text(&self) -> String {
-        if self.detail.is_empty() {
-            self.headline.clone()
-        } else {
-            format!("{}: {}", self.headline, self.detail)
+        match self.detail() {
+            Some(detail) => format!("{}: {detail}", self.headline()),
+            None => self.headline(),
         }
     }
 }
 
-pub fn between(old: &Sandbox, new: &Sandbox, now: Time) -> Vec<Notice> {
-    let (before, Some(after)) = (old.status.clone().unwrap_or_default(), &new.status) else {
-        return Vec::new();
-    };
-    let mut notices = Vec::new();
-    let mut tell = |kind, headline: String, detail: &str| {
-        notices.push(if kind == NoticeKind::Ended {
-            Notice::ended(new)
-        } else {
-            Notice::new(kind, headline, detail)
-        });
-    };
-    let expiry = after.expires_at.unwrap_or_default();
-    match (before.phase, after.phase, &after.booking) {
-        (None | Some(Phase::Queued), Some(Phase::Starting), Some(booking)) => {
-            let gpus = crate::policy::describe_gpus(booking.gpus, &booking.model);
-            tell(
-                NoticeKind::Granted,
-                format!("granted for {}", booking.duration),
-                &format!("{gpus} on {}", booking.node),
-            );
-        }
-        (Some(Phase::Starting), Some(Phase::Running), _) if new.is(READY) => {
-            tell(NoticeKind::Ready, format!("ready until {expiry}"), "")
-        }
-        (Some(Phase::Starting), Some(Phase::Running), _) => {
-            tell(
-                NoticeKind::NotReady,
-                format!("not ready, but its lease runs until {expiry}"),
-                &after.message,
-            );
-        }
-        _ if new.is_over() && !old.is_over() => {
-            tell(NoticeKind::Ended, "ended".into(), &after.message)
-        }
-        (Some(_), ..) if before.expires_at.is_some_and(|old| old < expiry) => {
-            tell(NoticeKind::Extended, format!("extended until {expiry}"), "")
-        }
-        _ => {}
+fn warned_at(sandbox: &Sandbox) -> Option<Time> {
+    match sandbox.state() {
+        State::Running { warned_at, .. } => *warned_at,
+        _ => None,
     }
-    let delay = |sandbox: &Sandbox| {
-        sandbox
-            .condition(PROMISE_KEPT)
-            .map(|condition| condition.message.clone())
-    };
-    if let Some(why) =
-        delay(new).filter(|why| before.phase.is_some() && delay(old).as_ref() != Some(why))
-    {
-        tell(NoticeKind::PromiseMoved, "rescheduled".into(), &why);
-    }
-    if new.ready_reason() == reason::PANICKED && old.ready_reason() != reason::PANICKED {
-        tell(NoticeKind::Panicked, "crashed".into(), &after.message);
-    }
-    if after.warned_at > before.warned_at {
-        let advice = format!("`glovebox extend {} --by 1h` asks for more", new.key().name);
-        tell(
-            NoticeKind::EndingSoon,
-            format!(
-                "ends in {}, at {expiry}; {advice}",
-                (expiry - now).rounded()
-            ),
-            "",
-        );
-    }
-    notices
 }

@@ -1,59 +1,299 @@
-//! What a runtime cannot do, with the reason and the alternative.
+//! Why a request can never run.
 
-use crate::api::Size;
+use super::Unsupported;
+use super::wording::describe_gpus;
+use crate::api::{ObjectKey, RuntimeKind, Size, Span};
+use crate::error::Error;
+use crate::text::{count, listed};
 
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum Unsupported {
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("no pool serves the namespace {namespace}")]
+    NoPool {
+        namespace: String,
+        served: Vec<String>,
+    },
+    #[error("no pool {pool} serves the namespace {namespace}")]
+    NoSuchPool {
+        pool: String,
+        namespace: String,
+        pools: Vec<String>,
+    },
+    #[error("several pools serve the namespace {namespace}: {}", listed(pools))]
+    SeveralPools {
+        namespace: String,
+        pools: Vec<String>,
+    },
+    #[error("pool {pool} has no status")]
+    PoolHasNoStatus { pool: String },
+    #[error("pool {pool} has no nodes")]
+    PoolHasNoNodes { pool: String, why: String },
+    #[error("pool {pool} has no GPUs")]
+    PoolHasNoGpus { pool: String },
+
+    #[error("a lease must last at least a second")]
+    EmptyLease,
+    #[error("pool {pool} allows leases up to {max}, not {asked}")]
+    LeaseTooLong {
+        pool: String,
+        max: Span,
+        asked: Span,
+    },
+    #[error("that start is more than a year away")]
+    TooFarAhead,
+    #[error("pool {pool} does not allow {}", count(*asked, "GPU"))]
+    GpuCountNotAllowed {
+        pool: String,
+        asked: u32,
+        allowed: Vec<u32>,
+    },
+    #[error("pool {pool} allows each user {}, not {asked}", count(*limit, "GPU"))]
+    OverUserLimit {
+        pool: String,
+        limit: u32,
+        asked: u32,
+    },
+    #[error("pool {pool} allows no sandboxes")]
+    NoSandboxesAllowed { pool: String },
+    #[error("the namespace {namespace} would refuse it: {why}")]
+    NamespaceForbids { namespace: String, why: String },
+
+    #[error("no GPU here matches the model {wanted:?}")]
+    NoSuchModel { wanted: String, known: Vec<String> },
+    #[error("the model {wanted:?} could be any of: {}", listed(matching))]
+    AmbiguousModel {
+        wanted: String,
+        matching: Vec<String>,
+    },
+    #[error("pool {pool} has no node {node}")]
+    NoSuchNode {
+        pool: String,
+        node: String,
+        known: Vec<String>,
+    },
+    #[error("this cannot run on the node {node}")]
+    NotOnNode { node: String },
+    #[error("pool {pool} leases only whole nodes")]
+    OnlyWholeNodes { pool: String, sizes: Vec<u32> },
+    #[error("no node of pool {pool} has {asked} GPUs, and a sandbox's are all on one")]
+    NoNodeHasTheGpus {
+        pool: String,
+        asked: u32,
+        most: u32,
+        model: String,
+    },
+    #[error("no node of pool {pool} has that many CPUs and that much memory")]
+    NoNodeIsLargeEnough {
+        pool: String,
+        cpus: i64,
+        memory: Size,
+    },
+    #[error("no node that could take this has the kernel {}", kernel.as_deref().unwrap_or("that it needs"))]
+    NoNodeHasTheKernel { kernel: Option<String> },
+
+    #[error("pool {pool} has no image called {image}")]
+    NoSuchImage {
+        pool: String,
+        image: String,
+        known: Vec<String>,
+    },
+    #[error("there is no tool called {tool}")]
+    NoSuchTool { tool: String, known: Vec<String> },
+    #[error("there is no mount called {mount}")]
+    NoSuchMount { mount: String, known: Vec<String> },
+    #[error("there is no driver {version} for {system}")]
+    NoSuchDriver {
+        version: String,
+        system: &'static str,
+        own: u32,
+        from: u32,
+        usual: &'static str,
+    },
+    #[error("glovebox installs no driver on {system}")]
+    NoDriverAtAll { system: &'static str },
+    #[error("a disk of {0} holds no guest")]
+    DiskTooSmall(Size),
+    #[error("sshKeys[{index}] is not an SSH public key")]
+    BadKey { index: usize },
+    /// With what its reader found.
+    #[error("{cause}")]
+    BadUserData { cause: String, fix: Option<String> },
+    #[error(transparent)]
+    Unsupported(#[from] Unsupported),
+
+    #[error("pool {pool} has no storage class, and so no workspaces")]
+    NoWorkspaces { pool: String },
+    #[error("the workspace {workspace} belongs to {owner}")]
+    WorkspaceOfAnother { workspace: String, owner: String },
+    #[error("the workspace {workspace} is being deleted")]
+    WorkspaceBeingDeleted { workspace: String },
+    #[error("the workspace {workspace} was made for {runtime:?}, which this pool does not run")]
+    WorkspaceOfAnotherRuntime {
+        workspace: String,
+        runtime: RuntimeKind,
+    },
+    #[error("a workspace of {asked} is too small")]
+    WorkspaceTooSmall { asked: Size, least: Size },
     #[error(
-        "a cluster cannot boot a file of your machine; `glovebox image push` makes an OCI image of it"
+        "the workspace {workspace} can be reached only from {}, where this cannot run",
+        listed(nodes)
     )]
-    LocalFile,
-    #[error(
-        "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"
-    )]
-    UrlWithoutCdi,
-    #[error(
-        "this pool's root disks are no volumes, and so cannot be given a size; leave the size out, and keep large files in /workspace"
-    )]
-    DiskSize,
-    #[error(
-        "only on one machine can a guest be let in to its host's ports; on a cluster, the pool's network.egress opens a way"
-    )]
-    HostPorts,
-    #[error("a guest needs at least {0} of memory")]
-    TooLittleMemory(Size),
-    #[error("the mini image has no cloud-init to read user data; use `--image debian`")]
-    UserDataOnMini,
-    #[error("the mini image's kernel cannot take a GPU driver; use `--image debian`")]
-    DriverOnMini,
-    #[error("the pool has no kernel called {name} for this runtime; it has: {known}")]
-    UnknownKernel { name: String, known: String },
-    #[error("Kata runs container images, not disks; give an OCI reference")]
-    KataDisk,
-    #[error(
-        "Kata's kernels are installed on the nodes; give a name from the pool's catalogue, or use a KubeVirt pool for your own"
-    )]
-    KataKernel,
-    #[error("this Kata pool does not allow the kernel argument {key}; it allows: {allowed}")]
-    KataArgument { key: String, allowed: String },
-    #[error(
-        "Kata's driver is built into its guest, which loads no modules; use a KubeVirt pool for other drivers and modules"
-    )]
-    KataDriver,
-    #[error(
-        "Kata runs no cloud-init, and so takes no {0}; put what you need in the image, or use a KubeVirt pool"
-    )]
-    KataSetup(&'static str),
-    #[error(
-        "Kata has no serial console; `glovebox ssh` needs no network, and `glovebox logs` has the container's output"
-    )]
-    KataConsole,
+    WorkspaceOutOfReach {
+        workspace: String,
+        nodes: Vec<String>,
+    },
+
+    #[error("a guest of {owner} runs under this name, and has no Sandbox just now")]
+    NameOfAnothersGuest { owner: String },
+    #[error("the guest of this name is a copy of that of {original}")]
+    GuestIsACopy { original: ObjectKey },
+    #[error("the guest of this name claims GPUs on {node} that other leases hold")]
+    GuestDoesNotFit { node: String },
 }
 
-/// What the commands of the same names need of a runtime.
+/// A part of a request that advice names. A manifest and the command line each spell it their own way.
 #[derive(Clone, Copy)]
-pub enum Experiment {
-    Console,
-    KernelBoot,
-    DriverLoad,
+pub enum Setting {
+    Pool,
+    Image,
+    NoGpus,
+    Workspace,
+    NoWorkspace,
+}
+
+impl Setting {
+    pub fn as_field(self) -> &'static str {
+        match self {
+            Self::Pool => "spec.pool",
+            Self::Image => "spec.image.reference",
+            Self::NoGpus => "`spec.gpus.count: 0`",
+            Self::Workspace => "spec.workspace",
+            Self::NoWorkspace => "no spec.workspace",
+        }
+    }
+}
+
+impl Refusal {
+    pub fn bad_user_data(error: Error) -> Self {
+        Self::BadUserData {
+            cause: error.explain(),
+            fix: error.next_step().map(Into::into),
+        }
+    }
+
+    /// The cause and the next step, as a Sandbox's status has them.
+    pub fn for_status(&self) -> String {
+        match self.advice(Setting::as_field) {
+            Some(advice) => format!("{self}; {advice}"),
+            None => self.to_string(),
+        }
+    }
+
+    /// The next step, where the cause does not include it.
+    pub fn advice(&self, spell: fn(Setting) -> &'static str) -> Option<String> {
+        let another_workspace = format!(
+            "name another with {}, or do without: {}",
+            spell(Setting::Workspace),
+            spell(Setting::NoWorkspace)
+        );
+        Some(match self {
+            Self::NoPool { served, .. } if served.is_empty() => {
+                "an administrator must create a SandboxPool; `spec: {}` is a working one".into()
+            }
+            Self::NoPool { served, .. } => {
+                format!("use one of these namespaces: {}", listed(served))
+            }
+            Self::NoSuchPool { pools, .. } => format!("its pools are: {}", listed(pools)),
+            Self::SeveralPools { .. } => format!("choose one with {}", spell(Setting::Pool)),
+            Self::PoolHasNoStatus { .. } => "check that `glovebox controller` is running".into(),
+            Self::PoolHasNoNodes { why, .. } => why.clone(),
+            Self::PoolHasNoGpus { .. } => format!(
+                "{} gives a sandbox without; `glovebox gpus` says more",
+                spell(Setting::NoGpus)
+            ),
+            Self::EmptyLease => "ask for a length such as 4h".into(),
+            Self::LeaseTooLong { max, .. } => format!("ask for {max} or less"),
+            Self::TooFarAhead => "check the year, or book nearer the time".into(),
+            Self::GpuCountNotAllowed { allowed, .. } => {
+                format!("the sizes it allows are: {}", listed(allowed))
+            }
+            Self::OverUserLimit { .. } => {
+                "ask for fewer, or ask an administrator to raise limits.gpusPerUser".into()
+            }
+            Self::NoSandboxesAllowed { .. } => {
+                "ask an administrator to raise limits.sandboxesPerUser".into()
+            }
+            Self::NamespaceForbids { .. } => {
+                "ask for less, or ask an administrator to change that object".into()
+            }
+            Self::NoSuchModel { known, .. } => format!("the models are: {}", listed(known)),
+            Self::AmbiguousModel { .. } => "add a word that tells them apart".into(),
+            Self::NoSuchNode { known, .. } => format!("its nodes are: {}", listed(known)),
+            Self::NotOnNode { .. } => {
+                "`glovebox gpus` shows what it has; or leave the node open".into()
+            }
+            Self::OnlyWholeNodes { sizes, .. } => {
+                format!("their numbers of GPUs are: {}", listed(sizes))
+            }
+            Self::NoNodeHasTheGpus { most, model, .. } => {
+                format!("the most is {}", describe_gpus(*most, model))
+            }
+            Self::NoNodeIsLargeEnough { cpus, memory, .. } => format!(
+                "the most is {cpus} CPUs and {memory}, less a little for the hypervisor; or leave both to the defaults"
+            ),
+            Self::NoNodeHasTheKernel { .. } => "`glovebox doctor` checks its RuntimeClass".into(),
+            Self::NoSuchImage { known, .. } if known.is_empty() => format!(
+                "give an OCI image with {}; an administrator can add names to catalog.images",
+                spell(Setting::Image)
+            ),
+            Self::NoSuchImage { known, .. } => format!("it has: {}", listed(known)),
+            Self::NoSuchMount { known, .. } if known.is_empty() => {
+                "the pool has none; an administrator adds them to catalog.mounts".into()
+            }
+            Self::NoSuchTool { known, .. } | Self::NoSuchMount { known, .. } => {
+                format!("there are: {}", listed(known))
+            }
+            Self::NoSuchDriver {
+                own, from, usual, ..
+            } => format!(
+                "it has {own} and the branches from {from} on, such as {usual}; the Ubuntu images have others"
+            ),
+            Self::NoDriverAtAll { .. } => {
+                "use a Debian or Ubuntu image, or ask for the driver none and install your own"
+                    .into()
+            }
+            Self::DiskTooSmall(_) => "ask for at least 1Gi".into(),
+            Self::BadKey { .. } => "give the line of a .pub file".into(),
+            Self::BadUserData { fix, .. } => return fix.clone(),
+            Self::Unsupported(_) => return None,
+            Self::NoWorkspaces { .. } => format!(
+                "use {}; an administrator can set a default storage class, or the pool's storage.className",
+                spell(Setting::NoWorkspace)
+            ),
+            Self::WorkspaceOfAnother { .. } | Self::WorkspaceOfAnotherRuntime { .. } => {
+                another_workspace
+            }
+            Self::WorkspaceBeingDeleted { .. } => {
+                format!("wait until it has gone, or {another_workspace}")
+            }
+            Self::WorkspaceTooSmall { least, .. } => format!("ask for at least {least}"),
+            Self::WorkspaceOutOfReach { .. } => format!(
+                "ask for what fits there, or name another with {}",
+                spell(Setting::Workspace)
+            ),
+            Self::NameOfAnothersGuest { .. } => "choose another name".into(),
+            Self::GuestIsACopy { .. } | Self::GuestDoesNotFit { .. } => {
+                "have an administrator delete that guest, or choose another name".into()
+            }
+        })
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.advice(Setting::as_field) {
+            Some(advice) => Self::of(refusal).hint(advice),
+            None => Self::of(refusal),
+        }
+    }
 }

@@ -1,9 +1,9 @@
 //! Which NVIDIA driver an image's system can install, for the images whose system we know.
 
-use super::images::STOCK;
+use super::Refusal;
+use super::images::{self, STOCK};
 use crate::api::{Driver, Image};
-use crate::error::{Error, Result};
-use crate::image::Recipe;
+use crate::error::Result;
 
 pub struct System {
     name: &'static str,
@@ -52,15 +52,13 @@ impl System {
             image.name.as_deref() == Some(stock.name)
                 || image.reference.as_deref() == Some(stock.reference)
         });
-        let recipe = Recipe::of(image).or_else(|| Recipe::that_built(image.url.as_deref()?));
-        match stock
-            .map(|stock| stock.name)
-            .or(recipe.map(|recipe| recipe.name))?
-        {
+        let recipe =
+            images::recipe_of(image).or_else(|| images::recipe_that_built(image.url.as_deref()?));
+        match stock.map(|stock| stock.name).or(recipe)? {
             "debian" | "debian-13" => Some(DEBIAN_13),
             "debian-12" => Some(DEBIAN_12),
             "fedora" => Some(FEDORA),
-            "mini" => Some(MINI),
+            images::MINI => Some(MINI),
             _ => None,
         }
     }
@@ -80,17 +78,17 @@ impl System {
         }
     }
 
-    pub fn check(&self, version: &str) -> Result<()> {
+    pub fn check(&self, version: &str) -> Result<(), Refusal> {
         match &self.branches {
             _ if self.nearest(version) == version => Ok(()),
-            Some(has) => {
-                Err(Error::new(format!("there is no driver {version} for {}", self.name)).hint(format!(
-                    "it has {} and the branches from {} on, such as {}; the Ubuntu images have others",
-                    has.own, has.oldest_from_nvidia, has.usual
-                )))
-            }
-            None => Err(Error::new(format!("glovebox installs no driver on {}", self.name))
-                .hint("use a Debian or Ubuntu image, or ask for the driver none and install your own")),
+            Some(has) => Err(Refusal::NoSuchDriver {
+                version: version.into(),
+                system: self.name,
+                own: has.own,
+                from: has.oldest_from_nvidia,
+                usual: has.usual,
+            }),
+            None => Err(Refusal::NoDriverAtAll { system: self.name }),
         }
     }
 }

@@ -20,7 +20,6 @@ use std::collections::BTreeMap;
 
 pub use extend::Obstacle;
 pub use repair::Promise;
-pub use search::Wait;
 pub use size::{GuestSize, Resources, RuntimeCost, Want};
 use timeline::{Timeline, covers};
 
@@ -91,7 +90,7 @@ pub struct Move {
 #[derive(Clone, Debug)]
 pub struct Plan {
     now: Seconds,
-    nodes: Vec<NodeState>,
+    nodes: Vec<PlannedNode>,
     node_names: BTreeMap<String, usize>,
     groups: Vec<GpuGroup>,
     users: Vec<UserState>,
@@ -107,7 +106,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug)]
-struct NodeState {
+struct PlannedNode {
     node: Node,
     groups: Vec<GroupId>,
     gpus: i64,
@@ -149,6 +148,8 @@ struct Entry {
     demand: Demand,
     slot: Option<Slot>,
     holds: bool,
+    /// It keeps its place without holding anything yet, and no move may be asked of it.
+    is_fixed: bool,
     /// The epoch at which it could start no earlier.
     settled_at: u64,
 }
@@ -211,6 +212,7 @@ impl Plan {
             demand,
             slot: None,
             holds: false,
+            is_fixed: false,
             settled_at: 0,
         });
         Id(self.entries.len() - 1)
@@ -250,6 +252,12 @@ impl Plan {
         self.set_holds(id, true);
     }
 
+    /// Keeps `slot` for `id`, whether or not it fits, and never moves it.
+    pub fn reserve(&mut self, id: Id, slot: Slot) {
+        self.place(id, slot);
+        self.entries[id.0].is_fixed = true;
+    }
+
     /// Books `id` at the earliest time where it moves nobody, on the tightest node.
     pub fn book(&mut self, id: Id) -> Option<Slot> {
         let slot = self.earliest(id)?;
@@ -269,20 +277,23 @@ impl Plan {
         else {
             return false;
         };
-        let group = &self.groups[slot.group.0];
-        let starts = slot.from <= self.now
-            && group.unheld >= demand.gpus
-            && demand
-                .workspace
-                .is_none_or(|workspace| self.workspaces[workspace].holders == 0)
-            && covers(
-                self.nodes[group.node].unheld.amounts(),
-                self.cost(&demand, &slot).amounts(),
-            );
+        let starts = slot.from <= self.now && self.is_vacant(&demand, &slot);
         if starts {
             self.set_holds(id, true);
         }
         starts
+    }
+
+    /// Whether no holder is in the way of `slot` at this moment.
+    fn is_vacant(&self, demand: &Demand, slot: &Slot) -> bool {
+        self.groups[slot.group.0].unheld >= demand.gpus
+            && demand
+                .workspace
+                .is_none_or(|workspace| self.workspaces[workspace].holders == 0)
+            && covers(
+                self.node_of(slot.group).unheld.amounts(),
+                self.cost(demand, slot).amounts(),
+            )
     }
 
     /// Gives back all that `id` holds or has booked.
@@ -369,7 +380,7 @@ impl Plan {
             .cost(slot.guest, demand.gpus)
     }
 
-    fn node_of(&self, group: GroupId) -> &NodeState {
+    fn node_of(&self, group: GroupId) -> &PlannedNode {
         &self.nodes[self.groups[group.0].node]
     }
 
@@ -379,7 +390,7 @@ impl Plan {
             .entries
             .iter()
             .enumerate()
-            .filter(|(_, entry)| !entry.holds);
+            .filter(|(_, entry)| !entry.holds && !entry.is_fixed);
         entries.filter_map(|(index, entry)| Some((Id(index), entry.slot?)))
     }
 
@@ -388,7 +399,7 @@ impl Plan {
         let ours = node.allocatable.minus(node.foreign);
         let gpus = node.gpus.clone();
         self.node_names.insert(node.name.clone(), index);
-        self.nodes.push(NodeState {
+        self.nodes.push(PlannedNode {
             node,
             groups: Vec::new(),
             gpus: gpus.iter().map(|(_, count)| count).sum(),

@@ -1,6 +1,6 @@
 //! Handing capacity that came back early to those who wait.
 
-use super::{Entry, Id, Move, Plan, Slot};
+use super::{Entry, GroupId, Id, Move, Plan, Slot};
 
 impl Plan {
     /// Moves waiting bookings earlier, one at a time and smallest GPU-time first, until none can move.
@@ -23,6 +23,23 @@ impl Plan {
                 return moves;
             }
         }
+    }
+
+    /// Sends a booking that is due to one of the `usable` nodes, if it can start there at once.
+    pub fn divert(&mut self, id: Id, usable: impl Fn(&str) -> bool) -> Option<Move> {
+        let demand = self.entries[id.0].demand;
+        let old = self.lift(id)?;
+        let is_usable = |group: GroupId| {
+            usable(self.names(group).0) && self.groups[group.0].unheld >= demand.gpus
+        };
+        let new = self
+            .search(&demand, self.now, self.now, is_usable)
+            .filter(|slot| self.is_vacant(&demand, slot));
+        self.place(id, new.unwrap_or(old));
+        new.map(|slot| {
+            self.note_freed(id, old);
+            Move { id, to: Some(slot) }
+        })
     }
 
     fn move_earlier(&mut self, id: Id) -> Option<Slot> {

@@ -1,23 +1,10 @@
 //! Finding the earliest place for a request, and saying what keeps it from starting now.
 
 use super::{Demand, GroupId, GuestSize, Id, Plan, Resources, Seconds, Slot};
+use crate::model::WaitReason;
 
 /// A sandbox without GPUs takes by default no more than this part of a node.
 const SHARES_WITHOUT_GPUS: i64 = 4;
-
-/// Why a booking does not start now.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wait {
-    NotBefore,
-    UserLimit,
-    Workspace,
-    Gpus,
-    CpusOrMemory,
-    /// It is due, and the last holder has not gone.
-    HandOver,
-    /// No open node could take it, however long it waited.
-    NoCapacity,
-}
 
 impl Plan {
     /// Where [`Plan::book`] would put `id`.
@@ -25,9 +12,9 @@ impl Plan {
         self.search(&self.entries[id.0].demand, self.now, Seconds::MAX, |_| true)
     }
 
-    pub fn why_waiting(&mut self, id: Id) -> Wait {
+    pub fn why_waiting(&mut self, id: Id) -> WaitReason {
         let Some(slot) = self.lift(id) else {
-            return Wait::NoCapacity;
+            return WaitReason::NoCapacity;
         };
         let demand = self.entries[id.0].demand;
         let soonest = self.now.max(demand.not_before);
@@ -42,20 +29,20 @@ impl Plan {
         });
         let gpus = &self.groups[slot.group.0].free;
         let wait = if slot.from <= self.now {
-            Wait::HandOver
+            WaitReason::HandOver
         } else if slot.from <= soonest {
-            Wait::NotBefore
+            WaitReason::NotBefore
         } else if self.workspace_free_until(&demand, just_before) == just_before {
-            Wait::Workspace
+            WaitReason::Workspace
         } else if over_limit {
-            Wait::UserLimit
+            WaitReason::UserLimit
         } else if gpus
             .earliest(just_before, just_before, length, [demand.gpus])
             .is_none()
         {
-            Wait::Gpus
+            WaitReason::Gpus
         } else {
-            Wait::CpusOrMemory
+            WaitReason::CpusOrMemory
         };
         self.place(id, slot);
         wait

@@ -1,5 +1,7 @@
 //! How many CPUs and how much memory a request gets on a node, and what that costs the node.
 
+use crate::api::Overhead;
+
 /// A node's CPUs and memory, or some of them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Resources {
@@ -109,5 +111,18 @@ impl RuntimeCost {
             }
         };
         GuestSize { cpus, memory }
+    }
+}
+
+impl From<Overhead> for RuntimeCost {
+    fn from(overhead: Overhead) -> Self {
+        Self {
+            milli_cpus: overhead.milli_cpus,
+            milli_cpus_per_cpu: overhead.milli_cpus_per_cpu,
+            memory: overhead.memory.0,
+            memory_per_cpu: overhead.memory_per_cpu.0,
+            memory_with_gpus: overhead.memory_with_gpus.0,
+            memory_per_512_gi: overhead.memory_per_512_gi.0,
+        }
     }
 }

@@ -2,9 +2,10 @@
 
 use kube::ResourceExt;
 
+use super::ledger;
 use super::terms::Terms;
-use super::{ledger, wording};
-use crate::api::{Phase, Sandbox, SandboxPool, SandboxStatus, Time, TimelineEntry};
+use crate::api::{SandboxPool, Time, TimelineEntry};
+use crate::model::{Place, Sandbox, State, Wait};
 use crate::plan::Plan;
 
 pub struct Forecast {
@@ -33,7 +34,7 @@ impl Forecast {
         timeline.sort_by_key(|entry| (entry.from, !entry.holds));
         let mut plan = Plan::new(now.0, ledger::nodes(pool));
         for entry in &timeline {
-            ledger::hold(&mut plan, entry, Some(pool));
+            ledger::fix(&mut plan, entry, Some(pool));
         }
         Self {
             timeline,
@@ -42,32 +43,28 @@ impl Forecast {
         }
     }
 
-    /// The status that a sandbox on these terms would first be given.
-    pub fn status(&mut self, terms: &Terms) -> SandboxStatus {
+    /// The state that a sandbox on these terms would first be in, short of being granted.
+    pub fn state(&mut self, terms: &Terms) -> State {
         let id = self.plan.add(&terms.request);
         let booking = self
             .plan
             .book(id)
             .map(|slot| ledger::placed(&terms.booking, &self.plan, slot, terms.pool));
-        let wait = self.plan.why_waiting(id);
+        let reason = self.plan.why_waiting(id);
         self.plan.release(id);
-        let promised_start = booking.as_ref().map(|booking| booking.from);
-        let (reason, message) = match promised_start {
-            Some(start) if start <= self.now => ("", String::new()),
-            _ => wording::waiting(
-                wait,
-                booking.as_ref().unwrap_or(&terms.booking),
-                terms.pool,
-                terms.tied,
-            ),
-        };
-        SandboxStatus {
-            phase: Some(Phase::Queued),
-            reason: reason.into(),
-            message,
-            promised_start,
-            booking,
-            ..SandboxStatus::default()
+        let mut wait = Wait::new(
+            reason,
+            booking.as_ref().unwrap_or(&terms.booking),
+            &terms.pool.spec.limits,
+            terms.tied,
+        );
+        if booking
+            .as_ref()
+            .is_some_and(|booking| booking.from <= self.now)
+        {
+            wait.message.clear();
         }
+        let place = booking.map_or(Place::Unplaced { lost_promise: None }, Place::Promised);
+        State::Queued { place, wait }
     }
 }

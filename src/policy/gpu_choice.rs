@@ -1,6 +1,9 @@
 //! Which model of GPU a request means.
 
-use crate::api::NodeGpus;
+use kube::ResourceExt;
+
+use crate::api::{NodeGpus, READY, SandboxPool, SandboxSpec};
+use crate::model::Refusal;
 
 /// The models that `wanted` could mean. An exact name, PCI id or resource name beats a match of words.
 pub fn matching<'a>(wanted: &str, models: &[&'a NodeGpus]) -> Vec<&'a NodeGpus> {
@@ -38,4 +41,59 @@ fn words(text: &str) -> Vec<String> {
         .filter(|word| !word.is_empty())
         .map(str::to_lowercase)
         .collect()
+}
+
+/// The pool's models, from its status: one entry for each, with no counts.
+pub fn models(pool: &SandboxPool) -> Vec<&NodeGpus> {
+    let counts = pool.status.iter().flat_map(|status| &status.models);
+    let all = || pool.nodes().iter().flat_map(|node| &node.gpus);
+    counts
+        .filter_map(|count| all().find(|gpus| gpus.resource == count.resource))
+        .collect()
+}
+
+pub fn wanted_model(spec: &SandboxSpec) -> Option<&str> {
+    spec.gpus
+        .as_ref()
+        .filter(|gpus| gpus.count > 0)?
+        .model
+        .as_deref()
+}
+
+/// Whether the pool has GPUs at all, and just one model that the request could mean.
+pub fn check(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<(), Refusal> {
+    let models = models(pool);
+    if pool.nodes().is_empty() || gpus > 0 && models.is_empty() {
+        let name = pool.name_any();
+        return Err(match pool.condition(READY) {
+            None => Refusal::PoolHasNoStatus { pool: name },
+            Some(ready) if pool.nodes().is_empty() => Refusal::PoolHasNoNodes {
+                pool: name,
+                why: ready.message.clone(),
+            },
+            Some(_) => Refusal::PoolHasNoGpus { pool: name },
+        });
+    }
+    let Some(wanted) = wanted_model(spec) else {
+        return Ok(());
+    };
+    match &matching(wanted, &models)[..] {
+        [] => Err(no_such_model(wanted, &[pool])),
+        [_] => Ok(()),
+        several => Err(Refusal::AmbiguousModel {
+            wanted: wanted.into(),
+            matching: several.iter().map(|gpus| gpus.model.clone()).collect(),
+        }),
+    }
+}
+
+pub fn no_such_model(wanted: &str, pools: &[&SandboxPool]) -> Refusal {
+    let known = pools
+        .iter()
+        .flat_map(|pool| models(pool))
+        .map(|gpus| gpus.model.clone());
+    Refusal::NoSuchModel {
+        wanted: wanted.into(),
+        known: known.collect(),
+    }
 }

@@ -2,8 +2,8 @@
 
 use kube::ResourceExt;
 
-use crate::api::{Booking, Phase, PoolNode, Sandbox, SandboxPool, Size, Span, Time, TimelineEntry};
-use crate::model::nvlink;
+use crate::api::{Booking, PoolNode, SandboxPool, Size, Span, Time, TimelineEntry};
+use crate::model::{Sandbox, State, nvlink};
 use crate::plan::{GuestSize, Id, Node, Plan, Request, Resources, Slot, User, Want};
 
 /// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
@@ -13,11 +13,16 @@ pub fn slack(booking: &Booking) -> Span {
 
 /// A sandbox's place on the timeline, if it has one.
 pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
-    let phase = sandbox.phase()?;
-    let booking = sandbox.booking()?;
+    occupancy_in(sandbox.state(), sandbox, now)
+}
+
+/// The place that it would have in `state`.
+pub fn occupancy_in(state: &State, sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
+    let booking = state.booking()?;
     let key = sandbox.key();
-    let holds = phase.holds();
-    (holds || phase == Phase::Queued && !sandbox.is_deleted()).then(|| TimelineEntry {
+    let holds = state.holds();
+    let is_waiting = matches!(state, State::Queued { .. }) && !sandbox.is_deleted();
+    (holds || is_waiting).then(|| TimelineEntry {
         namespace: key.namespace,
         name: key.name,
         owner: sandbox.spec.owner.clone(),
@@ -40,6 +45,11 @@ pub fn occupancy(sandbox: &Sandbox, now: Time) -> Option<TimelineEntry> {
             booking.until
         },
     })
+}
+
+/// Whether the time of a start has passed by more than is ordinary.
+pub fn is_missed(booking: &Booking, now: Time) -> bool {
+    now > booking.from + slack(booking)
 }
 
 /// Nobody knows when an overstayer will go. The guess grows fourfold each time that it proves wrong, so
@@ -114,7 +124,7 @@ pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
 }
 
 /// Puts `entry` on the timelines for good. Its pool may have been deleted.
-pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -> Id {
+pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -> Id {
     let id = plan.add(&Request {
         pool: pool.map(ResourceExt::name_any).unwrap_or_default(),
         user: pool.map(|pool| user(pool, &entry.owner)),
@@ -129,7 +139,11 @@ pub fn hold(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) 
         length: (entry.until - entry.from).0,
     });
     let slot = slot(plan, entry);
-    plan.hold(id, slot);
+    if entry.holds {
+        plan.hold(id, slot);
+    } else {
+        plan.reserve(id, slot);
+    }
     id
 }
 

@@ -10,259 +10,202 @@
 //! Nothing that is seen of a guest ends a lease whose VM has run. Nothing here makes a booking larger:
 //! only the planner may.
 
-use crate::api::{
-    Booking, ConditionValue, Phase, READY, Sandbox, SandboxStatus, Span, Time, reason,
-    set_condition,
+use crate::api::{HandOver, Span, Time};
+use crate::model::{
+    Departure, End, EndReason, Grant, GuestState, Observation, Refusal, Sandbox, State, Status,
+    Teardown, wording,
 };
-use crate::model::{GuestState, Observation, Teardown};
 
 /// The status that ends a lease, if its time is up by `margin` or its sandbox has been deleted.
-pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<SandboxStatus> {
-    let status = sandbox
-        .status
-        .clone()
-        .filter(|status| matches!(status.phase, Some(Phase::Starting | Phase::Running)))?;
-    match status.expires_at {
-        Some(expiry) if now >= expiry + margin => Some(ending(
-            sandbox,
-            status,
-            reason::EXPIRED,
-            format!("expired at {expiry}"),
-            now,
-        )),
-        _ => sandbox.is_deleted().then(|| deleted(sandbox, now)),
+pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<Status> {
+    let (State::Starting { grant, .. } | State::Running { grant, .. }) = sandbox.state() else {
+        return None;
+    };
+    if now >= grant.expires_at + margin {
+        Some(ending(sandbox.status(), EndReason::Expired, now))
+    } else {
+        sandbox.is_deleted().then(|| deleted(sandbox, now))
     }
 }
 
-pub fn deleted(sandbox: &Sandbox, now: Time) -> SandboxStatus {
-    let message = match sandbox
-        .deleted_by()
-        .filter(|&user| user != sandbox.spec.owner)
-    {
-        Some(user) => format!("deleted by {user} at {now}"),
-        None => format!("deleted at {now}"),
-    };
-    ending(
-        sandbox,
-        sandbox.status.clone().unwrap_or_default(),
-        reason::DELETED,
-        message,
-        now,
-    )
+pub fn deleted(sandbox: &Sandbox, now: Time) -> Status {
+    let by = sandbox.deleted_by_another().map(Into::into);
+    ending(sandbox.status(), EndReason::Deleted { by }, now)
 }
 
-pub fn refused(sandbox: &Sandbox, why: String, now: Time) -> SandboxStatus {
-    let status = SandboxStatus {
+pub fn refused(sandbox: &Sandbox, refusal: &Refusal, now: Time) -> Status {
+    never_started(sandbox, EndReason::Refused(refusal.for_status()), now)
+}
+
+pub fn never_started(sandbox: &Sandbox, reason: EndReason, at: Time) -> Status {
+    let fresh = Status {
         observed_generation: sandbox.metadata.generation,
-        ..SandboxStatus::default()
+        ..Status::default()
     };
-    SandboxStatus {
-        phase: Some(Phase::Ended),
-        ..ending(sandbox, status, reason::REFUSED, why, now)
-    }
+    ending(&fresh, reason, at)
 }
 
-fn ending(
-    sandbox: &Sandbox,
-    mut status: SandboxStatus,
-    reason: &'static str,
-    message: String,
-    now: Time,
-) -> SandboxStatus {
-    status.phase = Some(Phase::Ending);
-    status.reason = reason.into();
-    status.ended_at = Some(now);
-    if let Some(booking) = &mut status.booking {
-        booking.until = booking.until.min(now + booking.shutdown_grace);
-    }
-    set_condition(
-        &mut status.conditions,
-        READY,
-        ConditionValue::no(reason, &message),
-        sandbox.metadata.generation,
-        now,
-    );
-    SandboxStatus { message, ..status }
+fn ending(status: &Status, reason: EndReason, now: Time) -> Status {
+    let end = End {
+        at: now,
+        reason,
+        started_at: status.state.started_at(),
+    };
+    status.entering(match status.state.grant().cloned() {
+        Some(mut grant) => {
+            grant.booking.until = grant.booking.until.min(now + grant.booking.shutdown_grace);
+            State::Ending {
+                grant,
+                end,
+                departure: Departure::default(),
+            }
+        }
+        None => State::Ended { grant: None, end },
+    })
 }
 
 /// The status of a Starting or Running sandbox, given what was seen of its guest.
-pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> SandboxStatus {
-    let mut status = sandbox.status.clone().unwrap_or_default();
-    let starting = status.phase == Some(Phase::Starting);
-    let name = sandbox.key().name;
-    if let Some(verdict) = readiness(&seen.state, starting, &name) {
-        status.message = verdict.message.clone();
-        status.pod = seen.pod;
-        set_condition(
-            &mut status.conditions,
-            READY,
-            verdict,
-            sandbox.metadata.generation,
-            now,
-        );
-    }
+pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> Status {
+    let mut status = sandbox.status().clone();
+    let (State::Starting { grant, guest } | State::Running { grant, guest, .. }) =
+        &mut status.state
+    else {
+        return status;
+    };
     // A guest that has booted keeps its key, whatever becomes of its seed.
-    if status.booted_at.is_none() || status.host_key.is_none() {
-        status.host_key = seen.host_key.or(status.host_key);
+    if seen.host_key.is_some() && (grant.booted_at.is_none() || grant.host_key.is_none()) {
+        grant.host_key = seen.host_key;
     }
     if matches!(
         seen.state,
         GuestState::Silent | GuestState::Ready | GuestState::Panicked(_) | GuestState::Off(_)
     ) {
-        status.booted_at.get_or_insert(now);
+        grant.booted_at.get_or_insert(now);
+    }
+    if seen.state != GuestState::Unknown {
+        grant.pod = seen.pod;
+        *guest = seen.state.clone();
     }
 
-    if let Some(deadline) = start_deadline(&status) {
-        let never_ran = status.booted_at.is_none();
-        match seen.state {
-            GuestState::Failed(cause) | GuestState::NodeFault(cause) if never_ran => {
-                return ending(sandbox, status, reason::START_FAILED, cause, now);
-            }
-            GuestState::Pending(cause) if never_ran && now >= deadline => {
-                let allowance = status
-                    .booking
-                    .as_ref()
-                    .map(|booking| booking.start_allowance)
-                    .unwrap_or_default();
-                return ending(
-                    sandbox,
-                    status,
-                    reason::START_FAILED,
-                    format!("the VM did not run within {allowance}: {cause}"),
-                    now,
-                );
-            }
-            GuestState::Ready => start_clock(&mut status, now.min(deadline)),
-            _ if now >= deadline && !never_ran => start_clock(&mut status, deadline),
-            _ => {}
+    if let State::Starting { grant, guest } = &status.state {
+        if let Some(cause) = start_failure(grant, &seen.state, now) {
+            return ending(&status, EndReason::StartFailed(cause), now);
+        }
+        let deadline = start_deadline(grant);
+        if seen.state == GuestState::Ready || now >= deadline && grant.booted_at.is_some() {
+            status.state = start_clock(grant.clone(), guest.clone(), now.min(deadline));
         }
     }
-    if status.phase == Some(Phase::Running) && due_warning(&status, now) > status.warned_at {
-        status.warned_at = Some(now);
+    if let State::Running {
+        grant, warned_at, ..
+    } = &mut status.state
+        && due_warning(grant, now) > *warned_at
+    {
+        *warned_at = Some(now);
     }
     status
 }
 
-fn readiness(state: &GuestState, starting: bool, name: &str) -> Option<ConditionValue> {
-    Some(match state {
-        GuestState::Unknown => return None,
-        GuestState::Ready => ConditionValue::yes("SSHAnswers", ""),
-        GuestState::Silent if starting => {
-            ConditionValue::no("Booting", "booting; SSH does not answer yet")
+fn start_failure(grant: &Grant, seen: &GuestState, now: Time) -> Option<String> {
+    match seen {
+        _ if grant.booted_at.is_some() => None,
+        GuestState::Failed(cause) | GuestState::NodeFault(cause) => Some(cause.clone()),
+        GuestState::Pending(cause) if now >= start_deadline(grant) => {
+            Some(wording::never_ran(grant.booking.start_allowance, cause))
         }
-        GuestState::Silent => ConditionValue::no(
-            "SSHSilent",
-            format!("SSH does not answer; `glovebox console {name}` may still"),
-        ),
-        GuestState::Panicked(words) => ConditionValue::no(
-            reason::PANICKED,
-            format!(
-                "the guest's kernel has panicked{}; `glovebox restart {name}` boots it again",
-                if words.is_empty() {
-                    String::new()
-                } else {
-                    format!(" ({words})")
-                }
-            ),
-        ),
-        GuestState::Off(why) => ConditionValue::no(
-            reason::GUEST_OFF,
-            format!("{why}; `glovebox restart {name}` starts it"),
-        ),
-        GuestState::Pending(why) => ConditionValue::no(reason::PENDING, why),
-        GuestState::Failed(why) | GuestState::NodeFault(why) => {
-            ConditionValue::no(reason::CANNOT_START, why)
-        }
-    })
+        _ => None,
+    }
 }
 
 /// When the clock of a Starting sandbox starts at the latest.
-fn start_deadline(status: &SandboxStatus) -> Option<Time> {
-    let deadline = status.expires_at? - status.booking.as_ref()?.duration;
-    (status.phase == Some(Phase::Starting)).then_some(deadline)
+fn start_deadline(grant: &Grant) -> Time {
+    grant.expires_at - grant.booking.duration
 }
 
-fn start_clock(status: &mut SandboxStatus, start: Time) {
-    let Some(booking) = &mut status.booking else {
-        return;
-    };
-    booking.until = start + booking.duration + booking.shutdown_grace;
-    status.expires_at = Some(start + booking.duration);
-    status.started_at = Some(start);
-    status.phase = Some(Phase::Running);
+fn start_clock(mut grant: Grant, guest: GuestState, started_at: Time) -> State {
+    grant.expires_at = started_at + grant.booking.duration;
+    grant.booking.until = grant.expires_at + grant.booking.shutdown_grace;
+    State::Running {
+        grant,
+        guest,
+        started_at,
+        warned_at: None,
+    }
 }
 
 /// A lease too short for any of the pool's warnings gets one halfway through.
-fn warning_times(status: &SandboxStatus) -> impl Iterator<Item = Time> {
-    let mut before = Vec::new();
-    if let Some(booking) = status
-        .booking
-        .as_ref()
-        .filter(|booking| !booking.warn_before.is_empty())
-    {
-        before.extend(
-            booking
-                .warn_before
-                .iter()
-                .filter(|&&before| before < booking.duration),
-        );
-        before.extend(before.is_empty().then_some(Span(booking.duration.0 / 2)));
+fn warning_times(grant: &Grant) -> impl Iterator<Item = Time> {
+    let booking = &grant.booking;
+    let mut before: Vec<_> = booking
+        .warn_before
+        .iter()
+        .copied()
+        .filter(|&before| before < booking.duration)
+        .collect();
+    if before.is_empty() && !booking.warn_before.is_empty() {
+        before.push(Span(booking.duration.0 / 2));
     }
-    before
-        .into_iter()
-        .filter_map(|before| Some(status.expires_at? - before))
+    before.into_iter().map(|before| grant.expires_at - before)
 }
 
 /// The time of the latest warning that has fallen due.
-pub fn due_warning(status: &SandboxStatus, now: Time) -> Option<Time> {
-    warning_times(status).filter(|&time| time <= now).max()
+pub fn due_warning(grant: &Grant, now: Time) -> Option<Time> {
+    warning_times(grant).filter(|&time| time <= now).max()
 }
 
 /// When there is next something to decide about a Starting or Running sandbox, whatever its guest does.
-pub fn next_deadline(status: &SandboxStatus, now: Time) -> Option<Time> {
-    warning_times(status)
-        .chain(start_deadline(status))
+pub fn next_deadline(state: &State, now: Time) -> Option<Time> {
+    let grant = state.grant()?;
+    let start = matches!(state, State::Starting { .. }).then(|| start_deadline(grant));
+    warning_times(grant)
+        .chain(start)
         .filter(|&time| time > now)
-        .chain(status.expires_at)
+        .chain([grant.expires_at])
         .min()
 }
 
 /// When the guest of an Ending sandbox has had its time to shut down.
-pub fn kill_time(status: &SandboxStatus) -> Time {
-    status.ended_at.unwrap_or_default()
-        + status
-            .booking
-            .as_ref()
-            .map(|booking| booking.shutdown_grace)
-            .unwrap_or_default()
+pub fn kill_time(grant: &Grant, end: &End) -> Time {
+    end.at + grant.booking.shutdown_grace
 }
 
-/// The status of an Ending sandbox. Its message stays the cause of the end; `Ready` has the progress.
-pub fn torn_down(sandbox: &Sandbox, teardown: Teardown, now: Time) -> SandboxStatus {
-    let mut status = sandbox.status.clone().unwrap_or_default();
-    let verdict = match teardown {
-        Teardown::Waiting(why) => ConditionValue::no(reason::ENDING, why),
-        Teardown::Gone => {
-            status.phase = Some(Phase::Ended);
-            status.pod = None;
-            ConditionValue::no("Ended", "")
-        }
+/// The status of an Ending sandbox after one more step.
+pub fn torn_down(sandbox: &Sandbox, teardown: Teardown, hand_over: Option<HandOver>) -> Status {
+    let status = sandbox.status();
+    let State::Ending { grant, end, .. } = status.state.clone() else {
+        return status.clone();
     };
-    set_condition(
-        &mut status.conditions,
-        READY,
-        verdict,
-        sandbox.metadata.generation,
-        now,
-    );
-    status
+    status.entering(match teardown {
+        Teardown::Waiting(why) => State::Ending {
+            grant,
+            end,
+            departure: Departure {
+                waiting_for: Some(why),
+                hand_over,
+            },
+        },
+        Teardown::Gone => State::Ended {
+            grant: Some(Grant { pod: None, ..grant }),
+            end,
+        },
+    })
 }
 
-/// When an Ended sandbox's record goes. One that was refused has no booking, and takes `otherwise`.
-pub fn forget_time(status: &SandboxStatus, otherwise: Span) -> Time {
-    status.ended_at.unwrap_or_default()
-        + status
-            .booking
-            .as_ref()
-            .map_or(otherwise, |&Booking { keep_record, .. }| keep_record)
+/// When an Ended sandbox's record goes. One that was never granted takes `otherwise`.
+pub fn forget_time(grant: Option<&Grant>, end: &End, otherwise: Span) -> Time {
+    end.at + grant.map_or(otherwise, |grant| grant.booking.keep_record)
+}
+
+/// Whether its hypervisor may have its GPUs open.
+pub fn may_have_gpus_open(sandbox: &Sandbox) -> bool {
+    let Some(grant) = sandbox.state().grant().filter(|_| sandbox.holds()) else {
+        return false;
+    };
+    let opens_with_pod = grant.booking.runtime.capabilities().opens_gpus_with_pod;
+    let has_opened = grant.booted_at.is_some() || opens_with_pod && grant.pod.is_some();
+    let has_left = sandbox
+        .state()
+        .departure()
+        .is_some_and(|departure| departure.hand_over.is_some());
+    has_opened && !has_left && !sandbox.is_off()
 }

@@ -1,17 +1,19 @@
-//! The rules of a lease, as functions from API objects and a time to decisions. Nothing here has a client.
+//! The rules, as functions from the model and a time to decisions. Nothing here has a client or a clock.
 
+pub mod arrival;
+pub mod catalog;
 pub mod forecast;
 pub mod gpu_choice;
-mod ledger;
+pub mod kernel;
+pub mod ledger;
 pub mod life;
+pub mod node;
 pub mod node_health;
+mod placement;
 pub mod pool;
 pub mod schedule;
+mod support;
 pub mod terms;
 #[cfg(test)]
 pub mod tests;
-mod wording;
 pub mod workspace;
-
-pub use ledger::occupancy;
-pub use wording::describe_gpus;

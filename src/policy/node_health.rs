@@ -1,7 +1,7 @@
 //! Judging an agent's report.
 
 use crate::api::{Baseline, GpuNodeStatus, HandOver, ReportedDevice, Span, Time};
-use crate::gpu::sysfs::is_vfio;
+use crate::model::is_vfio;
 use crate::text::count;
 
 /// One failure may be chance.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
+use super::ledger;
 use crate::api::{
     ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY,
-    Sandbox, SandboxPool, Time, TimelineEntry, set_condition,
+    SandboxPool, Time, TimelineEntry, set_condition,
 };
-use crate::model::Inventory;
+use crate::model::{Inventory, Sandbox};
 use crate::text::{count, listed};
 
 /// Keeps the status well inside etcd's limit on an object's size.
@@ -43,16 +44,16 @@ pub fn take_inventory(
         .flat_map(|node| &node.gpus)
         .map(|gpus| gpus.total)
         .sum();
-    let mut said = vec![format!(
+    let mut summary = vec![format!(
         "{open} of {} available, with {} in all",
         count(nodes.len() as u64, "node"),
         count(gpus, "GPU")
     )];
-    said.extend(inventory.notes);
+    summary.extend(inventory.notes.iter().cloned());
     let ready = if open > 0 {
-        ConditionValue::yes("NodesAvailable", said.join("; "))
+        ConditionValue::yes("NodesAvailable", summary.join("; "))
     } else {
-        ConditionValue::no("NoNodes", said.join("; "))
+        ConditionValue::no("NoNodes", summary.join("; "))
     };
     let shared = listed(
         elsewhere
@@ -80,6 +81,7 @@ pub fn take_inventory(
     );
     status.observed_generation = generation;
     status.controller_version = env!("CARGO_PKG_VERSION").into();
+    status.notes = inventory.notes;
     status.overhead = inventory.overhead;
     status.own_importer = inventory.own_importer;
     status.placement = inventory.placement;
@@ -160,7 +162,7 @@ pub fn take_bookings<'a>(
     now: Time,
 ) {
     let names: BTreeSet<_> = status.nodes.iter().map(|node| &node.name).collect();
-    let entries = sandboxes.filter_map(|sandbox| crate::policy::occupancy(sandbox, now));
+    let entries = sandboxes.filter_map(|sandbox| ledger::occupancy(sandbox, now));
     let mut timeline: Vec<_> = entries
         .filter(|entry| names.contains(&entry.node))
         .collect();

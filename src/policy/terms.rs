@@ -1,22 +1,16 @@
 //! Resolving a request against a pool, and refusing one that can never run.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 
-use super::gpu_choice::matching;
-use super::wording::describe_gpus;
-use super::{ledger, workspace};
-use crate::api::{
-    Booking, Driver, Image, NodeGpus, READY, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time,
-    Workspace,
-};
-use crate::error::{Error, Result};
-use crate::guest::{Profile, Software};
+use super::gpu_choice::{self, matching, models, wanted_model};
+use super::{catalog, ledger, placement, support, workspace};
+use crate::api::{Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, Workspace};
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
-use crate::model::user_data;
-use crate::plan::{Node, Plan, Request, Resources, Want};
-use crate::runtime;
-use crate::text::{count, listed};
+use crate::model::{Refusal, Sandbox, user_data};
+use crate::plan::{Request, Want};
 
 const FURTHEST_BOOKING: Span = Span::days(366);
 /// VFIO zeroes and pins all of a guest's memory before it boots. The pool's start allowance covers this much.
@@ -37,17 +31,16 @@ pub fn resolve<'a>(
     spec: &SandboxSpec,
     namespace: &str,
     pools: &'a [SandboxPool],
-    workspaces: &[Workspace],
+    found: Option<&Workspace>,
     now: Time,
-) -> Result<Terms<'a>> {
+) -> Result<Terms<'a>, Refusal> {
     let pool = choose_pool(spec, namespace, pools)?;
     let lease = &pool.spec.lease;
     let gpus = spec
         .gpus
         .as_ref()
-        .map_or(usual_gpus(pool), |gpus| gpus.count);
-    let found = workspace::find(spec, namespace, workspaces);
-    let image = image(spec, pool)?;
+        .map_or_else(|| placement::usual_gpus(pool), |gpus| gpus.count);
+    let image = catalog::image(spec, pool)?;
     let booking = Booking {
         pool: pool.name_any(),
         runtime: pool.spec.runtime,
@@ -72,53 +65,76 @@ pub fn resolve<'a>(
         ..Booking::default()
     };
     check_spec(spec, &booking, now)?;
-    check_model(spec, pool, booking.gpus)?;
+    gpu_choice::check(spec, pool, gpus)?;
     check_limits(pool, &booking)?;
     let request = request(spec, namespace, &booking, pool, found);
     let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
-    runtime::validate(pool, spec, &booking, Size(memory))
-        .map_err(|refusal| Error::new(refusal.to_string()))?;
+    support::check(&pool.spec, spec, &booking, Size(memory))?;
     check_driver(spec, pool, &booking.image)?;
-    check_node(spec, pool)?;
-    Software::new(None, &spec.tools, &pool.spec)?;
-    Profile::mounts(spec, &pool.spec)?;
-    check_fits_a_node(
-        pool,
-        &Request {
-            nodes: None,
-            ..request.clone()
-        },
-    )?;
-    if check_fits_a_node(pool, &request).is_err() {
-        return Err(no_node_suits(spec, pool, gpus, found));
-    }
+    catalog::check_tools(&spec.tools, &pool.spec)?;
+    catalog::mounts(spec, &pool.spec)?;
+    placement::check(spec, pool, &request, found)?;
     Ok(Terms {
         pool,
         booking,
         request,
-        tied: is_tied(pool, found),
+        tied: placement::is_tied(pool, found),
     })
 }
 
-pub fn is_tied(pool: &SandboxPool, workspace: Option<&Workspace>) -> bool {
-    let reach = workspace.map_or(&[][..], Workspace::nodes);
-    !reach.is_empty() && pool.nodes().iter().any(|node| !reach.contains(&node.name))
+pub fn choose_pool<'a>(
+    spec: &SandboxSpec,
+    namespace: &str,
+    pools: &'a [SandboxPool],
+) -> Result<&'a SandboxPool, Refusal> {
+    let serving = pools_serving(namespace, pools)?;
+    let names = || serving.iter().map(|pool| pool.name_any()).collect();
+    if let Some(name) = &spec.pool {
+        let named = serving.iter().find(|pool| pool.name_any() == *name);
+        return named.copied().ok_or_else(|| Refusal::NoSuchPool {
+            pool: name.clone(),
+            namespace: namespace.into(),
+            pools: names(),
+        });
+    }
+    if let [only] = serving[..] {
+        return Ok(only);
+    }
+    let could_serve = |pool: &&SandboxPool| match wanted_model(spec) {
+        Some(wanted) => !matching(wanted, &models(pool)).is_empty(),
+        None => pool
+            .nodes()
+            .iter()
+            .any(|node| spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)),
+    };
+    let able: Vec<_> = serving.iter().copied().filter(could_serve).collect();
+    match (&able[..], wanted_model(spec)) {
+        (&[only], _) => Ok(only),
+        ([], Some(wanted)) => Err(gpu_choice::no_such_model(wanted, &serving)),
+        _ => Err(Refusal::SeveralPools {
+            namespace: namespace.into(),
+            pools: names(),
+        }),
+    }
 }
 
-/// One, or none where the pool has none, or the smallest node where it gives only whole ones.
-fn usual_gpus(pool: &SandboxPool) -> u32 {
-    let smallest = pool
-        .nodes()
-        .iter()
-        .map(|node| node.total_gpus())
-        .filter(|&gpus| gpus > 0)
-        .min()
-        .unwrap_or(0);
-    if runtime::takes_whole_nodes(&pool.spec) {
-        smallest
-    } else {
-        smallest.min(1)
+/// At least one.
+pub fn pools_serving<'a>(
+    namespace: &str,
+    pools: &'a [SandboxPool],
+) -> Result<Vec<&'a SandboxPool>, Refusal> {
+    let serving: Vec<_> = pools.iter().filter(|pool| pool.serves(namespace)).collect();
+    if serving.is_empty() {
+        let served: BTreeSet<_> = pools
+            .iter()
+            .flat_map(|pool| pool.spec.namespaces.clone())
+            .collect();
+        return Err(Refusal::NoPool {
+            namespace: namespace.into(),
+            served: served.into_iter().collect(),
+        });
     }
+    Ok(serving)
 }
 
 fn start_allowance(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Span {
@@ -143,7 +159,7 @@ fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, image: &Image) -> O
         .clone()
         .or((gpus > 0).then(Driver::default))?
         .or(&defaults);
-    Some(if runtime::installs_drivers(pool.spec.runtime) {
+    Some(if pool.spec.runtime.capabilities().installs_drivers {
         driver
     } else {
         Driver {
@@ -151,90 +167,6 @@ fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, image: &Image) -> O
             ..Driver::default()
         }
     })
-}
-
-/// What a mirror holds is for its administrator to know.
-fn check_driver(spec: &SandboxSpec, pool: &SandboxPool, image: &Image) -> Result<()> {
-    match (
-        spec.driver.as_ref().and_then(Driver::to_install),
-        System::of(image),
-    ) {
-        (Some(version), Some(system)) if pool.spec.packages.nvidia_repository.is_none() => {
-            system.check(version)
-        }
-        _ => Ok(()),
-    }
-}
-
-fn check_node(spec: &SandboxSpec, pool: &SandboxPool) -> Result<()> {
-    let names = || pool.nodes().iter().map(|node| &node.name);
-    match spec
-        .node
-        .as_ref()
-        .filter(|wanted| names().all(|name| name != *wanted))
-    {
-        Some(wanted) => Err(
-            Error::new(format!("pool {} has no node {wanted}", pool.name_any()))
-                .hint(format!("its nodes are: {}", listed(names()))),
-        ),
-        None => Ok(()),
-    }
-}
-
-/// The nodes that its own choice, its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
-fn suitable_nodes(
-    spec: &SandboxSpec,
-    pool: &SandboxPool,
-    gpus: u32,
-    workspace: Option<&Workspace>,
-) -> Option<Vec<String>> {
-    let reach = workspace.map_or(&[][..], Workspace::nodes);
-    let kernel = spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref());
-    let suitable = pool.nodes().iter().filter(|node| {
-        spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)
-            && (reach.is_empty() || reach.contains(&node.name))
-            && kernel.is_none_or(|kernel| !node.missing_kernels.contains(kernel))
-            && (gpus == 0 || gpus == node.total_gpus() || !runtime::takes_whole_nodes(&pool.spec))
-    });
-    (suitable.clone().count() < pool.nodes().len())
-        .then(|| suitable.map(|node| node.name.clone()).collect())
-}
-
-fn no_node_suits(
-    spec: &SandboxSpec,
-    pool: &SandboxPool,
-    gpus: u32,
-    workspace: Option<&Workspace>,
-) -> Error {
-    let sizes: std::collections::BTreeSet<_> =
-        pool.nodes().iter().map(|node| node.total_gpus()).collect();
-    match workspace.filter(|_| is_tied(pool, workspace)) {
-        _ if runtime::takes_whole_nodes(&pool.spec) && gpus > 0 && !sizes.contains(&gpus) => {
-            Error::new(format!("pool {} leases only whole nodes", pool.name_any()))
-                .hint(format!("their numbers of GPUs are: {}", listed(sizes)))
-        }
-        _ if let Some(node) = &spec.node => {
-            Error::new(format!("this cannot run on the node {node}"))
-                .hint("`glovebox gpus` shows what it has; or leave the node open")
-        }
-        Some(workspace) => Error::new(format!(
-            "the workspace {} can be reached only from {}, where this cannot run",
-            workspace.name_any(),
-            listed(workspace.nodes())
-        ))
-        .hint("ask for what fits there, or name another with --workspace"),
-        None => {
-            let kernel = spec
-                .kernel
-                .as_ref()
-                .and_then(|kernel| kernel.name.as_deref())
-                .unwrap_or("that it needs");
-            Error::new(format!(
-                "no node that could take this has the kernel {kernel}"
-            ))
-            .hint("`glovebox doctor` checks its RuntimeClass")
-        }
-    }
 }
 
 /// What the planner may do for a sandbox with these terms.
@@ -264,7 +196,7 @@ pub fn request(
         user: Some(ledger::user(pool, &spec.owner)),
         gpus: booking.gpus.into(),
         resources,
-        nodes: suitable_nodes(spec, pool, booking.gpus, workspace),
+        nodes: placement::suitable_nodes(spec, pool, booking.gpus, workspace),
         workspace: booking
             .workspace
             .as_ref()
@@ -283,15 +215,6 @@ pub fn request(
     }
 }
 
-/// The pool's models, from its status: one entry for each, with no counts.
-pub fn models(pool: &SandboxPool) -> Vec<&NodeGpus> {
-    let counts = pool.status.iter().flat_map(|status| &status.models);
-    let all = || pool.nodes().iter().flat_map(|node| &node.gpus);
-    counts
-        .filter_map(|count| all().find(|gpus| gpus.resource == count.resource))
-        .collect()
-}
-
 /// A sandbox with no booking belongs to the pool that it names, or else to its namespace's first.
 pub fn pool_of<'a>(sandbox: &Sandbox, pools: &'a [SandboxPool]) -> Option<&'a SandboxPool> {
     match sandbox
@@ -308,263 +231,78 @@ pub fn pool_of<'a>(sandbox: &Sandbox, pools: &'a [SandboxPool]) -> Option<&'a Sa
     }
 }
 
-fn wanted_model(spec: &SandboxSpec) -> Option<&str> {
-    spec.gpus
-        .as_ref()
-        .filter(|gpus| gpus.count > 0)?
-        .model
-        .as_deref()
-}
-
-pub fn choose_pool<'a>(
-    spec: &SandboxSpec,
-    namespace: &str,
-    pools: &'a [SandboxPool],
-) -> Result<&'a SandboxPool> {
-    let serving: Vec<_> = pools.iter().filter(|pool| pool.serves(namespace)).collect();
-    let names = listed(serving.iter().map(|pool| pool.name_any()));
-    if serving.is_empty() {
-        return Err(no_pool_serves(namespace, pools));
-    }
-    if let Some(name) = &spec.pool {
-        return serving
-            .into_iter()
-            .find(|pool| pool.name_any() == *name)
-            .ok_or_else(|| {
-                Error::new(format!("no pool {name} serves the namespace {namespace}"))
-                    .hint(format!("its pools are: {names}"))
-            });
-    }
-    let could_serve = |pool: &&&SandboxPool| match wanted_model(spec) {
-        Some(wanted) => !matching(wanted, &models(pool)).is_empty(),
-        None => pool
-            .nodes()
-            .iter()
-            .any(|node| spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)),
-    };
-    match (
-        &serving[..],
-        &serving.iter().filter(could_serve).collect::<Vec<_>>()[..],
-    ) {
-        ([only], _) | (_, &[only]) => Ok(only),
-        (_, []) if wanted_model(spec).is_some() => Err(no_such_model(spec, &serving)),
-        _ => Err(Error::new(format!(
-            "several pools serve the namespace {namespace}: {names}"
-        ))
-        .hint("choose one with --pool, or spec.pool")),
-    }
-}
-
-pub fn no_pool_serves(namespace: &str, pools: &[SandboxPool]) -> Error {
-    let served = listed(
-        pools
-            .iter()
-            .flat_map(|pool| &pool.spec.namespaces)
-            .collect::<std::collections::BTreeSet<_>>(),
-    );
-    Error::new(format!("no pool serves the namespace {namespace}")).hint(if pools.is_empty() {
-        "an administrator must create a SandboxPool; `spec: {}` is a working one".into()
-    } else {
-        format!("use one of these namespaces: {served}")
-    })
-}
-
-fn image(spec: &SandboxSpec, pool: &SandboxPool) -> Result<Image> {
-    let name = match &spec.image {
-        Some(image @ Image { name: None, .. }) => return Ok(image.clone()),
-        Some(Image {
-            name: Some(name), ..
-        }) => name,
-        None => &pool.spec.defaults.image,
-    };
-    let catalog = runtime::catalog(pool);
-    catalog.iter().find(|image| image.name.as_ref() == Some(name)).cloned().ok_or_else(|| {
-        Error::new(format!("pool {} has no image called {name}", pool.name_any())).hint(
-            match catalog.is_empty() {
-                true => {
-                    "give an OCI image with --image; an administrator can add names to catalog.images".into()
-                }
-                false => format!("it has: {}", listed(&catalog)),
-            },
-        )
-    })
-}
-
-fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<()> {
+fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<(), Refusal> {
     if booking.duration <= Span(0) {
-        return Err(
-            Error::new("a lease must last at least a second").hint("ask for a length such as 4h")
-        );
+        return Err(Refusal::EmptyLease);
     }
     if booking.disk < Size::gibibytes(1) {
-        return Err(
-            Error::new(format!("a disk of {} holds no guest", booking.disk))
-                .hint("ask for at least 1Gi"),
-        );
+        return Err(Refusal::DiskTooSmall(booking.disk));
     }
     if spec
         .lease
         .not_before
         .is_some_and(|start| start > now + FURTHEST_BOOKING)
     {
-        return Err(Error::new("that start is more than a year away")
-            .hint("check the year, or book nearer the time"));
+        return Err(Refusal::TooFarAhead);
     }
     if !spec.user_data.is_empty() {
-        user_data::check(&spec.user_data)?;
+        user_data::check(&spec.user_data).map_err(Refusal::bad_user_data)?;
     }
     match spec
         .ssh_keys
         .iter()
         .position(|key| parse_public_keys(key).is_err())
     {
-        Some(index) => Err(
-            Error::new(format!("sshKeys[{index}] is not an SSH public key"))
-                .hint("give the line of a .pub file"),
-        ),
+        Some(index) => Err(Refusal::BadKey { index }),
         None => Ok(()),
     }
 }
 
-fn check_model(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<()> {
-    let models = models(pool);
-    let name = pool.name_any();
-    if pool.nodes().is_empty() || gpus > 0 && models.is_empty() {
-        return Err(match pool.condition(READY).map(|ready| &ready.message) {
-            None => Error::new(format!("pool {name} has no status"))
-                .hint("check that `glovebox controller` is running"),
-            Some(said) if pool.nodes().is_empty() => {
-                Error::new(format!("pool {name} has no nodes")).hint(said)
-            }
-            Some(_) => Error::new(format!("pool {name} has no GPUs"))
-                .hint("`--gpus 0` gives a sandbox without; `glovebox gpus` says more"),
-        });
-    }
-    let Some(wanted) = wanted_model(spec) else {
-        return Ok(());
-    };
-    match &matching(wanted, &models)[..] {
-        [] => Err(no_such_model(spec, &[pool])),
-        [_] => Ok(()),
-        several => Err(Error::new(format!(
-            "the model {wanted:?} could be any of: {}",
-            listed(several.iter().map(|gpus| &gpus.model))
-        ))
-        .hint("add a word that tells them apart")),
-    }
-}
-
-fn no_such_model(spec: &SandboxSpec, pools: &[&SandboxPool]) -> Error {
-    let known = listed(
-        pools
-            .iter()
-            .flat_map(|pool| models(pool))
-            .map(|gpus| &gpus.model),
-    );
-    Error::new(format!(
-        "no GPU here matches the model {:?}",
-        wanted_model(spec).unwrap_or_default()
-    ))
-    .hint(format!("the models are: {known}"))
-}
-
-fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<()> {
+fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<(), Refusal> {
     let limits = &pool.spec.limits;
     let max = pool.spec.lease.max;
-    let name = pool.name_any();
-    let refusal = if booking.duration > max {
-        Error::new(format!(
-            "pool {name} allows leases up to {max}, not {}",
-            booking.duration
-        ))
-        .hint(format!("ask for {max} or less"))
-    } else if !limits.gpu_counts.is_empty() && !limits.gpu_counts.contains(&booking.gpus) {
-        Error::new(format!(
-            "pool {name} does not allow {}",
-            count(booking.gpus, "GPU")
-        ))
-        .hint(format!(
-            "the sizes it allows are: {}",
-            listed(&limits.gpu_counts)
-        ))
-    } else if booking.gpus > limits.gpus_per_user && booking.gpus <= largest_node(pool) {
-        Error::new(format!(
-            "pool {name} allows each user {}, not {}",
-            count(limits.gpus_per_user, "GPU"),
-            booking.gpus
-        ))
-        .hint("ask for fewer, or ask an administrator to raise limits.gpusPerUser")
-    } else if limits.sandboxes_per_user == 0 {
-        Error::new(format!("pool {name} allows no sandboxes"))
-            .hint("ask an administrator to raise limits.sandboxesPerUser")
-    } else {
-        return Ok(());
-    };
-    Err(refusal)
-}
-
-fn largest_node(pool: &SandboxPool) -> u32 {
-    pool.nodes()
-        .iter()
-        .flat_map(|node| &node.gpus)
-        .map(|gpus| gpus.total)
-        .max()
-        .unwrap_or(0)
-}
-
-/// Against the nodes at their best, since a cordon, a missing GPU or another's pod may all pass.
-fn check_fits_a_node(pool: &SandboxPool, request: &Request) -> Result<()> {
-    let at_best = ledger::nodes(pool)
-        .zip(pool.nodes())
-        .map(|(node, listed)| Node {
-            open: true,
-            foreign: Resources::default(),
-            gpus: listed
-                .gpus
-                .iter()
-                .map(|gpus| (gpus.resource.clone(), gpus.total.into()))
-                .collect(),
-            ..node
-        });
-    let mut plan = Plan::new(0, at_best);
-    let id = plan.add(&Request {
-        user: None,
-        ..request.clone()
-    });
-    if plan.earliest(id).is_some() {
-        return Ok(());
-    }
-    let name = pool.name_any();
-    let suitable = pool
+    let asked = booking.gpus;
+    // A request that no node could take is better told that.
+    let fits_a_node = pool
         .nodes()
         .iter()
         .flat_map(|node| &node.gpus)
-        .filter(|gpus| request.resources.contains(&gpus.resource));
-    Err(match suitable.max_by_key(|gpus| gpus.total) {
-        Some(most) if i64::from(most.total) < request.gpus => Error::new(format!(
-            "no node of pool {name} has {} GPUs, and a sandbox's are all on one",
-            request.gpus
-        ))
-        .hint(format!(
-            "the most is {}",
-            describe_gpus(most.total, &most.model)
-        )),
-        _ => {
-            let cpus = pool
-                .nodes()
-                .iter()
-                .map(|node| node.milli_cpus / 1000)
-                .max()
-                .unwrap_or(0);
-            let memory = pool
-                .nodes()
-                .iter()
-                .map(|node| node.memory)
-                .max()
-                .unwrap_or_default()
-                .rounded_down();
-            Error::new(format!("no node of pool {name} has that many CPUs and that much memory"))
-                .hint(format!("the most is {cpus} CPUs and {memory}, less a little for the hypervisor; or leave both to the defaults"))
+        .any(|gpus| gpus.total >= asked);
+    let pool = pool.name_any();
+    if booking.duration > max {
+        Err(Refusal::LeaseTooLong {
+            pool,
+            max,
+            asked: booking.duration,
+        })
+    } else if !limits.gpu_counts.is_empty() && !limits.gpu_counts.contains(&asked) {
+        Err(Refusal::GpuCountNotAllowed {
+            pool,
+            asked,
+            allowed: limits.gpu_counts.clone(),
+        })
+    } else if asked > limits.gpus_per_user && fits_a_node {
+        Err(Refusal::OverUserLimit {
+            pool,
+            limit: limits.gpus_per_user,
+            asked,
+        })
+    } else if limits.sandboxes_per_user == 0 {
+        Err(Refusal::NoSandboxesAllowed { pool })
+    } else {
+        Ok(())
+    }
+}
+
+/// What a mirror holds is for its administrator to know.
+fn check_driver(spec: &SandboxSpec, pool: &SandboxPool, image: &Image) -> Result<(), Refusal> {
+    match (
+        spec.driver.as_ref().and_then(Driver::to_install),
+        System::of(image),
+    ) {
+        (Some(version), Some(system)) if pool.spec.packages.nvidia_repository.is_none() => {
+            system.check(version)
         }
-    })
+        _ => Ok(()),
+    }
 }

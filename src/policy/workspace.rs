@@ -3,11 +3,11 @@
 use kube::ResourceExt;
 
 use crate::api::{
-    ConditionValue, Phase, SIZED, Sandbox, SandboxPool, SandboxSpec, Size, Span, Time, Workspace,
-    WorkspaceRequest, WorkspaceStatus, set_condition,
+    ConditionValue, ObjectKey, Phase, RuntimeKind, SIZED, SandboxPool, SandboxSpec, Size, Span,
+    Time, Workspace, WorkspaceRequest, WorkspaceStatus, set_condition,
 };
-use crate::error::{Error, Result};
-use crate::model::Volume;
+use crate::error::Result;
+use crate::model::{Refusal, Sandbox, Volume};
 
 /// Less would leave no room for the spare superblock that tells a damaged disk from a blank one.
 const SMALLEST: Size = Size::gibibytes(1);
@@ -30,48 +30,61 @@ pub fn resolve(
     spec: &SandboxSpec,
     found: Option<&Workspace>,
     pool: &SandboxPool,
-) -> Result<Option<WorkspaceRequest>> {
+) -> Result<Option<WorkspaceRequest>, Refusal> {
     let Some(WorkspaceRequest { name, size }) = spec.workspace.clone() else {
         return Ok(None);
     };
-    let another = "name another with --workspace, or do without: --no-workspace";
     if pool
         .status
         .as_ref()
         .is_some_and(|status| !status.workspaces && !status.nodes.is_empty())
     {
-        return Err(Error::new(format!("pool {} has no storage class, and so no workspaces", pool.name_any()))
-            .hint("use --no-workspace; an administrator can set a default storage class, or the pool's storage.className"));
+        return Err(Refusal::NoWorkspaces {
+            pool: pool.name_any(),
+        });
     }
-    let has = found.map(|found| found.spec.size);
-    let size = size.max(has).unwrap_or(pool.spec.storage.workspace_size);
-    let runtime = found
-        .and_then(|found| found.status.as_ref()?.runtime)
-        .filter(|&runtime| runtime != pool.spec.runtime);
-    let refusal = match (found, runtime) {
-        (Some(found), _) if found.spec.owner != spec.owner => Error::new(format!(
-            "the workspace {name} belongs to {}",
-            found.spec.owner
-        ))
-        .hint(another),
-        (Some(found), _) if found.is_deleted() => {
-            Error::new(format!("the workspace {name} is being deleted"))
-                .hint(format!("wait until it has gone, or {another}"))
-        }
-        (_, Some(runtime)) => Error::new(format!(
-            "the workspace {name} was made for {runtime:?}, which this pool does not run"
-        ))
-        .hint(another),
-        _ if size < SMALLEST => Error::new(format!("a workspace of {size} is too small"))
-            .hint(format!("ask for at least {SMALLEST}")),
-        _ => {
-            return Ok(Some(WorkspaceRequest {
-                name,
-                size: Some(size),
-            }));
-        }
-    };
-    Err(refusal)
+    if let Some(found) = found {
+        check_usable(found, &spec.owner, pool.spec.runtime)?;
+    }
+    let size = size
+        .max(found.map(|found| found.spec.size))
+        .unwrap_or(pool.spec.storage.workspace_size);
+    if size < SMALLEST {
+        return Err(Refusal::WorkspaceTooSmall {
+            asked: size,
+            least: SMALLEST,
+        });
+    }
+    Ok(Some(WorkspaceRequest {
+        name,
+        size: Some(size),
+    }))
+}
+
+fn check_usable(found: &Workspace, owner: &str, runtime: RuntimeKind) -> Result<(), Refusal> {
+    let workspace = found.name_any();
+    let made_for = found.status.as_ref().and_then(|status| status.runtime);
+    if found.spec.owner != owner {
+        Err(Refusal::WorkspaceOfAnother {
+            workspace,
+            owner: found.spec.owner.clone(),
+        })
+    } else if found.is_deleted() {
+        Err(Refusal::WorkspaceBeingDeleted { workspace })
+    } else if let Some(runtime) = made_for.filter(|&made_for| made_for != runtime) {
+        Err(Refusal::WorkspaceOfAnotherRuntime { workspace, runtime })
+    } else {
+        Ok(())
+    }
+}
+
+/// The workspace that a sandbox names.
+pub fn key_of(sandbox: &Sandbox) -> Option<ObjectKey> {
+    let name = sandbox.spec.workspace.as_ref()?.name.clone();
+    Some(ObjectKey {
+        name,
+        ..sandbox.key()
+    })
 }
 
 /// The sandbox that has it, or else the first that waits for it. One not yet looked at counts too.
@@ -88,14 +101,14 @@ pub fn user<'a>(
     };
     sandboxes
         .filter(uses)
-        .min_by_key(|sandbox| !sandbox.phase().is_some_and(Phase::holds))
+        .min_by_key(|sandbox| !sandbox.holds())
 }
 
 /// `volume` is given only if it has just been looked at.
-pub fn status(
+pub fn status<'a>(
     workspace: &Workspace,
     user: Option<&Sandbox>,
-    pools: &[SandboxPool],
+    mut pools: impl Iterator<Item = &'a SandboxPool>,
     volume: Option<Option<Volume>>,
     now: Time,
 ) -> WorkspaceStatus {
@@ -105,7 +118,7 @@ pub fn status(
         status.runtime = status.runtime.or(Some(booking.runtime));
     }
     let namespace = workspace.namespace().unwrap_or_default();
-    let pool = pools.iter().find(|pool| {
+    let pool = pools.find(|pool| {
         status
             .pool
             .as_ref()

@@ -7,10 +7,9 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
-use crate::api::Sandbox;
 use crate::error::{Context, Result};
 use crate::k8s::children;
-use crate::model::{Granted, Lease};
+use crate::model::{Granted, Lease, Sandbox};
 
 const LABEL: &str = "glovebox.dev/console";
 const RUN_ANNOTATION: &str = "glovebox.dev/run";
@@ -98,29 +97,27 @@ pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {
 }
 
 /// Removes the records of sandboxes that went without their finalizer.
-pub async fn sweep(client: &Client, namespaces: &BTreeSet<String>) -> Result<()> {
-    for namespace in namespaces {
-        let records =
-            children::leases_in(&Api::<Secret>::namespaced(client.clone(), namespace), LABEL)
-                .await?;
-        if records.is_empty() {
-            continue;
-        }
-        // Listed after the records, so that none of them is newer than this list.
-        let sandboxes = Api::<Sandbox>::namespaced(client.clone(), namespace)
-            .list_metadata(&ListParams::default())
-            .await;
-        let names: BTreeSet<_> = sandboxes
-            .context("cannot list the sandboxes")?
-            .iter()
-            .map(ResourceExt::name_any)
-            .collect();
-        for lease in records
-            .iter()
-            .filter(|lease| !names.contains(&lease.key.name))
-        {
-            remove(client, lease).await?;
-        }
+pub async fn sweep(client: &Client, namespace: &str) -> Result<()> {
+    let records =
+        children::leases_in(&Api::<Secret>::namespaced(client.clone(), namespace), LABEL).await?;
+    if records.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    // Listed after the records, so that none of them is newer than this list.
+    let sandboxes = Api::<Sandbox>::namespaced(client.clone(), namespace)
+        .list_metadata(&ListParams::default())
+        .await;
+    let names: BTreeSet<_> = sandboxes
+        .context("cannot list the sandboxes")?
+        .iter()
+        .map(ResourceExt::name_any)
+        .collect();
+    let removals = records
+        .iter()
+        .filter(|lease| !names.contains(&lease.key.name))
+        .map(|lease| remove(client, lease));
+    futures::future::join_all(removals)
+        .await
+        .into_iter()
+        .collect()
 }

@@ -1,5 +1,5 @@
 //! What runs a guest. [`Runtime`] acts with the controller's rights and [`Access`] with the user's.
-//! Only this file matches on the kind of runtime.
+//! Only this file picks a back end by its kind. What each one can do is data, in `model::Capabilities`.
 
 pub mod cluster;
 pub mod console_record;
@@ -19,18 +19,15 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, CatalogKernel, Image, Kernel, MEBIBYTE, ObjectKey, PoolSpec, RuntimeKind, SandboxPool,
-    SandboxSpec, SandboxStatus, Size, Workspace,
+    Booking, MEBIBYTE, ObjectKey, PoolSpec, RuntimeKind, SandboxPool, Size, Workspace,
 };
 use crate::error::{Context, Error, Result};
-use crate::guest::{Profile, kernel_command_line};
+use crate::guest::Profile;
 use crate::host::dirs::Dirs;
 use crate::host::web::Web;
 use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
-use crate::model::{
-    Experiment, Granted, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
-};
-use crate::text::listed;
+use crate::model::{Granted, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::policy::kernel::{self, ExternalKernel};
 
 /// How much of the console outlives a lease.
 pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
@@ -59,8 +56,8 @@ pub trait Runtime: Send + Sync {
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>>;
 
-    /// The grant kept with the guest of this name, if there is one.
-    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>>;
+    /// The guest of this name, as the Sandbox that the grant kept with it describes.
+    async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>>;
 
     /// Every lease that has something left, looking at least in `namespaces`.
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>>;
@@ -140,6 +137,7 @@ fn guest_is_off(key: &ObjectKey) -> Error {
 
 /// The runtimes that one controller or reaper can drive.
 pub struct Runtimes {
+    cluster: Arc<cluster::Cluster>,
     kubevirt: Arc<dyn Runtime>,
     kata: Arc<dyn Runtime>,
     qemu: Option<Arc<dyn Runtime>>,
@@ -155,7 +153,8 @@ impl Runtimes {
         let cluster = Arc::new(cluster::Cluster::new(client.clone(), changes.clone()));
         Self {
             kubevirt: Arc::new(kubevirt::KubeVirt::new(cluster.clone())),
-            kata: Arc::new(kata::Kata::new(cluster)),
+            kata: Arc::new(kata::Kata::new(cluster.clone())),
+            cluster,
             qemu: local.map(|dirs| Arc::new(qemu::Qemu::new(client.clone(), dirs, changes)) as _),
         }
     }
@@ -169,6 +168,21 @@ impl Runtimes {
                     .hint("use `runtime: KubeVirt`, or `glovebox local up`")
             }),
         }
+    }
+
+    /// In whichever runtime has one.
+    pub async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {
+        let searches: Vec<_> = self.all().map(|runtime| runtime.find_guest(key)).collect();
+        Ok(futures::future::try_join_all(searches)
+            .await?
+            .into_iter()
+            .flatten()
+            .next())
+    }
+
+    /// The leases around whose guests something has been changed or deleted since the last call.
+    pub async fn drifted(&self, namespaces: &BTreeSet<String>) -> Vec<Lease> {
+        self.cluster.drifted(namespaces).await
     }
 
     pub fn all(&self) -> impl Iterator<Item = &dyn Runtime> {
@@ -187,136 +201,7 @@ pub fn access(kind: RuntimeKind, client: &Client, dirs: &Dirs) -> Box<dyn Access
     }
 }
 
-/// Whether guests boot from images in this machine's cache.
-pub fn boots_from_this_machine(kind: RuntimeKind) -> bool {
-    kind == RuntimeKind::Qemu
-}
-
-/// The images that a pool knows by name: its own, then the built-in ones that its runtime can boot.
-pub fn catalog(pool: &SandboxPool) -> Vec<Image> {
-    let own = pool.spec.catalog.images.iter().cloned();
-    let mut images: Vec<_> = own
-        .map(|entry| Image {
-            name: Some(entry.name),
-            reference: entry.reference,
-            url: entry.url,
-        })
-        .collect();
-    let built_in = match pool.spec.runtime {
-        RuntimeKind::KubeVirt => kubevirt::built_in_images(),
-        RuntimeKind::Kata => Vec::new(),
-        RuntimeKind::Qemu => qemu::built_in_images(),
-    };
-    for image in built_in {
-        if images.iter().all(|own| own.name != image.name) {
-            images.push(image);
-        }
-    }
-    images
-}
-
-/// Whether the runtime installs drivers, as against having one built in.
-pub fn installs_drivers(kind: RuntimeKind) -> bool {
-    kind != RuntimeKind::Kata
-}
-
-/// Whether something beside the controller ends a guest at a time that is fixed at the grant.
-pub fn has_ceiling(kind: RuntimeKind) -> bool {
-    kind == RuntimeKind::Kata
-}
-
-/// Kata's VM starts with its pod, and so has its GPUs while the image is still being pulled.
-pub fn has_opened_gpus(status: &SandboxStatus) -> bool {
-    let is_kata = status
-        .booking
-        .as_ref()
-        .is_some_and(|booking| booking.runtime == RuntimeKind::Kata);
-    status.booted_at.is_some() || is_kata && status.pod.is_some()
-}
-
-pub fn takes_whole_nodes(pool: &PoolSpec) -> bool {
-    pool.runtime == RuntimeKind::Kata && pool.kata.whole_nodes
-}
-
-/// The GPU Operator's `sandboxWorkloads.mode` for it, where it runs on a cluster.
-pub fn operator_mode(kind: RuntimeKind) -> Option<&'static str> {
-    match kind {
-        RuntimeKind::KubeVirt => Some("kubevirt"),
-        RuntimeKind::Kata => Some("kata"),
-        RuntimeKind::Qemu => None,
-    }
-}
-
-/// Those of these pools. With none, the default runtime's.
-pub fn operator_modes(pools: &[SandboxPool]) -> BTreeSet<&'static str> {
-    let modes: BTreeSet<_> = pools
-        .iter()
-        .filter_map(|pool| operator_mode(pool.spec.runtime))
-        .collect();
-    if modes.is_empty() {
-        operator_mode(PoolSpec::default().runtime)
-            .into_iter()
-            .collect()
-    } else {
-        modes
-    }
-}
-
-/// What a guest keeps of its root disk, for one that is not sized and persistent.
-pub fn root_disk_caveat(booking: &Booking) -> Option<&'static str> {
-    (!booking.persistent_root).then_some(match booking.runtime {
-        RuntimeKind::Kata => "the container's own files are lost at any restart or crash",
-        _ => "this pool has no volumes for root disks, so the root disk has the image's size, and a poweroff or crash loses its files, installed kernels too; a reboot keeps them",
-    })
-}
-
-pub fn allows(kind: RuntimeKind, experiment: Experiment) -> Result<(), Unsupported> {
-    match (kind, experiment) {
-        (RuntimeKind::Kata, Experiment::Console) => Err(Unsupported::KataConsole),
-        (RuntimeKind::Kata, Experiment::KernelBoot) => Err(Unsupported::KataKernel),
-        (RuntimeKind::Kata, Experiment::DriverLoad) => Err(Unsupported::KataDriver),
-        _ => Ok(()),
-    }
-}
-
-/// What the guest's `/proc/cmdline` should have in it.
-pub fn kernel_arguments(
-    spec: &SandboxSpec,
-    booking: &Booking,
-    pool: Option<&SandboxPool>,
-) -> Vec<String> {
-    let asked = || {
-        spec.kernel
-            .iter()
-            .flat_map(|kernel| kernel.args.clone())
-            .collect()
-    };
-    match pool.filter(|_| booking.runtime == RuntimeKind::Kata) {
-        Some(pool) => kata::kernel_arguments(&pool.spec, spec, booking).unwrap_or_else(|_| asked()),
-        None => asked(),
-    }
-}
-
-pub fn validate(
-    pool: &SandboxPool,
-    spec: &SandboxSpec,
-    booking: &Booking,
-    memory: Size,
-) -> Result<(), Unsupported> {
-    if spec.disk.is_some() && !booking.persistent_root {
-        return Err(Unsupported::DiskSize);
-    } else if !spec.host_ports.is_empty() && pool.spec.runtime != RuntimeKind::Qemu {
-        return Err(Unsupported::HostPorts);
-    }
-    match pool.spec.runtime {
-        RuntimeKind::Kata => return kata::validate(&pool.spec, spec, booking, memory),
-        RuntimeKind::KubeVirt => kubevirt::validate(booking, memory)?,
-        RuntimeKind::Qemu => qemu::validate(spec, &booking.image, memory)?,
-    }
-    external_kernel(spec, &pool.spec).map(drop)
-}
-
-/// What a namespace's LimitRanges and ResourceQuotas have against a guest, and a workspace that is yet to be made.
+/// What a namespace's limits have against a guest, and against a new workspace of that size.
 pub fn objection(
     limits: &NamespaceLimits,
     pool: &SandboxPool,
@@ -332,63 +217,6 @@ pub fn objection(
         .claims
         .extend(new_workspace.map(|size| size.0 * MEBIBYTE));
     limits.objection(&demand)
-}
-
-/// A kernel that a hypervisor boots directly.
-pub struct ExternalKernel {
-    pub reference: String,
-    pub arguments: String,
-}
-
-pub fn external_kernel(
-    spec: &SandboxSpec,
-    pool: &PoolSpec,
-) -> Result<Option<ExternalKernel>, Unsupported> {
-    let (reference, first, own) = match &spec.kernel {
-        Some(Kernel {
-            reference: Some(reference),
-            args,
-            ..
-        }) => (reference.as_str(), &[][..], args),
-        Some(Kernel {
-            name: Some(name),
-            args,
-            ..
-        }) => {
-            let (reference, entry) =
-                catalog_kernel(pool, name, |entry| entry.reference.as_deref())?;
-            (reference, &entry.args[..], args)
-        }
-        _ => return Ok(None),
-    };
-    Ok(Some(ExternalKernel {
-        reference: reference.into(),
-        arguments: kernel_command_line(&[first, own].concat()),
-    }))
-}
-
-/// The entry of this name, and the field of it that the runtime can use.
-fn catalog_kernel<'a>(
-    pool: &'a PoolSpec,
-    name: &str,
-    field: impl Fn(&'a CatalogKernel) -> Option<&'a str>,
-) -> Result<(&'a str, &'a CatalogKernel), Unsupported> {
-    let usable = || {
-        pool.catalog
-            .kernels
-            .iter()
-            .filter_map(|entry| Some((field(entry)?, entry)))
-    };
-    usable()
-        .find(|(_, entry)| entry.name == name)
-        .ok_or_else(|| {
-            let known = Some(listed(usable().map(|(_, entry)| &entry.name)))
-                .filter(|known| !known.is_empty());
-            Unsupported::UnknownKernel {
-                name: name.into(),
-                known: known.unwrap_or("none".into()),
-            }
-        })
 }
 
 impl Granted<'_> {
@@ -410,7 +238,7 @@ impl Granted<'_> {
     }
 
     fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {
-        external_kernel(
+        kernel::external(
             &self.sandbox.spec,
             pool.map_or(&PoolSpec::default(), |pool| &pool.spec),
         )

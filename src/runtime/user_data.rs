@@ -5,10 +5,11 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-use crate::api::{OWNER_ANNOTATION, SANDBOX_LABEL, Sandbox};
+use crate::api::{OWNER_ANNOTATION, SANDBOX_LABEL};
 use crate::error::{Context, Error, Result};
 use crate::host::files;
 use crate::k8s::children;
+use crate::model::Sandbox;
 
 /// The chart's admission policy knows this too. Engineers may create no other Secret.
 pub const SECRET_TYPE: &str = "glovebox.dev/user-data";

@@ -8,10 +8,10 @@ use super::guest_session::{GuestSession, ScriptOutput, script_line};
 use crate::api::{Booking, Driver, SandboxPool, SandboxSpec};
 use crate::error::{Error, Result};
 use crate::guest::scripts::REPORT;
-use crate::guest::{Profile, kernel_command_line};
 use crate::model::finding::Finding;
 use crate::model::nvlink;
-use crate::runtime;
+use crate::policy::catalog;
+use crate::policy::kernel::command_line;
 use crate::text::{count, listed};
 
 const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
@@ -84,8 +84,8 @@ fn judge(
     let mut findings = set_up(said);
     findings.push(kernel(
         said,
-        &runtime::kernel_arguments(spec, booking, pool),
-        runtime::installs_drivers(booking.runtime),
+        &crate::policy::kernel::expected_arguments(spec, booking, pool),
+        booking.runtime.capabilities().installs_drivers,
     ));
     findings.extend(disks(said, spec, booking, pool));
     if booking.gpus > 0 {
@@ -172,13 +172,13 @@ fn kernel(said: &ScriptOutput, arguments: &[String], is_a_vm: bool) -> Finding {
             format!(
                 "{} {}",
                 said.get("release").unwrap_or_default(),
-                kernel_command_line(arguments)
+                command_line(arguments)
             ),
         );
     }
     Finding::fail(
         "kernel",
-        format!("it was not given: {}", kernel_command_line(&missing)),
+        format!("it was not given: {}", command_line(&missing)),
         match is_a_vm {
             true => "`glovebox restart` applies them, if the image boots through GRUB",
             false => {
@@ -213,7 +213,7 @@ fn disks(
         _ => {}
     }
     for mount in pool
-        .and_then(|pool| Profile::mounts(spec, &pool.spec).ok())
+        .and_then(|pool| catalog::mounts(spec, &pool.spec).ok())
         .unwrap_or_default()
     {
         if is_mounted(&mount.mount_point(), "nfs") {

@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::ssh::{Shell, SshProcess};
-use crate::api::{READY, Sandbox, Span, reason};
+use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
 use crate::guest::scripts::{REPORT, quote};
-use crate::host::terminal::Progress;
-use crate::model::Granted;
+use crate::host::progress::{Progress, Reporter};
+use crate::model::{Granted, Sandbox};
 use crate::runtime::{Access, Reach, Restart, greets_as_ssh};
 use crate::text::printable;
 
@@ -27,6 +27,7 @@ pub struct GuestSession<'a> {
     pub access: Box<dyn Access>,
     pub shell: Shell,
     pub watched: watch::Receiver<Option<Sandbox>>,
+    pub sink: Reporter,
 }
 
 /// What a script printed as lines of "KEY: VALUE".
@@ -75,7 +76,7 @@ impl GuestSession<'_> {
 
     /// Shows a script's steps, notes and quotations, until it is dropped.
     pub fn narrator(&self) -> impl FnMut(&str, &str) {
-        let mut progress = Progress::default();
+        let mut progress = Progress::silent(&self.sink);
         move |key, text| match key {
             "step" => progress.step(format!("{}: {}", self.name(), printable(text))),
             "note" => progress.step(format!("note: {}", printable(text))),
@@ -274,7 +275,7 @@ impl GuestSession<'_> {
         let agrees = |latest: &Option<Sandbox>| {
             latest
                 .as_ref()
-                .is_none_or(|latest| latest.is(READY) || latest.is_over())
+                .is_none_or(|latest| latest.is_ready() || latest.is_over())
         };
         timeout(
             Duration::from_secs(30),
@@ -289,7 +290,7 @@ impl GuestSession<'_> {
         self.watched
             .borrow()
             .as_ref()
-            .is_some_and(|latest| latest.ready_reason() == reason::PANICKED)
+            .is_some_and(|latest| latest.has_panicked())
     }
 
     /// Returns once the old boot is over.

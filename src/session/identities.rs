@@ -9,7 +9,7 @@ use crate::guest::keys::KeyPair;
 use crate::host::dirs::{Dirs, dot_ssh};
 use crate::host::download::fingerprint;
 use crate::host::files;
-use crate::host::terminal::note;
+use crate::host::progress::Reporter;
 use crate::model::ssh_key::{KeyError, identity, parse_public_keys};
 
 /// The most that a Sandbox takes.
@@ -52,7 +52,7 @@ pub fn read_key_files(files: &[PathBuf]) -> Result<Vec<String>> {
 }
 
 /// Makes a key pair for a user who has none, and returns its public half.
-pub async fn generate(dirs: &Dirs) -> Result<Vec<String>> {
+pub async fn generate(dirs: &Dirs, sink: &Reporter) -> Result<Vec<String>> {
     let _lock = super::ssh::lock(dirs).await?;
     let public = own_key(dirs);
     if !public.exists() {
@@ -60,7 +60,7 @@ pub async fn generate(dirs: &Dirs) -> Result<Vec<String>> {
         let private = public.with_extension("");
         files::replace(&private, pair.private)?;
         files::replace(&public, pair.public + "\n")?;
-        note(format!(
+        sink.step(&format!(
             "you have no SSH key, so one was made: {}",
             private.display()
         ));

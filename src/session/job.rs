@@ -7,7 +7,6 @@ use super::ssh::SshProcess;
 use super::transfer::{self, Parcel};
 use crate::error::Result;
 use crate::guest::scripts::quote;
-use crate::host::terminal::note;
 
 /// A login shell, for the PATH that tools have set up. With no terminal, nothing ends it when `ssh` goes,
 /// so it leaves its process group where [`CLEAR_AWAY`] finds it.
@@ -25,7 +24,7 @@ pub struct Job {
     pub dir: String,
 }
 
-pub enum End {
+pub enum JobEnd {
     Status(u8),
     /// With the kernel's words.
     Panic(String),
@@ -45,7 +44,7 @@ impl Job {
         session: &GuestSession<'_>,
         parcel: Parcel,
         command: &[String],
-    ) -> Result<End> {
+    ) -> Result<JobEnd> {
         if !parcel.is_empty() {
             transfer::send(session, parcel, &self.dir, false).await?;
         }
@@ -76,8 +75,8 @@ impl Job {
                 SSH_FAULT => session
                     .panic_since(&mark)
                     .await
-                    .map_or(End::Status(SSH_FAULT), End::Panic),
-                status => End::Status(status),
+                    .map_or(JobEnd::Status(SSH_FAULT), JobEnd::Panic),
+                status => JobEnd::Status(status),
             },
         )
     }
@@ -85,10 +84,9 @@ impl Job {
     pub async fn fetch(&self, session: &GuestSession<'_>, outputs: &[PathBuf]) -> Result<()> {
         if !outputs.is_empty() {
             for missing in transfer::fetch(session, &self.dir, outputs).await? {
-                note(format!(
-                    "warning: the command left no {}",
-                    missing.display()
-                ));
+                session
+                    .sink
+                    .warning(&format!("the command left no {}", missing.display()));
             }
         }
         Ok(())

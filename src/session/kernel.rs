@@ -7,11 +7,10 @@ use super::transfer::{self, Parcel, Place};
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{KERNEL, UPLOADS};
-use crate::host::terminal::Progress;
+use crate::host::progress::Progress;
 use crate::host::{files, process};
 use crate::image::layer::is_kernel;
 use crate::model::Experiment;
-use crate::runtime;
 use crate::text::printable;
 
 const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
@@ -124,7 +123,11 @@ fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) 
 pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<BootOutcome> {
     let name = session.name();
     let kind = kind_of(&request.places)?;
-    runtime::allows(session.granted.booking.runtime, Experiment::KernelBoot)
+    session
+        .granted
+        .booking
+        .runtime
+        .allows(Experiment::KernelBoot)
         .context("cannot boot another kernel")?;
     if session
         .granted
@@ -145,7 +148,7 @@ pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<B
         .await
         .context(format!("cannot install the kernel in {name}"))?;
 
-    let mut progress = Progress::new(format!("{name}: rebooting into it"));
+    let mut progress = Progress::new(&session.sink, format!("{name}: rebooting into it"));
     let mark = session.mark().await;
     if session.restart(false).await.is_err() {
         session.restart(true).await?;

@@ -8,7 +8,7 @@ use super::guest_session::{GuestSession, script_line};
 use super::ssh::SshProcess;
 use crate::error::{Context, Error, Result};
 use crate::host::files::cannot;
-use crate::host::terminal::Progress;
+use crate::host::progress::Progress;
 
 /// A file or directory on the user's machine, or with `guest:` before it in the sandbox.
 #[derive(Clone, Debug, PartialEq)]
@@ -142,11 +142,14 @@ pub async fn send(
     as_root: bool,
 ) -> Result<()> {
     let failed = format!("cannot copy to {}", session.name());
-    let progress = Progress::new(format!(
-        "{}: copying {}",
-        session.name(),
-        indicatif::HumanBytes(parcel.bytes)
-    ));
+    let progress = Progress::new(
+        &session.sink,
+        format!(
+            "{}: copying {}",
+            session.name(),
+            indicatif::HumanBytes(parcel.bytes)
+        ),
+    );
     let (reader, writer) = io::pipe().context(&failed)?;
     let packing = tokio::task::spawn_blocking(move || parcel.write(writer, progress));
     let unpack = format!(

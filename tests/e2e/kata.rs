@@ -165,7 +165,7 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     throughout(3, "its GPU stays held", || lab.get("pods/next").is_none());
     lab.alice.ok("restart dev");
     assert_eq!(
-        lab.bob.ssh("dev", "ls /tmp"),
+        lab.bob.ssh("dev", "ls /tmp | grep -v ^sshauth || true"),
         "",
         "a new container, with the same host key and the shared key"
     );

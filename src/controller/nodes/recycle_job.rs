@@ -4,10 +4,11 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{EnvVar, Toleration};
 use kube::{Resource, ResourceExt};
 
-use crate::api::{GpuNode, NodePhase, Recycle};
+use crate::api::{GpuNode, Recycle};
 use crate::gpu::node_view::NodeView;
 use crate::host::download::fingerprint;
 use crate::k8s::node_state::{boot_id, is_ready};
+use crate::model::NodeState;
 use crate::policy::node_health;
 
 /// The same for one request, so that a controller that starts again finds it and runs no second.
@@ -59,7 +60,7 @@ pub fn job(node: &GpuNode, settings: &Recycle, template: CronJob) -> Job {
 }
 
 /// While the node is still in its old boot.
-pub fn progress(job: &Job, settings: &Recycle) -> (NodePhase, String) {
+pub fn progress(job: &Job, settings: &Recycle) -> NodeState {
     let name = format!("{}/{}", settings.namespace, job.name_any());
     let mut conditions = job
         .status
@@ -68,37 +69,33 @@ pub fn progress(job: &Job, settings: &Recycle) -> (NodePhase, String) {
     match conditions.find(|condition| {
         condition.status == "True" && ["Failed", "Complete"].contains(&&*condition.type_)
     }) {
-        Some(end) if end.type_ == "Failed" && !settings.on_node => (
-            NodePhase::Blocked,
-            format!("the Job {name} has failed; `glovebox node recycle` tries again"),
-        ),
-        Some(_) => (
-            NodePhase::Recycling,
-            format!("the Job {name} has ended; waiting for the node to boot anew"),
-        ),
-        None => (NodePhase::Recycling, format!("running the Job {name}")),
+        Some(end) if end.type_ == "Failed" && !settings.on_node => NodeState::blocked(format!(
+            "the Job {name} has failed; `glovebox node recycle` tries again"
+        )),
+        Some(_) => NodeState::recycling(format!(
+            "the Job {name} has ended; waiting for the node to boot anew"
+        )),
+        None => NodeState::recycling(format!("running the Job {name}")),
     }
 }
 
 /// What keeps a node that has booted anew from coming back.
-pub fn obstacle(node: &GpuNode, snapshot: &NodeView) -> Option<(NodePhase, String)> {
+pub fn obstacle(node: &GpuNode, view: &NodeView) -> Option<NodeState> {
     let wait = |what: &str| {
-        Some((
-            NodePhase::Recycling,
-            format!("it has booted anew; waiting for {what}"),
-        ))
+        Some(NodeState::recycling(format!(
+            "it has booted anew; waiting for {what}"
+        )))
     };
     match node.report() {
-        _ if !is_ready(&snapshot.node) => wait("it to be Ready"),
-        Some(report) if report.boot_id != boot_id(&snapshot.node) => wait("its agent's report"),
-        Some(report) if !node_health::faults(report).is_empty() => Some((
-            NodePhase::Blocked,
-            format!(
+        _ if !is_ready(&view.node) => wait("it to be Ready"),
+        Some(report) if report.boot_id != boot_id(&view.node) => wait("its agent's report"),
+        Some(report) if !node_health::faults(report).is_empty() => {
+            Some(NodeState::blocked(format!(
                 "after the new boot, {}",
                 node_health::faults(report).join("; ")
-            ),
-        )),
-        _ if !snapshot.offers_passthrough() => wait("its GPUs to be offered"),
+            )))
+        }
+        _ if !view.offers_passthrough() => wait("its GPUs to be offered"),
         _ => None,
     }
 }

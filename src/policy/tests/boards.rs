@@ -1,6 +1,7 @@
 //! Whole boards, and what is particular to Kata.
 
 use super::*;
+use crate::model::Observation;
 
 fn kata(nodes: impl IntoIterator<Item = PoolNode>) -> World {
     let mut world = World::new(nodes);
@@ -118,10 +119,7 @@ fn no_extension_passes_the_ceiling_that_was_fixed_at_the_grant() {
     world.pool().lease.max = Span::hours(9);
     world.ask_for("box", "5h");
     assert_eq!(world.status("box").expires_at, Some(at("11:15")));
-    assert_eq!(
-        world.get("box").condition(LEASE_GRANTED).unwrap().reason,
-        "Ceiling"
-    );
+    assert_eq!(world.shortfall("box").reason, "Ceiling");
 }
 
 #[test]
@@ -170,14 +168,30 @@ fn what_kata_cannot_do_is_refused_up_front_with_the_alternative() {
         ),
     ] {
         let mut world = kata([node("n1", H100, 8)]);
-        world.submit(Sandbox {
-            spec,
-            ..ask("box", 1, "1h")
-        });
+        let mut sandbox = ask("box", 1, "1h");
+        sandbox.spec = spec;
+        world.submit(sandbox);
         assert!(
             world.status("box").reason == "Refused" && world.status("box").message.contains(saying),
             "{:?}",
             world.status("box")
         );
     }
+}
+
+#[test]
+fn a_pod_has_its_gpus_open_before_its_container_runs() {
+    let has_opened = |mut world: World, pod: Option<&str>| {
+        world.submit(ask("box", 1, "1h"));
+        let seen = Observation {
+            pod: pod.map(Into::into),
+            ..GuestState::Pending("pulling".into()).into()
+        };
+        world.store(0, rules::observed(world.get("box"), seen, world.now));
+        rules::may_have_gpus_open(world.get("box"))
+    };
+    let nodes = || [node("n1", H100, 8)];
+    assert!(has_opened(kata(nodes()), Some("box")));
+    assert!(!has_opened(kata(nodes()), None));
+    assert!(!has_opened(World::new(nodes()), Some("launcher")));
 }

@@ -5,6 +5,7 @@ use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::model::Sandbox;
 
 #[derive(Clone, Debug)]
 enum Event {
@@ -126,12 +127,14 @@ impl History {
         let whole = writes.len() <= limit;
         for Write { sandbox, status } in writes.into_iter().take(limit) {
             let before = self.world.sandboxes[sandbox]
-                .status
-                .clone()
+                .stored_status()
+                .cloned()
                 .unwrap_or_default();
+            let after = self.world.sandboxes[sandbox].with_status(status.clone(), self.world.now);
+            let after = after.stored_status().unwrap();
             let told = self.world.notices.len();
-            assert!(status.expires_at >= before.expires_at && status.phase >= before.phase);
-            if status.phase == Some(Phase::Starting) && before.phase < status.phase {
+            assert!(after.expires_at >= before.expires_at && after.phase >= before.phase);
+            if after.phase == Some(Phase::Starting) && before.phase < after.phase {
                 assert!(
                     self.repairing
                         || before
@@ -146,7 +149,7 @@ impl History {
             }
             let later = before
                 .promised_start
-                .is_some_and(|old| status.promised_start.is_none_or(|new| new > old));
+                .is_some_and(|old| after.promised_start.is_none_or(|new| new > old));
             self.world.store(sandbox, status);
             assert!(
                 !later || self.repairing,
@@ -169,7 +172,7 @@ impl History {
         self.world
             .sandboxes
             .iter()
-            .filter_map(|sandbox| crate::policy::occupancy(sandbox, self.world.now))
+            .filter_map(|sandbox| crate::policy::ledger::occupancy(sandbox, self.world.now))
             .collect()
     }
 

@@ -37,7 +37,7 @@ fn a_second_grant_to_one_sandbox_is_another_lease() {
     let mut world = one_gpu();
     world.run(ask("a", 1, "1h"));
     let first = world.status("a").lease_id;
-    world.sandboxes[0].status = None;
+    world.sandboxes[0] = ask("a", 1, "1h");
     world.sandboxes[0].metadata.resource_version = Some("2".into());
     world.settle();
     assert_eq!(world.status("a").phase, Some(Phase::Starting));
@@ -55,7 +55,7 @@ fn a_guest_that_never_answers_still_gets_its_time() {
         (world.status("a").phase, world.status("a").expires_at),
         (Some(Phase::Running), Some(at("11:15")))
     );
-    assert!(!world.get("a").is(READY));
+    assert!(!world.get("a").is_ready());
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_short_lease_is_warned_halfway() {
     let mut world = one_gpu();
     world.run(ask("a", 1, "2m"));
     assert_eq!(
-        rules::next_deadline(&world.status("a"), world.now),
+        rules::next_deadline(world.get("a").state(), world.now),
         Some(at("09:01"))
     );
 }
@@ -179,7 +179,7 @@ fn an_extension_stops_at_the_pools_maximum_and_a_lease_is_never_shortened() {
         Some(at("09:00") + Span::days(2))
     );
     assert_eq!(
-        world.get("a").condition(LEASE_GRANTED).unwrap().message,
+        world.shortfall("a").message,
         "the pool allows leases up to 2d"
     );
     world.ask_for("a", "1m");
@@ -187,7 +187,7 @@ fn an_extension_stops_at_the_pools_maximum_and_a_lease_is_never_shortened() {
         world.status("a").expires_at,
         Some(at("09:00") + Span::days(2))
     );
-    assert!(world.get("a").is(LEASE_GRANTED));
+    assert!(world.get("a").status().shortfall.is_none());
 }
 
 #[test]

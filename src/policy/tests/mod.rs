@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 
-use super::schedule::{Write, schedule};
+use super::schedule::{Situation, Write, schedule};
 use super::{life as rules, pool};
 use crate::api::*;
-use crate::model::{GuestState, Inventory, Teardown, notice};
+use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, State, Status, Teardown};
 
 pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 pub const L4: &str = "nvidia.com/AD104GL_L4";
@@ -71,6 +71,7 @@ pub struct World {
     pub pools: Vec<(SandboxPool, Vec<PoolNode>)>,
     pub sandboxes: Vec<Sandbox>,
     pub workspaces: Vec<Workspace>,
+    pub sidelined: BTreeMap<ObjectKey, Option<State>>,
     /// Each as "NAME REASON: TEXT".
     pub notices: Vec<String>,
 }
@@ -87,6 +88,7 @@ impl World {
             pools,
             sandboxes: Vec::new(),
             workspaces: Vec::new(),
+            sidelined: BTreeMap::new(),
             notices: Vec::new(),
         };
         world.settle();
@@ -128,25 +130,24 @@ impl World {
             );
         }
         let pools: Vec<_> = self.pools.iter().map(|(pool, _)| pool.clone()).collect();
-        schedule(
-            &pools,
-            &self.workspaces,
-            &self.sandboxes.iter().collect::<Vec<_>>(),
-            self.now,
-        )
+        schedule(Situation {
+            pools: &pools,
+            workspaces: &self.workspaces.iter().collect::<Vec<_>>(),
+            sandboxes: &self.sandboxes.iter().collect::<Vec<_>>(),
+            sidelined: &self.sidelined,
+            adoptions: &BTreeMap::new(),
+            now: self.now,
+        })
         .writes
     }
 
-    pub fn store(&mut self, index: usize, status: SandboxStatus) {
-        let new = Sandbox {
-            status: Some(status),
-            ..self.sandboxes[index].clone()
-        };
-        let told = notice::between(&self.sandboxes[index], &new, self.now);
-        self.notices.extend(
-            told.iter()
-                .map(|notice| format!("{} {}: {}", new.name_any(), notice.reason, notice.text())),
-        );
+    pub fn store(&mut self, index: usize, status: Status) {
+        let new = self.sandboxes[index].with_status(status, self.now);
+        let told = Notice::between(&self.sandboxes[index], &new, self.now);
+        self.notices
+            .extend(told.iter().map(|notice| {
+                format!("{} {}: {}", new.name_any(), notice.reason(), notice.text())
+            }));
         self.sandboxes[index] = new;
     }
 
@@ -189,7 +190,11 @@ impl World {
     }
 
     pub fn status(&self, name: &str) -> SandboxStatus {
-        self.get(name).status.clone().unwrap()
+        self.get(name).stored_status().unwrap().clone()
+    }
+
+    pub fn shortfall(&self, name: &str) -> &Shortfall {
+        self.get(name).status().shortfall.as_ref().unwrap()
     }
 
     pub fn promise(&self, name: &str) -> Option<(Time, &str)> {
@@ -237,7 +242,7 @@ impl World {
     pub fn gone(&mut self, name: &str) {
         self.store(
             self.index(name),
-            rules::torn_down(self.get(name), Teardown::Gone, self.now),
+            rules::torn_down(self.get(name), Teardown::Gone, None),
         );
         self.settle();
     }

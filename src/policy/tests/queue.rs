@@ -1,4 +1,5 @@
 use super::*;
+use crate::model::Sandbox;
 use crate::policy::forecast::Forecast;
 use crate::policy::terms;
 
@@ -74,7 +75,7 @@ fn an_extension_gets_what_breaks_no_promise_and_the_rest_if_room_appears() {
         (Some(at("18:59")), Some((at("19:00"), "n1")))
     );
     assert_eq!(
-        world.get("a").condition(LEASE_GRANTED).unwrap().message,
+        world.shortfall("a").message,
         "its place is then promised to b (b)"
     );
     world.delete("b");
@@ -246,12 +247,12 @@ fn a_forecast_is_what_the_planner_then_promises() {
     for (index, gpus) in [8, 4, 4, 2, 8].into_iter().enumerate() {
         let sandbox = ask(&format!("s{index}"), gpus, "3h");
         let pools = [world.pools[0].0.clone()];
-        let terms = terms::resolve(&sandbox.spec, "sandboxes", &pools, &[], world.now).unwrap();
-        let own = Forecast::new(&pools[0], "sandboxes", &world.sandboxes, world.now).status(&terms);
+        let terms = terms::resolve(&sandbox.spec, "sandboxes", &pools, None, world.now).unwrap();
+        let own = Forecast::new(&pools[0], "sandboxes", &world.sandboxes, world.now).state(&terms);
         let from_another_namespace =
-            Forecast::new(&pools[0], "other", &[], world.now).status(&terms);
+            Forecast::new(&pools[0], "other", &[], world.now).state(&terms);
         world.submit(sandbox);
-        assert_eq!(own.booking, world.status(&format!("s{index}")).booking);
+        assert_eq!(own.booking(), world.get(&format!("s{index}")).booking());
         assert_eq!(own, from_another_namespace);
     }
 }

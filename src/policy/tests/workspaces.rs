@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::Volume;
+use crate::model::{Sandbox, Volume};
 use crate::policy::workspace as rules;
 
 fn with_workspace(name: &str, owner: &str, workspace: &str) -> Sandbox {
@@ -62,10 +62,7 @@ fn one_sandbox_has_it_at_a_time_until_its_guest_has_gone() {
         Some(Size::gibibytes(200))
     );
     world.ask_for("first", "3h");
-    assert_eq!(
-        world.get("first").condition(LEASE_GRANTED).unwrap().reason,
-        "Workspace"
-    );
+    assert_eq!(world.shortfall("first").reason, "Workspace");
     world.pass_to(at("11:01:10"));
     assert_eq!(world.status("second").phase, Some(Phase::Queued));
     world.gone("first");
@@ -125,7 +122,7 @@ fn it_stays_unless_a_time_is_chosen_and_loses_its_date_with_that_time_or_its_poo
     let monday = at("18:00");
     let mut disk = workspace(&[]);
     let mut step = |pools: &[SandboxPool], days| {
-        let status = rules::status(&disk, None, pools, None, monday + Span::days(days));
+        let status = rules::status(&disk, None, pools.iter(), None, monday + Span::days(days));
         assert_eq!(status.unused_since, Some(monday));
         disk.status = Some(status.clone());
         status.delete_after.map(|date| (date - monday).0 / 86_400)
@@ -151,7 +148,13 @@ fn it_goes_at_the_chosen_time_with_a_days_notice_and_never_while_attached() {
     let holder = with_workspace("alice", "alice", "home");
     let mut step = |user: Option<&Sandbox>, hours| {
         let now = monday + Span::hours(hours);
-        let status = rules::status(&disk, user, &pools, Some(Some(Volume::default())), now);
+        let status = rules::status(
+            &disk,
+            user,
+            pools.iter(),
+            Some(Some(Volume::default())),
+            now,
+        );
         disk.status = Some(status.clone());
         (
             status.delete_after.map(|date| (date - monday).0 / 3600),

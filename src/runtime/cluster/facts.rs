@@ -1,6 +1,7 @@
 //! What the controller keeps in mind about nodes, pods and the operators' settings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Container, Node, Pod, Taint};
@@ -14,6 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use crate::api::PoolNode;
 use crate::error::{Context, Error, Result};
 use crate::gpu::operator::{Policy, SandboxWorkloads};
 use crate::k8s::amounts::{Amounts, amounts, combine};
@@ -24,6 +26,7 @@ use crate::k8s::node_state::is_ready;
 use crate::k8s::watch::{Update, follow};
 use crate::model::Lease;
 use crate::runtime::Change;
+use crate::sync::lock;
 
 /// These kinds may not be installed, which a watch takes badly, and they seldom change.
 const SETTINGS_PERIOD: Duration = Duration::from_secs(10);
@@ -90,6 +93,7 @@ impl Known {
 
 pub struct Watch {
     known: watch::Sender<Known>,
+    pool_nodes: Arc<Mutex<BTreeSet<String>>>,
     /// Dropping these stops them.
     _watches: JoinSet<()>,
 }
@@ -97,8 +101,10 @@ pub struct Watch {
 impl Watch {
     pub fn start(client: &Client, changes: &UnboundedSender<Change>) -> Self {
         let known = watch::Sender::new(Known::default());
+        let pool_nodes = Arc::<Mutex<_>>::default();
         let feed = Feed {
             known: known.clone(),
+            pool_nodes: pool_nodes.clone(),
             changes: changes.clone(),
         };
         let mut watches = JoinSet::new();
@@ -108,6 +114,7 @@ impl Watch {
 
         Self {
             known,
+            pool_nodes,
             _watches: watches,
         }
     }
@@ -130,6 +137,11 @@ impl Watch {
         })
     }
 
+    /// From now on, the pods on these nodes count.
+    pub fn count_pods_on(&self, nodes: &[PoolNode]) {
+        lock(&self.pool_nodes).extend(nodes.iter().map(|node| node.name.clone()));
+    }
+
     pub fn has_pod_of(&self, lease: &Lease) -> bool {
         self.known
             .borrow()
@@ -142,6 +154,7 @@ impl Watch {
 
 #[derive(Clone)]
 struct Feed {
+    pool_nodes: Arc<Mutex<BTreeSet<String>>>,
     known: watch::Sender<Known>,
     changes: UnboundedSender<Change>,
 }
@@ -152,10 +165,6 @@ impl Feed {
         if self.known.send_if_modified(change) {
             self.changes.send(Change::Capacity).ok();
         }
-    }
-
-    fn wake(&self, lease: Option<&Lease>) {
-        lease.map(|lease| self.changes.send(Change::Guest(lease.key.clone())));
     }
 
     async fn nodes(self, client: Client) {
@@ -170,12 +179,22 @@ impl Feed {
         let unfinished = Config::default().fields("status.phase!=Succeeded,status.phase!=Failed");
         let keep = |pod: Pod| (pod.uid().unwrap_or_default(), PodFacts::of(&pod));
         let report = |update: Update<(String, PodFacts)>| {
-            let lease = match &update {
-                Update::Put((_, pod)) | Update::Remove((_, pod)) => pod.lease.clone(),
+            let pod = match &update {
+                Update::Put((_, pod)) | Update::Remove((_, pod)) => Some(pod.clone()),
                 Update::All(_) => None,
             };
-            self.learn(|known| apply(&mut known.pods, update));
-            self.wake(lease.as_ref());
+            let has_changed = self
+                .known
+                .send_if_modified(|known| apply(&mut known.pods, update));
+            let counts = |pod: &PodFacts| {
+                !pod.requests.is_empty() && lock(&self.pool_nodes).contains(&pod.node)
+            };
+            if has_changed && pod.as_ref().is_none_or(counts) {
+                self.changes.send(Change::Capacity).ok();
+            }
+            if let Some(lease) = pod.and_then(|pod| pod.lease) {
+                self.changes.send(Change::Guest(lease.key)).ok();
+            }
         };
         follow(Api::all(client), unfinished, keep, report).await;
     }

@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 
 use crate::api::{LEASE_LABEL, SandboxPool};
 use crate::error::{Context, Error, Result};
-use crate::guest::{NFS_PORT, Profile};
+use crate::guest::NFS_PORT;
 use crate::k8s::children;
 use crate::model::{Granted, Lease};
+use crate::policy::catalog;
 use crate::runtime::web::secret_url;
 
 const PURPOSE: &str = "fence";
@@ -146,13 +147,13 @@ async fn server_rules(
             )
         }));
     }
-    match Profile::mounts(&granted.sandbox.spec, &pool.spec) {
+    match catalog::mounts(&granted.sandbox.spec, &pool.spec) {
         Ok(mounts) => servers.extend(
             mounts
                 .iter()
                 .map(|mount| Ok((mount.server.clone(), NFS_PORT))),
         ),
-        Err(error) => servers.push(Err(error)),
+        Err(refusal) => servers.push(Err(refusal.into())),
     }
     let wanted = servers.len();
     let mut rules = Vec::new();

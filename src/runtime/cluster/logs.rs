@@ -20,7 +20,7 @@ pub async fn of_guest(
     reach: Reach,
 ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
     let key = &granted.lease.key;
-    let pod = granted.status.pod.as_ref().ok_or_else(|| {
+    let pod = granted.grant.pod.as_ref().ok_or_else(|| {
         Error::new(format!("{} has no pod, and so no console log", key.name))
             .hint(format!("`glovebox show {}` says why", key.name))
     })?;

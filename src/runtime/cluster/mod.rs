@@ -1,5 +1,6 @@
 //! What KubeVirt and Kata have in common: a cluster's nodes, and the objects around a guest's pod.
 
+mod drift;
 pub mod facts;
 pub mod inventory;
 pub mod isolation;
@@ -9,20 +10,22 @@ mod placement;
 pub mod seed;
 pub mod volume;
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Toleration};
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Change;
-use crate::api::{ObjectKey, Phase, Sandbox, SandboxPool};
+use crate::api::{ObjectKey, SandboxPool};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children::{self, NameTaken};
 use crate::k8s::namespace_limits::{NamespaceDemand, NamespaceLimits, Objection};
 use crate::k8s::node_state::is_ready;
-use crate::model::{Granted, GuestState, Lease, Teardown};
+use crate::model::{Granted, GuestState, Inventory, Lease, Mirror, Sandbox, Teardown};
+use drift::Drift;
 use facts::{Facts, Watch};
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -36,6 +39,7 @@ pub struct Cluster {
     pub changes: Option<UnboundedSender<Change>>,
     /// Watched from first use, so that the one-machine plane is left in peace.
     watch: OnceLock<Watch>,
+    drift: Drift,
 }
 
 impl Cluster {
@@ -44,6 +48,7 @@ impl Cluster {
             client,
             changes,
             watch: OnceLock::new(),
+            drift: Drift::default(),
         }
     }
 
@@ -62,16 +67,30 @@ impl Cluster {
             .await
     }
 
+    /// Has the planner woken by the pods on the nodes that `survey` finds, and by no others.
+    pub async fn inventory(&self, survey: impl FnOnce(&Facts) -> Inventory) -> Result<Inventory> {
+        self.read(|facts| {
+            let inventory = survey(facts);
+            self.watch()
+                .inspect(|watch| watch.count_pods_on(&inventory.nodes));
+            inventory
+        })
+        .await
+    }
+
+    pub async fn drifted(&self, namespaces: &BTreeSet<String>) -> Vec<Lease> {
+        match self.watch.get() {
+            Some(_) => self.drift.find(&self.client, namespaces).await,
+            None => Vec::new(),
+        }
+    }
+
     /// Fails if the reaper or a later leader has ended the lease since we last heard of it. Whoever ends it
     /// after this has passed will find all that was made before.
     pub async fn confirm(&self, lease: &Lease) -> Result<()> {
         let sandboxes = Api::<Sandbox>::namespaced(self.client.clone(), &lease.key.namespace);
-        let stands = children::get(&sandboxes, &lease.key.name)
-            .await?
-            .is_some_and(|stored| {
-                matches!(stored.phase(), Some(Phase::Starting | Phase::Running))
-                    && Lease::of(&stored).as_ref() == Some(lease)
-            });
+        let stored = children::get(&sandboxes, &lease.key.name).await?;
+        let stands = stored.is_some_and(|stored| lease.is_of(&stored) && !stored.is_over());
         if stands {
             Ok(())
         } else {
@@ -218,4 +237,20 @@ pub fn tolerations(pool: Option<&SandboxPool>) -> Vec<Toleration> {
                 .flat_map(|pool| pool.spec.tolerations.clone()),
         )
         .collect()
+}
+
+/// The Sandbox that the grant on a VM or pod describes, unless that is going or its labels tell another story.
+pub fn guest_of(object: &impl Resource) -> Option<Sandbox> {
+    let mirror: Mirror = serde_json::from_str(object.annotations().get(GRANT_ANNOTATION)?).ok()?;
+    let is_genuine = |guest: &Sandbox| {
+        children::lease_of(object).is_some_and(|lease| {
+            guest
+                .state()
+                .grant()
+                .is_some_and(|grant| grant.id == lease.id)
+        })
+    };
+    mirror
+        .sandbox()
+        .filter(|guest| object.meta().deletion_timestamp.is_none() && is_genuine(guest))
 }

@@ -6,14 +6,13 @@ use kube::api::ObjectMeta;
 use serde_json::json;
 
 use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
-use crate::api::{Booking, Driver, ObjectKey, PoolSpec, SandboxPool, SandboxSpec, Size, Time};
+use crate::api::{Booking, ObjectKey, SandboxPool, Time};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children::{self, rule};
 use crate::k8s::namespace_limits::NamespaceDemand;
-use crate::model::{Granted, Unsupported};
-use crate::runtime::catalog_kernel;
+use crate::model::Granted;
+use crate::policy::kernel;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
-use crate::text::listed;
 
 const KERNEL_PARAMETERS: &str = "io.katacontainers.config.hypervisor.kernel_params";
 /// Unlike `privileged`, these can never bring the node's devices with them.
@@ -27,92 +26,6 @@ const CAPABILITIES: [&str; 8] = [
     "IPC_LOCK",
     "SYS_NICE",
 ];
-
-pub fn validate(
-    pool: &PoolSpec,
-    spec: &SandboxSpec,
-    booking: &Booking,
-    memory: Size,
-) -> Result<(), Unsupported> {
-    let least = Size(256);
-    let changes_the_driver = |driver: &Driver| {
-        driver.version.is_some() || driver.flavor.is_some() || !driver.module_options.is_empty()
-    };
-    let setup = [
-        ("tools", spec.tools.is_empty()),
-        ("mounts", spec.mounts.is_empty()),
-        ("user data", !spec.has_user_data()),
-    ];
-    if booking.image.reference.is_none() {
-        Err(Unsupported::KataDisk)
-    } else if spec.driver.as_ref().is_some_and(changes_the_driver) {
-        Err(Unsupported::KataDriver)
-    } else if let Some((what, _)) = setup.iter().find(|(_, absent)| !absent) {
-        Err(Unsupported::KataSetup(what))
-    } else if memory < least {
-        Err(Unsupported::TooLittleMemory(least))
-    } else {
-        runtime_class(pool, spec)
-            .and(kernel_arguments(pool, spec, booking))
-            .map(drop)
-    }
-}
-
-fn runtime_class<'a>(pool: &'a PoolSpec, spec: &SandboxSpec) -> Result<&'a str, Unsupported> {
-    match spec
-        .kernel
-        .as_ref()
-        .map(|kernel| (&kernel.name, &kernel.reference))
-    {
-        Some((_, Some(_))) => Err(Unsupported::KataKernel),
-        Some((Some(name), _)) => catalog_kernel(pool, name, |entry| entry.runtime_class.as_deref())
-            .map(|(class, _)| class),
-        _ => Ok(&pool.kata.runtime_class),
-    }
-}
-
-/// The sandbox's own, after the profiling option if the pool allows that.
-pub fn kernel_arguments(
-    pool: &PoolSpec,
-    spec: &SandboxSpec,
-    booking: &Booking,
-) -> Result<Vec<String>, Unsupported> {
-    let allowed = &pool.kata.allowed_kernel_args;
-    // Kata splits on blanks, so each word counts by itself.
-    let key_of = |word: &str| word.split('=').next().unwrap_or(word).to_owned();
-    let own: Vec<_> = spec
-        .kernel
-        .iter()
-        .flat_map(|kernel| &kernel.args)
-        .flat_map(|argument| argument.split_whitespace())
-        .collect();
-    if let Some(key) = own
-        .iter()
-        .map(|word| key_of(word))
-        .find(|key| !allowed.contains(key))
-    {
-        return Err(Unsupported::KataArgument {
-            key,
-            allowed: if allowed.is_empty() {
-                "none".into()
-            } else {
-                listed(allowed)
-            },
-        });
-    }
-    let profiling = booking
-        .driver
-        .as_ref()
-        .filter(|driver| driver.profiles())
-        .map(|_| format!("nvidia.{}", Driver::PROFILING_OPTION));
-    let profiling = profiling.filter(|option| {
-        allowed.contains(&key_of(option)) && own.iter().all(|word| key_of(word) != key_of(option))
-    });
-    Ok(profiling
-        .into_iter()
-        .chain(own.into_iter().map(Into::into))
-        .collect())
-}
 
 /// Its limits are its requests.
 pub fn demand(booking: &Booking, pool: Option<&SandboxPool>) -> NamespaceDemand {
@@ -152,8 +65,8 @@ pub fn pod(
         );
     };
     let failed = "cannot make the pod";
-    let class = runtime_class(terms, spec).context(failed)?;
-    let arguments = kernel_arguments(terms, spec, booking).context(failed)?;
+    let class = kernel::runtime_class(spec, terms).context(failed)?;
+    let arguments = kernel::allowed_arguments(spec, terms, booking).context(failed)?;
     let own = metadata(granted);
     let mut metadata = children::guest_metadata(granted, pool, key.name.clone());
     metadata

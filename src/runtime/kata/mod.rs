@@ -22,15 +22,15 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::Runtime;
-use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
+use super::cluster::{self, ACCESS, Cluster, isolation, logs, seed, volume};
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::scripts;
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
-use crate::model::{Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Volume};
+use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 
 pub use access::KataAccess;
-pub use manifest::{demand, kernel_arguments, validate};
+pub use manifest::demand;
 
 const CONTAINER: &str = "sandbox";
 const GATE: &str = "own-kernel";
@@ -116,7 +116,8 @@ impl Kata {
         self.cluster.read(|_| ()).await?;
         let pod = self.pod(key).await?;
         if let Some(other) = pod.as_ref().filter(|pod| !belongs(*pod, &granted.lease)) {
-            let Some(earlier) = lease_of(other) else {
+            // A copy of another sandbox's has that one's labels, and is not ours to remove.
+            let Some(earlier) = lease_of(other).filter(|earlier| earlier.key == *key) else {
                 return Err(NameTaken(format!("the pod {}", key.name)))
                     .context("cannot create the pod");
             };
@@ -144,7 +145,7 @@ impl Kata {
                     Err(error) => return Ok(GuestState::Failed(error.explain_with_hint()).into()),
                 };
                 self.cluster
-                    .limits_for(granted, |_| demand(granted.booking, pool))
+                    .limits_for(granted, |_| manifest::demand(granted.booking, pool))
                     .await?;
                 volume::ensure(&self.cluster, granted, pool, "Block").await?;
                 self.cluster.confirm(&granted.lease).await?;
@@ -178,7 +179,7 @@ impl Kata {
 impl Runtime for Kata {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
         self.cluster
-            .read(|facts| inventory::inventory(facts, pool, held))
+            .inventory(|facts| inventory::inventory(facts, pool, held))
             .await
     }
 
@@ -216,12 +217,8 @@ impl Runtime for Kata {
         logs::tail(&self.cluster.client, key, &key.name, CONTAINER).await
     }
 
-    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        let pod = self
-            .pod(key)
-            .await?
-            .filter(|pod| pod.metadata.deletion_timestamp.is_none());
-        Ok(pod.and_then(|pod| serde_json::from_str(pod.annotations().get(GRANT_ANNOTATION)?).ok()))
+    async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {
+        Ok(self.pod(key).await?.as_ref().and_then(cluster::guest_of))
     }
 
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {

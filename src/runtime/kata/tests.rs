@@ -122,16 +122,6 @@ fn switches_go_only_with_the_board_that_nvidias_guest_knows() {
 }
 
 #[test]
-fn a_pod_has_its_gpus_open_before_its_container_runs() {
-    let has_opened = |runtime, pod: Value| {
-        let status = json!({"booking": {"runtime": runtime}, "pod": pod});
-        crate::runtime::has_opened_gpus(&from_value(status).unwrap())
-    };
-    assert!(has_opened("Kata", json!("box")));
-    assert!(!has_opened("Kata", Value::Null) && !has_opened("KubeVirt", json!("launcher")));
-}
-
-#[test]
 fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tenants() {
     let booking = json!({
         "gpus": 8, "resource": "nvidia.com/pgpu", "cpus": 8, "memory": "32Gi", "driver": {}, "workspace": {"name": "home"},

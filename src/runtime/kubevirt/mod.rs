@@ -28,18 +28,13 @@ use tokio::task::JoinSet;
 use super::cluster::facts::Facts;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
 use super::{Change, Runtime};
-use crate::api::{
-    Booking, Image, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Size, Workspace,
-};
+use crate::api::{LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
 use crate::k8s::foreign::ForeignKind;
 use crate::k8s::watch::{Update, follow};
-use crate::model::images::STOCK;
-use crate::model::{
-    Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
-};
+use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 use manifest::Site;
 use state::Objects;
 
@@ -52,31 +47,6 @@ const KVM_RESOURCE: &str = "devices.kubevirt.io/kvm";
 const LAUNCHER: &str = "virt-launcher";
 /// A kubelet that is slow with a log must not hold up the rest of a step.
 const LOG_PATIENCE: Duration = Duration::from_secs(3);
-
-pub fn built_in_images() -> Vec<Image> {
-    let image = |name: &str, reference: &str| Image {
-        name: Some(name.into()),
-        reference: Some(reference.into()),
-        url: None,
-    };
-    STOCK
-        .iter()
-        .map(|stock| image(stock.name, stock.reference))
-        .collect()
-}
-
-pub fn validate(booking: &Booking, memory: Size) -> Result<(), Unsupported> {
-    // KubeVirt's floor for a guest whose `maxGuest` is set.
-    let least = Size::gibibytes(1);
-    match &booking.image.url {
-        Some(url) if url.starts_with("file:") => Err(Unsupported::LocalFile),
-        Some(_) if !booking.persistent_root || booking.own_importer => {
-            Err(Unsupported::UrlWithoutCdi)
-        }
-        _ if memory < least => Err(Unsupported::TooLittleMemory(least)),
-        _ => Ok(()),
-    }
-}
 
 fn is_launcher(pod: &Pod) -> bool {
     pod.labels()
@@ -282,7 +252,8 @@ impl KubeVirt {
         let Lease { key, .. } = &granted.lease;
         let vm = children::get(&self.vms(key), &key.name).await?;
         if let Some(other) = vm.as_ref().filter(|vm| !belongs(*vm, &granted.lease)) {
-            let Some(earlier) = lease_of(other) else {
+            // A copy of another sandbox's has that one's labels, and is not ours to remove.
+            let Some(earlier) = lease_of(other).filter(|earlier| earlier.key == *key) else {
                 return Err(NameTaken(format!("the VirtualMachine {}", key.name)))
                     .context("cannot create the VM");
             };
@@ -392,7 +363,7 @@ impl KubeVirt {
 impl Runtime for KubeVirt {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
         self.cluster
-            .read(|facts| inventory::inventory(facts, pool, held))
+            .inventory(|facts| inventory::inventory(facts, pool, held))
             .await
     }
 
@@ -431,16 +402,17 @@ impl Runtime for KubeVirt {
     }
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
-        match &granted.status.pod {
+        match &granted.grant.pod {
             Some(pod) => logs::tail(&self.client, &granted.lease.key, pod, CONSOLE_CONTAINER).await,
             None => Ok(Vec::new()),
         }
     }
 
-    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
-        let vm = children::get(&self.vms(key), &key.name).await?;
-        let vm = vm.filter(|vm| vm.metadata.deletion_timestamp.is_none());
-        Ok(vm.and_then(|vm| serde_json::from_str(vm.annotations().get(GRANT_ANNOTATION)?).ok()))
+    async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {
+        Ok(children::get(&self.vms(key), &key.name)
+            .await?
+            .as_ref()
+            .and_then(cluster::guest_of))
     }
 
     async fn leases(&self, namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {

@@ -22,7 +22,7 @@ use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::image::{LocalImage, LocalKernel};
-use crate::model::{Granted, Lease, Mirror};
+use crate::model::{Granted, Lease, Mirror, Sandbox};
 use crate::runtime::CONSOLE_TAIL_BYTES;
 
 const MIRROR: &str = "grant.json";
@@ -63,7 +63,12 @@ impl Guest {
         entries.map(|entry| Self::at(dirs, entry.path())).collect()
     }
 
-    pub fn mirror(&self) -> Option<Mirror> {
+    /// As its grant describes it.
+    pub(super) fn sandbox(&self) -> Option<Sandbox> {
+        self.mirror()?.sandbox()
+    }
+
+    fn mirror(&self) -> Option<Mirror> {
         files::read_json(&self.dir.join(MIRROR)).ok()?
     }
 
@@ -384,9 +389,8 @@ impl Guest {
             return Ok(false);
         };
         let grace = self
-            .mirror()
-            .and_then(|mirror| mirror.status.booking)
-            .map(|booking| booking.shutdown_grace);
+            .sandbox()
+            .and_then(|sandbox| Some(sandbox.booking()?.shutdown_grace));
         if !self
             .shuts_down_within(&process, grace.unwrap_or_default().duration())
             .await

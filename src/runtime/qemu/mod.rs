@@ -27,21 +27,20 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::web::web_of;
 use super::{Change, Runtime};
 use crate::api::{
-    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, SandboxSpec, Size, Switches,
-    Workspace,
+    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, Size, Switches, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
-use crate::guest::{NFS_PORT, Profile, kernel_command_line};
+use crate::guest::NFS_PORT;
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
+use crate::host::progress::{self, Reporter};
 use crate::host::web::Web;
-use crate::image::{self, LocalImage, RECIPES, Recipe};
-use crate::model::images::STOCK;
-use crate::model::{
-    Granted, GuestState, Inventory, Lease, Mirror, Observation, Teardown, Unsupported, Volume,
-};
+use crate::image::{self, LocalImage};
+use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::policy::catalog;
+use crate::policy::kernel::command_line;
 use crate::sync::lock;
 use monitor::Monitor;
 use reservation::BootFiles;
@@ -53,42 +52,6 @@ pub use guest::Guest;
 pub const NODE: &str = "localhost";
 /// What QEMU's user network calls the host's loopback.
 pub const HOST_LOOPBACK: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
-
-pub fn built_in_images() -> Vec<Image> {
-    let image = |name: &str, url: Option<&str>| Image {
-        name: Some(name.into()),
-        reference: None,
-        url: url.map(Into::into),
-    };
-    let stock = STOCK
-        .iter()
-        .filter_map(|stock| Some(image(stock.name, Some(stock.download?.0))));
-    RECIPES
-        .iter()
-        .filter(|recipe| recipe.boots)
-        .map(|recipe| image(recipe.name, None))
-        .chain(stock)
-        .collect()
-}
-
-pub fn validate(spec: &SandboxSpec, image: &Image, memory: Size) -> Result<(), Unsupported> {
-    let least = Size(256);
-    let is_mini = Recipe::of(image).is_some_and(|recipe| recipe.name == "mini");
-    if memory < least {
-        Err(Unsupported::TooLittleMemory(least))
-    } else if spec.has_user_data() && is_mini {
-        Err(Unsupported::UserDataOnMini)
-    } else if spec
-        .driver
-        .iter()
-        .any(|driver| driver.to_install().is_some())
-        && is_mini
-    {
-        Err(Unsupported::DriverOnMini)
-    } else {
-        Ok(())
-    }
-}
 
 type FetchKey = (String, Option<String>);
 
@@ -138,6 +101,7 @@ impl Qemu {
                     &web_of(&client, pool.as_ref()).await?,
                     image.as_ref(),
                     kernel.as_deref(),
+                    &progress::to_log(),
                 )
                 .await
             };
@@ -247,7 +211,7 @@ impl Qemu {
             .spec
             .kernel
             .as_ref()
-            .map(|kernel| kernel_command_line(&kernel.args));
+            .map(|kernel| command_line(&kernel.args));
         let arguments = external
             .as_ref()
             .map(|kernel| kernel.arguments.clone())
@@ -300,7 +264,7 @@ impl Qemu {
             .proxy
             .filter(|url| is_this_machine(url.host_str()));
         let mounts = pool
-            .and_then(|pool| Profile::mounts(spec, &pool.spec).ok())
+            .and_then(|pool| catalog::mounts(spec, &pool.spec).ok())
             .unwrap_or_default();
         let nfs = mounts
             .iter()
@@ -324,13 +288,14 @@ pub async fn prefetch(
     web: &Web,
     image: Option<&Image>,
     kernel: Option<&str>,
+    sink: &Reporter,
 ) -> Result<BootFiles> {
     let mut files = BootFiles::default();
     if let Some(image) = image {
-        files.image = Some(image::get(dirs, web, image).await?);
+        files.image = Some(image::get(dirs, web, image, sink).await?);
     }
     if let Some(reference) = kernel {
-        files.kernel = Some(image::get_kernel(dirs, web, reference).await?);
+        files.kernel = Some(image::get_kernel(dirs, web, reference, sink).await?);
     }
     Ok(files)
 }
@@ -482,24 +447,18 @@ impl Runtime for Qemu {
         files::remove(&volume::path(&self.dirs, &ObjectKey::of(workspace))).map(|()| true)
     }
 
-    async fn mirror(&self, key: &ObjectKey) -> Result<Option<Mirror>> {
+    async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {
         Ok(Guest::all(&self.dirs)
             .iter()
-            .filter_map(Guest::mirror)
-            .find(|mirror| mirror.key == *key))
+            .filter_map(Guest::sandbox)
+            .find(|guest| guest.key() == *key))
     }
 
     async fn leases(&self, _namespaces: &BTreeSet<String>) -> Result<BTreeSet<Lease>> {
-        let lease = |mirror: Mirror| {
-            Some(Lease {
-                key: mirror.key,
-                id: mirror.status.lease_id?,
-            })
-        };
-        Ok(Guest::all(&self.dirs)
+        let guests = Guest::all(&self.dirs);
+        Ok(guests
             .iter()
-            .filter_map(Guest::mirror)
-            .filter_map(lease)
+            .filter_map(|guest| Lease::of(&guest.sandbox()?))
             .collect())
     }
 }

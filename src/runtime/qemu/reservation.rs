@@ -2,16 +2,18 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
 
-use crate::api::{Phase, Sandbox};
+use crate::api::Phase;
 use crate::error::Result;
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::unique_id;
 use crate::image::{LocalImage, LocalKernel};
+use crate::model::Sandbox;
 
 /// On a Sandbox: the name of its reservation's directory.
 const ANNOTATION: &str = "glovebox.dev/reservation";
@@ -76,7 +78,7 @@ pub fn remove(dirs: &Dirs, sandbox: &Sandbox) -> Result<()> {
 }
 
 /// Removes those of requests that were withdrawn or refused.
-pub fn sweep(dirs: &Dirs, sandboxes: &[Sandbox]) -> Result<()> {
+pub fn sweep(dirs: &Dirs, sandboxes: &[Arc<Sandbox>]) -> Result<()> {
     let waiting = sandboxes
         .iter()
         .filter(|sandbox| sandbox.phase() <= Some(Phase::Starting));

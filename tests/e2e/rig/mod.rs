@@ -12,10 +12,13 @@ pub mod operator;
 pub mod registry;
 pub mod relay;
 pub mod server;
+#[path = "../../support/shared.rs"]
+mod shared;
 pub mod site;
 mod virt_api;
 
-use std::io::Write;
+pub use shared::shared;
+
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -50,22 +53,6 @@ pub fn program(name: &str) -> PathBuf {
         program.display()
     );
     program
-}
-
-/// A third party's file, which the project does not carry. Without it, `unchecked` is announced.
-pub fn shared(path: &str, unchecked: &str) -> Option<PathBuf> {
-    let file = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../shared")
-        .join(path);
-    if !file.exists() {
-        // Not `eprintln!`, which the test harness would hide.
-        writeln!(
-            std::io::stderr(),
-            "not checked: {unchecked}, for want of ../shared/{path}"
-        )
-        .ok();
-    }
-    file.exists().then_some(file)
 }
 
 pub fn free_port() -> u16 {

@@ -1,0 +1,119 @@
+//! Errors as the command line words them: times in the user's zone, and a command or a flag as the next step.
+
+use kube::ResourceExt;
+
+use super::clock;
+use super::terminal::note;
+use crate::client::{Explanation, Failure};
+use crate::error::Error;
+use crate::k8s::login::LOG_IN_AGAIN;
+use crate::model::{Refusal, Setting};
+use crate::text::{listed, printable};
+
+pub fn explain(error: &Error) -> Explanation {
+    let cause = error.explain_with(|cause| Some(cause.downcast_ref::<Failure>()?.words(clock::at)));
+    let own = error
+        .find()
+        .and_then(after_failure)
+        .or_else(|| error.find::<Refusal>()?.advice(as_flag));
+    Explanation {
+        cause,
+        next_step: own.or_else(|| {
+            error
+                .next_step()
+                .or_else(|| after_api_error(error))
+                .map(Into::into)
+        }),
+    }
+}
+
+pub fn report(error: &Error) {
+    let explanation = explain(error);
+    print_tidily("error", &explanation.cause);
+    if let Some(hint) = &explanation.next_step {
+        print_tidily("hint", hint);
+    }
+}
+
+pub fn report_without_advice(error: &Error) {
+    print_tidily("error", &explain(error).cause);
+}
+
+fn print_tidily(label: &str, text: &str) {
+    let lines: Vec<_> = text.lines().map(printable).collect();
+    note(format!("{label}: {}", lines.join("\n")));
+}
+
+fn as_flag(setting: Setting) -> &'static str {
+    match setting {
+        Setting::Pool => "--pool",
+        Setting::Image => "--image",
+        Setting::NoGpus => "`--gpus 0`",
+        Setting::Workspace => "--workspace",
+        Setting::NoWorkspace => "--no-workspace",
+    }
+}
+
+fn after_failure(failure: &Failure) -> Option<String> {
+    Some(match failure {
+        Failure::NotInstalled { .. } => "an administrator must install its Helm chart; --local picks this machine".into(),
+        Failure::NoSuchSandbox { .. } => "`glovebox list` shows those that there are".into(),
+        Failure::NoSandbox { .. } => "`glovebox create` makes one".into(),
+        Failure::SeveralSandboxes(names) => format!("name one: {}", listed(names)),
+        Failure::NameOfAnother { .. } => "give another: `glovebox create NAME`".into(),
+        Failure::NameOfATool { .. } => "remove it there, or give another name: `glovebox create NAME`".into(),
+        Failure::NameInUse(sandbox) => format!("enter it with `glovebox ssh {}`, or give another name: `glovebox create NAME`", sandbox.name_any()),
+        Failure::NotStarted(_) => "it has no guest until it starts".into(),
+        Failure::HostKeyUnknown(_) => "try again in a moment".into(),
+        Failure::NeverBooted(sandbox) => format!("`glovebox logs {0}` shows its boot; `glovebox delete {0}` gives it back", sandbox.name_any()),
+        Failure::RestartTimedOut { name, .. } => format!("`glovebox show {name}` and `glovebox logs {name}` say why"),
+        Failure::Over(sandbox) if sandbox.has_booted() && !sandbox.is_deleted() => format!("`glovebox logs {0}` has the last of its console; `glovebox create {0}` makes a new one", sandbox.name_any()),
+        Failure::Over(sandbox) => format!("`glovebox create {}` makes a new one", sandbox.name_any()),
+        Failure::NotGone { name, .. } => format!("the deletion stands; `glovebox show {name}` says how far it is"),
+        Failure::ConsoleClosed { name } => format!("`glovebox show {name}` says which"),
+        Failure::NoEarlierBoot { .. } => "leave out --previous for the latest".into(),
+        Failure::OutputNotFetched { name, dir, .. } => format!("{name} stays until its lease ends, with the output in {dir}; `glovebox delete {name}` gives it back"),
+        Failure::NoPromise(_) => "it can be extended once it has a promised start".into(),
+        Failure::ClockNotStarted { .. } => "use --by".into(),
+        Failure::EndsLaterAlready { name, .. } => format!("a lease is never shortened; `glovebox delete {name}` gives it back"),
+        Failure::PastMaximum { name, max, granted, .. } if granted < max => format!("the most you can add is `glovebox extend {name} --by {}`", *max - *granted),
+        Failure::PastMaximum { .. } => "this lease is as long as it can be; save your work, and book another with `glovebox create --at`".into(),
+        Failure::ExtensionUnanswered(_) => "the request stands; ask an administrator whether the controller is running".into(),
+        Failure::SharedWithOwner { .. } => "name a colleague".into(),
+        Failure::NotSharedWith { others, .. } if others.is_empty() => "it is shared with nobody".into(),
+        Failure::NotSharedWith { others, .. } => format!("it is shared with {}", listed(others)),
+        Failure::NoSuchWorkspace { .. } => "`glovebox workspace list` shows those that there are".into(),
+        Failure::WorkspaceInUse { sandbox, .. } => format!("`glovebox delete {sandbox}` first"),
+        Failure::NodeInNoPool { .. } => "`glovebox node list` shows those that there are".into(),
+        Failure::NoSuchNode { .. } => "`kubectl get nodes` lists them".into(),
+        Failure::NoNodesToConvert => "`glovebox local bind` and `local unbind` move its GPUs".into(),
+        Failure::NoRecycleJob { .. } => "set its spec.recycle, as docs/nodes.md shows".into(),
+        Failure::WorkspacesOnNode { .. } => "have their owners copy and delete them, or add --abandon-workspaces".into(),
+        Failure::NodeBlocked { .. } => "the request stands, and goes on once that is mended".into(),
+        Failure::Unwell(_) | Failure::BootTimedOut(_) | Failure::NotDoneInTime { .. } | Failure::Deleted { .. } | Failure::ShutOut { .. } | Failure::NoConsoleKept(_) => return None,
+    })
+}
+
+fn after_api_error(error: &Error) -> Option<&'static str> {
+    if error.find::<kube::client::AuthError>().is_some() {
+        return Some(LOG_IN_AGAIN);
+    }
+    match error.find::<kube::Error>()? {
+        kube::Error::Api(status) => match status.code {
+            401 => Some("your login has expired or is not accepted; log in to the cluster again"),
+            403 => Some(
+                "a sandbox's owner can let you in with `glovebox share`; for anything else, ask an administrator",
+            ),
+            422 => {
+                Some("change what sets that field; docs/api.md has each field's form and limits")
+            }
+            429 | 500.. => Some("try again in a moment"),
+            _ => None,
+        },
+
+        kube::Error::Service(_) | kube::Error::HyperError(_) => Some(
+            "check your network and VPN, and that this is the cluster you mean; --local picks this machine",
+        ),
+        _ => None,
+    }
+}

@@ -1,0 +1,212 @@
+//! Asking for a sandbox. A request that can never run is refused here, before anything is fetched or sent.
+
+use std::path::PathBuf;
+
+use kube::ResourceExt;
+use kube::api::PostParams;
+
+use super::{Connection, Event, Failure, delete, images};
+use crate::api::{Booking, Driver, GpuRequest, SandboxPool, SandboxSpec, Time, Workspace};
+use crate::error::Result;
+use crate::host::process;
+use crate::k8s::deadline::with_timeout;
+use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
+use crate::local::Plane;
+use crate::model::{Refusal, Sandbox, State, Status, nvlink};
+use crate::policy::forecast::Forecast;
+use crate::policy::{terms, workspace};
+use crate::runtime::{self, user_data};
+use crate::session::identities;
+
+/// A request that can run, and has not been sent.
+pub struct Draft {
+    sandbox: Sandbox,
+    /// With the place that it would get, if it would get one.
+    pub booking: Booking,
+    /// The state that it would first be in.
+    forecast: State,
+    /// A quota that others have used up, where its turn is now.
+    pub held_up_by: Option<String>,
+    ended_record: Option<Sandbox>,
+    key_files: Vec<PathBuf>,
+}
+
+impl Draft {
+    /// A `spec` without keys gets those in `key_files`, or else the user's usual ones.
+    pub async fn new(
+        connection: &Connection,
+        name: &str,
+        spec: SandboxSpec,
+        key_files: &[PathBuf],
+    ) -> Result<Self> {
+        let namespace = &connection.namespace;
+        let keys = async {
+            if spec.ssh_keys.is_empty() {
+                identities::public_keys(&connection.endpoint.dirs, name, key_files).await
+            } else {
+                Ok(spec.ssh_keys.clone())
+            }
+        };
+        let (ssh_keys, others, workspaces) =
+            tokio::try_join!(keys, connection.sandboxes(), connection.workspaces())?;
+        let mut sandbox = Sandbox::new(name, SandboxSpec { ssh_keys, ..spec });
+        sandbox.metadata.namespace = Some(namespace.clone());
+        let taken = others.iter().find(|other| other.name_any() == name);
+        if let Some(taken) = taken {
+            check_replaceable(taken, &sandbox)?;
+        }
+
+        let now = Time::now();
+        let workspace = workspace::find(&sandbox.spec, namespace, &workspaces);
+        let terms = terms::resolve(&sandbox.spec, namespace, &connection.pools, workspace, now)?;
+        sandbox.spec.gpus.get_or_insert(GpuRequest {
+            count: terms.booking.gpus,
+            model: None,
+        });
+        check_schema(connection, &sandbox).await?;
+        let forecast = Forecast::new(terms.pool, namespace, &others, now).state(&terms);
+        let objection = match forecast.booking() {
+            Some(booking) => objection(connection, terms.pool, booking, workspace).await?,
+            // A request that no node can take just now has no size yet.
+            None => None,
+        };
+        let booking = forecast.booking().cloned().unwrap_or(terms.booking);
+        let held_up_by = match objection {
+            Some(Objection::Never(why)) => {
+                return Err(Refusal::NamespaceForbids {
+                    namespace: namespace.clone(),
+                    why,
+                }
+                .into());
+            }
+            Some(Objection::NotNow(why)) if booking.from <= now => Some(why),
+            _ => None,
+        };
+        let draft = Self {
+            sandbox,
+            booking,
+            forecast,
+            held_up_by,
+            ended_record: taken.cloned(),
+            key_files: key_files.to_vec(),
+        };
+        draft.announce(connection);
+        Ok(draft)
+    }
+
+    fn announce(&self, connection: &Connection) {
+        let booking = &self.booking;
+        connection.tell(Event::Drafted {
+            name: &self.sandbox.name_any(),
+            booking,
+            connection,
+        });
+        if nvlink::is_off(booking) {
+            connection.tell(Event::NvlinkOff);
+        }
+        let installs = !self.sandbox.spec.tools.is_empty()
+            || booking
+                .driver
+                .as_ref()
+                .and_then(Driver::to_install)
+                .is_some();
+        if installs
+            && connection.endpoint.is_local
+            && Plane::new(&connection.endpoint.dirs).is_offline()
+        {
+            connection.tell(Event::GuestsOffline);
+        }
+    }
+
+    /// The sandbox as it would be once the controller had answered.
+    pub fn preview(&self) -> Sandbox {
+        self.sandbox.with_status(
+            Status {
+                state: self.forecast.clone(),
+                ..Status::default()
+            },
+            Time::now(),
+        )
+    }
+
+    pub async fn submit(mut self, connection: &Connection) -> Result<Sandbox> {
+        let dirs = &connection.endpoint.dirs;
+        let failed = format!("cannot create {}", self.sandbox.name_any());
+        if connection.endpoint.is_local && self.booking.runtime.capabilities().is_on_this_machine {
+            images::prepare(connection, &mut self.sandbox, &self.booking).await?;
+        }
+        if self.sandbox.spec.ssh_keys.is_empty() {
+            self.sandbox.spec.ssh_keys = identities::generate(dirs, &connection.sink()).await?;
+        }
+        identities::remember(dirs, &self.key_files).await?;
+        if let Some(record) = &self.ended_record {
+            delete::delete_and_wait(connection, record).await?;
+        }
+        if !self.sandbox.spec.user_data.is_empty() {
+            let id = process::unique_id();
+            let stored = user_data::store(&connection.endpoint.client, &self.sandbox, &id);
+            self.sandbox.spec.user_data_secret = Some(with_timeout(&failed, stored).await?);
+            self.sandbox.spec.user_data.clear();
+        }
+        with_timeout(
+            failed,
+            connection
+                .api()
+                .create(&PostParams::default(), &self.sandbox),
+        )
+        .await
+    }
+}
+
+async fn objection(
+    connection: &Connection,
+    pool: &SandboxPool,
+    booking: &Booking,
+    workspace: Option<&Workspace>,
+) -> Result<Option<Objection>> {
+    let reading = NamespaceLimits::read(&connection.endpoint.client, &connection.namespace);
+    let limits = with_timeout("cannot read the namespace's quotas", reading).await?;
+    let new_workspace = booking
+        .workspace
+        .as_ref()
+        .filter(|_| workspace.is_none())
+        .and_then(|wanted| wanted.size);
+    Ok(runtime::objection(&limits, pool, booking, new_workspace))
+}
+
+/// So that a request past a limit is refused before an image is fetched or an ended record deleted.
+async fn check_schema(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
+    let trial = PostParams {
+        dry_run: true,
+        ..PostParams::default()
+    };
+    // The API server's audit log may keep even a trial.
+    let mut without_secrets = sandbox.clone();
+    without_secrets.spec.user_data.clear();
+    let try_it = async {
+        match connection.api().create(&trial, &without_secrets).await {
+            Err(kube::Error::Api(status)) if status.code != 422 => Ok(()),
+            tried => tried.map(drop),
+        }
+    };
+    with_timeout(format!("cannot create {}", sandbox.name_any()), try_it).await
+}
+
+/// A name can be used again once the caller's own lease of it has ended.
+fn check_replaceable(taken: &Sandbox, new: &Sandbox) -> Result<(), Failure> {
+    let name = taken.name_any();
+    if taken.spec.owner != new.spec.owner {
+        Err(Failure::NameOfAnother {
+            name,
+            owner: taken.spec.owner.clone(),
+        })
+    } else if taken.is_deleted() {
+        Ok(())
+    } else if !taken.is_over() {
+        Err(Failure::NameInUse(taken.clone().into()))
+    } else if taken.is_tracked() {
+        Err(Failure::NameOfATool { name })
+    } else {
+        Ok(())
+    }
+}

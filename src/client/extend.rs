@@ -1,0 +1,104 @@
+//! Asking for more time.
+
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::{Connection, Failure};
+use crate::api::{Span, Time};
+use crate::error::Result;
+use crate::k8s::deadline::{PATIENCE, with_timeout};
+use crate::model::{Sandbox, State};
+use crate::policy::terms;
+
+#[derive(Clone, Copy)]
+pub enum More {
+    /// Counted from the end as granted so far.
+    By(Span),
+    Until(Time),
+}
+
+/// The controller's answer.
+pub struct Extension {
+    pub sandbox: Sandbox,
+    pub asked: Span,
+    pub granted: Span,
+}
+
+pub async fn extend(connection: &Connection, sandbox: &Sandbox, more: More) -> Result<Extension> {
+    let before = duration(sandbox)?;
+    let asked = match more {
+        More::By(span) => span,
+        More::Until(time) => span_until(sandbox, time)?,
+    };
+    let wanted = before + asked;
+    if let Some(pool) = terms::pool_of(sandbox, &connection.pools)
+        && wanted > pool.spec.lease.max.max(before)
+    {
+        return Err(Failure::PastMaximum {
+            name: sandbox.name_any(),
+            pool: pool.name_any(),
+            max: pool.spec.lease.max,
+            granted: before,
+            wanted,
+        }
+        .into());
+    }
+    let sandbox = ask_for(connection, sandbox, wanted).await?;
+    Ok(Extension {
+        granted: duration(&sandbox)? - before,
+        asked,
+        sandbox,
+    })
+}
+
+/// Asks for a lease of `wanted` in all, and returns the sandbox once the controller has decided.
+pub(super) async fn ask_for(
+    connection: &Connection,
+    sandbox: &Sandbox,
+    wanted: Span,
+) -> Result<Sandbox> {
+    let name = sandbox.name_any();
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}),
+    );
+    let asked = with_timeout(
+        format!("cannot extend {name}"),
+        connection
+            .api()
+            .patch(&name, &PatchParams::default(), &patch),
+    )
+    .await?;
+    let is_decided = |latest: &Option<Sandbox>| {
+        latest.as_ref().is_none_or(|latest| {
+            latest.is_over() || latest.status().observed_generation >= asked.metadata.generation
+        })
+    };
+    let mut watched = connection.watch(&asked);
+    let Ok(Ok(decided)) = timeout(PATIENCE, watched.wait_for(is_decided)).await else {
+        return Err(Failure::ExtensionUnanswered(sandbox.clone().into()).into());
+    };
+    Ok(decided.clone().ok_or_else(|| Failure::deleted(&name))?)
+}
+
+fn duration(sandbox: &Sandbox) -> Result<Span, Failure> {
+    match sandbox.booking() {
+        _ if sandbox.is_over() => Err(Failure::over(sandbox)),
+        Some(booking) => Ok(booking.duration),
+        None => Err(Failure::NoPromise(sandbox.clone().into())),
+    }
+}
+
+fn span_until(sandbox: &Sandbox, until: Time) -> Result<Span, Failure> {
+    let name = sandbox.name_any();
+    match sandbox.state() {
+        State::Running { grant, .. } if until >= grant.expires_at => Ok(until - grant.expires_at),
+        State::Running { grant, .. } => Err(Failure::EndsLaterAlready {
+            name,
+            expiry: grant.expires_at,
+            until,
+        }),
+        _ => Err(Failure::ClockNotStarted { name }),
+    }
+}

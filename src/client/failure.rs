@@ -1,0 +1,282 @@
+//! The ways in which a call can fail for what it finds, as against what the API server or a guest has answered.
+
+use std::fmt;
+
+use kube::ResourceExt;
+
+use crate::api::{ObjectKey, Span, Time, Workspace};
+use crate::error::Error;
+use crate::model::Sandbox;
+use crate::model::wording::{self, TimeFormat, utc};
+use crate::text::listed;
+
+#[derive(Debug)]
+pub enum Failure {
+    NotInstalled {
+        server: String,
+    },
+    NoSuchSandbox {
+        name: String,
+        namespace: String,
+        fate: Option<Fate>,
+    },
+    NoSandbox {
+        namespace: String,
+        fate: Option<Fate>,
+    },
+    SeveralSandboxes(Vec<String>),
+
+    NameOfAnother {
+        name: String,
+        owner: String,
+    },
+    /// Its record belongs to a tool that keeps applying it.
+    NameOfATool {
+        name: String,
+    },
+    NameInUse(Box<Sandbox>),
+
+    NotStarted(Box<Sandbox>),
+    HostKeyUnknown(Box<Sandbox>),
+    /// Its guest cannot be used, for the reason that its status gives.
+    Unwell(Box<Sandbox>),
+    /// Its clock has started, or its kernel has panicked, without SSH having answered.
+    NeverBooted(Box<Sandbox>),
+    BootTimedOut(Span),
+    RestartTimedOut {
+        name: String,
+        allowance: Span,
+    },
+    NotDoneInTime {
+        patience: Span,
+        sandbox: Box<Sandbox>,
+    },
+    Over(Box<Sandbox>),
+    Deleted {
+        name: String,
+    },
+    /// `waiting_for` is what the controller last said of it.
+    NotGone {
+        name: String,
+        waiting_for: Option<String>,
+    },
+    ShutOut {
+        name: String,
+    },
+    ConsoleClosed {
+        name: String,
+    },
+    NoConsoleKept(Box<Sandbox>),
+    NoEarlierBoot {
+        name: String,
+    },
+    /// The sandbox has the only copy of a command's output, in `dir`.
+    OutputNotFetched {
+        name: String,
+        dir: String,
+        cause: String,
+    },
+
+    NoPromise(Box<Sandbox>),
+    ClockNotStarted {
+        name: String,
+    },
+    EndsLaterAlready {
+        name: String,
+        expiry: Time,
+        until: Time,
+    },
+    PastMaximum {
+        name: String,
+        pool: String,
+        max: Span,
+        granted: Span,
+        wanted: Span,
+    },
+    ExtensionUnanswered(Box<Sandbox>),
+
+    SharedWithOwner {
+        name: String,
+        user: String,
+    },
+    NotSharedWith {
+        name: String,
+        user: String,
+        others: Vec<String>,
+    },
+
+    NoSuchWorkspace {
+        name: String,
+        namespace: String,
+    },
+    WorkspaceInUse {
+        name: String,
+        sandbox: String,
+    },
+
+    NodeInNoPool {
+        name: String,
+    },
+    NoSuchNode {
+        name: String,
+    },
+    NoNodesToConvert,
+    NoRecycleJob {
+        node: String,
+    },
+    WorkspacesOnNode {
+        node: String,
+        workspaces: Vec<Workspace>,
+    },
+    NodeBlocked {
+        name: String,
+        why: String,
+    },
+}
+
+/// What an Event says of a sandbox that somebody else has deleted.
+#[derive(Debug)]
+pub struct Fate {
+    pub name: String,
+    pub note: String,
+    pub at: Time,
+}
+
+/// "lab/alice of alice@example.com, …".
+pub fn describe_workspaces(workspaces: &[Workspace]) -> String {
+    listed(
+        workspaces
+            .iter()
+            .map(|workspace| format!("{} of {}", ObjectKey::of(workspace), workspace.spec.owner)),
+    )
+}
+
+impl Failure {
+    pub fn over(sandbox: &Sandbox) -> Self {
+        Self::Over(sandbox.clone().into())
+    }
+
+    pub fn deleted(name: &str) -> Self {
+        Self::Deleted { name: name.into() }
+    }
+
+    /// The cause. The next step is each face's own.
+    pub fn words(&self, time: TimeFormat) -> String {
+        let line = |sandbox| wording::line(sandbox, time, Time::now());
+        let headline = |sandbox| wording::headline(sandbox, time);
+        let told = |fate: &Option<Fate>| {
+            fate.as_ref()
+                .map_or(String::new(), |Fate { name, note, at }| {
+                    format!("; {name} {note} at {}", time(*at))
+                })
+        };
+        match self {
+            Self::NotInstalled { server } => format!("glovebox is not installed on {server}"),
+            Self::NoSuchSandbox {
+                name,
+                namespace,
+                fate,
+            } => format!(
+                "there is no sandbox {name} in the namespace {namespace}{}",
+                told(fate)
+            ),
+            Self::NoSandbox { namespace, fate } => format!(
+                "you have no sandbox in the namespace {namespace}{}",
+                told(fate)
+            ),
+            Self::SeveralSandboxes(_) => "you have several sandboxes".into(),
+            Self::NameOfAnother { name, owner } => format!("the name {name} is taken by {owner}"),
+            Self::NameOfATool { name } => format!(
+                "the record of {name} belongs to a tool that keeps applying it, such as Argo CD or Flux"
+            ),
+            Self::NameInUse(sandbox) => format!(
+                "you already have {}, which is {}",
+                sandbox.name_any(),
+                headline(sandbox)
+            ),
+            Self::NotStarted(sandbox)
+            | Self::HostKeyUnknown(sandbox)
+            | Self::Unwell(sandbox)
+            | Self::NeverBooted(sandbox)
+            | Self::Over(sandbox)
+            | Self::NoPromise(sandbox) => line(sandbox),
+            Self::BootTimedOut(patience) => format!("SSH has not answered in {patience}"),
+            Self::RestartTimedOut { name, allowance } => {
+                format!("SSH has not answered in the {allowance} since {name} was restarted")
+            }
+            Self::NotDoneInTime { patience, sandbox } => format!(
+                "not done in {patience}; the sandbox is {}",
+                headline(sandbox)
+            ),
+            Self::Deleted { name } => format!("{name} was deleted"),
+            Self::NotGone { name, waiting_for } => format!(
+                "{name} has not gone yet: {}",
+                waiting_for
+                    .as_deref()
+                    .unwrap_or("the controller has not removed it")
+            ),
+            Self::ShutOut { name } => format!("{name} is no longer shared with you"),
+            Self::ConsoleClosed { .. } => {
+                "the console closed: the guest has stopped, or somebody else has opened it".into()
+            }
+            Self::NoConsoleKept(sandbox) => {
+                format!("{}, and none of its console was kept", line(sandbox))
+            }
+            Self::NoEarlierBoot { name } => format!("no earlier boot of {name} is on record"),
+            Self::OutputNotFetched { cause, .. } => cause.clone(),
+            Self::ClockNotStarted { name } => {
+                format!("the clock of {name} has not started, so its end is not known")
+            }
+            Self::EndsLaterAlready {
+                name,
+                expiry,
+                until,
+            } => format!(
+                "{name} already runs until {}, which is after {}",
+                time(*expiry),
+                time(*until)
+            ),
+            Self::PastMaximum {
+                pool, max, wanted, ..
+            } => format!("pool {pool} allows leases up to {max}, not {wanted}"),
+            Self::ExtensionUnanswered(sandbox) => format!(
+                "the controller has not answered, so {} is still {}",
+                sandbox.name_any(),
+                headline(sandbox)
+            ),
+            Self::SharedWithOwner { name, user } => format!("{user} owns {name}"),
+            Self::NotSharedWith { name, user, .. } => format!("{name} is not shared with {user}"),
+            Self::NoSuchWorkspace { name, namespace } => {
+                format!("there is no workspace {name} in the namespace {namespace}")
+            }
+            Self::WorkspaceInUse { name, sandbox } => {
+                format!("the workspace {name} is in use by {sandbox}")
+            }
+            Self::NodeInNoPool { name } => format!("no pool has a node {name}"),
+            Self::NoSuchNode { name } => format!("there is no Node {name}"),
+            Self::NoNodesToConvert => "one machine has no nodes to convert".into(),
+            Self::NoRecycleJob { node } => {
+                format!("the pool of {node} has no Job to recycle it with")
+            }
+            Self::WorkspacesOnNode { node, workspaces } => format!(
+                "these workspaces live on {node}: {}",
+                describe_workspaces(workspaces)
+            ),
+            Self::NodeBlocked { name, why } => format!("{name} is blocked: {why}"),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.words(utc))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::of(failure)
+    }
+}

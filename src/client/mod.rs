@@ -1,0 +1,30 @@
+//! What a user can do, as typed calls. Each acts with the user's own rights, returns a value or a [`Failure`],
+//! and tells an [`Observer`] what happens meanwhile. Wording those is left to the face that has called.
+
+mod connection;
+pub mod create;
+pub mod delete;
+mod endpoint;
+pub mod enter;
+mod event;
+mod evidence;
+pub mod examine;
+pub mod extend;
+mod failure;
+mod find;
+pub mod follow;
+pub mod images;
+pub mod logs;
+pub mod names;
+pub mod nodes;
+pub mod restart;
+pub mod run;
+pub mod share;
+pub mod start;
+pub mod verify;
+pub mod workspaces;
+
+pub use connection::*;
+pub use endpoint::*;
+pub use event::*;
+pub use failure::*;

@@ -1,0 +1,51 @@
+//! What a runtime cannot do, with the reason and the alternative.
+
+use crate::api::Size;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Unsupported {
+    #[error(
+        "a cluster cannot boot a file of your machine; `glovebox image push` makes an OCI image of it"
+    )]
+    LocalFile,
+    #[error(
+        "an image from a URL needs CDI volumes, which this pool lacks; give an OCI image, or a name from `glovebox image list`"
+    )]
+    UrlWithoutCdi,
+    #[error(
+        "this pool's root disks are no volumes, and so cannot be given a size; leave the size out, and keep large files in /workspace"
+    )]
+    DiskSize,
+    #[error(
+        "only on one machine can a guest be let in to its host's ports; on a cluster, the pool's network.egress opens a way"
+    )]
+    HostPorts,
+    #[error("a guest needs at least {0} of memory")]
+    TooLittleMemory(Size),
+    #[error("the mini image has no cloud-init to read user data; use the image debian")]
+    UserDataOnMini,
+    #[error("the mini image's kernel cannot take a GPU driver; use the image debian")]
+    DriverOnMini,
+    #[error("the pool has no kernel called {name} for this runtime; it has: {known}")]
+    UnknownKernel { name: String, known: String },
+    #[error("Kata runs container images, not disks; give an OCI reference")]
+    KataDisk,
+    #[error(
+        "Kata's kernels are installed on the nodes; give a name from the pool's catalogue, or use a KubeVirt pool for your own"
+    )]
+    KataKernel,
+    #[error("this Kata pool does not allow the kernel argument {key}; it allows: {allowed}")]
+    KataArgument { key: String, allowed: String },
+    #[error(
+        "Kata's driver is built into its guest, which loads no modules; use a KubeVirt pool for other drivers and modules"
+    )]
+    KataDriver,
+    #[error(
+        "Kata runs no cloud-init, and so takes no {0}; put what you need in the image, or use a KubeVirt pool"
+    )]
+    KataSetup(&'static str),
+    #[error(
+        "Kata has no serial console; `glovebox ssh` needs no network, and `glovebox logs` has the container's output"
+    )]
+    KataConsole,
+}

@@ -1,0 +1,213 @@
+//! A node's life. Its spec says where it should be, and each step follows from that and from what is seen.
+//!
+//! ```text
+//!                 a fault, or an administrator
+//!        Ready ◀───────────────────────────────▶ Quarantined
+//!        ▲ ▲ │ `mode: Container`, or a recycle request
+//!        │ │ ▼
+//!        │ │ Draining ──no lease is left──▶ Converting ──▶ Container
+//!        │ │    │                             │ ▲              │
+//!        │ │    ▼                             │ └──────────────┘ `mode: Passthrough`
+//!        │ └ Recycling                        │
+//!        └────────────────────────────────────┘
+//! ```
+//!
+//! A conversion or a recycling that cannot go on is Blocked, and goes on by itself once the cause is mended.
+
+use super::node_health;
+use crate::api::{
+    ConditionValue, Drain, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode, Time,
+    set_condition,
+};
+use crate::model::NodeState;
+
+/// What the controller should do for a node now.
+#[derive(Debug, PartialEq)]
+pub struct Agenda {
+    /// A conversion was withdrawn halfway, and what it had done must be undone.
+    pub call_off: bool,
+    /// No pool has it and nobody asks anything of it, so its GPUNode goes.
+    pub forget: bool,
+    /// Why it must be quarantined.
+    pub fault: Option<String>,
+    /// In order. The first that is not finished gives the node its state.
+    pub tasks: Vec<Task>,
+    /// With the agent's report judged.
+    pub status: GpuNodeStatus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Task {
+    /// The Job of a request that was withdrawn or made anew could still reboot the node.
+    StopEarlierJob,
+    Convert(NodeMode),
+    Recycle,
+}
+
+pub struct Circumstances {
+    pub is_in_a_pool: bool,
+    /// Whether it was compared with its `mode` a short while ago.
+    pub was_compared: bool,
+    pub now: Time,
+}
+
+pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
+    let spec = &node.spec;
+    let mut status = node.status.clone().unwrap_or_default();
+    let state = NodeState::read(&status);
+    let is_edited = status.observed_generation != node.metadata.generation;
+    let is_blocked = matches!(state, NodeState::Blocked { .. });
+    let wants_recycling = spec.recycle_requested_at.is_some();
+
+    let was_closed = is_blocked
+        || matches!(
+            state,
+            NodeState::Quarantined { .. } | NodeState::Recycling { .. }
+        );
+    if is_edited && was_closed && spec.quarantine.is_none() && !wants_recycling {
+        // It is restored, and is judged afresh by the next report, if it still has an agent.
+        status = GpuNodeStatus {
+            baseline: Vec::new(),
+            failed_starts: Vec::new(),
+            reported_at: None,
+            ..status
+        };
+    }
+    if !wants_recycling || is_blocked && is_edited {
+        status.recycling_from_boot = None;
+    }
+    let fault = judge_report(&mut status, node.metadata.generation, circumstances.now);
+
+    let is_settled = state.is_at_rest() && !is_edited && circumstances.was_compared;
+    let tasks = [
+        status.recycle_job.as_ref().map(|_| Task::StopEarlierJob),
+        spec.mode.filter(|_| !is_settled).map(Task::Convert),
+        wants_recycling.then_some(Task::Recycle),
+    ];
+    Agenda {
+        call_off: spec.mode.is_none()
+            && (is_blocked || matches!(state, NodeState::Converting { .. })),
+        forget: !circumstances.is_in_a_pool && *spec == GpuNodeSpec::default(),
+        fault: fault.filter(|_| !wants_recycling && spec.mode != Some(NodeMode::Container)),
+        tasks: tasks.into_iter().flatten().collect(),
+        status,
+    }
+}
+
+/// Sets the baseline and the condition Healthy, and returns what is wrong.
+fn judge_report(status: &mut GpuNodeStatus, generation: Option<i64>, now: Time) -> Option<String> {
+    if status.reported_at.is_none() {
+        status.conditions.clear();
+        return None;
+    }
+    let fault = Some(node_health::faults(status).join("; ")).filter(|faults| !faults.is_empty());
+    status.baseline = node_health::baseline(status);
+    let healthy = match &fault {
+        Some(fault) => ConditionValue::no("Faulty", fault),
+        None => ConditionValue::yes("Reported", ""),
+    };
+    set_condition(&mut status.conditions, HEALTHY, healthy, generation, now);
+    fault
+}
+
+/// The state of a node with no task left.
+pub fn at_rest(spec: &GpuNodeSpec, status: &GpuNodeStatus) -> NodeState {
+    match (&spec.quarantine, spec.mode) {
+        (_, Some(NodeMode::Container)) => NodeState::Container,
+        (Some(quarantine), _) => NodeState::Quarantined {
+            reason: quarantine.reason.clone(),
+        },
+        (None, _) => NodeState::Ready {
+            has_agent: status.reported_at.is_some(),
+        },
+    }
+}
+
+/// `None` once no lease is left, and none can start. `ends` are those of the leases that it has.
+pub fn draining(ends: &[Time], may_get_more: bool) -> Option<NodeState> {
+    let drain = ends.iter().max().map(|&until| Drain {
+        leases: ends.len() as u32,
+        until,
+    });
+    (drain.is_some() || may_get_more).then_some(NodeState::Draining(drain))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::{Quarantine, ReportedDevice};
+
+    fn agenda_of(spec: GpuNodeSpec, state: NodeState, is_edited: bool) -> Agenda {
+        let dead = ReportedDevice {
+            driver: "vfio-pci".into(),
+            ..ReportedDevice::default()
+        };
+        let status = GpuNodeStatus {
+            observed_generation: Some(1),
+            reported_at: Some(Time(0)),
+            devices: vec![dead],
+            ..GpuNodeStatus::default()
+        };
+        let mut node = GpuNode {
+            status: Some(state.write(status)),
+            ..GpuNode::new("a", spec)
+        };
+        node.metadata.generation = Some(1 + i64::from(is_edited));
+        agenda(
+            &node,
+            Circumstances {
+                is_in_a_pool: true,
+                was_compared: true,
+                now: Time(0),
+            },
+        )
+    }
+
+    const READY: NodeState = NodeState::Ready { has_agent: true };
+
+    #[test]
+    fn a_dead_gpu_quarantines_its_node_unless_that_is_leaving_or_was_just_restored() {
+        assert!(
+            agenda_of(GpuNodeSpec::default(), READY, false)
+                .fault
+                .is_some()
+        );
+        let leaving = GpuNodeSpec {
+            mode: Some(NodeMode::Container),
+            ..GpuNodeSpec::default()
+        };
+        assert_eq!(agenda_of(leaving, READY, true).fault, None);
+        let quarantined = NodeState::Quarantined {
+            reason: "dead".into(),
+        };
+        let restored = agenda_of(GpuNodeSpec::default(), quarantined, true);
+        assert_eq!((restored.fault, restored.status.reported_at), (None, None));
+    }
+
+    #[test]
+    fn a_node_is_converted_before_it_is_recycled_and_is_left_alone_once_settled() {
+        let both = GpuNodeSpec {
+            mode: Some(NodeMode::Passthrough),
+            recycle_requested_at: Some(Time(0)),
+            quarantine: Some(Quarantine::default()),
+        };
+        assert_eq!(
+            agenda_of(both, READY, true).tasks,
+            [Task::Convert(NodeMode::Passthrough), Task::Recycle]
+        );
+        let settled = GpuNodeSpec {
+            mode: Some(NodeMode::Passthrough),
+            ..GpuNodeSpec::default()
+        };
+        assert_eq!(agenda_of(settled, READY, false).tasks, []);
+    }
+
+    #[test]
+    fn a_conversion_that_is_withdrawn_halfway_is_undone() {
+        let converting = NodeState::Converting {
+            step: "tainting the node".into(),
+        };
+        assert!(agenda_of(GpuNodeSpec::default(), converting, true).call_off);
+        assert!(!agenda_of(GpuNodeSpec::default(), READY, true).call_off);
+    }
+}

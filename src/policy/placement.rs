@@ -1,0 +1,167 @@
+//! Which of a pool's nodes could ever take a request.
+
+use std::collections::BTreeSet;
+
+use kube::ResourceExt;
+
+use super::ledger;
+use crate::api::{PoolNode, SandboxPool, SandboxSpec, Workspace};
+use crate::model::Refusal;
+use crate::plan::{Node, Plan, Request, Resources};
+
+/// Whether its workspace keeps a sandbox from some of the pool's nodes.
+pub fn is_tied(pool: &SandboxPool, workspace: Option<&Workspace>) -> bool {
+    let reach = workspace.map_or(&[][..], Workspace::nodes);
+    !reach.is_empty() && pool.nodes().iter().any(|node| !reach.contains(&node.name))
+}
+
+fn takes_whole_nodes(pool: &SandboxPool) -> bool {
+    pool.spec.runtime.capabilities().may_take_whole_nodes && pool.spec.kata.whole_nodes
+}
+
+/// One, or none where the pool has none, or the smallest node where it gives only whole ones.
+pub fn usual_gpus(pool: &SandboxPool) -> u32 {
+    let sizes = pool.nodes().iter().map(PoolNode::total_gpus);
+    let smallest = sizes.filter(|&gpus| gpus > 0).min().unwrap_or(0);
+    if takes_whole_nodes(pool) {
+        smallest
+    } else {
+        smallest.min(1)
+    }
+}
+
+/// The nodes that its own choice, its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
+pub fn suitable_nodes(
+    spec: &SandboxSpec,
+    pool: &SandboxPool,
+    gpus: u32,
+    workspace: Option<&Workspace>,
+) -> Option<Vec<String>> {
+    let reach = workspace.map_or(&[][..], Workspace::nodes);
+    let kernel = spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref());
+    let needs_a_whole_node = gpus > 0 && takes_whole_nodes(pool);
+    if spec.node.is_none() && reach.is_empty() && kernel.is_none() && !needs_a_whole_node {
+        return None;
+    }
+    let suitable = pool.nodes().iter().filter(|node| {
+        spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)
+            && (reach.is_empty() || reach.contains(&node.name))
+            && kernel.is_none_or(|kernel| !node.missing_kernels.contains(kernel))
+            && (!needs_a_whole_node || gpus == node.total_gpus())
+    });
+    (suitable.clone().count() < pool.nodes().len())
+        .then(|| suitable.map(|node| node.name.clone()).collect())
+}
+
+pub fn check(
+    spec: &SandboxSpec,
+    pool: &SandboxPool,
+    request: &Request,
+    workspace: Option<&Workspace>,
+) -> Result<(), Refusal> {
+    let names = || pool.nodes().iter().map(|node| &node.name);
+    if let Some(wanted) = spec
+        .node
+        .as_ref()
+        .filter(|wanted| names().all(|name| name != *wanted))
+    {
+        return Err(Refusal::NoSuchNode {
+            pool: pool.name_any(),
+            node: wanted.clone(),
+            known: names().cloned().collect(),
+        });
+    }
+    let gpus = request.gpus.try_into().unwrap_or(u32::MAX);
+    if fits_a_node(pool, request) {
+        Ok(())
+    } else if fits_a_node(
+        pool,
+        &Request {
+            nodes: None,
+            ..request.clone()
+        },
+    ) {
+        Err(why_none_suits(spec, pool, gpus, workspace))
+    } else {
+        Err(why_too_large(pool, gpus, &request.resources))
+    }
+}
+
+/// Against the nodes at their best, since a cordon, a missing GPU or another's pod may all pass.
+fn fits_a_node(pool: &SandboxPool, request: &Request) -> bool {
+    let request = Request {
+        user: None,
+        ..request.clone()
+    };
+    ledger::nodes(pool).zip(pool.nodes()).any(|(node, listed)| {
+        let gpus = listed
+            .gpus
+            .iter()
+            .map(|gpus| (gpus.resource.clone(), gpus.total.into()));
+        let at_best = Node {
+            open: true,
+            foreign: Resources::default(),
+            gpus: gpus.collect(),
+            ..node
+        };
+        let mut plan = Plan::new(0, [at_best]);
+        let id = plan.add(&request);
+        plan.earliest(id).is_some()
+    })
+}
+
+fn why_none_suits(
+    spec: &SandboxSpec,
+    pool: &SandboxPool,
+    gpus: u32,
+    workspace: Option<&Workspace>,
+) -> Refusal {
+    let sizes: BTreeSet<_> = pool.nodes().iter().map(PoolNode::total_gpus).collect();
+    if takes_whole_nodes(pool) && gpus > 0 && !sizes.contains(&gpus) {
+        Refusal::OnlyWholeNodes {
+            pool: pool.name_any(),
+            sizes: sizes.into_iter().collect(),
+        }
+    } else if let Some(node) = spec.node.clone() {
+        Refusal::NotOnNode { node }
+    } else if let Some(workspace) = workspace.filter(|_| is_tied(pool, workspace)) {
+        Refusal::WorkspaceOutOfReach {
+            workspace: workspace.name_any(),
+            nodes: workspace.nodes().to_vec(),
+        }
+    } else {
+        Refusal::NoNodeHasTheKernel {
+            kernel: spec.kernel.as_ref().and_then(|kernel| kernel.name.clone()),
+        }
+    }
+}
+
+fn why_too_large(pool: &SandboxPool, asked: u32, resources: &[String]) -> Refusal {
+    let nodes = pool.nodes();
+    let suitable = nodes
+        .iter()
+        .flat_map(|node| &node.gpus)
+        .filter(|gpus| resources.contains(&gpus.resource));
+    match suitable.max_by_key(|gpus| gpus.total) {
+        Some(most) if most.total < asked => Refusal::NoNodeHasTheGpus {
+            pool: pool.name_any(),
+            asked,
+            most: most.total,
+            model: most.model.clone(),
+        },
+        _ => Refusal::NoNodeIsLargeEnough {
+            pool: pool.name_any(),
+            cpus: nodes
+                .iter()
+                .map(|node| node.milli_cpus / 1000)
+                .max()
+                .unwrap_or(0),
+            memory: nodes
+                .iter()
+                .map(|node| node.memory)
+                .max()
+                .unwrap_or_default()
+                .rounded_down(),
+        },
+    }
+}

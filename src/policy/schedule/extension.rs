@@ -1,0 +1,91 @@
+//! Granting more time, as far as that breaks no promise.
+
+use kube::ResourceExt;
+
+use super::Round;
+use crate::api::{Booking, Span};
+use crate::model::{ExtensionLimit, Place, State};
+use crate::plan::{Id, Obstacle};
+
+impl Round<'_> {
+    pub(super) fn extend(&mut self, id: Id) {
+        let member = &self.members[&id];
+        let index = member.sandbox;
+        let sandbox = self.sandbox(index);
+        let granted = member.booking.duration;
+        let is_live =
+            !sandbox.is_over() && sandbox.expires_at().is_none_or(|expiry| expiry > self.now);
+        let asked = sandbox
+            .spec
+            .lease
+            .duration
+            .filter(|&asked| is_live && asked > granted);
+        let Some((asked, slot)) = asked.zip(self.plan.slot(id)) else {
+            return;
+        };
+
+        let max = member
+            .pool
+            .map_or(granted, |pool| pool.spec.lease.max.max(granted));
+        let wanted = slot.until + (asked.min(max) - granted).0;
+        let allowed = member
+            .booking
+            .ceiling
+            .map_or(wanted, |ceiling| wanted.min(ceiling.0));
+        let extension = self.plan.extend(id, allowed);
+        let limit = match extension.obstacle {
+            Some(obstacle) => Some(self.limit(obstacle, id)),
+            None if extension.until < wanted => Some(ExtensionLimit::Ceiling),
+            None if member.pool.is_none() => Some(ExtensionLimit::PoolDeleted),
+            None => (asked > max).then_some(ExtensionLimit::PoolMaximum(max)),
+        };
+        for step in extension.moves {
+            self.record_move(step);
+        }
+
+        let gain = Span(extension.until - slot.until);
+        let Some(member) = self.members.get_mut(&id) else {
+            return;
+        };
+        member.limit = limit;
+        if gain > Span(0) {
+            member.booking.duration = granted + gain;
+            member.booking.until = member.booking.until + gain;
+            self.journal.edit(index, |status| {
+                lengthen(&mut status.state, &member.booking, gain)
+            });
+        }
+    }
+
+    fn limit(&self, obstacle: Obstacle, id: Id) -> ExtensionLimit {
+        match obstacle {
+            Obstacle::PromisedTo(other) => {
+                let next = self.sandbox(self.members[&other].sandbox);
+                ExtensionLimit::PromisedTo {
+                    sandbox: next.name_any(),
+                    owner: next.spec.owner.clone(),
+                }
+            }
+            Obstacle::UserLimit => ExtensionLimit::UserLimit,
+            Obstacle::Workspace => ExtensionLimit::Workspace,
+            Obstacle::Node => ExtensionLimit::NodeUnavailable {
+                node: self.members[&id].booking.node.clone(),
+            },
+        }
+    }
+}
+
+fn lengthen(state: &mut State, booking: &Booking, gain: Span) {
+    match state {
+        State::Queued { place, .. } => *place = Place::Promised(booking.clone()),
+        State::Starting { grant, .. } | State::Running { grant, .. } => {
+            grant.booking = booking.clone();
+            grant.expires_at = grant.expires_at + gain;
+        }
+        State::New | State::Ending { .. } | State::Ended { .. } => {}
+    }
+    // The warnings were of the old end.
+    if let State::Running { warned_at, .. } = state {
+        *warned_at = None;
+    }
+}

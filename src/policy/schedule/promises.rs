@@ -1,0 +1,132 @@
+//! Taking in the starts that were promised, and mending those that lost capacity has broken.
+
+use super::Round;
+use crate::api::{Booking, Span, Time};
+use crate::model::{Delay, LostCapacity, Place, Sandbox};
+use crate::plan::Promise;
+use crate::policy::ledger;
+
+impl Round<'_> {
+    /// `None` if it needs a new place.
+    pub(super) fn load_promise(&mut self, index: usize, mut booking: Booking) -> Option<Promise> {
+        let asked = &self.sandbox(index).spec.lease;
+        // Others may take its place once this is stored.
+        let Some(pool) = self.pool_of(&booking) else {
+            self.withdraw_promise(
+                index,
+                booking.from,
+                LostCapacity::PoolDeleted { pool: booking.pool },
+            );
+            return None;
+        };
+        if asked.not_before > Some(booking.from) {
+            self.journal
+                .place(index, Place::Unplaced { lost_promise: None });
+            return None;
+        }
+        if let Some(shorter) = asked
+            .duration
+            .filter(|&asked| Span(0) < asked && asked < booking.duration)
+        {
+            booking.duration = shorter;
+            booking.until = booking.from + booking.length();
+            self.journal.place(index, Place::Promised(booking.clone()));
+        }
+        let entry = ledger::occupancy_in(
+            &self.journal.status(index).state,
+            self.sandbox(index),
+            self.now,
+        )?;
+        let id = self.plan.add(&self.request(index, &booking, pool));
+        let promise = Promise {
+            id,
+            slot: ledger::slot(&mut self.plan, &entry),
+            missed: ledger::is_missed(&booking, self.now),
+        };
+        self.join(id, index, booking);
+        Some(promise)
+    }
+
+    fn withdraw_promise(&mut self, index: usize, from: Time, cause: LostCapacity) {
+        self.journal.place(
+            index,
+            Place::Unplaced {
+                lost_promise: Some(from),
+            },
+        );
+        self.journal.edit(index, |status| {
+            status.delay = Some(Delay::Withdrawn {
+                from,
+                cause: cause.to_string(),
+            })
+        });
+    }
+
+    pub(super) fn repair(&mut self, promises: Vec<Promise>) {
+        for step in self.plan.repair(promises) {
+            let member = &self.members[&step.id];
+            let index = member.sandbox;
+            let from = member.booking.from;
+            let cause = self.lost_capacity(index, &member.booking);
+            self.record_move(step);
+            match step.to.map(|slot| Time(slot.from)) {
+                None => self.withdraw_promise(index, from, cause),
+                Some(to) if to > from => self.journal.edit(index, |status| {
+                    status.delay = Some(Delay::Moved {
+                        from,
+                        to,
+                        cause: cause.to_string(),
+                    })
+                }),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// What became of the place that `booking` had.
+    fn lost_capacity(&self, index: usize, booking: &Booking) -> LostCapacity {
+        let node = booking.node.clone();
+        let Some(pool) = self.pool_of(booking) else {
+            return LostCapacity::PoolDeleted {
+                pool: booking.pool.clone(),
+            };
+        };
+        let Some(listed) = pool.nodes().iter().find(|listed| listed.name == node) else {
+            return LostCapacity::NodeLeft { node };
+        };
+        if let Some(why) = listed.unavailable.clone() {
+            return LostCapacity::NodeUnavailable { node, why };
+        }
+        let suitable = self.request(index, booking, pool).nodes;
+        let has_overstayed = |sandbox: &&Sandbox| {
+            sandbox.holds()
+                && sandbox
+                    .booking()
+                    .is_some_and(|held| held.node == booking.node && held.until < self.now)
+        };
+        match listed
+            .gpus
+            .iter()
+            .find(|gpus| gpus.resource == booking.resource)
+        {
+            _ if suitable.is_some_and(|nodes| !nodes.contains(&node)) => {
+                LostCapacity::NodeUnsuitable { node }
+            }
+            None if booking.gpus > 0 => LostCapacity::GpusGone { node },
+            Some(gpus) if gpus.offered < gpus.total => LostCapacity::GpusMissing {
+                node,
+                offered: gpus.offered,
+                total: gpus.total,
+            },
+            _ if self.situation.sandboxes.iter().any(has_overstayed) => {
+                LostCapacity::SlowDeparture { node }
+            }
+            Some(gpus) if gpus.foreign > 0 => LostCapacity::ForeignPods {
+                node,
+                gpus: gpus.foreign,
+            },
+            _ if ledger::is_missed(booking, self.now) => LostCapacity::StartMissed,
+            _ => LostCapacity::LessRoom,
+        }
+    }
+}
