@@ -19,9 +19,13 @@ PUBLISHED := $(shell echo '$(REGISTRY)' | tr A-Z a-z)
 
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E )
 SLOW_TEST := cargo test --locked --test e2e -- --ignored
+TEST_IMAGE := $(CARGO_TARGET_DIR)/test-image.tar
+# These take root, and each run has namespaces of its own.
+CONFINED_TEST := TEST_IMAGE="$(TEST_IMAGE)" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" $(SLOW_TEST)
 
 .PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
-.PHONY: demo test test-cluster test-lab test-chart test-vfio test-kernel test-driver chaos break-promises images lint generate bench image build setup
+.PHONY: test test-all test-cluster test-lab test-confined test-upgrade test-vfio test-install test-kernel test-driver
+.PHONY: demo chaos break-promises lab images lint generate bench image build setup
 .NOTPARALLEL:
 
 demo: build
@@ -40,27 +44,36 @@ images: build
 	"$(GLOVEBOX)" image build mini
 	"$(GLOVEBOX)" image build debian
 
-# Slower rigs. Each keeps about one core busy, so they run two at a time.
-test-lab: test-chart
-	CHAOS_LEASES=100 $(SLOW_TEST) --test-threads 2 chaos:: vfio::
+# What .ci/run adds to `make test`: the chart on a real kubelet, and a short fault run.
+test-lab: lab
+	$(CONFINED_TEST) chart::
+	CHAOS_LEASES=100 $(SLOW_TEST) chaos::
+
+# Every rig that needs nothing but this machine.
+test-all: test test-lab test-confined test-upgrade test-vfio test-install test-kernel test-driver
+
+# The importer and the Kata runtime on a real kubelet, a full disk, and an online guest.
+test-confined: lab
+	"$(GLOVEBOX)" image build kata
+	for tests in importer:: kata:: recovery:: local_network::; do $(CONFINED_TEST) $$tests || exit; done
+
+lab: images
+	@scripts/setup --for-lab
+	$(MAKE) image PROFILE=dev ARCHIVE="$(TEST_IMAGE)"
+
+test-upgrade: images
+	scripts/build-first-release "$(CACHE)/test-programs/bin/glovebox-0.1.0"
+	$(SLOW_TEST) upgrade::
+
+test-install: images
 	$(AS_ROOT)scripts/check-interrupted-build "$(GLOVEBOX)"
 	$(MAKE) release PROFILE=dev
 	scripts/check-install
 
-# The chart and the Kata runtime on a real kubelet, a full disk and an online guest, which take root. Each has namespaces of its own.
-test-chart: images
-	@scripts/setup --for-lab
-	"$(GLOVEBOX)" image build kata
-	$(MAKE) image PROFILE=dev ARCHIVE="$(CARGO_TARGET_DIR)/test-image.tar"
-	for tests in chart:: importer:: kata:: recovery:: local_network::; do \
-	TEST_IMAGE="$(CARGO_TARGET_DIR)/test-image.tar" \
-	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" \
-	$(SLOW_TEST) $$tests || exit; done
-
 test-vfio: images
 	$(SLOW_TEST) vfio::
 
-# This and test-driver are not in test-lab, for their length: without KVM, each can take over half an hour.
+# Without KVM, this and test-driver can each take over half an hour.
 test-kernel: images
 	$(AS_ROOT)scripts/prepare-lab "$(CACHE)/test-programs/lab"
 	$(SLOW_TEST) kernel_lab::a_kernel
@@ -122,7 +135,7 @@ generate:
 bench: images
 	cargo build --locked --release
 	scripts/bench-planner "$(CARGO_TARGET_DIR)/release/glovebox" $(wildcard ../shared/traces/*.csv)
-	cargo test --locked --release --test e2e -- --ignored --nocapture --test-threads 1 bench::
+	cargo test --locked --release --lib --test e2e -- --ignored --nocapture --test-threads 1 bench::
 
 build: setup
 	@echo "== Building glovebox (3 to 10 minutes the first time)"

@@ -232,6 +232,26 @@ spec:
                   type: object
                 maxItems: 256
                 type: array
+              drain:
+                description: "While it is Draining: the leases that it waits for."
+                nullable: true
+                properties:
+                  leases:
+                    description: How many leases are left.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  until:
+                    description: When the last of them will have gone.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - leases
+                - until
+                type: object
               failedStarts:
                 description: The leases that it has failed to start since the last that it did.
                 items:

@@ -562,6 +562,9 @@ spec:
                     required:
                     - name
                     type: object
+                required:
+                - from
+                - until
                 type: object
               bootedAt:
                 description: When its virtual machine was first seen to run.
@@ -624,6 +627,40 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              delay:
+                description: >-
+                  The last time that its promised start had to move later, which the condition
+                  PromiseKept puts in words.
+                nullable: true
+                properties:
+                  cause:
+                    description: >-
+                      What capacity was lost. Absent where a promise that had been withdrawn was made
+                      again.
+                    nullable: true
+                    type: string
+                  from:
+                    description: The start that had been promised.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  to:
+                    description: "The start that was promised in its place. Absent: none could be."
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - from
+                type: object
+              detail:
+                description: What the guest or its runtime has said, which `message` quotes.
+                nullable: true
+                type: string
               endedAt:
                 description: When the lease did end, and the guest was asked to shut down.
                 format: date-time
@@ -716,8 +753,8 @@ spec:
                 type: string
               reason:
                 description: |-
-                  Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity) or why
-                  it ended (Expired, Deleted, Refused, StartFailed).
+                  Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
+                  StatusNotStored) or why it ended (Expired, Deleted, Refused, StartFailed, AlreadyEnded).
                 type: string
               startedAt:
                 description: "When the lease's clock started: when SSH first answered, or the start allowance ran out."
@@ -738,7 +775,7 @@ spec:
             type: object
         required:
         - spec
-        title: Sandbox
+        title: SandboxResource
         type: object
         x-kubernetes-validations:
         - message: "the name becomes a host name: use up to 63 lower-case letters, digits and hyphens"

@@ -1036,6 +1036,11 @@ spec:
                       type: string
                   type: object
                 type: array
+              notes:
+                description: What an administrator should know about devices or nodes that were left out.
+                items:
+                  type: string
+                type: array
               observedGeneration:
                 description: The generation of the spec that this reflects.
                 format: int64
@@ -1159,6 +1164,9 @@ spec:
                     workspace:
                       description: Its workspace; absent without one.
                       type: string
+                  required:
+                  - from
+                  - until
                   type: object
                 type: array
               workspaces:

@@ -104,10 +104,17 @@ impl fmt::Display for Span {
         if rest <= 0 {
             return f.write_str("0s");
         }
-        for (seconds, unit) in [(86_400, 'd'), (3600, 'h'), (60, 'm'), (1, 's')] {
-            if rest >= seconds {
-                write!(f, "{}{unit}", rest / seconds)?;
-                rest %= seconds;
+        // The schema allows each unit only so many digits, so what is too much for one goes to the next.
+        for (seconds, unit, most) in [
+            (86_400, 'd', 9_999),
+            (3600, 'h', 99_999),
+            (60, 'm', 9_999_999),
+            (1, 's', i64::MAX),
+        ] {
+            let number = most.min(rest / seconds);
+            if number > 0 {
+                write!(f, "{number}{unit}")?;
+                rest -= number * seconds;
             }
         }
         Ok(())
@@ -201,7 +208,10 @@ impl Size {
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.0.max(0) {
-            mebibytes if mebibytes % 1024 == 0 => write!(f, "{}Gi", mebibytes / 1024),
+            // The schema allows five digits of gibibytes.
+            mebibytes if mebibytes % 1024 == 0 && mebibytes / 1024 <= 99_999 => {
+                write!(f, "{}Gi", mebibytes / 1024)
+            }
             mebibytes => write!(f, "{mebibytes}Mi"),
         }
     }
@@ -297,7 +307,8 @@ macro_rules! stored_as_string {
     };
 }
 
-// The patterns admit only what parses, so that no stored object is unreadable.
+// The patterns admit only what parses, so that no stored object is unreadable. What they admit is also printed in a
+// form that they admit, so that no status which repeats a request is refused.
 stored_as_string!(Time, {
     "type": "string",
     "format": "date-time",
@@ -313,7 +324,7 @@ stored_as_string!(Span, {
 stored_as_string!(Size, {
     "type": "string",
     "maxLength": 16,
-    "pattern": r"^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$"
+    "pattern": r"^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$"
 });
 
 #[cfg(test)]
@@ -356,6 +367,31 @@ mod tests {
         for text in ["", "Gi", "1.2.3Gi", "-1Gi", "64 bananas"] {
             assert_eq!(text.parse::<Size>(), Err(UnitError::Size(text.into())));
         }
+    }
+
+    #[test]
+    fn the_largest_values_that_the_schema_admits_are_printed_in_a_form_that_it_admits() {
+        fn check<T: JsonSchema + FromStr<Err = UnitError> + Serialize>(texts: &[&str]) {
+            let schema = schemars::schema_for!(T).to_value();
+            for &text in texts {
+                let printed = serde_json::json!(text.parse::<T>().unwrap());
+                assert!(
+                    jsonschema::is_valid(&schema, &text.into())
+                        && jsonschema::is_valid(&schema, &printed),
+                    "{text} as {printed}"
+                );
+            }
+        }
+        check::<Size>(&[
+            "98Ti",
+            "99.999Ti",
+            "99999.5Gi",
+            "99999.999Gi",
+            "99999999Mi",
+            "104999999Mi",
+            "104857600Mi",
+        ]);
+        check::<Span>(&["9999d24h", "9999d99999h9999999m99999999s", "99999999s"]);
     }
 
     #[test]

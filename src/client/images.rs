@@ -136,7 +136,7 @@ pub(super) async fn prepare(
     if files.image.is_some_and(|image| image.direct_boot.is_none()) {
         machine::firmware()?;
         if let Some(why) = machine::without_kvm() {
-            connection.tell(Event::SlowBoot(&why));
+            connection.tell(Event::SlowBoot(why));
         }
     }
     Ok(())

@@ -34,7 +34,7 @@ pub struct Store<K> {
     notifier: Notifier,
     cache: Cache<K>,
     attempts: Mutex<Vec<Attempt<K>>>,
-    refusals: Mutex<BTreeMap<ObjectKey, Failures>>,
+    refusals: Mutex<BTreeMap<ObjectKey, Failures<K>>>,
 }
 
 /// A write that is not known to have failed, and that has not been announced.
@@ -44,7 +44,9 @@ struct Attempt<K> {
     writer: std::sync::Weak<()>,
 }
 
-struct Failures {
+struct Failures<K> {
+    /// Its status shows whether a write that seemed to fail has been stored after all.
+    old: Arc<K>,
     in_a_row: u32,
     last: Instant,
 }
@@ -269,19 +271,23 @@ impl<K: OwnKind> Store<K> {
         timeout(LANDING_PATIENCE, ask).await.ok();
     }
 
-    fn count_refusal(&self, object: &K, failure: Option<&Error>) {
+    fn count_refusal(&self, object: &Arc<K>, failure: Option<&Error>) {
+        let key = ObjectKey::of(&**object);
         let mut refusals = lock(&self.refusals);
-        let Some(error) = failure else {
-            refusals.remove(&ObjectKey::of(object));
-            return;
-        };
-        let failures = refusals.entry(ObjectKey::of(object)).or_insert(Failures {
-            in_a_row: 0,
-            last: Instant::now(),
-        });
-        failures.in_a_row += 1;
-        failures.last = Instant::now();
-        if failures.in_a_row == FAILURES_TO_REPORT {
+        let earlier = refusals
+            .remove(&key)
+            .filter(|earlier| earlier.old.has_status_of(object));
+        let Some(error) = failure else { return };
+        let in_a_row = earlier.map_or(0, |earlier| earlier.in_a_row) + 1;
+        refusals.insert(
+            key,
+            Failures {
+                old: object.clone(),
+                in_a_row,
+                last: Instant::now(),
+            },
+        );
+        if in_a_row == FAILURES_TO_REPORT {
             self.notifier.send(
                 object.subject(),
                 Notice::StatusNotStored {

@@ -104,7 +104,8 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
         json!([{"metadata": {"name": "p", "labels": {"name": operand}}, "spec": {"nodeName": "n1", "containers": []}, "status": {"initContainerStatuses": [init]}}])
     };
     let claimant = json!([{"metadata": {"name": "train", "namespace": "system"}, "spec": {"nodeName": "n1", "containers": [], "resourceClaims": [{"name": "g", "resourceClaimName": "claim"}]}}]);
-    let overdue = json!([{"metadata": {"name": "late"}, "spec": {"owner": "a"}, "status": {"phase": "Running", "expiresAt": EARLIER}}]);
+    let status = json!({"phase": "Running", "leaseId": "1", "startedAt": EARLIER, "expiresAt": EARLIER, "booking": {"from": EARLIER, "until": EARLIER}});
+    let overdue = json!([{"metadata": {"name": "late"}, "spec": {"owner": "a"}, "status": status}]);
     let unlisted = "kubevirts 0 spec configuration permittedHostDevices pciHostDevices";
     let nothing = "nodes 0 status allocatable";
     let limiting = |spec: Value| json!([{"metadata": {"name": "cap", "namespace": "sandboxes"}, "spec": spec}]);

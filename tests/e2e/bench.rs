@@ -1,6 +1,7 @@
 //! The figures of `docs/performance.md`, each beside its baseline. `make bench` runs them one at a time.
 
 use std::fs;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -393,4 +394,66 @@ fn memory_of_the_controller() {
             peak(&controller)
         );
     }
+}
+
+/// Seconds, in user and system mode together.
+fn cpu_time(program: &Running) -> f64 {
+    let stat = procfs::process::Process::new(program.pid().try_into().unwrap())
+        .unwrap()
+        .stat()
+        .unwrap();
+    (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+}
+
+#[test]
+#[ignore = "a benchmark: `make bench`"]
+fn cpu_of_the_controller_while_pods_come_and_go_elsewhere() {
+    const SECONDS: u32 = 60;
+    let cluster = Cluster::start();
+    let (relay, user) = Relay::start(&cluster, "counted", 0);
+    let controller = user.start("controller");
+    let lab = cluster.lab("churn", 128, 8, json!({}));
+    for number in 0..128 + 1000 {
+        lab.submit(
+            &format!("box-{number}"),
+            json!({"owner": format!("user-{number}"), "gpus": {"count": 8}}),
+        )
+        .unwrap();
+    }
+    let unsettled = format!(
+        "{}?fieldSelector=status.phase!=Queued,status.phase!=Running&limit=1",
+        lab.path("sandboxes")
+    );
+    while !lab.api.list(&unsettled).is_empty()
+        || !std::mem::take(&mut *relay.writes.lock().unwrap())
+            .iter()
+            .all(|write| write.contains("/leases/"))
+    {
+        std::thread::sleep(Duration::from_secs(5));
+    }
+    cluster.kubevirt.pause(true);
+    // The first sweep after a guest has started looks at it once more.
+    std::thread::sleep(Duration::from_secs(70));
+
+    let container = json!({"name": "c", "image": "c", "resources": {"requests": {"cpu": "100m"}}});
+    let cpu_before = cpu_time(&controller);
+    relay.reads.store(0, Relaxed);
+    let start = Instant::now();
+    for number in 0..SECONDS * 10 {
+        let name = format!("other-{number}");
+        let spec = json!({"nodeName": "elsewhere", "terminationGracePeriodSeconds": 0, "containers": [container]});
+        lab.api.create(
+            &lab.path("pods"),
+            json!({"metadata": {"name": name}, "spec": spec}),
+        );
+        lab.api.delete(&lab.path(&format!("pods/{name}")));
+        std::thread::sleep((Duration::from_millis(100) * number).saturating_sub(start.elapsed()));
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    println!(
+        "\n== 1,024 GPUs, 1,000 waiting, {:.1} pods a second: {:.2}% of a core, {:.2} reads a second",
+        f64::from(SECONDS * 10) / seconds,
+        (cpu_time(&controller) - cpu_before) / seconds * 100.0,
+        f64::from(relay.reads.load(Relaxed)) / seconds
+    );
 }

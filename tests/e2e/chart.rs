@@ -66,7 +66,7 @@ fn the_dashboard_and_the_alerts_are_shipped() {
 }
 
 #[test]
-#[ignore = "needs promtool: `make test-chart`"]
+#[ignore = "needs promtool: `make test-lab`"]
 fn the_alerts_and_the_dashboards_queries_pass_promtool() {
     let promtool = |arguments: &str| {
         run(&format!(
@@ -96,7 +96,7 @@ fn the_alerts_and_the_dashboards_queries_pass_promtool() {
 }
 
 #[test]
-#[ignore = "needs root and a kubelet: `make test-chart`"]
+#[ignore = "needs root and a kubelet: `make test-lab`"]
 fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     let (cluster, _node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
     let lab = cluster.enter("sandboxes");
@@ -143,8 +143,9 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     assert_eq!(pods("controller").len(), 2);
     lab.until_pool_says("8/8");
     let kept = lab.alice.json("create kept");
-    lab.bob.ok("create brief --for 15s");
+    lab.bob.ok("create brief --for 1h");
     lab.bob.ok("extend brief --by 3s");
+    lab.move_end("brief", 1);
     lab.bob.until_phase("brief", "Ended");
     assert!(lab.bob.ok("logs brief").starts_with("the console of"));
     lab.bob.ok("delete brief");
@@ -158,7 +159,7 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
         .filter(|line| line["audit"] == true && line["sandbox"] == "sandboxes/brief")
         .map(|line| &line["event"])
         .collect();
-    assert_eq!(audited, ["Granted", "Extended", "Expired"]);
+    assert_eq!(audited, ["Granted", "Ready", "Extended", "Expired"]);
     assert!(
         !log.contains("forbidden") && !log.contains("hunter2"),
         "{log}"
@@ -195,13 +196,13 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     lab.alice.ok("extend kept --by 2d");
 
     // With no controller, the CronJob ends a lease.
-    let expiry = seconds(&lab.bob.json("create last --for 20s")["status"]["expiresAt"]);
+    lab.bob.ok("create last");
     api.patch(
         "/apis/apps/v1/namespaces/glovebox/deployments/glovebox-controller/scale",
         json!({"spec": {"replicas": 0}}),
     );
     until("no controller is left", || pods("controller").is_empty());
-    assert_eq!(lab.bob.status("last")["phase"], "Running");
+    let expiry = lab.move_end("last", 1);
     let ended = lab.bob.until_phase("last", "Ended");
     assert!(
         ended["reason"] == "Expired" && seconds(&ended["endedAt"]) >= expiry,

@@ -4,10 +4,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, H100, install_crd, lab, schemaless_crd};
+use crate::rig::cluster::{Cluster, H100, annotations_ending_at, install_crd, lab, schemaless_crd};
 use crate::rig::kubevirt::{NOT_PERMITTED, Stop};
 use crate::rig::relay::Relay;
-use crate::rig::{eventually, now, seconds, signal, throughout, until};
+use crate::rig::{eventually, seconds, signal, throughout, until};
 
 #[test]
 fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
@@ -26,7 +26,7 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
     .unwrap();
     let created = lab
         .alice
-        .run("create --gpus 2 --model h100 --memory 64Gi --for 12s --ssh-key four.pub");
+        .run("create --gpus 2 --model h100 --memory 64Gi --for 1h --ssh-key four.pub");
     assert!(
         created.stderr.contains(&format!(
             "on rig (https://127.0.0.1:{}), namespace life",
@@ -43,7 +43,7 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
     let status = lab.alice.status("alice");
     assert_eq!(
         seconds(&status["expiresAt"]) - seconds(&status["startedAt"]),
-        12
+        3600
     );
     let template = lab.get("virtualmachines/alice").unwrap()["spec"]["template"]["spec"].take();
     assert_eq!(
@@ -83,9 +83,12 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
             .fails(1, "forbidden");
     }
 
+    lab.move_end("alice", 20 * 60);
+    until("it is warned", || lab.events("alice").len() == 3);
+    let expiry = lab.move_end("alice", 3);
     let ended = lab.alice.until_phase("alice", "Ended");
     assert_eq!(ended["reason"], "Expired");
-    assert!(seconds(&ended["endedAt"]) >= seconds(&status["expiresAt"]));
+    assert!(seconds(&ended["endedAt"]) >= expiry);
     until("the Events arrive", || {
         lab.events("alice") == ["Granted", "Ready", "EndingSoon", "Expired"]
     });
@@ -344,8 +347,8 @@ fn leases_outlive_their_controllers() {
 
     // With no controller at all, the reaper ends what is overdue and sweeps up, and touches nothing else.
     lab.alice.ok("delete orphan");
-    let orphan = lab.alice.json("create orphan --gpus 0 --for 12s");
-    let short = lab.alice.json("create short --for 12s");
+    lab.alice.ok("create orphan --gpus 0");
+    lab.alice.ok("create short");
     drop(first);
     signal(second.pid(), Signal::TERM);
     second.finish().ok();
@@ -365,11 +368,12 @@ fn leases_outlive_their_controllers() {
         lab.api.delete(&lab.path(&format!("sandboxes/{name}")));
     };
     orphan_children("orphan");
-    until("both are overdue", || {
-        [&orphan, &short]
-            .iter()
-            .all(|lease| now() > seconds(&lease["status"]["expiresAt"]) + 2)
-    });
+    let overdue = lab.move_end("short", -10);
+    let annotations = annotations_ending_at(&lab.get("virtualmachines/orphan").unwrap(), overdue);
+    lab.api.patch(
+        &lab.path("virtualmachines/orphan"),
+        json!({"metadata": {"annotations": annotations}}),
+    );
     assert_eq!(lab.admin.ok("reap"), "lab/short: ended\n");
     assert_eq!(lab.alice.status("short")["reason"], "Expired");
     let left: Vec<_> = lab

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, Lab, lab};
+use crate::rig::cluster::{Cluster, Lab, annotations_ending_at, lab};
 use crate::rig::operator::{self, NAMESPACE, Operator, PLUGIN, VALIDATOR};
 use crate::rig::{eventually, now, seconds, throughout, until};
 
@@ -62,7 +62,7 @@ fn a_launcher_that_was_deleted_by_force_is_no_clean_hand_over() {
 #[test]
 fn a_guest_that_is_restored_before_its_sandbox_runs_out_its_time_and_its_gpus_are_checked() {
     let lab = lab("restored", 1, 2, json!({}));
-    let expiry = seconds(&lab.alice.json("create early --gpus 2 --for 25s")["status"]["expiresAt"]);
+    lab.alice.ok("create early --gpus 2");
     let vm = || lab.get("virtualmachines/early");
     let mut backup = eventually("its VM knows the end", || {
         vm().filter(|vm| {
@@ -73,9 +73,11 @@ fn a_guest_that_is_restored_before_its_sandbox_runs_out_its_time_and_its_gpus_ar
     });
     lab.alice.ok("delete early");
     report(&lab, 1, json!({}), "one");
+    let expiry = now() + 40;
+    let annotations = annotations_ending_at(&backup, expiry);
     let saved = backup["metadata"].take();
     backup["metadata"] =
-        json!({"name": "early", "labels": saved["labels"], "annotations": saved["annotations"]});
+        json!({"name": "early", "labels": saved["labels"], "annotations": annotations});
     lab.api.create(&lab.path("virtualmachines"), backup);
     lab.api.patch(
         &lab.path("virtualmachines/early/status"),
@@ -128,6 +130,18 @@ fn a_gpu_that_is_dead_after_a_lease_quarantines_its_node_and_only_the_waiting_mo
             .ok("node list")
             .contains("0000:01:00.0 (H100) does not answer")
     });
+    let shown = lab.admin.ok("node show wedged-1");
+    let row = |address: &str| {
+        shown
+            .lines()
+            .find(|line| line.starts_with(address))
+            .unwrap()
+    };
+    assert!(
+        row("0000:01:00.0").contains("no answer")
+            && row("0000:02:00.0").ends_with("0 corrected, 0 not"),
+        "{shown}"
+    );
     assert_eq!(lab.alice.status("stays")["phase"], "Running");
     until("the administrator is told", || {
         !lab.api

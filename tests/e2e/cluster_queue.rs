@@ -226,10 +226,16 @@ fn notices_reach_a_webhook_through_the_pools_proxy_and_authority() {
         json!({"metadata": {"name": "trust"}, "binaryData": {"ca-bundle.crt": bundle}}),
     );
 
-    lab.alice.ok("create a --for 8s");
+    lab.alice.ok("create a --for 1h");
     lab.bob.ok("create b --no-wait");
+    lab.bob.until_phase("b", "Queued");
     lab.api
         .patch(&lab.node_path(1), json!({"spec": {"unschedulable": true}}));
+    lab.move_end("a", 20 * 60);
+    until("the warning is given", || {
+        lab.events("a").contains(&"EndingSoon".into())
+    });
+    lab.move_end("a", 0);
     until("each notice is refused once and then taken", || {
         posts.lock().unwrap().len() == 8
     });
@@ -245,4 +251,22 @@ fn notices_reach_a_webhook_through_the_pools_proxy_and_authority() {
             && text("Expired").contains("expired at")
     );
     assert!(text("PromiseMoved").ends_with("because node chat-1 is unavailable (cordoned)`"));
+}
+
+#[test]
+fn the_largest_sizes_that_can_be_stored_get_an_answer() {
+    let lab = lab("largest", 1, 8, json!({}));
+    let specs = [
+        json!({"disk": "98Ti"}),
+        json!({"disk": "99999.5Gi"}),
+        json!({"memory": "99.999Ti"}),
+        json!({"workspace": {"name": "home", "size": "98Ti"}}),
+    ];
+    for (number, mut spec) in specs.into_iter().enumerate() {
+        spec["owner"] = json!(format!("user-{number}"));
+        lab.submit(&format!("box-{number}"), spec).unwrap();
+        until("it is promised or refused", || {
+            lab.get(&format!("sandboxes/box-{number}")).unwrap()["status"]["phase"].is_string()
+        });
+    }
 }

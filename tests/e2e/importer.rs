@@ -11,7 +11,7 @@ use crate::rig::registry::Registry;
 use crate::rig::{eventually, until};
 
 #[test]
-#[ignore = "needs root and a kubelet: `make test-chart`"]
+#[ignore = "needs root and a kubelet: `make test-confined`"]
 fn without_cdi_a_root_disk_is_a_volume_of_the_size_asked_for() {
     let (cluster, _node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
     let lab = cluster.enter("sandboxes");

@@ -10,7 +10,7 @@ use crate::rig::registry::Registry;
 use crate::rig::{seconds, throughout, until};
 
 #[test]
-#[ignore = "needs root and a kubelet: `make test-chart`"]
+#[ignore = "needs root and a kubelet: `make test-confined`"]
 fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_life() {
     let (cluster, mut node) = node::start(&PathBuf::from(std::env::var_os("TEST_IMAGE").unwrap()));
     let lab = cluster.enter("sandboxes");

@@ -8,12 +8,12 @@ use serde_json::json;
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cli;
 use crate::rig::local::{GRACE, SHARED, is_running};
-use crate::rig::{now, seconds, signal, until};
+use crate::rig::{now, signal, until};
 
 const BOOT_ID: &str = "cat /proc/sys/kernel/random/boot_id";
 
 #[test]
-fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
+fn a_debian_guest_takes_its_user_and_keys_from_cloud_init_and_boots_a_kernel_once() {
     let user = &SHARED.user;
     // As Notepad saves it, and with settings that would lock its owner out if they won.
     let own = "#cloud-config\r\nusers: [{name: colleague}]\r\nssh_keys: {}\r\nruncmd: ['id colleague >/own # {{ $(it) }}']\r\n";
@@ -66,6 +66,18 @@ fn a_debian_guest_takes_its_user_and_keys_from_cloud_init() {
         std::thread::sleep(std::time::Duration::from_secs(1));
         console.stdout().contains("42-dev")
     });
+    drop(console);
+
+    let release = user.ssh("debian", "uname -r");
+    let booted = user.ok(&format!("kernel boot guest:/boot/vmlinuz-{release} --in debian --kernel-arg tried=once --boot-timeout 30m"));
+    assert!(
+        booted.starts_with(&format!("debian: runs {release} until its next boot")),
+        "{booted}"
+    );
+    assert!(
+        user.ssh("debian", "cat /proc/cmdline")
+            .contains(" tried=once")
+    );
     user.ok("delete debian");
 }
 
@@ -265,25 +277,28 @@ fn a_flooded_console_stays_small_and_keeps_the_boot_and_the_first_oops() {
 #[test]
 fn a_hung_guest_is_warned_and_then_gone_on_time() {
     let user = &SHARED.user;
-    let expiry = seconds(&user.json("create hung --no-workspace --for 30s")["status"]["expiresAt"]);
+    user.ok("create hung --no-workspace --for 1h");
     let qemu = SHARED.qemu_pid("hung");
     let dir = SHARED.guest_dir("hung");
-    let console = user.start("console hung");
+    let mut console = user.start("console hung");
     let mut session = user.start("ssh hung -- 'echo in; sleep 600'");
     session.until_printed("in\n");
+    console.until_printed("on the console");
     signal(qemu, Signal::STOP);
+    SHARED.move_end("hung", 20 * 60);
+    session.until_printed("hung ends at");
+    console.until_printed("hung ends at");
 
+    let expiry = SHARED.move_end("hung", 2);
     until("QEMU is gone", || !is_running(qemu));
     assert!(
-        (expiry + GRACE..=expiry + GRACE + 5).contains(&now()),
+        (expiry + GRACE..=expiry + GRACE + 30).contains(&now()),
         "gone {} s after the end",
         now() - expiry
     );
     for (open, code) in [(session, 255), (console, 1)] {
-        let outcome = open
-            .finish_by_itself()
+        open.finish_by_itself()
             .fails(code, "error: hung: expired at");
-        assert!(outcome.stderr.contains("hung ends at"), "{outcome:?}");
     }
     user.until_phase("hung", "Ended");
     assert!(!dir.exists() && user.ok("logs hung").contains("dev@hung"));

@@ -56,11 +56,17 @@ fn a_workspace_outlives_a_hard_kill_grows_and_is_never_formatted_twice() {
 
     // An editor shows no stderr, so the warning goes to the desktop.
     write_script(&user, "bin/notify-send", "echo \"$@\" >>\"$HOME/desktop\"");
-    user.ok("create again --workspace work --workspace-size 2Gi --for 30s");
+    user.ok("create again --workspace work --workspace-size 2Gi --for 1h");
     let editor = user
         .clone()
         .with("PATH", format!("{}/bin:/usr/bin", user.home.display()));
-    let session = editor.start("ssh again -- 'cat /workspace/data note; grep -c shared-by .ssh/authorized_keys; echo last words >last; df -BG --output=size .; sleep 99'");
+    let mut session = editor.start("ssh again -- 'cat /workspace/data note; grep -c shared-by .ssh/authorized_keys; echo last words >last; df -BG --output=size .; sleep 999'");
+    session.until_printed("2G");
+    SHARED.move_end("again", 20 * 60);
+    until("the desktop is warned", || {
+        user.home.join("desktop").exists()
+    });
+    SHARED.move_end("again", 0);
     assert_eq!(
         session
             .finish_by_itself()

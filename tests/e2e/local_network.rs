@@ -17,7 +17,7 @@ const ELSEWHERE: &str = "10.97.0.1";
 fn online_plane() -> Plane {
     assert!(
         std::env::var_os("CONFINED").is_some(),
-        "its guest is online; use `make test-chart`"
+        "its guest is online; use `make test-confined`"
     );
     let plane = Plane::up();
     plane.user.ok("local up --online");
@@ -25,7 +25,7 @@ fn online_plane() -> Plane {
 }
 
 #[test]
-#[ignore = "needs a network namespace of its own: `make test-chart`"]
+#[ignore = "needs a network namespace of its own: `make test-confined`"]
 fn the_loopback_is_out_of_reach_but_for_the_ports_that_the_owner_opens() {
     let plane = online_plane();
     let user = &plane.user;
@@ -78,7 +78,7 @@ fn the_loopback_is_out_of_reach_but_for_the_ports_that_the_owner_opens() {
 }
 
 #[test]
-#[ignore = "needs a network namespace of its own: `make test-chart`"]
+#[ignore = "needs a network namespace of its own: `make test-confined`"]
 fn an_export_is_offered_as_read_only_only_if_its_server_refuses_writes() {
     let plane = online_plane();
     let user = &plane.user;
@@ -134,8 +134,9 @@ fn serve_nfs(dir: &std::path::Path) -> Janitor {
         )
     };
     let config = format!(
-        "NFS_CORE_PARAM {{ Protocols = 4; Bind_addr = {ELSEWHERE}; Plugins_Dir = \"{}/ganesha\"; }}
-        NFSv4 {{ Graceless = true; RecoveryRoot = \"{}\"; Only_Numeric_Owners = true; }}
+        "NFS_CORE_PARAM {{ Protocols = 4; Enable_UDP = false; Enable_RQUOTA = false;
+            Bind_addr = {ELSEWHERE}; Plugins_Dir = \"{}/ganesha\"; }}
+        NFSv4 {{ Graceless = true; UseGetpwnam = true; RecoveryRoot = \"{}\"; Only_Numeric_Owners = true; }}
         {} {}",
         libraries[0],
         dir.display(),

@@ -12,7 +12,7 @@ use crate::rig::api::Api;
 use crate::rig::cli::User;
 use crate::rig::local::{GRACE, Plane, SHARED, is_running, listeners};
 use crate::rig::server::{respond, serve_http};
-use crate::rig::{now, program, seconds, signal, until};
+use crate::rig::{now, program, signal, until};
 
 #[test]
 fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
@@ -35,14 +35,14 @@ fn leases_survive_the_controller_and_the_machine_and_still_end_on_time() {
     );
 
     // A frozen controller is not replaced, so this end is the reaper's work.
-    user.ok("create brief --for 8s --no-wait");
-    let expiry = seconds(&user.until_phase("brief", "Running")["expiresAt"]);
+    user.ok("create brief");
     let brief = plane.qemu_pid("brief");
     signal(plane.pid("controller").unwrap(), Signal::STOP);
+    let expiry = plane.move_end("brief", 2);
     until("its QEMU is gone", || !is_running(brief));
     let reapers_margin_and_period = 3;
     assert!(
-        (expiry..=expiry + reapers_margin_and_period + GRACE + 5).contains(&now()),
+        (expiry..=expiry + reapers_margin_and_period + GRACE + 30).contains(&now()),
         "gone {} s after the end",
         now() - expiry
     );

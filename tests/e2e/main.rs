@@ -26,4 +26,5 @@ mod recovery;
 mod rig;
 mod simulate;
 mod stored;
+mod upgrade;
 mod vfio;

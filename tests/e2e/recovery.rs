@@ -180,11 +180,11 @@ fn the_server_of_an_image_is_asked_each_time_and_the_copy_serves_when_it_is_away
 }
 
 #[test]
-#[ignore = "mounts a small file system, which takes root: `make test-chart`"]
+#[ignore = "mounts a small file system, which takes root: `make test-confined`"]
 fn a_full_disk_loses_nothing_once_there_is_room() {
     assert!(
         std::env::var_os("CONFINED").is_some(),
-        "this mounts; use `make test-chart`"
+        "this mounts; use `make test-confined`"
     );
     let plane = Plane::new();
     let user = &plane.user;

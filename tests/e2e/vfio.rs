@@ -8,13 +8,22 @@ use serde_json::{Value, json};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cli::{self, Outcome, User};
 use crate::rig::cluster::Cluster;
-use crate::rig::guest::{self, Extras, FORWARDED, Guest};
+use crate::rig::guest::{self, Extras, Guest};
 use crate::rig::{throughout, until};
+
+/// On the emulated host's loopback, which SSH leads to the API server out here.
+const PLANE_PORT: u16 = 6443;
+/// An API server would take that host minutes to start, so its plane is only a record that names the port and pid 1.
+const RECORD_A_PLANE: &str = r#"
+    mkdir -p ~root/.local/state/glovebox/plane; cd ~root/.local/state/glovebox/plane
+    printf '{"etcd": "", "apiServer": "", "port": %s, "glovebox": "", "gloveboxModified": 0}' "$port" >settings.json
+    printf '{"pid": 1, "bootId": "%s", "startTicks": %s}' "$(cat /proc/sys/kernel/random/boot_id)" \
+        "$(cut -d ' ' -f 22 /proc/1/stat)" >kube-apiserver.json"#;
 
 /// A disk with the shipped binary, this machine's QEMU, and in place of `mini` a guest that does DMA.
 fn pack_tools(user: &User, kubeconfig: &Path) {
     let mut config: Value = serde_json::from_slice(&fs::read(kubeconfig).unwrap()).unwrap();
-    config["clusters"][0]["cluster"]["server"] = json!(format!("https://{FORWARDED}"));
+    config["clusters"][0]["cluster"]["server"] = json!(format!("https://127.0.0.1:{PLANE_PORT}"));
     config["clusters"][0]["cluster"]["tls-server-name"] = json!("localhost");
     fs::write(user.home.join("kubeconfig"), config.to_string()).unwrap();
     let script = r#"
@@ -62,7 +71,7 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
     let seed = json!({"hostname": "host", "users": [user], "bootcmd": ["true"], "ssh_keys": {"ed25519_private": host_key}});
     let home = tools.home.display();
     let extras = Extras {
-        forward: Some(cluster.port),
+forward: None,
         machine: "-machine kernel-irqchip=split -m 2048 -cpu qemu64,+svm,+npt -device intel-iommu,intremap=on,caching-mode=on,aw-bits=48".into(),
         // One group of two functions, as a GPU and its audio are.
         devices: format!(
@@ -86,7 +95,8 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
         let remote = shlex::try_join(["sudo", "sh", "-ec", &script]).unwrap();
         let options = "-F /dev/null -i key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error";
         tools.start_line(&format!(
-            "ssh {options} -p {} dev@127.0.0.1 {}",
+            "ssh {options} -R {PLANE_PORT}:127.0.0.1:{} -p {} dev@127.0.0.1 {}",
+            cluster.port,
             host.ssh_port,
             shlex::try_quote(&remote).unwrap()
         ))
@@ -104,7 +114,9 @@ fn a_device_is_bound_driven_by_dma_handed_over_and_missed_when_it_goes() {
         json!({"image": "mini", "cpusPerGPU": 1, "memoryPerGPU": "256Mi", "disk": "1Gi"});
     let spec = json!({"runtime": "Qemu", "namespaces": ["default"], "devices": [{"pciId": "1234:11e8", "model": "edu"}], "defaults": defaults, "lease": {"shutdownGrace": "2s"}});
     api.create(&format!("{GLOVEBOX}/sandboxpools"), json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "SandboxPool", "metadata": {"name": "default"}, "spec": spec}));
-    let _controller = start("glovebox controller --qemu");
+    let _controller = start(&format!(
+        "port={PLANE_PORT}; {RECORD_A_PLANE}; glovebox controller"
+    ));
     let named = format!("{nvme}, in its IOMMU group");
     until("the group that is not viable is named", || {
         tools.ok("gpus").replace('\n', " ").contains(&named)

@@ -197,3 +197,21 @@ fn the_reaper_leaves_a_margin() {
     assert!(rules::end_if_due(world.get("a"), at("10:00:01"), Span(2)).is_none());
     assert!(rules::end_if_due(world.get("a"), at("10:00:02"), Span(2)).is_some());
 }
+
+#[test]
+fn a_request_does_not_wait_for_a_check_that_never_comes_while_another_node_is_free() {
+    let mut world = World::new([node("dead", H100, 8), node("live", H100, 8)]);
+    world.run(ask("a", 4, "1h"));
+    let unchecked = world.promise("a").unwrap().1.to_owned();
+    world.pass_to(at("10:00"));
+    let check = HandOver {
+        check: 1,
+        requested_at: world.now,
+    };
+    let waiting = Teardown::Waiting("the node's agent has not checked the GPUs".into());
+    world.store(0, rules::torn_down(world.get("a"), waiting, Some(check)));
+    world.submit(ask("b", 4, "1h"));
+    world.pass_to(at("10:00:05"));
+    assert_eq!(world.status("b").phase, Some(Phase::Starting));
+    assert_ne!(world.promise("b").unwrap().1, unchecked);
+}

@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use super::schedule::{Situation, Write, schedule};
 use super::{life as rules, pool};
 use crate::api::*;
-use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, State, Status, Teardown};
+use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, Status, Teardown};
 
 pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 pub const L4: &str = "nvidia.com/AD104GL_L4";
@@ -71,7 +71,6 @@ pub struct World {
     pub pools: Vec<(SandboxPool, Vec<PoolNode>)>,
     pub sandboxes: Vec<Sandbox>,
     pub workspaces: Vec<Workspace>,
-    pub sidelined: BTreeMap<ObjectKey, Option<State>>,
     /// Each as "NAME REASON: TEXT".
     pub notices: Vec<String>,
 }
@@ -88,7 +87,6 @@ impl World {
             pools,
             sandboxes: Vec::new(),
             workspaces: Vec::new(),
-            sidelined: BTreeMap::new(),
             notices: Vec::new(),
         };
         world.settle();
@@ -134,7 +132,7 @@ impl World {
             pools: &pools,
             workspaces: &self.workspaces.iter().collect::<Vec<_>>(),
             sandboxes: &self.sandboxes.iter().collect::<Vec<_>>(),
-            sidelined: &self.sidelined,
+            sidelined: &BTreeMap::new(),
             adoptions: &BTreeMap::new(),
             now: self.now,
         })

@@ -126,11 +126,12 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
     let booking = json!({
         "gpus": 8, "resource": "nvidia.com/pgpu", "cpus": 8, "memory": "32Gi", "driver": {}, "workspace": {"name": "home"},
         "switches": {"resource": "nvidia.com/nvswitch", "count": 4}, "ceiling": "1970-01-01T01:00:00Z",
+        "from": "1970-01-01T00:00:00Z", "until": "1970-01-01T00:30:00Z",
     });
     let sandbox: Sandbox = from_value(json!({
         "metadata": {"name": "box", "namespace": "lab", "annotations": {"io.katacontainers.config.hypervisor.kernel": "/etc/shadow"}},
         "spec": {"owner": "alice", "kernel": {"name": "rt", "args": ["nokaslr"]}},
-        "status": {"leaseId": "0123456789", "booking": booking},
+        "status": {"leaseId": "0123456789", "expiresAt": booking["until"], "booking": booking},
     }))
     .unwrap();
     let pod = json!(

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use ipnet::Ipv4Net;
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
@@ -29,6 +30,9 @@ const BUFFER: usize = 256 * 1024;
 /// Serves the guest whose directory this is, until its QEMU has gone.
 pub async fn run(guest: &Guest) -> Result<()> {
     wait_for_qemu(guest).await?;
+    renew_filter(guest)
+        .await
+        .context("cannot set up QEMU's filter")?;
     let sockets = async {
         Ok::<_, io::Error>((
             qmp::connect(&guest.dir, FROM_GUEST_SOCKET).await?,
@@ -50,6 +54,25 @@ async fn wait_for_qemu(guest: &Guest) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     Ok(())
+}
+
+/// Once a firewall has died, QEMU's filter never reads from the next, so each gets a new one. The link is down
+/// meanwhile, since a guest with no filter would reach everything.
+async fn renew_filter(guest: &Guest) -> io::Result<()> {
+    let filter = json!({"qom-type": "filter-redirector", "id": "firewall", "netdev": "net", "queue": "rx", "outdev": "from-guest", "indev": "to-network"});
+    guest
+        .execute_with("set_link", json!({"name": "net", "up": false}))
+        .await?;
+    // It is missing if the last firewall died right here.
+    guest
+        .execute_with("object-del", json!({"id": "firewall"}))
+        .await
+        .ok();
+    guest.execute_with("object-add", filter).await?;
+    guest
+        .execute_with("set_link", json!({"name": "net", "up": true}))
+        .await
+        .map(drop)
 }
 
 /// Each frame comes after its length.

@@ -358,7 +358,11 @@ impl Guest {
     }
 
     pub(super) async fn execute(&self, command: &str) -> io::Result<Value> {
-        qmp::execute(&self.dir, command, json!({}), QMP_PATIENCE).await
+        self.execute_with(command, json!({})).await
+    }
+
+    pub(super) async fn execute_with(&self, command: &str, arguments: Value) -> io::Result<Value> {
+        qmp::execute(&self.dir, command, arguments, QMP_PATIENCE).await
     }
 
     /// QEMU's word for it, such as `running` or `guest-panicked`.
@@ -413,7 +417,7 @@ impl Guest {
 
     pub(super) async fn connect_to_ssh(&self) -> io::Result<TcpStream> {
         let ask = json!({"command-line": "info usernet"});
-        let table = qmp::execute(&self.dir, "human-monitor-command", ask, QMP_PATIENCE).await?;
+        let table = self.execute_with("human-monitor-command", ask).await?;
         // Columns: protocol, descriptor, host address, host port, and so on.
         let row = table
             .as_str()

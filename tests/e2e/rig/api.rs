@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::RUNTIME;
 
@@ -88,6 +88,17 @@ impl Api {
     #[track_caller]
     pub fn patch(&self, path: &str, patch: Value) -> Value {
         self.request("PATCH", path, patch).unwrap()
+    }
+
+    /// Has a running lease end `seconds` from now, and returns that time. No test then has to race a short lease.
+    pub fn move_end(&self, namespace: &str, name: &str, seconds: i64) -> i64 {
+        let end = super::now() + seconds;
+        let status = json!({"expiresAt": jiff::Timestamp::from_second(end).unwrap()});
+        self.patch(
+            &format!("{GLOVEBOX}/namespaces/{namespace}/sandboxes/{name}/status"),
+            json!({"status": status}),
+        );
+        end
     }
 
     #[track_caller]

@@ -360,6 +360,10 @@ impl Lab<'_> {
         self.script(name, |script| script.ssh_silent = false);
     }
 
+    pub fn move_end(&self, name: &str, seconds: i64) -> i64 {
+        self.api.move_end(&self.name, name, seconds)
+    }
+
     pub fn edit_pool(&self, spec: Value) {
         self.api.patch(
             &format!("{GLOVEBOX}/sandboxpools/{}", self.name),
@@ -537,4 +541,14 @@ pub fn allow(admin: &Api, group: &str, namespace: Option<&str>, rule: Value) {
     );
     let binding = json!({"metadata": metadata, "roleRef": {"kind": kind, "name": group}, "subjects": [{"kind": "Group", "name": group}]});
     admin.create(&format!("{base}rolebindings"), binding);
+}
+
+/// The annotations of a VM, with the grant in them ending at `end`.
+pub fn annotations_ending_at(vm: &Value, end: i64) -> Value {
+    let mut annotations = vm["metadata"]["annotations"].clone();
+    let stored = &mut annotations["glovebox.dev/grant"];
+    let mut grant: Value = serde_json::from_str(stored.as_str().unwrap()).unwrap();
+    grant["status"]["expiresAt"] = json!(jiff::Timestamp::from_second(end).unwrap());
+    *stored = json!(grant.to_string());
+    annotations
 }

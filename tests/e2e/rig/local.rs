@@ -69,6 +69,10 @@ impl Plane {
         Api::new(self.user.ok("local kubeconfig").trim().as_ref())
     }
 
+    pub fn move_end(&self, name: &str, seconds: i64) -> i64 {
+        self.api().move_end("sandboxes", name, seconds)
+    }
+
     pub fn state(&self) -> PathBuf {
         self.user
             .env

@@ -70,7 +70,7 @@ pub fn busybox() -> std::path::PathBuf {
 pub fn start(archive: &Path) -> (Cluster, Node) {
     assert!(
         std::env::var_os("CONFINED").is_some(),
-        "a kubelet must not run unconfined; use `make test-chart`"
+        "a kubelet must not run unconfined; use `make test-all`"
     );
     let cluster = Cluster::bare(([10, 96, 0, 1], 443).into(), "");
     let dir = &cluster.dir;

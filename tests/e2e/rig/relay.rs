@@ -1,4 +1,4 @@
-//! A proxy in front of the API server that counts writes and, when asked, mistreats its client.
+//! A proxy in front of the API server that counts requests and, when asked, mistreats its client.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -42,6 +42,7 @@ impl Dice {
 pub struct Relay {
     pub is_faulty: AtomicBool,
     pub injected: AtomicU32,
+    pub reads: AtomicU32,
     /// "METHOD PATH" of each write, in order.
     pub writes: Mutex<Vec<String>>,
     /// Called once, when a grant has been stored and before its writer hears of that.
@@ -58,6 +59,7 @@ impl Relay {
         let relay = Arc::new(Self {
             is_faulty: false.into(),
             injected: 0.into(),
+            reads: 0.into(),
             writes: Mutex::default(),
             after_grant: Mutex::default(),
             vm_gate: tokio::sync::Mutex::default(),
@@ -78,7 +80,6 @@ impl Relay {
         });
         let user = cluster.user("admin", name);
         let kubeconfig = user.home.join("kubeconfig");
-        let user = user;
         std::fs::write(&kubeconfig, super::plain_kubeconfig(port)).unwrap();
         (relay, user.with("KUBECONFIG", kubeconfig))
     }
@@ -98,6 +99,7 @@ impl Relay {
             .uri
             .query()
             .is_some_and(|query| query.contains("watch=true"));
+        self.reads.fetch_add((!is_write).into(), Relaxed);
         if self.strikes(100) {
             return Ok(refusal(429, "TooManyRequests"));
         } else if ["PUT", "PATCH"].contains(&head.method.as_str()) && self.strikes(50) {
