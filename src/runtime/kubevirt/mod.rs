@@ -8,6 +8,8 @@ mod importer;
 mod inventory;
 mod launcher_log;
 mod manifest;
+#[cfg(test)]
+mod manifest_tests;
 pub mod resources;
 mod root_disk;
 mod socket;
