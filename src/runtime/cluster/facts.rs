@@ -10,7 +10,6 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::ListParams;
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
-use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -26,6 +25,7 @@ use crate::k8s::node_state::is_ready;
 use crate::k8s::watch::{Update, follow};
 use crate::model::Lease;
 use crate::runtime::Change;
+use crate::runtime::kubevirt::objects::installation::Installation;
 use crate::sync::lock;
 
 /// These kinds may not be installed, which a watch takes badly, and they seldom change.
@@ -244,18 +244,10 @@ async fn read_settings(client: &Client) -> Result<OperatorSettings> {
         }))
     };
 
+    let kubevirt_namespace = kubevirt.as_ref().and_then(ResourceExt::namespace);
     let configuration = kubevirt
-        .as_ref()
-        .map(|kubevirt| kubevirt.data["spec"]["configuration"].clone())
+        .map(|kubevirt| Installation::from(kubevirt).spec.configuration)
         .unwrap_or_default();
-    let permitted = |list: &Value| {
-        list["pciHostDevices"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| Some(entry["resourceName"].as_str()?.into()))
-            .collect()
-    };
     let runtime_classes = Api::<RuntimeClass>::all(client.clone())
         .list(&ListParams::default())
         .await;
@@ -279,18 +271,14 @@ async fn read_settings(client: &Client) -> Result<OperatorSettings> {
             .into_iter()
             .map(|class| (class.name_any(), class))
             .collect(),
-        takes_host_devices: configuration["developerConfiguration"]["featureGates"]
-            .as_array()
-            .is_some_and(|gates| gates.contains(&"HostDevices".into())),
-        may_emulate: configuration["developerConfiguration"]["useEmulation"] == true,
-        permitted_devices: configuration.get("permittedHostDevices").map(permitted),
+        takes_host_devices: configuration.has_feature_gate("HostDevices"),
+        may_emulate: configuration.may_emulate(),
+        permitted_devices: configuration.permitted_resources(),
         operator: policy.map(|policy| Policy::of(policy).workloads),
         has_kubevirt: serves(ForeignKind::Vm).await?,
-        kubevirt_namespace: kubevirt.as_ref().and_then(ResourceExt::namespace),
+        kubevirt_namespace,
         has_cdi: serves(ForeignKind::DataVolume).await?,
-        memory_overhead_ratio: configuration["additionalGuestMemoryOverheadRatio"]
-            .as_str()
-            .and_then(|ratio| ratio.parse().ok()),
+        memory_overhead_ratio: configuration.memory_overhead_ratio(),
     })
 }
 

@@ -3,10 +3,12 @@
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use kube::Client;
-use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
-use super::{CONSOLE_CONTAINER, manifest, socket};
+use super::objects::instance::{Instance, Phase};
+use super::objects::kernel_boot::same_kernel;
+use super::objects::vm::VirtualMachine;
+use super::{CONSOLE_CONTAINER, instance, socket};
 use crate::api::ObjectKey;
 use crate::error::{Error, Result};
 use crate::guest::{SSH_PORT, USER};
@@ -28,19 +30,10 @@ impl KubeVirtAccess {
         Self { client }
     }
 
-    async fn instance(&self, granted: &Granted<'_>) -> Result<Option<DynamicObject>> {
-        children::get_if_owned(
-            &ForeignKind::Vmi.namespaced_api(&self.client, &granted.lease.key),
-            &granted.lease,
-        )
-        .await
-    }
-
-    async fn running(&self, granted: &Granted<'_>) -> Result<DynamicObject> {
-        let vmi = self
-            .instance(granted)
+    async fn running(&self, granted: &Granted<'_>) -> Result<Instance> {
+        let vmi = instance(&self.client, &granted.lease)
             .await?
-            .filter(|vmi| vmi.data["status"]["phase"] == "Running");
+            .filter(|vmi| vmi.status.phase == Phase::Running);
         vmi.ok_or_else(|| guest_is_off(&granted.lease.key))
     }
 }
@@ -77,10 +70,8 @@ impl Access for KubeVirtAccess {
         let key = &granted.lease.key;
         // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
         let vmi = self.running(granted).await?;
-        if vmi.data["status"]["interfaces"][0]["ipAddress"]
-            .as_str()
-            .is_none_or(str::is_empty)
-        {
+        let interface = vmi.status.interfaces.first();
+        if interface.is_none_or(|interface| interface.ip_address.is_empty()) {
             return Err(Error::new(format!("{} has no address yet", key.name))
                 .hint("try again in a moment"));
         }
@@ -113,34 +104,33 @@ impl Access for KubeVirtAccess {
         let key = &granted.lease.key;
         let failed = format!("cannot restart {}", key.name);
         let vms = ForeignKind::Vm.namespaced_api(&self.client, key);
-        let read =
-            futures::future::try_join(self.instance(granted), children::get(&vms, &key.name));
+        let read = futures::future::try_join(
+            instance(&self.client, &granted.lease),
+            children::get(&vms, &key.name),
+        );
         let (vmi, vm) = with_timeout(&failed, read).await?;
-        let status = vmi.as_ref().map(|vmi| &vmi.data["status"]);
-        let paused = status
-            .and_then(|status| status["conditions"].as_array())
-            .is_some_and(|all| all.iter().any(|one| one["type"] == "Paused"));
+        let paused = vmi
+            .as_ref()
+            .is_some_and(|vmi| vmi.status.conditions.has("Paused"));
         // Only a new pod reads another kernel.
-        let vm = vm.map(|vm| vm.data).unwrap_or_default();
-        let kernel = |spec: &Value| spec["domain"]["firmware"]["kernelBoot"].clone();
-        let new_kernel = vmi.as_ref().is_some_and(|vmi| {
-            !manifest::same_kernel(
-                &kernel(&vmi.data["spec"]),
-                &kernel(&vm["spec"]["template"]["spec"]),
-            )
-        });
-        let (resource, action, body, restart) = match status.map(|status| status["phase"].as_str())
-        {
-            None | Some(Some("Succeeded" | "Failed")) => {
+        let vm = vm.map(VirtualMachine::from);
+        let next_kernel = vm
+            .as_ref()
+            .and_then(|vm| vm.spec.template.spec.kernel_boot());
+        let new_kernel = vmi
+            .as_ref()
+            .is_some_and(|vmi| !same_kernel(vmi.spec.kernel_boot(), next_kernel));
+        let (resource, action, body, restart) = match vmi.map(|vmi| vmi.status.phase) {
+            None | Some(Phase::Succeeded | Phase::Failed) => {
                 ("virtualmachines", "start", json!({}), Restart::Started)
             }
             Some(_) if new_kernel && !hard => {
                 ("virtualmachines", "restart", json!({}), Restart::Replaced)
             }
-            Some(Some("Running")) if !paused && !new_kernel && hard => {
+            Some(Phase::Running) if !paused && !new_kernel && hard => {
                 (INSTANCES, "reset", json!({}), Restart::Reset)
             }
-            Some(Some("Running")) if !paused && !hard => {
+            Some(Phase::Running) if !paused && !hard => {
                 (INSTANCES, "softreboot", json!({}), Restart::Asked)
             }
             Some(_) if hard => (

@@ -1,9 +1,19 @@
 //! The objects that make a guest.
 
+use k8s_openapi::api::core::v1::{LocalObjectReference, Probe, TCPSocketAction};
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use kube::api::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::api::{ObjectMeta, TypeMeta};
 use serde_json::{Value, json};
 
+use super::objects::Empty;
+use super::objects::domain::{
+    Bootloader, Cpu, Devices, Disk, Domain, Firmware, HostDevice, Interface, Machine, Memory, Port,
+};
+use super::objects::kernel_boot::{KernelBoot, KernelContainer};
+use super::objects::new_vm::{
+    InstanceSpec, InstanceTemplate, Network, NewVirtualMachine, VmSpec, Volume, VolumeSource,
+};
 use super::{ROLE_LABEL, resources, root_disk};
 use crate::api::{ObjectKey, SandboxPool};
 use crate::error::Result;
@@ -11,11 +21,18 @@ use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
 use crate::host::download::fingerprint;
 use crate::image::layer;
 use crate::k8s::children::{self, rule};
+use crate::k8s::foreign::ForeignKind;
 use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::model::{Granted, Lease};
 use crate::runtime::cluster::{
     GRANT_ANNOTATION, HOSTNAME_LABEL, isolation, seed, tolerations, volume,
 };
+
+// KubeVirt pairs each disk with a volume, and each interface with a network, by name.
+const ROOT: &str = "root";
+const CLOUD_INIT: &str = "cloudinit";
+const WORKSPACE: &str = "workspace";
+const NETWORK: &str = "default";
 
 /// What a new VM must fit, beside its own terms.
 pub struct Site {
@@ -34,17 +51,18 @@ pub fn vm_metadata(granted: &Granted) -> ObjectMeta {
     }
 }
 
-/// The firmware's `kernelBoot`, which is null for the image's own kernel.
-pub fn kernel_boot(granted: &Granted, pool: Option<&SandboxPool>) -> Result<Value> {
-    Ok(granted.external_kernel(pool)?.map_or(Value::Null, |kernel| {
-        let files = json!({"image": kernel.reference, "kernelPath": format!("/{}", layer::KERNEL), "initrdPath": format!("/{}", layer::INITRD)});
-        json!({"container": files, "kernelArgs": format!("console=ttyS0 root=/dev/vda1 {}", kernel.arguments).trim_end()})
+/// `None` for the image's own kernel.
+pub fn kernel_boot(granted: &Granted, pool: Option<&SandboxPool>) -> Result<Option<KernelBoot>> {
+    Ok(granted.external_kernel(pool)?.map(|kernel| KernelBoot {
+        container: KernelContainer {
+            image: kernel.reference,
+            kernel_path: format!("/{}", layer::KERNEL),
+            initrd_path: format!("/{}", layer::INITRD),
+        },
+        kernel_args: format!("console=ttyS0 root=/dev/vda1 {}", kernel.arguments)
+            .trim_end()
+            .into(),
     }))
-}
-
-/// Leaves out what KubeVirt fills in.
-pub fn same_kernel(a: &Value, b: &Value) -> bool {
-    a["container"]["image"] == b["container"]["image"] && a["kernelArgs"] == b["kernelArgs"]
 }
 
 /// It is virt-api itself that dials a guest's SSH port.
@@ -58,15 +76,69 @@ pub fn virtual_machine(
     granted: &Granted,
     pool: Option<&SandboxPool>,
     site: &Site,
-) -> Result<Value> {
+) -> Result<NewVirtualMachine> {
     let booking = granted.booking;
-    let key = &granted.lease.key;
-    let instance = children::guest_metadata(granted, pool, key.name.clone());
-    let mut metadata = instance.clone();
+    let mut metadata = children::guest_metadata(granted, pool, granted.lease.key.name.clone());
+    let template = InstanceTemplate {
+        metadata: ObjectMeta {
+            labels: metadata.labels.clone(),
+            annotations: metadata.annotations.clone(),
+            ..ObjectMeta::default()
+        },
+        spec: instance_spec(granted, pool, site)?,
+    };
     metadata
         .annotations
         .get_or_insert_default()
         .extend(vm_metadata(granted).annotations.unwrap_or_default());
+    let data_volume = (booking.persistent_root && !booking.own_importer)
+        .then(|| root_disk::template(granted, pool));
+    let resource = ForeignKind::Vm.resource();
+    Ok(NewVirtualMachine {
+        types: TypeMeta {
+            api_version: resource.api_version,
+            kind: resource.kind,
+        },
+        metadata,
+        spec: VmSpec {
+            run_strategy: "Manual",
+            template,
+            data_volume_templates: data_volume.into_iter().collect(),
+        },
+    })
+}
+
+fn instance_spec(
+    granted: &Granted,
+    pool: Option<&SandboxPool>,
+    site: &Site,
+) -> Result<InstanceSpec> {
+    Ok(InstanceSpec {
+        architecture: "amd64",
+        hostname: granted.lease.key.name.clone(),
+        termination_grace_period_seconds: granted.booking.shutdown_grace.0,
+        eviction_strategy: "None",
+        node_selector: [(HOSTNAME_LABEL, site.hostname.clone())].into(),
+        tolerations: tolerations(pool),
+        readiness_probe: Probe {
+            tcp_socket: Some(TCPSocketAction {
+                host: None,
+                port: IntOrString::Int(SSH_PORT.into()),
+            }),
+            period_seconds: Some(5),
+            ..Probe::default()
+        },
+        domain: domain(granted, pool, site)?,
+        networks: vec![Network {
+            name: NETWORK,
+            pod: Empty {},
+        }],
+        volumes: volumes(granted),
+    })
+}
+
+fn domain(granted: &Granted, pool: Option<&SandboxPool>, site: &Site) -> Result<Domain> {
+    let booking = granted.booking;
     let memory = resources::guest_memory(booking);
     // libvirt passes the host's CPU through only with KVM.
     let model = if site.has_kvm {
@@ -74,96 +146,118 @@ pub fn virtual_machine(
     } else {
         "host-model"
     };
-    let gpus: Vec<_> = (0..booking.gpus)
-        .map(|index| json!({"name": format!("gpu{index}"), "deviceName": booking.resource}))
-        .collect();
-    let root = if booking.own_importer {
-        json!({"name": "root", "persistentVolumeClaim": {"claimName": root_disk::name(&granted.lease)}})
-    } else if booking.persistent_root {
-        json!({"name": "root", "dataVolume": {"name": root_disk::name(&granted.lease)}})
-    } else {
-        json!({"name": "root", "containerDisk": {"image": booking.image.reference}})
-    };
-    let mut vm = json!({
-        "apiVersion": "kubevirt.io/v1",
-        "kind": "VirtualMachine",
-        "metadata": metadata,
-        "spec": {
-            "runStrategy": "Manual",
-            "template": {
-                "metadata": {"labels": instance.labels, "annotations": instance.annotations},
-                "spec": {
-                    "architecture": "amd64",
-                    "hostname": key.name,
-                    "terminationGracePeriodSeconds": booking.shutdown_grace.0,
-                    "evictionStrategy": "None",
-                    "nodeSelector": {HOSTNAME_LABEL: site.hostname},
-                    "tolerations": tolerations(pool),
-                    "readinessProbe": {"tcpSocket": {"port": SSH_PORT}, "periodSeconds": 5},
-                    "domain": {
-                        "machine": {"type": "q35"},
-                        // The maxima stop KubeVirt from reserving room for hot-plug.
-                        "cpu": {"model": model, "sockets": 1, "cores": booking.cpus, "threads": 1, "maxSockets": 1},
-                        "memory": {"guest": memory, "maxGuest": memory},
-                        "resources": resources::of_vm(booking, pool, &site.namespace_limits),
-                        // Secure Boot would refuse the owner's own kernels and modules.
-                        "firmware": {"bootloader": {"efi": {"secureBoot": false}}},
-                        "devices": {
-                            "autoattachGraphicsDevice": false,
-                            "autoattachMemBalloon": false,
-                            "autoattachSerialConsole": true,
-                            "logSerialConsole": true,
-                            "rng": {},
-                            "gpus": gpus,
-                            "disks": [
-                                // By default a full volume would pause the guest, which its owner cannot undo.
-                                {"name": "root", "bootOrder": 1, "errorPolicy": "report", "disk": {"bus": "virtio"}},
-                                {"name": "cloudinit", "disk": {"bus": "virtio"}},
-                            ],
-                            "interfaces": [{
-                                "name": "default",
-                                "masquerade": {},
-                                "macAddress": mac_address(&granted.lease),
-                                "ports": [{"name": "ssh", "port": SSH_PORT}],
-                            }],
-                        },
-                    },
-                    "networks": [{"name": "default", "pod": {}}],
-                    "volumes": [
-                        root,
-                        {"name": "cloudinit", "cloudInitNoCloud": {"secretRef": {"name": seed::name(key)}}},
-                    ],
-                },
-            },
+    Ok(Domain {
+        machine: Machine { kind: "q35" },
+        // The maxima stop KubeVirt from reserving room for hot-plug.
+        cpu: Cpu {
+            model,
+            sockets: 1,
+            cores: booking.cpus,
+            threads: 1,
+            max_sockets: 1,
         },
-    });
-    if booking.persistent_root && !booking.own_importer {
-        vm["spec"]["dataVolumeTemplates"] = json!([root_disk::template(granted, pool)]);
-    }
-    add_extras(&mut vm["spec"]["template"]["spec"], granted, pool).map(|()| vm)
+        memory: Memory {
+            guest: memory,
+            max_guest: memory,
+        },
+        resources: resources::of_vm(booking, pool, &site.namespace_limits),
+        firmware: Firmware {
+            // Secure Boot would refuse the owner's own kernels and modules.
+            bootloader: Bootloader::Efi { secure_boot: false },
+            kernel_boot: kernel_boot(granted, pool)?,
+        },
+        devices: devices(granted),
+    })
 }
 
-/// What only some guests have: another kernel, a board's switches, a workspace.
-fn add_extras(spec: &mut Value, granted: &Granted, pool: Option<&SandboxPool>) -> Result<()> {
-    let kernel = kernel_boot(granted, pool)?;
-    if !kernel.is_null() {
-        spec["domain"]["firmware"]["kernelBoot"] = kernel;
+fn devices(granted: &Granted) -> Devices {
+    let booking = granted.booking;
+    let switches = booking.switches.as_ref();
+    Devices {
+        autoattach_graphics_device: false,
+        autoattach_mem_balloon: false,
+        autoattach_serial_console: true,
+        log_serial_console: true,
+        rng: Empty {},
+        gpus: host_devices("gpu", &booking.resource, booking.gpus),
+        host_devices: switches
+            .map(|switches| host_devices("switch", &switches.resource, switches.count)),
+        disks: disks(granted),
+        interfaces: vec![Interface {
+            name: NETWORK,
+            masquerade: Empty {},
+            mac_address: mac_address(&granted.lease),
+            ports: vec![Port {
+                name: "ssh",
+                port: SSH_PORT,
+            }],
+        }],
     }
-    if let Some(switches) = &granted.booking.switches {
-        let switch =
-            |index| json!({"name": format!("switch{index}"), "deviceName": switches.resource});
-        spec["domain"]["devices"]["hostDevices"] = (0..switches.count).map(switch).collect();
+}
+
+fn host_devices(prefix: &str, resource: &str, count: u32) -> Vec<HostDevice> {
+    let device = |index| HostDevice {
+        name: format!("{prefix}{index}"),
+        device_name: resource.into(),
+    };
+    (0..count).map(device).collect()
+}
+
+fn disks(granted: &Granted) -> Vec<Disk> {
+    // By default a full volume would pause the guest, which its owner cannot undo.
+    let error_policy = Some("report");
+    let root = Disk {
+        boot_order: Some(1),
+        error_policy,
+        ..Disk::virtio(ROOT)
+    };
+    let mut disks = vec![root, Disk::virtio(CLOUD_INIT)];
+    if granted.booking.workspace.is_some() {
+        disks.push(Disk {
+            serial: Some(WORKSPACE_SERIAL),
+            error_policy,
+            ..Disk::virtio(WORKSPACE)
+        });
     }
-    if let Some(workspace) = &granted.booking.workspace {
-        let append = |list: &mut Value, item| list.as_array_mut().map(|list| list.push(item));
-        let disk = json!({"name": "workspace", "serial": WORKSPACE_SERIAL, "errorPolicy": "report", "disk": {"bus": "virtio"}});
-        append(&mut spec["domain"]["devices"]["disks"], disk);
-        append(
-            &mut spec["volumes"],
-            json!({"name": "workspace", "persistentVolumeClaim": {"claimName": volume::claim_name(&workspace.name)}}),
-        );
+    disks
+}
+
+fn volumes(granted: &Granted) -> Vec<Volume> {
+    let Granted { booking, lease, .. } = granted;
+    let root = if booking.own_importer {
+        VolumeSource::PersistentVolumeClaim {
+            claim_name: root_disk::name(lease),
+        }
+    } else if booking.persistent_root {
+        VolumeSource::DataVolume {
+            name: root_disk::name(lease),
+        }
+    } else {
+        VolumeSource::ContainerDisk {
+            image: booking.image.reference.clone(),
+        }
+    };
+    let secret_ref = LocalObjectReference {
+        name: seed::name(&lease.key),
+    };
+    let mut volumes = vec![
+        Volume {
+            name: ROOT,
+            source: root,
+        },
+        Volume {
+            name: CLOUD_INIT,
+            source: VolumeSource::CloudInitNoCloud { secret_ref },
+        },
+    ];
+    if let Some(workspace) = &booking.workspace {
+        let claim_name = volume::claim_name(&workspace.name);
+        volumes.push(Volume {
+            name: WORKSPACE,
+            source: VolumeSource::PersistentVolumeClaim { claim_name },
+        });
     }
-    Ok(())
+    volumes
 }
 
 /// cloud-init ties the network to the first boot's address, and KubeVirt would pick a new one at each start.

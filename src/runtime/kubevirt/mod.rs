@@ -10,6 +10,7 @@ mod launcher_log;
 mod manifest;
 #[cfg(test)]
 mod manifest_tests;
+pub mod objects;
 pub mod resources;
 mod root_disk;
 mod socket;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::api::{DynamicObject, ObjectMeta, Patch, PatchParams};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
@@ -38,6 +39,10 @@ use crate::k8s::foreign::ForeignKind;
 use crate::k8s::watch::{Update, follow};
 use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 use manifest::Site;
+use objects::data_volume::DataVolume;
+use objects::instance::Instance;
+use objects::kernel_boot::same_kernel;
+use objects::vm::VirtualMachine;
 use state::Objects;
 
 pub use access::KubeVirtAccess;
@@ -54,6 +59,13 @@ fn is_launcher(pod: &Pod) -> bool {
     pod.labels()
         .get(ROLE_LABEL)
         .is_some_and(|role| role == LAUNCHER)
+}
+
+async fn instance(client: &Client, lease: &Lease) -> Result<Option<Instance>> {
+    let instances = ForeignKind::Vmi.namespaced_api(client, &lease.key);
+    Ok(children::get_if_owned(&instances, lease)
+        .await?
+        .map(Instance::from))
 }
 
 pub struct KubeVirt {
@@ -107,14 +119,6 @@ impl KubeVirt {
         ForeignKind::Vm.namespaced_api(&self.client, key)
     }
 
-    async fn instance(&self, lease: &Lease) -> Result<Option<DynamicObject>> {
-        children::get_if_owned(
-            &ForeignKind::Vmi.namespaced_api(&self.client, &lease.key),
-            lease,
-        )
-        .await
-    }
-
     /// Oldest first.
     async fn pods(&self, lease: &Lease, wanted: fn(&Pod) -> bool) -> Result<Vec<Pod>> {
         let pods = self
@@ -159,13 +163,14 @@ impl KubeVirt {
         site: &Site,
     ) -> Result<DynamicObject> {
         let vm = manifest::virtual_machine(granted, pool, site)?;
+        let body = serde_json::to_vec(&vm).context("cannot make the VirtualMachine")?;
         let path = format!(
             "{}?fieldValidation=Strict",
             self.vms(&granted.lease.key).resource_url()
         );
         let request = http::Request::post(path).header("Content-Type", "application/json");
         let request = request
-            .body(vm.to_string().into_bytes())
+            .body(body)
             .context("cannot name the VirtualMachine")?;
         self.client
             .request(request)
@@ -178,23 +183,27 @@ impl KubeVirt {
         &self,
         granted: &Granted<'_>,
         pool: Option<&SandboxPool>,
-        vm: &DynamicObject,
+        vm: &VirtualMachine,
     ) -> Result<()> {
         let wanted = manifest::vm_metadata(granted);
-        let has = &vm.data["spec"]["template"]["spec"]["domain"]["firmware"]["kernelBoot"];
-        let annotation = wanted
-            .annotations
-            .as_ref()
-            .and_then(|all| all.get(GRANT_ANNOTATION));
+        let has = vm.spec.template.spec.kernel_boot();
+        let mirror = |metadata: &ObjectMeta| {
+            metadata
+                .annotations
+                .as_ref()?
+                .get(GRANT_ANNOTATION)
+                .cloned()
+        };
         // A kernel that the catalogue no longer has stays as it is.
         let kernel = manifest::kernel_boot(granted, pool)
             .ok()
-            .filter(|kernel| !manifest::same_kernel(kernel, has));
-        if vm.annotations().get(GRANT_ANNOTATION) != annotation
+            .filter(|kernel| !same_kernel(kernel.as_ref(), has));
+        if mirror(&vm.metadata) != mirror(&wanted)
             || vm.metadata.owner_references != wanted.owner_references
             || kernel.is_some()
         {
-            let mut patch = json!({"metadata": {"uid": vm.uid(), "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
+            let mut patch = json!({"metadata": {"uid": vm.metadata.uid, "annotations": wanted.annotations, "ownerReferences": wanted.owner_references}});
+            // A null takes it back to the image's own kernel.
             if let Some(kernel) = kernel {
                 patch["spec"] =
                     json!({"template": {"spec": {"domain": {"firmware": {"kernelBoot": kernel}}}}});
@@ -202,7 +211,7 @@ impl KubeVirt {
             let patched = self
                 .vms(&granted.lease.key)
                 .patch(
-                    &vm.name_any(),
+                    &granted.lease.key.name,
                     &PatchParams::default(),
                     &Patch::Merge(patch),
                 )
@@ -212,10 +221,10 @@ impl KubeVirt {
         Ok(())
     }
 
-    async fn read_objects(&self, granted: &Granted<'_>, vm: DynamicObject) -> Result<Objects> {
+    async fn read_objects(&self, granted: &Granted<'_>, vm: VirtualMachine) -> Result<Objects> {
         let Lease { key, .. } = &granted.lease;
         // In this order, so that an instance that has failed is never judged by an older state of its pod.
-        let vmi = self.instance(&granted.lease).await?;
+        let vmi = instance(&self.client, &granted.lease).await?;
         let mut pods = self.pods(&granted.lease, is_launcher).await?;
         let mut objects = Objects {
             vm,
@@ -234,7 +243,8 @@ impl KubeVirt {
                 &ForeignKind::DataVolume.namespaced_api(&self.client, key),
                 &name,
             )
-            .await?;
+            .await?
+            .map(DataVolume::from);
             objects.volume_trouble = root_disk::trouble(&self.cluster, granted).await?;
         }
         if objects.volume_trouble.is_none() {
@@ -285,6 +295,7 @@ impl KubeVirt {
                 self.create_vm(granted, pool, &site).await?
             }
         };
+        let vm = VirtualMachine::from(vm);
         self.update_vm(granted, pool, &vm).await?;
 
         let objects = self.read_objects(granted, vm).await?;
@@ -379,7 +390,7 @@ impl Runtime for KubeVirt {
             // An error counts against the start only if the guest is known not to be running.
             Err(error)
                 if granted.awaits_first_boot()
-                    && self.instance(&granted.lease).await?.is_none() =>
+                    && instance(&self.client, &granted.lease).await?.is_none() =>
             {
                 Ok(cluster::failed_or_pending(&error).into())
             }

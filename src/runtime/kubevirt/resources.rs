@@ -2,7 +2,10 @@
 //!
 //! It states none unless the namespace wants them, since a limit can throttle or kill a guest's hypervisor.
 
-use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ResourceRequirements;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
 use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, VolumeMode};
 use crate::k8s::namespace_limits::{
@@ -62,16 +65,26 @@ pub fn guest_memory(booking: &Booking) -> Size {
 }
 
 /// The VM's `resources`. KubeVirt adds its own overhead to both the request and the limit of memory.
-pub fn of_vm(booking: &Booking, pool: Option<&SandboxPool>, namespace: &NamespaceLimits) -> Value {
+pub fn of_vm(
+    booking: &Booking,
+    pool: Option<&SandboxPool>,
+    namespace: &NamespaceLimits,
+) -> ResourceRequirements {
     let pod = NamespaceDemand::of_pod(booking, pool);
     let memory = guest_memory(booking);
     // Spelt out, or a cluster that overcommits would reserve less than VFIO pins.
-    let mut resources = json!({"requests": {CPU: booking.cpus.to_string(), MEMORY: memory}});
+    let requests = [
+        (CPU.into(), Quantity(booking.cpus.to_string())),
+        (MEMORY.into(), Quantity(memory.to_string())),
+    ];
+    let mut limits = BTreeMap::new();
     if let Some(headroom) = CPU_HEADROOM.within(namespace, &pod) {
-        resources["limits"][CPU] = json!(format!("{}m", i64::from(booking.cpus) * 1000 + headroom));
+        let milli_cpus = i64::from(booking.cpus) * 1000 + headroom;
+        limits.insert(CPU.into(), Quantity(format!("{milli_cpus}m")));
     }
     if let Some(headroom) = MEMORY_HEADROOM.within(namespace, &pod) {
-        resources["limits"][MEMORY] = json!(Size(memory.0 + headroom / MEBIBYTE));
+        let limit = Size(memory.0 + headroom / MEBIBYTE);
+        limits.insert(MEMORY.into(), Quantity(limit.to_string()));
     }
     // A root disk that is no volume is the pod's own storage, and a default limit would evict the guest.
     if namespace.wants_a_limit(EPHEMERAL_STORAGE) && !booking.persistent_root {
@@ -79,9 +92,16 @@ pub fn of_vm(booking: &Booking, pool: Option<&SandboxPool>, namespace: &Namespac
         let most = namespace
             .highest_limit(EPHEMERAL_STORAGE, disk)
             .map_or(disk, |most| most / 2);
-        resources["limits"][EPHEMERAL_STORAGE] = json!(disk.min(most).to_string());
+        limits.insert(
+            EPHEMERAL_STORAGE.into(),
+            Quantity(disk.min(most).to_string()),
+        );
     }
-    resources
+    ResourceRequirements {
+        requests: Some(requests.into()),
+        limits: (!limits.is_empty()).then_some(limits),
+        ..ResourceRequirements::default()
+    }
 }
 
 pub fn demand(
@@ -112,7 +132,7 @@ pub fn demand(
 
 #[cfg(test)]
 mod tests {
-    use serde_json::from_value;
+    use serde_json::{Value, from_value, json};
 
     use super::*;
     use crate::api::{Overhead, PoolSpec, PoolStatus};
@@ -188,7 +208,7 @@ mod tests {
             ),
         ] {
             assert_eq!(
-                of_vm(&booking(), Some(&pool()), &namespace)["limits"],
+                json!(of_vm(&booking(), Some(&pool()), &namespace).limits),
                 expected,
                 "{namespace:?}"
             );

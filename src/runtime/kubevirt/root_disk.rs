@@ -1,10 +1,11 @@
 //! A root disk on a volume: its DataVolume where CDI fills it, and what holds its import up.
 
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, VolumeResourceRequirements};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use serde_json::{Value, json};
 
+use super::objects::new_data_volume::{DataVolumeSpec, DataVolumeTemplate, Source, Storage};
 use crate::api::{PoolSpec, SandboxPool};
 use crate::error::Result;
 use crate::host::download::fingerprint;
@@ -17,31 +18,42 @@ pub fn name(lease: &Lease) -> String {
     format!("{:.40}-root-{:.8}", lease.key.name, fingerprint(&lease.id))
 }
 
-pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> Value {
+pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> DataVolumeTemplate {
     let booking = granted.booking;
     let source = match &booking.image.reference {
         // Pulled by the node, which has the cluster's mirrors and credentials.
-        Some(reference) => {
-            json!({"registry": {"url": format!("docker://{reference}"), "pullMethod": "node"}})
-        }
-        None => json!({"http": {"url": booking.image.url}}),
+        Some(reference) => Source::Registry {
+            url: format!("docker://{reference}"),
+            pull_method: "node",
+        },
+        None => Source::Http {
+            url: booking.image.url.clone(),
+        },
     };
     let terms = pool.map_or_else(
         || PoolSpec::default().storage,
         |pool| pool.spec.storage.clone(),
     );
-    let mut storage = json!({
-        "accessModes": ["ReadWriteOnce"],
+    let storage = Storage {
+        access_modes: vec!["ReadWriteOnce"],
         // Left open, it would be Block wherever the storage offers that.
-        "volumeMode": terms.volume_mode,
-        "resources": {"requests": {"storage": booking.disk}},
-    });
-    if !terms.class_name.is_empty() {
-        storage["storageClassName"] = json!(terms.class_name);
-    }
+        volume_mode: terms.volume_mode,
+        resources: VolumeResourceRequirements {
+            requests: Some([("storage".into(), Quantity(booking.disk.to_string()))].into()),
+            limits: None,
+        },
+        storage_class_name: terms.class_name,
+    };
     let ObjectMeta { name, labels, .. } =
         children::guest_metadata(granted, pool, name(&granted.lease));
-    json!({"metadata": {"name": name, "labels": labels}, "spec": {"source": source, "storage": storage}})
+    DataVolumeTemplate {
+        metadata: ObjectMeta {
+            name,
+            labels,
+            ..ObjectMeta::default()
+        },
+        spec: DataVolumeSpec { source, storage },
+    }
 }
 
 /// What only the claims and the importer's pod show.

@@ -1,10 +1,12 @@
 //! From KubeVirt's objects to a plain account of a guest. Several dead ends read as `Starting` there.
 
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
-use kube::api::DynamicObject;
-use serde_json::Value;
 
 use super::launcher_log;
+use super::objects::Condition;
+use super::objects::data_volume::DataVolume;
+use super::objects::instance::{Instance, Phase};
+use super::objects::vm::{PrintableStatus, VirtualMachine};
 use crate::api::Booking;
 use crate::gpu::model::{Resource, classify};
 use crate::k8s::pod_state::{self, is_turned_away};
@@ -15,58 +17,40 @@ pub const STARTING: &str = "KubeVirt is starting the VM";
 const ORDINARY_IMPORT_STAGES: [&str; 3] = ["NotFound", "Pending", "Completed"];
 
 pub struct Objects {
-    pub vm: DynamicObject,
-    pub vmi: Option<DynamicObject>,
+    pub vm: VirtualMachine,
+    pub vmi: Option<Instance>,
     pub pod: Option<Pod>,
-    pub data_volume: Option<DynamicObject>,
+    pub data_volume: Option<DataVolume>,
     /// The pod's latest warning Event: the only trace of a volume that will not mount.
     pub pod_warning: Option<String>,
     /// What holds up its root disk or its workspace.
     pub volume_trouble: Option<String>,
 }
 
-fn status<'a>(object: Option<&'a DynamicObject>, field: &str) -> &'a Value {
-    object.map_or(&Value::Null, |object| &object.data["status"][field])
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// The reason and message of a condition that has the given status.
-fn condition<'a>(
-    object: Option<&'a DynamicObject>,
-    kind: &str,
-    is: &str,
-) -> Option<(&'a str, &'a str)> {
-    let found = items(status(object, "conditions"))
-        .find(|found| found["type"] == kind && found["status"] == is)?;
-    Some((text(&found["reason"]), text(&found["message"])))
-}
-
 impl Objects {
-    fn phase(&self) -> &str {
-        text(status(self.vmi.as_ref(), "phase"))
+    fn phase(&self) -> Option<Phase> {
+        self.vmi.as_ref().map(|vmi| vmi.status.phase)
     }
 
-    fn vm_status(&self, field: &str) -> &Value {
-        status(Some(&self.vm), field)
+    fn vm_condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.vm.status.conditions.find(kind, status)
+    }
+
+    fn vmi_condition(&self, kind: &str, status: &str) -> Option<&Condition> {
+        self.vmi.as_ref()?.status.conditions.find(kind, status)
     }
 
     fn has_pending_request(&self) -> bool {
-        items(self.vm_status("stateChangeRequests"))
-            .next()
-            .is_some()
+        !self.vm.status.state_change_requests.is_empty()
     }
 
     pub fn hypervisor_ran(&self) -> bool {
-        matches!(self.phase(), "Running" | "Succeeded")
-            || items(status(self.vmi.as_ref(), "phaseTransitionTimestamps"))
-                .any(|step| step["phase"] == "Running")
+        let mut steps = self
+            .vmi
+            .iter()
+            .flat_map(|vmi| &vmi.status.phase_transition_timestamps);
+        matches!(self.phase(), Some(Phase::Running | Phase::Succeeded))
+            || steps.any(|step| step.phase == Phase::Running)
     }
 
     pub fn was_never_asked_to_start(&self) -> bool {
@@ -84,27 +68,28 @@ impl Objects {
                 Pending("somebody deleted the VM".into())
             }
             _ if stopping && self.has_pending_request() => Pending("the VM is restarting".into()),
-            "Running" => match condition(vmi, "Ready", "False") {
-                Some(("PodTerminating", _)) => Off(self
+            Some(Phase::Running) => match self.vmi_condition("Ready", "False") {
+                Some(Condition { reason, .. }) if reason == "PodTerminating" => Off(self
                     .pod_failure()
                     .unwrap_or("the VM's pod was evicted or deleted".into())),
-                _ if condition(vmi, "Paused", "True").is_some() => {
+                _ if self.vmi_condition("Paused", "True").is_some() => {
                     Pending("the VM is paused".into())
                 }
-                _ if condition(vmi, "Ready", "True").is_some() || self.passes_its_probe() => {
+                _ if self.vmi_condition("Ready", "True").is_some() || self.passes_its_probe() => {
                     GuestState::Ready
                 }
                 _ => GuestState::Silent,
             },
-            "Succeeded" => Off("the guest has powered off".into()),
-            "Failed" if self.hypervisor_ran() => {
+            Some(Phase::Succeeded) => Off("the guest has powered off".into()),
+            Some(Phase::Failed) if self.hypervisor_ran() => {
                 Off(self.pod_failure().unwrap_or("the VM has crashed".into()))
             }
             _ if self.pod.as_ref().is_some_and(is_turned_away) => {
                 NodeFault(self.pod_failure().unwrap_or_default())
             }
-            _ if let Some((_, message)) = condition(vmi, "Synchronized", "False")
-                .filter(|(_, message)| message.contains("vfio 0000:")) =>
+            _ if let Some(Condition { message, .. }) =
+                self.vmi_condition("Synchronized", "False")
+                && message.contains("vfio 0000:") =>
             {
                 NodeFault(format!("the node cannot pass the GPU through: {message}"))
             }
@@ -132,13 +117,13 @@ impl Objects {
     /// What no amount of waiting will mend.
     fn dead_end(&self, booking: &Booking) -> Option<String> {
         // KubeVirt also reports here what it will try again, such as a webhook that timed out.
-        if let Some((_, message)) = condition(Some(&self.vm), "Failure", "True")
+        if let Some(Condition { message, .. }) = self.vm_condition("Failure", "True")
             && is_refusal(message)
         {
             return Some(format!("KubeVirt refused the VM: {message}"));
         }
-        if self.phase() == "Failed"
-            || !self.vm_status("startFailure").is_null() && self.vmi.is_none()
+        if self.phase() == Some(Phase::Failed)
+            || self.vm.status.start_failure.is_some() && self.vmi.is_none()
         {
             let cause = self
                 .launcher_error()
@@ -148,16 +133,18 @@ impl Objects {
                     .unwrap_or(format!("the VM's pod failed before the guest ran: {cause}")),
             );
         }
-        match condition(Some(&self.vm), "Synchronized", "False") {
-            Some((_, message)) if message.contains("permittedHostDevices") => {
+        match self.vm_condition("Synchronized", "False") {
+            Some(Condition { message, .. }) if message.contains("permittedHostDevices") => {
                 return Some(not_permitted(booking));
             }
-            Some((_, message)) if message.contains("violates PodSecurity") => {
+            Some(Condition { message, .. }) if message.contains("violates PodSecurity") => {
                 return Some(format!(
                     "Pod Security refuses the VM's pod; an administrator must set the namespace to baseline, or give KubeVirt a seccomp profile: {message}"
                 ));
             }
-            Some(("FailedCreate", message)) if is_refusal(message) => {
+            Some(Condition {
+                reason, message, ..
+            }) if reason == "FailedCreate" && is_refusal(message) => {
                 return Some(format!("the VM's pod was refused: {message}"));
             }
             _ => {}
@@ -179,19 +166,23 @@ impl Objects {
 
     /// What holds it up, and may pass.
     fn delay(&self) -> Option<String> {
-        let vm = Some(&self.vm);
-        let synchronized = condition(vm, "Synchronized", "False")
-            .or(condition(vm, "Failure", "True"))
-            .map(|(reason, message)| match reason {
-                "ErrImagePull" | "ImagePullBackOff" => {
-                    format!("the image cannot be pulled: {message}")
-                }
-                "FailedPvcNotFound" => format!("a volume is missing: {message}"),
-                _ if message.contains("exceeded quota") => {
-                    format!("the namespace's quota is used up: {message}")
-                }
-                _ => format!("KubeVirt cannot start the VM: {message}"),
-            });
+        let synchronized = self
+            .vm_condition("Synchronized", "False")
+            .or(self.vm_condition("Failure", "True"))
+            .map(
+                |Condition {
+                     reason, message, ..
+                 }| match reason.as_str() {
+                    "ErrImagePull" | "ImagePullBackOff" => {
+                        format!("the image cannot be pulled: {message}")
+                    }
+                    "FailedPvcNotFound" => format!("a volume is missing: {message}"),
+                    _ if message.contains("exceeded quota") => {
+                        format!("the namespace's quota is used up: {message}")
+                    }
+                    _ => format!("KubeVirt cannot start the VM: {message}"),
+                },
+            );
         let unscheduled = self.pod.as_ref().and_then(pod_state::why_unscheduled);
         let unscheduled =
             unscheduled.map(|verdict| format!("the VM's pod cannot be scheduled: {verdict}"));
@@ -208,19 +199,12 @@ impl Objects {
     }
 
     fn import(&self) -> Option<String> {
-        let volume = self.data_volume.as_ref();
-        let unmet = |kind| condition(volume, kind, "False").or(condition(volume, kind, "Unknown"));
-        let trouble = ["Running", "Bound"].into_iter().filter_map(unmet);
-        let trouble = trouble.filter(|(reason, _)| !ORDINARY_IMPORT_STAGES.contains(reason));
-        let mut details = trouble
-            .map(|(_, message)| message)
-            .chain([text(status(volume, "progress"))]);
-        let detail = details.find(|detail| !["", "N/A"].contains(detail));
-        let doing = match text(self.vm_status("printableStatus")) {
-            "DataVolumeError" => "the image cannot be imported into the root disk",
-            "Provisioning" => "importing the image into the root disk",
-            "WaitingForVolumeBinding" => "waiting for the root disk's volume",
-            _ => return None,
+        let detail = self.data_volume.as_ref().and_then(import_detail);
+        let doing = match self.vm.status.printable_status {
+            PrintableStatus::DataVolumeError => "the image cannot be imported into the root disk",
+            PrintableStatus::Provisioning => "importing the image into the root disk",
+            PrintableStatus::WaitingForVolumeBinding => "waiting for the root disk's volume",
+            PrintableStatus::Other => return None,
         };
         Some(detail.map_or(doing.into(), |detail| format!("{doing}: {detail}")))
     }
@@ -235,8 +219,8 @@ impl Objects {
             .containers()
             .filter_map(last_words)
             .find_map(|log| launcher_log::last_error(&log));
-        condition(self.vmi.as_ref(), "Synchronized", "False")
-            .map(|(_, message)| message.into())
+        self.vmi_condition("Synchronized", "False")
+            .map(|condition| condition.message.clone())
             .or(in_the_log)
     }
 
@@ -261,8 +245,6 @@ impl Objects {
 
     /// A containerDisk reaches the pod by a shared directory or by an image volume. Here it has neither.
     fn lost_its_image_volume(&self) -> bool {
-        let has_container_disk = items(&self.vm.data["spec"]["template"]["spec"]["volumes"])
-            .any(|volume| volume.get("containerDisk").is_some());
         let Some(pod) = self.pod.as_ref().and_then(|pod| pod.spec.as_ref()) else {
             return false;
         };
@@ -271,7 +253,7 @@ impl Objects {
             .iter()
             .flatten()
             .filter(|container| container.name == "volumeroot");
-        has_container_disk
+        self.vm.spec.template.spec.has_container_disk()
             && disk_containers.next().is_some()
             && !pod
                 .volumes
@@ -279,6 +261,23 @@ impl Objects {
                 .flatten()
                 .any(|volume| volume.image.is_some() || volume.name == "container-disks")
     }
+}
+
+/// What is wrong with an import, or else how far it is.
+fn import_detail(volume: &DataVolume) -> Option<&str> {
+    let conditions = &volume.status.conditions;
+    let unmet = |kind| {
+        conditions
+            .find(kind, "False")
+            .or(conditions.find(kind, "Unknown"))
+    };
+    ["Running", "Bound"]
+        .into_iter()
+        .filter_map(unmet)
+        .filter(|condition| !ORDINARY_IMPORT_STAGES.contains(&condition.reason.as_str()))
+        .map(|condition| condition.message.as_str())
+        .chain([volume.status.progress.as_str()])
+        .find(|detail| !["", "N/A"].contains(detail))
 }
 
 /// Whether the API server's words are of a rule, a policy or a LimitRange, as against a quota that may clear.
@@ -310,7 +309,8 @@ fn not_permitted(booking: &Booking) -> String {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use kube::api::DynamicObject;
+    use serde_json::{Value, from_value, json};
 
     use super::*;
 
@@ -321,9 +321,10 @@ mod tests {
             env!("CARGO_MANIFEST_DIR")
         );
         let all: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+        let object = |key| from_value::<Option<DynamicObject>>(all[key].clone()).unwrap();
         Objects {
-            vm: from_value(all["vm"].clone()).unwrap(),
-            vmi: from_value(all["vmi"].clone()).unwrap(),
+            vm: object("vm").unwrap().into(),
+            vmi: object("vmi").map(Instance::from),
             pod: from_value(all["pod"].clone()).unwrap(),
             data_volume: None,
             pod_warning: None,
@@ -432,7 +433,7 @@ mod tests {
             "scheduling",
             json!({"terminated": {"exitCode": 2, "message": "panic: no libvirt"}}),
         );
-        crashed.vmi.as_mut().unwrap().data["status"]["phase"] = json!("Failed");
+        crashed.vmi.as_mut().unwrap().status.phase = Phase::Failed;
         assert_eq!(
             told(&crashed),
             "Failed(\"the VM's pod failed before the guest ran: no libvirt\")"
@@ -448,7 +449,7 @@ mod tests {
     fn a_guest_that_answers_is_ready_though_its_disks_helper_has_exited() {
         let mut objects = with_container("running", json!({"running": {}}));
         let unready = json!([{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}]);
-        objects.vmi.as_mut().unwrap().data["status"]["conditions"] = unready;
+        objects.vmi.as_mut().unwrap().status.conditions = from_value(unready).unwrap();
         assert_eq!(told(&objects), "Silent");
         objects
             .pod
@@ -467,12 +468,28 @@ mod tests {
     #[test]
     fn a_failure_that_kubevirt_will_retry_is_waited_out() {
         let mut objects = observed("vmi-rejected-no-memory");
-        objects.vm.data["status"]["conditions"][1]["message"] =
-            json!("failed calling webhook: timeout");
+        objects.vm.status.conditions.0[1].message = "failed calling webhook: timeout".into();
         assert_eq!(
             told(&objects),
             "Pending(\"KubeVirt cannot start the VM: failed calling webhook: timeout\")"
         );
+    }
+
+    #[test]
+    fn an_import_is_told_with_its_trouble_or_else_its_progress() {
+        for (reason, expected) in [("Pending", "45%"), ("Error", "no such image")] {
+            let running = json!({"type": "Running", "status": "False", "reason": reason, "message": "no such image"});
+            let volume =
+                json!({"metadata": {}, "status": {"progress": "45%", "conditions": [running]}});
+            let objects = Objects {
+                data_volume: Some(from_value::<DynamicObject>(volume).unwrap().into()),
+                ..observed("datavolume-importing")
+            };
+            assert_eq!(
+                told(&objects),
+                format!("Pending(\"importing the image into the root disk: {expected}\")")
+            );
+        }
     }
 
     #[test]
