@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use clap::CommandFactory;
+use clap_markdown::MarkdownOptions;
 use serde_json::Value;
 
 use super::Cli;
@@ -21,61 +21,6 @@ fn check(path: &str, generated: &str) {
 
 fn cell(text: &str) -> String {
     text.replace('|', "\\|").replace('\n', " ")
-}
-
-fn describe_command(page: &mut String, command: &mut clap::Command) {
-    let is_root = command.get_name() == "glovebox";
-    if is_root || !command.has_subcommands() {
-        let about = command
-            .get_long_about()
-            .or(command.get_about())
-            .unwrap()
-            .to_string();
-        let usage = command.render_usage().to_string().replace("Usage: ", "");
-        writeln!(
-            page,
-            "\n## {}\n\n{about}\n\n```text\n{usage}\n```",
-            command.get_bin_name().unwrap_or("glovebox")
-        )
-        .unwrap();
-        let own = |argument: &&clap::Arg| {
-            argument.is_global_set() == is_root
-                && !["help", "version"].contains(&argument.get_id().as_str())
-        };
-        for (index, argument) in command.get_arguments().filter(own).enumerate() {
-            let mut help = argument.get_help().unwrap().to_string();
-            if argument.get_action().takes_values() {
-                let values: Vec<_> = argument
-                    .get_possible_values()
-                    .iter()
-                    .map(|value| value.get_name().to_owned())
-                    .collect();
-                help.extend((!values.is_empty()).then(|| format!(": {}", values.join(", "))));
-                help.extend(
-                    argument
-                        .get_default_values()
-                        .iter()
-                        .map(|default| format!(" [default: {}]", default.display())),
-                );
-            }
-            let short = argument
-                .get_short()
-                .map(|short| format!("-{short}, "))
-                .unwrap_or_default();
-            let head = if index == 0 {
-                "\n| Argument | Meaning |\n|---|---|\n"
-            } else {
-                ""
-            };
-            writeln!(page, "{head}| `{short}{argument}` | {} |", cell(&help)).unwrap();
-        }
-    }
-    for subcommand in command
-        .get_subcommands_mut()
-        .filter(|command| !command.is_hide_set() && command.get_name() != "help")
-    {
-        describe_command(page, subcommand);
-    }
 }
 
 fn describe_fields(page: &mut String, path: &str, schema: &Value) {
@@ -123,13 +68,14 @@ fn describe_fields(page: &mut String, path: &str, schema: &Value) {
 
 #[test]
 fn the_command_reference_is_current() {
-    let mut page = String::from(
+    let options = MarkdownOptions::new().show_footer(false);
+    let generated = clap_markdown::help_markdown_custom::<Cli>(&options);
+    // Its own title and first sentence give way to ours.
+    let commands = generated[generated.find("* [").unwrap()..].trim_end();
+    let page = format!(
         "# Commands\n\nGenerated from `--help` by `make generate`. Results go to stdout, and progress and errors to stderr. The exit \
-         status is 0, 1 for a failure, or 2 for a mistake in usage; `ssh`, `run` and `proxy` use 255 for a failure.\n",
+         status is 0, 1 for a failure, or 2 for a mistake in usage; `ssh`, `run` and `proxy` use 255 for a failure.\n\n{commands}\n",
     );
-    let mut command = Cli::command();
-    command.build();
-    describe_command(&mut page, &mut command);
     check("docs/cli.md", &page);
 }
 
