@@ -1,9 +1,8 @@
 //! Other programs: finding them, running them, and knowing the long-lived ones again.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -20,15 +19,10 @@ pub use rustix::process::Signal;
 
 /// Looks on `PATH`, then where Debian keeps the tools that it leaves off a user's.
 pub fn find(program: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let dirs = std::env::split_paths(&path).chain(["/usr/sbin".into(), "/sbin".into()]);
-    let runs = |file: &PathBuf| {
-        file.metadata()
-            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    dirs.map(|dir| dir.join(program))
-        .find(runs)
-        .and_then(|found| std::path::absolute(found).ok())
+    let mut path = std::env::var_os("PATH").unwrap_or_default();
+    path.push(":/usr/sbin:/sbin");
+    let found = which::which_in_global(program, Some(path)).ok()?.next()?;
+    std::path::absolute(found).ok()
 }
 
 /// As [`find`], naming the Debian package to install if it is missing.
@@ -147,26 +141,23 @@ impl Process {
         Self::with_id(self.pid).as_ref() == Some(self)
     }
 
+    #[cfg(target_os = "linux")]
     fn with_id(pid: i32) -> Option<Self> {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-        // After the name, which can hold anything, come proc(5)'s fields from the third on.
-        let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-        let state = *fields.first()?;
-        let threads = *fields.get(17)?;
-        let start_ticks = fields.get(19)?.parse().ok()?;
+        let stat = procfs::process::Process::new(pid).ok()?.stat().ok()?;
         // A zombie's other threads may still be letting go of its devices.
-        if matches!(state, "Z" | "X") && matches!(threads, "0" | "1") {
+        if matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1 {
             return None;
         }
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id")
-            .ok()?
-            .trim()
-            .into();
         Some(Self {
             pid,
-            boot_id,
-            start_ticks,
+            boot_id: procfs::sys::kernel::random::boot_id().ok()?,
+            start_ticks: stat.starttime,
         })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn with_id(_pid: i32) -> Option<Self> {
+        None
     }
 
     /// Does nothing if it has gone.
