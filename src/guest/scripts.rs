@@ -56,7 +56,9 @@ pub fn share(spec: &SandboxSpec) -> Result<String> {
 
 /// One word for a POSIX shell, which cannot hold a NUL.
 pub fn quote(text: &str) -> String {
-    format!("'{}'", text.replace('\0', "").replace('\'', r"'\''"))
+    shlex::try_quote(&text.replace('\0', ""))
+        .expect("only a NUL cannot be quoted")
+        .into_owned()
 }
 
 fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) -> Result<String> {
