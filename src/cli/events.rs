@@ -8,13 +8,14 @@ use crate::client::{Event, Explanation, Observer, describe_workspaces};
 use crate::error::Error;
 use crate::model::wording::{self, describe_gpus};
 use crate::model::{Sandbox, finding};
-use crate::text::{count, printable};
+use crate::text::{count, listed, printable};
 
 impl Observer for Terminal {
     fn event(&self, event: Event) {
         note(match event {
             Event::Unreadable(object) => format!("warning: {} is left out, since this version of glovebox cannot read it: {}", object.key, printable(&object.error)),
             Event::Drafted { name, booking, connection } => format!("{name}: {} on {}, namespace {}", summary(booking), connection.endpoint.description, connection.namespace),
+Event::PartlyRead(sandbox) => format!("warning: only a later version of glovebox can read {} of {}", printable(&listed(sandbox.unread_fields())), sandbox.key().name),
             Event::NvlinkOff => "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe".into(),
             Event::GuestsOffline => "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that".into(),
             Event::SlowBoot(why) => format!("note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"),

@@ -90,11 +90,19 @@ impl Connection {
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
-        self.list(
-            format!("cannot list the sandboxes in {}", self.namespace),
-            api,
-        )
-        .await
+        let sandboxes: Vec<Sandbox> = self
+            .list(
+                format!("cannot list the sandboxes in {}", self.namespace),
+                api,
+            )
+            .await?;
+        for sandbox in sandboxes
+            .iter()
+            .filter(|sandbox| !sandbox.unread_fields().is_empty())
+        {
+            self.tell(Event::PartlyRead(sandbox));
+        }
+        Ok(sandboxes)
     }
 
     pub async fn workspaces(&self) -> Result<Vec<Workspace>> {

@@ -13,6 +13,8 @@ use crate::model::{Delay, NodeState, Sandbox};
 pub enum Event<'a> {
     /// An object that a later version may have stored is left out of a list.
     Unreadable(&'a Unreadable),
+    /// It is listed, without the values that only a later version knows.
+    PartlyRead(&'a Sandbox),
 
     /// What a request would get, before it is sent.
     Drafted {

@@ -25,15 +25,9 @@ impl Web {
                     .no_proxy(direct),
             );
         }
-        let authorities = self
-            .authorities
-            .iter()
-            .map(|pem| reqwest::Certificate::from_pem(pem.as_bytes()));
-        Ok(builder.tls_certs_merge(
-            authorities
-                .collect::<Result<Vec<_>, _>>()
-                .context("cannot use the pool's CA bundle")?,
-        ))
+        let authorities =
+            reqwest::Certificate::from_pem_bundle(self.authorities.join("\n").as_bytes());
+        Ok(builder.tls_certs_merge(authorities.context("cannot use the pool's CA bundle")?))
     }
 }
 

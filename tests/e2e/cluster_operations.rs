@@ -210,7 +210,7 @@ fn the_leader_reports_metrics_and_an_audit_log_and_a_standby_is_healthy() {
             .iter()
             .map(|line| &line["event"])
             .collect::<Vec<_>>(),
-        ["Granted", "Extended", "Expired"]
+        ["Granted", "Extended", "Ready", "Expired"]
     );
     assert!(
         audited

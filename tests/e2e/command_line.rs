@@ -217,7 +217,9 @@ fn a_way_into_a_guest_that_never_answers_is_given_up() {
         "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJCQkJ";
     let port = serve_http(None, move |request: Request| async move {
         let (resource, name) = request.uri().path().rsplit_once('/').unwrap();
-        let status = json!({"phase": "Running", "leaseId": "1", "pod": "a", "hostKey": host_key, "booking": {"runtime": if name == "pod" { "Kata" } else { "KubeVirt" }}});
+        let time = "2999-01-01T00:00:00Z";
+        let booking = json!({"runtime": if name == "pod" { "Kata" } else { "KubeVirt" }, "from": time, "until": time});
+        let status = json!({"phase": "Running", "leaseId": "1", "pod": "a", "hostKey": host_key, "startedAt": time, "expiresAt": time, "booking": booking});
         let body = match name {
             "sandboxpools" => json!({"metadata": {}, "items": []}),
             _ if resource.ends_with("/sandboxes") => {
@@ -272,20 +274,20 @@ fn any_user_name_works_and_no_unreadable_object_or_unread_output_stops_anything(
     .enumerate()
     {
         let name = format!("box-{number}");
-        lab.submit(&name, json!({"owner": owner, "lease": {"duration": "3s"}}))
-            .unwrap();
+        lab.submit(&name, json!({"owner": owner})).unwrap();
         until("its owner is let in", || {
             lab.get(&format!("rolebindings/{name}.access"))
                 .is_some_and(|binding| binding["subjects"][0]["name"] == owner)
         });
     }
+    lab.admin.until_phase("box-3", "Running");
+    lab.move_end("box-3", 0);
     assert_eq!(lab.admin.until_phase("box-3", "Ended")["reason"], "Expired");
     assert!(lab.admin.ok("list").contains("山田 太郎") && lab.admin.run("reap").code == Some(0));
     assert!(
-        lab.admin
-            .run("list")
-            .stderr
-            .contains("warning: leaving out unreadable")
+        lab.admin.run("list").stderr.contains(
+            "warning: only a later version of glovebox can read spec.memory of unreadable"
+        )
     );
 
     // A node that might be quarantined takes nothing new, and the queue of a pool stands still unharmed.

@@ -123,7 +123,9 @@ async fn subresource(
                     .unwrap(),
                 true,
             ),
-            _ => failure(
+            // Not as a refused connection, which every `create` would spend seconds trying again.
+            None => failure(400, "the stand-in runs no guest for this VM"),
+            Some(_) => failure(
                 500,
                 "Internal error occurred: dialing VM: dial tcp 127.0.0.1:22: connect: connection refused",
             ),
