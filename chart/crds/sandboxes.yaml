@@ -82,7 +82,8 @@ spec:
                 description: "The size of the root disk, in a pool whose root disks are volumes. Absent: the pool's default."
                 maxLength: 16
                 nullable: true
-                pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                pattern: >-
+                  ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                 type: string
               driver:
                 description: >-
@@ -236,7 +237,8 @@ spec:
                 description: "The guest's memory, such as `64Gi`. Absent: the pool's default."
                 maxLength: 16
                 nullable: true
-                pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                pattern: >-
+                  ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                 type: string
               mounts:
                 description: NFS exports from the pool's catalogue.
@@ -308,7 +310,8 @@ spec:
                     description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
                     maxLength: 16
                     nullable: true
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                 required:
                 - name
@@ -388,7 +391,8 @@ spec:
                   disk:
                     description: The size of the root disk, where it can be sized.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   driver:
                     description: The driver, with the pool's defaults filled in.
@@ -474,7 +478,8 @@ spec:
                   memory:
                     description: The guest's memory.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   model:
                     description: The GPUs' model; absent without GPUs.
@@ -557,7 +562,8 @@ spec:
                         description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
                         maxLength: 16
                         nullable: true
-                        pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                        pattern: >-
+                          ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                         type: string
                     required:
                     - name

@@ -207,7 +207,8 @@ spec:
                     default: 100Gi
                     description: The size of the root disk.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   driver:
                     default:
@@ -255,7 +256,8 @@ spec:
                     default: 64Gi
                     description: Memory for each GPU, and at most a GPU's share of its node.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                 type: object
               devices:
@@ -810,7 +812,8 @@ spec:
                     default: 100Gi
                     description: The size of a new workspace that does not say.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                 type: object
               tolerations:
@@ -959,7 +962,8 @@ spec:
                     foreignMemory:
                       description: Memory that other pods have requested.
                       maxLength: 16
-                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      pattern: >-
+                        ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                       type: string
                     foreignMilliCpus:
                       description: CPU that other pods have requested, in thousandths.
@@ -1000,7 +1004,8 @@ spec:
                     memory:
                       description: Allocatable memory.
                       maxLength: 16
-                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      pattern: >-
+                        ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                       type: string
                     milliCpus:
                       description: Allocatable CPU, in thousandths.
@@ -1052,22 +1057,26 @@ spec:
                   memory:
                     description: Memory for each guest.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   memoryPer512Gi:
                     description: Memory for page tables, for each 512Gi of the guest's.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   memoryPerCpu:
                     description: Memory for each virtual CPU.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   memoryWithGpus:
                     description: Memory for a guest with GPUs, however many.
                     maxLength: 16
-                    pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                     type: string
                   milliCpus:
                     description: Thousandths of a CPU for each guest.
@@ -1134,7 +1143,8 @@ spec:
                     memory:
                       description: The guest's memory.
                       maxLength: 16
-                      pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                      pattern: >-
+                        ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                       type: string
                     name:
                       description: The sandbox's name.

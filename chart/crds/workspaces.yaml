@@ -47,7 +47,8 @@ spec:
               size:
                 description: It can be raised. A guest sees the new size from its next start.
                 maxLength: 16
-                pattern: ^([0-9]{1,8}Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                pattern: >-
+                  ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
                 type: string
             required:
             - owner
