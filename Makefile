@@ -24,7 +24,7 @@ TEST_IMAGE := $(CARGO_TARGET_DIR)/test-image.tar
 CONFINED_TEST := TEST_IMAGE="$(TEST_IMAGE)" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" $(SLOW_TEST)
 
 .PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
-.PHONY: test test-all test-cluster test-lab test-confined test-upgrade test-vfio test-install test-kernel test-driver
+.PHONY: test test-all test-cluster test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
 .PHONY: demo chaos break-promises lab images lint generate bench image build setup
 .NOTPARALLEL:
 
@@ -37,7 +37,7 @@ test: images
 # Against the cluster that GLOVEBOX_TEST_KUBECONFIG names, with its real KubeVirt. See docs/verify.md.
 test-cluster:
 	@: "$${GLOVEBOX_TEST_KUBECONFIG:?set it to the kubeconfig of an administrator}"
-	cargo test --locked --test e2e -- --test-threads 1 any_cluster::
+	cargo test --locked --test e2e -- --include-ignored --test-threads 1 any_cluster::
 
 images: build
 	@scripts/setup --for-tests
@@ -50,12 +50,15 @@ test-lab: lab
 	CHAOS_LEASES=100 $(SLOW_TEST) chaos::
 
 # Every rig that needs nothing but this machine.
-test-all: test test-lab test-confined test-upgrade test-vfio test-install test-kernel test-driver
+test-all: test test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
+
+test-guests: images
+	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: local_guests:: local_lab:: recovery::any_process
 
 # The importer and the Kata runtime on a real kubelet, a full disk, and an online guest.
 test-confined: lab
 	"$(GLOVEBOX)" image build kata
-	for tests in importer:: kata:: recovery:: local_network::; do $(CONFINED_TEST) $$tests || exit; done
+	for tests in importer:: kata:: recovery::a_full_disk local_network::; do $(CONFINED_TEST) $$tests || exit; done
 
 lab: images
 	@scripts/setup --for-lab

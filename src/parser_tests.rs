@@ -10,7 +10,7 @@ use crate::host::files::decode;
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::user_data;
 use crate::policy::gpu_choice::matching;
-use crate::session::transfer::{Place, inside};
+use crate::session::transfer::{Location, inside};
 
 pub fn seeded() -> ProptestConfig {
     ProptestConfig {
@@ -105,7 +105,7 @@ let verdict = |text: &str| user_data::check(text).map_err(|error| error.to_strin
     #[test]
     fn a_path_in_a_guest_is_never_an_option(path in text_with(&["-", "/", "~/", "guest:", "."])) {
         let place = format!("guest:{path}").parse();
-        prop_assert!(matches!(place, Ok(Place::Guest(path)) if path.starts_with('/') || path.starts_with("./")));
+        prop_assert!(matches!(place, Ok(Location::Guest(path)) if path.starts_with('/') || path.starts_with("./")));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use crate::client::follow::unless_it_ends;
 use crate::error::{Context, Result};
 use crate::model::Experiment;
 use crate::session::modules;
-use crate::session::transfer::Place;
+use crate::session::transfer::Location;
 
 /// Load your own modules or driver in a sandbox
 #[derive(clap::Subcommand)]
@@ -21,13 +21,13 @@ pub enum Command {
 pub struct Args {
     /// .ko files, directories that hold some, or one .run file; write guest:PATH for one in the sandbox
     #[arg(required = true, value_name = "PATH")]
-    places: Vec<Place>,
+    locations: Vec<Location>,
     #[command(flatten)]
     sandbox: In,
 }
 
 pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
-    let (parcel, paths) = modules::pack(&args.places)?;
+    let (parcel, paths) = modules::pack(&args.locations)?;
     let connection = target.connect().await?;
     let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
     let session = connection.enter(&sandbox).await?;

@@ -5,7 +5,7 @@ use super::output::Output;
 use super::target::Target;
 use super::which::Which;
 use crate::api::{Span, Time};
-use crate::client::extend::{Extension, More, extend};
+use crate::client::extend::{Extended, More, extend};
 use crate::error::{Error, Result};
 use crate::model::State;
 
@@ -34,7 +34,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let more = args
         .until
         .map_or(More::By(args.by.unwrap_or_default()), More::Until);
-    let Extension {
+    let Extended {
         sandbox,
         asked,
         granted,

@@ -6,7 +6,7 @@ use crate::api::Span;
 use crate::client::follow::unless_it_ends;
 use crate::error::Result;
 use crate::session::kernel::{self, BootOutcome, BootRequest};
-use crate::session::transfer::Place;
+use crate::session::transfer::Location;
 
 pub const DEFAULT_DEADLINE: &str = "5m";
 
@@ -23,7 +23,7 @@ pub enum Command {
 pub struct Args {
     /// A built source tree, a bzImage, or .deb or .rpm files; write guest:PATH for one in the sandbox
     #[arg(required = true, value_name = "PATH")]
-    places: Vec<Place>,
+    locations: Vec<Location>,
     #[command(flatten)]
     sandbox: In,
     #[command(flatten)]
@@ -40,12 +40,12 @@ pub struct Args {
 }
 
 pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
-    kernel::kind_of(&args.places)?;
+    kernel::kind_of(&args.locations)?;
     let connection = target.connect().await?;
     let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
     let session = connection.enter(&sandbox).await?;
     let request = BootRequest {
-        places: args.places,
+        locations: args.locations,
         arguments: args.arguments.all(),
         deadline: args.boot_timeout,
         fall_back: !args.no_fallback,

@@ -3,7 +3,8 @@ use super::target::Target;
 use super::terminal::print_line;
 use crate::api::Span;
 use crate::controller::reaper::{DEFAULT_MARGIN, Reaper};
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::host::process;
 
 /// End overdue leases and remove what is left of ended ones, without the controller
 ///
@@ -21,7 +22,15 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     args.logging.start();
     let endpoint = target.connect().await?.endpoint;
     let local = endpoint.is_local.then_some(endpoint.dirs);
-    let mut report = Reaper::new(endpoint.client, local, args.margin).run().await;
+    let reaper = Reaper::new(endpoint.client, local, args.margin);
+    let report = tokio::select! {
+        report = reaper.run() => Some(report),
+        () = process::termination() => None,
+    };
+    reaper.shut_down().await;
+    let mut report = report.ok_or_else(|| {
+        Error::new("stopped before it had finished").hint("the next run goes on from here")
+    })?;
     for sandbox in &report.sandboxes {
         let waiting_for = sandbox
             .state()

@@ -9,7 +9,7 @@ use crate::client::run::{NewSandbox, Run, RunEnd, Venue};
 use crate::error::{Error, Result};
 use crate::host::process;
 use crate::session::kernel;
-use crate::session::transfer::{self, Parcel, Place};
+use crate::session::transfer::{self, Location, Parcel};
 
 const PANICKED: u8 = 1;
 /// `git bisect run` skips the commit.
@@ -57,15 +57,15 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         .kernels
         .iter()
         .partition(|text| request::is_kernel_path(text));
-    let places: Vec<Place> = files.iter().flat_map(|text| text.parse()).collect();
+    let locations: Vec<Location> = files.iter().flat_map(|text| text.parse()).collect();
     let arguments = args.kernel_arguments.all();
-    if !places.is_empty() {
-        kernel::kind_of(&places)?;
+    if !locations.is_empty() {
+        kernel::kind_of(&locations)?;
     }
     if !sources.is_empty() && (args.kernels.len() > 1 || args.name.is_some()) {
         return Err(Error::new(format!("there is no file {}", sources[0]))
             .hint("a catalogue name or an OCI image goes alone, and only without --in"));
-    } else if places.is_empty() && !arguments.is_empty() && args.name.is_some() {
+    } else if locations.is_empty() && !arguments.is_empty() && args.name.is_some() {
         return Err(Error::new("with --in, --kernel-arg needs a --kernel")
             .hint("guest:/boot/vmlinuz-RELEASE names the guest's own"));
     }
@@ -78,14 +78,14 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
     let at_creation = request::kernel(
         sources.first().map(|text| text.as_str()),
-        if places.is_empty() {
+        if locations.is_empty() {
             arguments.clone()
         } else {
             Vec::new()
         },
     );
-    let boot = (!places.is_empty()).then_some(kernel::BootRequest {
-        places,
+    let boot = (!locations.is_empty()).then_some(kernel::BootRequest {
+        locations,
         arguments,
         deadline: args.boot_timeout,
         fall_back: args.name.is_some(),

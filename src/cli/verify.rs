@@ -10,7 +10,7 @@ use super::run::INTERRUPTED;
 use super::target::Target;
 use super::terminal::{note, print_line};
 use crate::api::{GpuRequest, SandboxSpec, Span};
-use crate::client::verify::{Journal, Step, Trial, report};
+use crate::client::verify::{Step, StepLog, Trial, report};
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
 use crate::host::process;
@@ -68,12 +68,12 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             .context(cannot("write", file))?;
     }
 
-    let journal = Journal::new(if args.output.is_for_people() {
+    let step_log = StepLog::new(if args.output.is_for_people() {
         |step| print_line(render(step))
     } else {
         |step| note(render(step))
     });
-    let mut trial = Trial::new(&connection, pool, spec, args.timeout, journal)?;
+    let mut trial = Trial::new(&connection, pool, spec, args.timeout, step_log)?;
     let was_interrupted = tokio::select! {
         biased;
         () = process::termination() => true,
@@ -84,9 +84,9 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     }
     trial.clean_up(was_interrupted).await;
 
-    let steps = trial.journal.steps();
+    let steps = trial.step_log.steps();
     args.output
-        .print(&json!({"findings": steps}), || trial.journal.summary())?;
+        .print(&json!({"findings": steps}), || trial.step_log.summary())?;
     if let Some(file) = &args.report {
         let report = report::gather(&connection, pool, &trial).await;
         files::write_json(
@@ -95,7 +95,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         )?;
         note(format!("the report is in {}", file.display()));
     }
-    match trial.journal.first_failure() {
+    match trial.step_log.first_failure() {
         Some(step) => Err(Error::new(format!(
             "{} fails at the step {step}",
             connection.endpoint.description

@@ -9,7 +9,7 @@ use super::{Connection, Event, Failure};
 use crate::api::{DELETED_BY_ANNOTATION, Span};
 use crate::error::Result;
 use crate::k8s::deadline::with_timeout;
-use crate::k8s::failure::unless_404;
+use crate::k8s::failure::{has_not_landed, unless_404};
 use crate::model::Sandbox;
 
 /// How long past the shutdown grace to wait before saying that something is wrong.
@@ -33,17 +33,20 @@ pub async fn would_end_anothers_lease(connection: &Connection, sandbox: &Sandbox
 /// Returns at once, while its guest shuts down.
 pub async fn delete(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
     let name = sandbox.name_any();
-    if !sandbox.is_over() && !sandbox.is_deleted() {
-        sign(connection, sandbox).await?;
+    let ends_a_lease = !sandbox.is_over() && !sandbox.is_deleted();
+    if ends_a_lease {
+        sign(connection, sandbox, Some(connection.user().await?)).await?;
     }
     let this_one = DeleteParams::default().preconditions(Preconditions {
         uid: sandbox.uid(),
         resource_version: None,
     });
     let deletion = async { unless_404(connection.api().delete(&name, &this_one).await) };
-    with_timeout(format!("cannot delete {name}"), deletion)
-        .await
-        .map(drop)
+    let deleted = with_timeout(format!("cannot delete {name}"), deletion).await;
+    if ends_a_lease && deleted.as_ref().is_err_and(has_not_landed) {
+        sign(connection, sandbox, None).await.ok();
+    }
+    deleted.map(drop)
 }
 
 pub async fn delete_and_wait(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
@@ -72,12 +75,12 @@ pub async fn delete_and_wait(connection: &Connection, sandbox: &Sandbox) -> Resu
     Err(Failure::NotGone { name, waiting_for }.into())
 }
 
-/// Kubernetes does not tell the controller who deleted an object.
-async fn sign(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
+/// Kubernetes does not tell the controller who deleted an object. `None` takes a signature back.
+async fn sign(connection: &Connection, sandbox: &Sandbox, user: Option<String>) -> Result<()> {
     let name = sandbox.name_any();
-    let annotations = json!({DELETED_BY_ANNOTATION: connection.user().await?});
-    let patch =
-        Patch::Merge(json!({"metadata": {"uid": sandbox.uid(), "annotations": annotations}}));
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": sandbox.uid(), "annotations": {DELETED_BY_ANNOTATION: user}}}),
+    );
     let signing = async {
         unless_404(
             connection

@@ -20,13 +20,13 @@ pub enum More {
 }
 
 /// The controller's answer.
-pub struct Extension {
+pub struct Extended {
     pub sandbox: Sandbox,
     pub asked: Span,
     pub granted: Span,
 }
 
-pub async fn extend(connection: &Connection, sandbox: &Sandbox, more: More) -> Result<Extension> {
+pub async fn extend(connection: &Connection, sandbox: &Sandbox, more: More) -> Result<Extended> {
     let before = duration(sandbox)?;
     let asked = match more {
         More::By(span) => span,
@@ -46,7 +46,7 @@ pub async fn extend(connection: &Connection, sandbox: &Sandbox, more: More) -> R
         .into());
     }
     let sandbox = ask_for(connection, sandbox, wanted).await?;
-    Ok(Extension {
+    Ok(Extended {
         granted: duration(&sandbox)? - before,
         asked,
         sandbox,

@@ -6,7 +6,7 @@ use kube::core::DeserializeGuard;
 use super::{Leader, nodes};
 use crate::api::{GpuNode, GpuNodeStatus, HandOver, Time};
 use crate::error::{Context, Result};
-use crate::k8s::failure::unless_404;
+use crate::k8s::failure::{is_stale, unless_404};
 use crate::k8s::listing::readable;
 use crate::model::{Granted, GuestState, Sandbox, Status, Teardown};
 use crate::policy::life;
@@ -49,24 +49,27 @@ pub async fn check(
         return Ok(gone());
     };
     // A GPUNode that was made anew counts from zero.
-    let Some(asked) = asked.filter(|asked| asked.check <= report.checks_requested) else {
-        let check = report.checks_requested + 1;
-        nodes::set_status(
-            leader,
-            node,
-            GpuNodeStatus {
-                checks_requested: check,
-                ..report.clone()
-            },
-        )
-        .await?;
-        return Ok(waiting(
-            "the node's agent has not checked the GPUs",
+    let asked = match asked {
+        Some(asked) if asked.check <= report.checks_requested => asked,
+        earlier => {
+            let check = report.checks_requested + 1;
+            unless_refused(
+                nodes::set_status(
+                    leader,
+                    node,
+                    GpuNodeStatus {
+                        checks_requested: check,
+                        ..report.clone()
+                    },
+                )
+                .await
+                .map(drop),
+            )?;
             HandOver {
                 check,
-                requested_at: Time::now(),
-            },
-        ));
+                requested_at: earlier.map_or_else(Time::now, |earlier| earlier.requested_at),
+            }
+        }
     };
     match node_health::hand_over(report, asked, explained(leader, granted), Time::now()) {
         GpuCheck::Clean => Ok(gone()),
@@ -133,4 +136,15 @@ pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestSta
         .await?;
     }
     Ok(())
+}
+
+/// A GPUNode that takes no write must hold up no lease. A write that only came too late is tried again.
+pub fn unless_refused(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if !is_stale(&error) => {
+            tracing::warn!(error = error.explain(), "going on without that");
+            Ok(())
+        }
+        other => other,
+    }
 }

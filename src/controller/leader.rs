@@ -15,14 +15,14 @@ use super::lifecycle::SandboxWorker;
 use super::metrics::Metrics;
 use super::nodes::NodeWorker;
 use super::notify::Notifier;
-use super::orphans::{OrphanWorker, Orphans};
+use super::orphans::{self, OrphanWorker, Orphans};
 use super::pools::PoolWorker;
 use super::store::Store;
 use super::workers::{self, Inbox, Waker};
 use super::workspaces::{WorkspaceLocks, WorkspaceWorker};
 use super::{Controller, scheduler, sweep};
 use crate::api::{GpuNode, ObjectKey, SandboxPool, Workspace};
-use crate::k8s::cache::Cache;
+use crate::k8s::cache::{Cache, Touched};
 use crate::k8s::writer::{Fence, Writer};
 use crate::model::Sandbox;
 use crate::runtime::{Change, Runtimes};
@@ -187,7 +187,10 @@ pub async fn lead(leader: &Arc<Leader>, inboxes: Inboxes) {
 }
 
 async fn follow_sandboxes(leader: &Leader) {
-    let changed = |key| {
+    let changed = |Touched::<Sandbox> { key, removed }| {
+        if let Some(sandbox) = removed {
+            orphans::hold_guest_of(leader, &sandbox);
+        }
         leader.wake.sandbox.wake(key);
         leader.replan();
     };
@@ -205,7 +208,7 @@ async fn follow_pools(leader: &Leader) {
         nodes: BTreeMap<String, bool>,
     }
     let mut outlines = BTreeMap::<ObjectKey, Outline>::new();
-    let changed = |key: ObjectKey| {
+    let changed = |Touched { key, .. }| {
         leader.replan();
         let pool = leader.pools.get(&key);
         let nodes = pool
@@ -250,7 +253,7 @@ async fn follow_pools(leader: &Leader) {
 }
 
 async fn follow_workspaces(leader: &Leader) {
-    let changed = |key| {
+    let changed = |Touched { key, .. }| {
         leader.wake.workspace.wake(key);
         leader.replan();
     };
@@ -261,7 +264,7 @@ async fn follow_workspaces(leader: &Leader) {
 }
 
 async fn follow_nodes(leader: &Leader) {
-    let changed = |key| {
+    let changed = |Touched { key, .. }| {
         leader.wake.node.wake(key);
         leader.replan();
     };

@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::ending::Ender;
 use super::leader::Leader;
-use super::workers::{Cause, Next, Worker};
+use super::workers::{Next, Trigger, Worker};
 use super::{hand_over, intake, orphans, user_data, workspaces};
 use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
 use crate::error::Result;
@@ -35,11 +35,11 @@ pub struct SandboxWorker {
 impl Worker for SandboxWorker {
     const KIND: &str = "sandbox";
 
-    async fn step(&mut self, leader: &Leader, key: &ObjectKey, cause: Cause) -> Result<Next> {
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, trigger: Trigger) -> Result<Next> {
         let found = leader.sandboxes.get(key);
         leader.sandboxes.catch_up(key, found.as_deref());
         let named = found.as_deref().and_then(workspace::key_of);
-        if cause == Cause::Change
+        if trigger == Trigger::Change
             && let Some(workspace) = named.clone().or(self.workspace.take())
         {
             leader.wake.workspace.wake(workspace);
@@ -67,7 +67,7 @@ impl Worker for SandboxWorker {
             }
             State::Starting { .. } | State::Running { .. } => {
                 let sandbox = self.keep_private(leader, &sandbox).await;
-                self.run(leader, &sandbox, cause).await
+                self.run(leader, &sandbox, trigger).await
             }
             State::Ended { grant, end } => {
                 let sandbox = self.keep_private(leader, &sandbox).await;
@@ -102,10 +102,15 @@ impl SandboxWorker {
         }
     }
 
-    async fn run(&mut self, leader: &Leader, sandbox: &Arc<Sandbox>, cause: Cause) -> Result<Next> {
+    async fn run(
+        &mut self,
+        leader: &Leader,
+        sandbox: &Arc<Sandbox>,
+        trigger: Trigger,
+    ) -> Result<Next> {
         // What only a later version can read in full is not ours to make or to change, but its clock runs.
         let should_look =
-            sandbox.unread_fields().is_empty() && (cause == Cause::Change || !self.is_steady);
+            sandbox.unread_fields().is_empty() && (trigger == Trigger::Change || !self.is_steady);
         let mut seen = Ok(GuestState::Unknown.into());
         if should_look {
             seen = look(leader, sandbox).await;
@@ -157,7 +162,7 @@ async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
         return Ok(GuestState::Unknown.into());
     };
     let seen = seen?;
-    hand_over::note_start(leader, &granted, &seen.state).await?;
+    hand_over::unless_refused(hand_over::note_start(leader, &granted, &seen.state).await)?;
     if granted.grant.pod.is_some() && sandbox.has_booted() {
         let has_stopped = matches!(seen.state, GuestState::Off(_)) && !sandbox.is_off();
         if let Ok(Err(error)) =

@@ -29,6 +29,7 @@ mod webhook;
 mod workers;
 mod workspaces;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -46,6 +47,8 @@ use notify::Notifier;
 
 /// How long a controller that is stopping waits for its last notices to go out.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
+/// How long one that has lost the API server waits for it, to learn what became of its last writes.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub struct Controller {
@@ -91,8 +94,8 @@ impl Controller {
         lock: LeaderLock,
         fence: Fence,
         notifier: &Notifier,
-        stop: impl Future<Output = ()>,
-    ) -> std::ops::ControlFlow<()> {
+        mut stop: impl Future<Output = ()> + Unpin,
+    ) -> ControlFlow<()> {
         tracing::info!("leading");
         self.metrics.set_leading(true);
         self.pulse.beat();
@@ -100,18 +103,26 @@ impl Controller {
         let mut renewal = tokio::spawn(lock.keep(fence.clone()));
         let (leader, inboxes) = Leader::new(self, fence.clone(), notifier);
         let flow = tokio::select! {
-            () = stop => std::ops::ControlFlow::Break(()),
+            () = &mut stop => ControlFlow::Break(()),
             _ = &mut renewal => {
                 tracing::warn!("lost the leader lock");
-                std::ops::ControlFlow::Continue(())
+                ControlFlow::Continue(())
             }
-            () = leader::lead(&leader, inboxes) => std::ops::ControlFlow::Continue(()),
+            () = leader::lead(&leader, inboxes) => ControlFlow::Continue(()),
         };
         renewal.abort();
         fence.move_to(Instant::now());
         self.pulse.stop();
         self.metrics.set_leading(false);
-        leader.announce_what_has_landed().await;
-        flow
+        if flow.is_continue() {
+            tokio::select! {
+                _ = timeout(OUTAGE_PATIENCE, leader.announce_what_has_landed()) => return flow,
+                () = stop => {}
+            }
+        }
+        timeout(FLUSH_PATIENCE, leader.announce_what_has_landed())
+            .await
+            .ok();
+        ControlFlow::Break(())
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::audit;
 use super::ending::Ender;
 use super::leader::Leader;
-use super::workers::{Cause, Next, Worker};
+use super::workers::{Next, Trigger, Worker};
 use crate::api::{ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::model::{Granted, Lease, Notice, Sandbox, State, Status};
@@ -54,6 +54,18 @@ pub fn hold(leader: &Leader, orphan: Sandbox) {
     });
 }
 
+/// For a Sandbox that has gone without waiting for its guest. No round may come between that and this.
+pub fn hold_guest_of(leader: &Leader, sandbox: &Sandbox) {
+    let guest = Granted::of(sandbox)
+        .ok()
+        .and_then(|granted| granted.mirror().sandbox());
+    if let Some(guest) =
+        guest.filter(|guest| !guest.is_over() && arrival::is_running(guest, Time::now()))
+    {
+        hold(leader, guest);
+    }
+}
+
 /// Looks for a guest under a name that has no Sandbox. The next sweep finds what a failed read has missed.
 pub async fn look_for(leader: &Leader, key: &ObjectKey) {
     if let Ok(Some(guest)) = leader.runtimes.find_guest(key).await
@@ -70,7 +82,7 @@ pub struct OrphanWorker;
 impl Worker for OrphanWorker {
     const KIND: &str = "orphan";
 
-    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         let Some(orphan) = lock(&leader.orphans.0).get(key).cloned() else {
             return Ok(Next::Never);
         };

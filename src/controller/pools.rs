@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::leader::Leader;
-use super::workers::{Cause, Next, Worker};
+use super::workers::{Next, Trigger, Worker};
 use crate::api::{ObjectKey, SandboxPool};
 use crate::error::Result;
 
@@ -20,7 +20,7 @@ pub struct PoolWorker {
 impl Worker for PoolWorker {
     const KIND: &str = "pool";
 
-    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         if let Some(last_try) = self.last_try {
             tokio::time::sleep_until(last_try + WRITE_PERIOD).await;
         }

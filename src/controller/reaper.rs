@@ -17,7 +17,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
 use crate::k8s::cache::Cache;
 use crate::k8s::deadline::with_deadlines;
-use crate::k8s::failure::is_stale;
+use crate::k8s::failure::{is_definite, is_stale};
 use crate::k8s::listing::list_readable;
 use crate::model::{Sandbox, State};
 use crate::policy::life;
@@ -28,7 +28,9 @@ pub const DEFAULT_MARGIN: Span = Span(2);
 /// How long past its shutdown grace one run waits for a guest, before leaving it to the next.
 const PATIENCE: Span = Span(10);
 const STEP_PERIOD: Duration = Duration::from_millis(500);
-const FLUSH_PATIENCE: Duration = Duration::from_secs(15);
+const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
+/// For one sandbox in one run, where a call fails in a way that may pass.
+const RETRIES: u32 = 2;
 
 #[derive(Default)]
 pub struct ReapReport {
@@ -60,8 +62,17 @@ impl Reaper {
         }
     }
 
-    /// One whole run: it ends what is due, sweeps up, and waits for its notices to go out.
-    pub async fn run(self) -> ReapReport {
+    /// Waits for its last notices to go out.
+    pub async fn shut_down(self) {
+        timeout(FLUSH_PATIENCE, self.sandboxes.resolve_doubts())
+            .await
+            .ok();
+        self.notifier.close();
+        timeout(FLUSH_PATIENCE, self.deliveries).await.ok();
+    }
+
+    /// One whole run: it ends what is due, and sweeps up.
+    pub async fn run(&self) -> ReapReport {
         let mut report = self.each_due(|sandbox| self.finish(sandbox)).await;
         // A VM must go before its Secret and Role, so this waits a little for that.
         let deadline = Instant::now() + PATIENCE.duration();
@@ -71,9 +82,6 @@ impl Reaper {
             swept = self.sweep().await;
         }
         report.failures.extend(swept.failures);
-        self.sandboxes.resolve_doubts().await;
-        self.notifier.close();
-        timeout(FLUSH_PATIENCE, self.deliveries).await.ok();
         report
     }
 
@@ -162,8 +170,20 @@ impl Reaper {
 
     /// Steps until its guest has gone or has had its time.
     async fn finish(&self, mut sandbox: Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+        let mut retries = 0..RETRIES;
         loop {
-            sandbox = self.advance(sandbox).await?;
+            match self.advance(sandbox.clone()).await {
+                Ok(advanced) => sandbox = advanced,
+                Err(error) if is_definite(&error) || retries.next().is_none() => return Err(error),
+                Err(_) => {
+                    sandbox = self
+                        .sandboxes
+                        .read(&sandbox.key())
+                        .await?
+                        .unwrap_or(sandbox);
+                    continue;
+                }
+            }
             let has_had_its_time = match sandbox.state() {
                 State::Ending { grant, end, .. } => {
                     Time::now() >= life::kill_time(grant, end) + PATIENCE

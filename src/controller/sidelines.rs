@@ -18,8 +18,8 @@ use super::leader::Leader;
 use crate::api::{ObjectKey, Time};
 use crate::k8s::cache::version;
 use crate::k8s::failure::{has_not_landed, is_stale};
-use crate::model::{GuestState, Place, Sandbox, State, Status, Wait};
-use crate::policy::ledger;
+use crate::model::{Sandbox, State, Status};
+use crate::policy::life;
 
 /// How long a round waits for one write before it goes on without it.
 const PATIENCE: Duration = Duration::from_millis(500);
@@ -74,9 +74,11 @@ impl Sidelines {
     /// Those of `sandboxes` that are still sidelined, each with the state that it may yet turn out to have.
     pub fn among(&mut self, sandboxes: &[Arc<Sandbox>]) -> BTreeMap<ObjectKey, Option<State>> {
         self.0.retain(|key, sidelined| {
-            sandboxes
-                .iter()
-                .any(|sandbox| version(&**sandbox) == sidelined.version && sandbox.key() == *key)
+            let is_unchanged = |sandbox: &Arc<Sandbox>| {
+                version(&**sandbox) == sidelined.version && sandbox.key() == *key
+            };
+            (sidelined.is_being_tried() || sidelined.in_doubt().is_some())
+                && sandboxes.iter().any(is_unchanged)
         });
         self.0
             .iter()
@@ -96,6 +98,10 @@ impl Sidelines {
 }
 
 impl Sidelined {
+    fn is_being_tried(&self) -> bool {
+        self.safe_from.has_changed().is_ok()
+    }
+
     fn in_doubt(&self) -> Option<&State> {
         let may_land = self
             .safe_from
@@ -143,34 +149,11 @@ async fn insist(
             safe_from = Instant::now() + LATEST_LANDING;
         }
         sleep(pause).await;
-        if let Some(instead) = arrival_missed(&old, &status) {
+        if let Some(instead) = life::instead_of_a_missed_start(&old, &status, Time::now()) {
             status = instead;
             safety.send_replace(Some(safe_from));
             leader.replan();
         }
     }
     leader.replan();
-}
-
-/// A start whose time has passed must not be stored late, nor keep GPUs idle. The sandbox keeps its turn.
-fn arrival_missed(old: &Sandbox, status: &Status) -> Option<Status> {
-    let is_waiting = matches!(
-        status.state,
-        State::Queued { .. }
-            | State::Starting {
-                guest: GuestState::Unknown,
-                ..
-            }
-    ) && !old.holds();
-    let booking = status
-        .state
-        .booking()
-        .filter(|booking| is_waiting && ledger::is_missed(booking, Time::now()))?;
-    let place = Place::Unplaced {
-        lost_promise: Some(booking.from),
-    };
-    Some(status.entering(State::Queued {
-        place,
-        wait: Wait::status_not_stored(),
-    }))
 }

@@ -11,14 +11,14 @@ use std::time::Duration;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::kinds::OwnKind;
 use super::notify::Notifier;
 use crate::api::{FINALIZER, ObjectKey, Time};
 use crate::error::{Context, Error, Result};
 use crate::k8s::cache::{Cache, version};
-use crate::k8s::failure::{has_not_landed, is_stale};
+use crate::k8s::failure::{has_not_landed, is_definite, is_stale};
 use crate::model::{Notice, Sandbox, Status};
 use crate::sync::lock;
 
@@ -181,7 +181,16 @@ impl<K: OwnKind> Store<K> {
         write: impl Future<Output = kube::Result<K>>,
     ) -> Result<Arc<K>> {
         let key = ObjectKey::of(&**old);
-        self.catch_up(&key, Some(old));
+        // Also for a write whose answer is only slow, so that notices come in order and none is passed over.
+        if let Some(earlier) = self.take_attempts(|attempt| {
+            attempt.is_of(&key) && version(&*attempt.old) < version(&**old)
+        }) {
+            K::announce(
+                &self.notifier,
+                &earlier,
+                Some(&**old).filter(|old| old.uid() == earlier.uid()),
+            );
+        }
         let waiting = Arc::new(());
         let writer = Arc::downgrade(&waiting);
         lock(&self.attempts).push(Attempt {
@@ -253,22 +262,23 @@ impl<K: OwnKind> Store<K> {
         }
     }
 
-    /// Asks the API server what became of each write that is still in doubt.
+    /// Asks the API server what became of each write that is still in doubt, for as long as it gives no answer.
     pub async fn resolve_doubts(&self) {
-        let ask = async {
-            loop {
-                let keys: BTreeSet<_> = lock(&self.attempts)
-                    .iter()
-                    .map(|attempt| ObjectKey::of(&*attempt.old))
-                    .collect();
-                if keys.is_empty() {
-                    return;
-                }
-                futures::future::join_all(keys.iter().map(|key| self.read(key))).await;
-                sleep(Duration::from_millis(100)).await;
+        let deadline = Instant::now() + LANDING_PATIENCE;
+        loop {
+            let keys: BTreeSet<_> = lock(&self.attempts)
+                .iter()
+                .map(|attempt| ObjectKey::of(&*attempt.old))
+                .collect();
+            let reads = futures::future::join_all(keys.iter().map(|key| self.read(key))).await;
+            let is_answered = reads
+                .iter()
+                .all(|read| read.as_ref().err().is_none_or(is_definite));
+            if keys.is_empty() || is_answered && Instant::now() >= deadline {
+                return;
             }
-        };
-        timeout(LANDING_PATIENCE, ask).await.ok();
+            sleep(Duration::from_millis(200)).await;
+        }
     }
 
     fn count_refusal(&self, object: &Arc<K>, failure: Option<&Error>) {

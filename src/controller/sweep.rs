@@ -26,15 +26,13 @@ const LEASES_AT_ONCE: usize = 32;
 pub struct Swept {
     /// Whether something is still on its way out.
     pub is_unfinished: bool,
-    /// Guests whose Sandbox may yet be restored, and which are left to run.
-    pub orphans: Vec<Sandbox>,
     pub failures: Vec<Error>,
 }
 
 enum Leftover {
+    Spared,
     Gone,
     Going,
-    Orphan(Box<Sandbox>),
 }
 
 /// Where something of ours may have been left.
@@ -50,9 +48,8 @@ pub fn namespaces(sandboxes: &[Arc<Sandbox>], pools: &[Arc<SandboxPool>]) -> BTr
         .collect()
 }
 
-/// Whether what is left of `lease` is this sandbox's. One with no status may be about to adopt it.
 fn claims(sandbox: &Sandbox, lease: &Lease) -> bool {
-    sandbox.phase().is_none() || sandbox.holds() && lease.is_of(sandbox)
+    sandbox.holds() && lease.is_of(sandbox)
 }
 
 /// Removes what belongs to ended or absent sandboxes. `known` spares reads; only the API server's own word condemns anything.
@@ -84,9 +81,8 @@ pub async fn sweep(
         let mut outcomes = futures::stream::iter(removals).buffer_unordered(LEASES_AT_ONCE);
         while let Some(outcome) = outcomes.next().await {
             match outcome {
-                Ok(Leftover::Gone) => {}
+                Ok(Leftover::Spared | Leftover::Gone) => {}
                 Ok(Leftover::Going) => swept.is_unfinished = true,
-                Ok(Leftover::Orphan(orphan)) => swept.orphans.push(*orphan),
                 Err(error) => swept.failures.push(error),
             }
         }
@@ -108,15 +104,23 @@ async fn remove(ender: Ender<'_>, runtime: &dyn Runtime, lease: &Lease) -> Resul
         .as_ref()
         .is_some_and(|sandbox| claims(sandbox, lease))
     {
-        return Ok(Leftover::Gone);
+        return Ok(Leftover::Spared);
     }
-    let has_ended = sandbox.is_some_and(|sandbox| lease.is_of(&sandbox));
+    let has_ended = sandbox.as_ref().is_some_and(|sandbox| lease.is_of(sandbox));
     if !has_ended
         && let Some(guest) = runtime.find_guest(&lease.key).await?
         && lease.is_of(&guest)
         && arrival::is_running(&guest, Time::now())
     {
-        return Ok(Leftover::Orphan(guest.into()));
+        // At once, since the first round waits only so long for the rest of the sweep.
+        if let Some(leader) = ender.leader {
+            orphans::hold(leader, guest);
+        }
+        return Ok(Leftover::Spared);
+    }
+    // One with no status may be about to adopt it.
+    if sandbox.is_some_and(|sandbox| sandbox.phase().is_none()) {
+        return Ok(Leftover::Spared);
     }
     tracing::info!(sandbox = %lease.key, "sweeping up");
     let teardown = runtime
@@ -138,10 +142,6 @@ pub async fn once(leader: &Leader) {
         &sandboxes,
     )
     .await;
-    swept
-        .orphans
-        .into_iter()
-        .for_each(|orphan| orphans::hold(leader, orphan));
     for error in swept.failures {
         tracing::warn!(error = error.explain(), "cannot sweep up");
     }

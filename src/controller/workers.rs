@@ -27,13 +27,13 @@ pub trait Worker: Default + Send + 'static {
         &mut self,
         leader: &Leader,
         key: &ObjectKey,
-        cause: Cause,
+        trigger: Trigger,
     ) -> impl Future<Output = Result<Next>> + Send;
 }
 
 /// Why a step is taken.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cause {
+pub enum Trigger {
     /// Something may have changed, or the last step failed.
     Change,
     /// Only time has passed.
@@ -103,31 +103,34 @@ async fn work<W: Worker>(
         .without_max_times();
     let mut pauses = fresh.build();
     let mut worker = W::default();
-    let mut cause = Cause::Change;
+    let mut trigger = Trigger::Change;
     loop {
-        rings.try_recv().inspect(|()| cause = Cause::Change).ok();
+        rings
+            .try_recv()
+            .inspect(|()| trigger = Trigger::Change)
+            .ok();
         // Boxed, so that a sleeping task stays small.
         let outcome = leader
             .writer
-            .while_leading(Box::pin(worker.step(&leader, &key, cause)))
+            .while_leading(Box::pin(worker.step(&leader, &key, trigger)))
             .await;
         let wait = match outcome {
             Ok(Next::Never) => return (key, rings),
             Ok(Next::After(wait)) => {
                 pauses = fresh.build();
-                cause = Cause::Timer;
+                trigger = Trigger::Timer;
                 wait.min(LONGEST_SLEEP)
             }
             Err(error) => {
                 if !is_stale(&error) {
                     tracing::warn!(kind = W::KIND, object = %key, error = error.explain(), "will try again");
                 }
-                cause = Cause::Change;
+                trigger = Trigger::Change;
                 pauses.next().unwrap_or(LONGEST_PAUSE)
             }
         };
         if timeout(wait, rings.recv()).await.is_ok() {
-            cause = Cause::Change;
+            trigger = Trigger::Change;
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio::time::{sleep, timeout};
 
 use super::leader::Leader;
-use super::workers::{Cause, Next, Worker};
+use super::workers::{Next, Trigger, Worker};
 use crate::api::{FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec};
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
@@ -144,7 +144,7 @@ pub struct WorkspaceWorker {
 impl Worker for WorkspaceWorker {
     const KIND: &str = "workspace";
 
-    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         let _lock = leader.workspace_locks.take(key).await;
         let found = leader.workspaces.get(key);
         leader.workspaces.catch_up(key, found.as_deref());

@@ -22,15 +22,22 @@ pub struct Cache<K> {
 }
 
 struct Contents<K> {
-    objects: BTreeMap<ObjectKey, Entry<K>>,
+    objects: BTreeMap<ObjectKey, Cached<K>>,
     /// Such as those that a later version has stored.
     unreadable: BTreeSet<ObjectKey>,
 }
 
-struct Entry<K> {
+struct Cached<K> {
     object: Arc<K>,
     /// Creation times are in whole seconds, and within one this gives the order.
     first_version: u128,
+}
+
+/// An object that may have changed.
+pub struct Touched<K> {
+    pub key: ObjectKey,
+    /// As it last was, if it has gone.
+    pub removed: Option<Arc<K>>,
 }
 
 /// An object as the watch has shown it. `None` if it does not parse.
@@ -105,7 +112,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     }
 
     /// Keeps it up to date for ever, telling `changed` of each object that may have changed.
-    pub async fn follow(&self, api: Api<DeserializeGuard<K>>, mut changed: impl FnMut(ObjectKey)) {
+    pub async fn follow(&self, api: Api<DeserializeGuard<K>>, mut changed: impl FnMut(Touched<K>)) {
         let keep = |mut guard: DeserializeGuard<K>| {
             guard.meta_mut().managed_fields = None;
             Seen {
@@ -114,17 +121,16 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
             }
         };
         let report = |update| {
-            let keys = self.apply(update);
+            let touched = self.apply(update);
             self.loaded.set(()).ok();
-            keys.into_iter().for_each(&mut changed);
+            touched.into_iter().for_each(&mut changed);
         };
         follow(api, Config::default(), keep, report).await;
     }
 
-    /// Returns the keys that it has touched.
-    fn apply(&self, update: Update<Seen<K>>) -> Vec<ObjectKey> {
+    fn apply(&self, update: Update<Seen<K>>) -> Vec<Touched<K>> {
         let mut contents = lock(&self.contents);
-        let (mut keys, present) = match update {
+        let (gone, present) = match update {
             Update::All(all) => {
                 let listed: BTreeSet<_> = all.iter().map(|seen| &seen.key).collect();
                 let known = contents.objects.keys().chain(&contents.unreadable);
@@ -136,16 +142,21 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
             Update::Put(seen) => (Vec::new(), vec![seen]),
             Update::Remove(seen) => (vec![seen.key], Vec::new()),
         };
-        for gone in &keys {
-            contents.objects.remove(gone);
-            contents.unreadable.remove(gone);
+        let mut touched = Vec::new();
+        for key in gone {
+            contents.unreadable.remove(&key);
+            let removed = contents.objects.remove(&key).map(|cached| cached.object);
+            touched.push(Touched { key, removed });
         }
         for Seen { key, object } in present {
-            keys.push(key.clone());
+            touched.push(Touched {
+                key: key.clone(),
+                removed: None,
+            });
             match object.map(Arc::new) {
                 Some(object) => {
                     contents.unreadable.remove(&key);
-                    let first = Entry {
+                    let first = Cached {
                         first_version: version(&*object),
                         object: object.clone(),
                     };
@@ -163,11 +174,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
                 }
             }
         }
-        keys
+        touched
     }
 }
 
-impl<K: Resource> Entry<K> {
+impl<K: Resource> Cached<K> {
     fn advance_to(&mut self, object: Arc<K>) {
         if version(&*object) > version(&*self.object) {
             if object.meta().uid != self.object.meta().uid {

@@ -50,9 +50,11 @@ pub async fn run(plane: &Plane) -> Result<()> {
         }
     };
     tokio::select! {
-        () = process::termination() => Ok(()),
-        _ = async { tokio::join!(supervise, reap) } => Ok(()),
+        () = process::termination() => {}
+        _ = async { tokio::join!(supervise, reap) } => {}
     }
+    reaper.shut_down().await;
+    Ok(())
 }
 
 async fn reap(plane: &Plane, reaper: &Reaper, sweep: bool) -> Result<()> {

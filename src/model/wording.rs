@@ -239,8 +239,7 @@ impl Wait {
     pub fn status_not_stored() -> Self {
         Self {
             reason: WaitReason::StatusNotStored,
-            message: "the API server would not take its status when its turn came; it is next"
-                .into(),
+            message: "the API server would not take its status when its turn came".into(),
         }
     }
 }

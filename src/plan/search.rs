@@ -59,7 +59,7 @@ impl Plan {
         let from = from.max(demand.not_before);
         let mut best: Option<([i64; 2], Slot)> = None;
         for &group in &self.choices[demand.choice] {
-            if self.groups[group.0].capacity < demand.gpus || !worth_a_look(group) {
+            if !worth_a_look(group) || self.groups[group.0].capacity < demand.gpus {
                 continue;
             }
             let Some(slot) = self.earliest_on(group, demand, from, latest) else {

@@ -10,10 +10,11 @@
 //! Nothing that is seen of a guest ends a lease whose VM has run. Nothing here makes a booking larger:
 //! only the planner may.
 
+use super::ledger;
 use crate::api::{HandOver, Span, Time};
 use crate::model::{
-    Departure, End, EndReason, Grant, GuestState, Observation, Refusal, Sandbox, State, Status,
-    Teardown, wording,
+    Departure, End, EndReason, Grant, GuestState, Observation, Place, Refusal, Sandbox, State,
+    Status, Teardown, Wait, wording,
 };
 
 /// The status that ends a lease, if its time is up by `margin` or its sandbox has been deleted.
@@ -43,6 +44,40 @@ pub fn never_started(sandbox: &Sandbox, reason: EndReason, at: Time) -> Status {
         ..Status::default()
     };
     ending(&fresh, reason, at)
+}
+
+/// What to store for a request whose `attempted` start has passed while its status could not be stored. That start
+/// must not be stored late, nor keep GPUs idle. The request keeps the promise that it had, or else its turn.
+pub fn instead_of_a_missed_start(
+    sandbox: &Sandbox,
+    attempted: &Status,
+    now: Time,
+) -> Option<Status> {
+    let has_no_guest = matches!(
+        attempted.state,
+        State::Queued { .. }
+            | State::Starting {
+                grant: Grant {
+                    booted_at: None,
+                    ..
+                },
+                ..
+            }
+    );
+    let missed = attempted
+        .state
+        .booking()
+        .filter(|booking| has_no_guest && !sandbox.holds() && ledger::is_missed(booking, now))?;
+    let place = match sandbox.booking() {
+        Some(promised) => Place::Promised(promised.clone()),
+        None => Place::Unplaced {
+            lost_promise: Some(missed.from),
+        },
+    };
+    Some(sandbox.status().entering(State::Queued {
+        place,
+        wait: Wait::status_not_stored(),
+    }))
 }
 
 fn ending(status: &Status, reason: EndReason, now: Time) -> Status {

@@ -186,9 +186,14 @@ impl Runtimes {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &dyn Runtime> {
-        self.qemu
-            .iter()
-            .chain([&self.kubevirt, &self.kata])
+        let Self {
+            cluster: _,
+            kubevirt,
+            kata,
+            qemu,
+        } = self;
+        qemu.iter()
+            .chain([kubevirt, kata])
             .map(|runtime| &**runtime)
     }
 }

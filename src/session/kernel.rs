@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::guest_session::GuestSession;
-use super::transfer::{self, Parcel, Place};
+use super::transfer::{self, Location, Parcel};
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{KERNEL, UPLOADS};
@@ -28,7 +28,7 @@ const HEADERS: [&str; 9] = [
 ];
 
 pub struct BootRequest {
-    pub places: Vec<Place>,
+    pub locations: Vec<Location>,
     pub arguments: Vec<String>,
     pub deadline: Span,
     pub fall_back: bool,
@@ -46,30 +46,31 @@ pub enum BootOutcome {
 }
 
 /// The guest script's word for what `places` are. It needs no guest, so a mistake is found before any is leased.
-pub fn kind_of(places: &[Place]) -> Result<&'static str> {
-    for place in places {
-        if let Place::Here(path) = place {
+pub fn kind_of(locations: &[Location]) -> Result<&'static str> {
+    for location in locations {
+        if let Location::Here(path) = location {
             path.metadata()
                 .context(files::cannot("read", path))
                 .map_err(|error| error.hint("write guest:PATH for a path in the sandbox"))?;
         }
     }
-    if let Some(kind) = ["deb", "rpm"]
-        .into_iter()
-        .find(|kind| places.iter().all(|place| place.has_extension(kind)))
-    {
+    if let Some(kind) = ["deb", "rpm"].into_iter().find(|kind| {
+        locations
+            .iter()
+            .all(|location| location.has_extension(kind))
+    }) {
         return Ok(kind);
     }
-    match places {
-        [Place::Guest(_)] => Ok("image"),
-        [Place::Here(tree)] if tree.join(IMAGE_IN_TREE).exists() => Ok("tree"),
-        [Place::Here(tree)] if tree.is_dir() => Err(Error::new(format!(
+    match locations {
+        [Location::Guest(_)] => Ok("image"),
+        [Location::Here(tree)] if tree.join(IMAGE_IN_TREE).exists() => Ok("tree"),
+        [Location::Here(tree)] if tree.is_dir() => Err(Error::new(format!(
             "{} has no {IMAGE_IN_TREE}",
             tree.display()
         ))
         .hint("run make there first; with O=, give the build directory")),
-        [Place::Here(image)] if is_kernel(image) => Ok("image"),
-        [Place::Here(other)] => {
+        [Location::Here(image)] if is_kernel(image) => Ok("image"),
+        [Location::Here(other)] => {
             Err(
                 Error::new(format!("{} is not an x86 kernel image", other.display())).hint(
                     format!("give {IMAGE_IN_TREE} rather than vmlinux, or the whole tree"),
@@ -122,7 +123,7 @@ fn pack_tree(parcel: &mut Parcel, tree: &Path, name: &Path, with_headers: bool) 
 
 pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<BootOutcome> {
     let name = session.name();
-    let kind = kind_of(&request.places)?;
+    let kind = kind_of(&request.locations)?;
     session
         .granted
         .booking
@@ -223,19 +224,22 @@ async fn install(
     id: &str,
 ) -> Result<()> {
     let mut tell = session.narrator();
-    let in_guest = request.places.iter().filter_map(|place| match place {
-        Place::Guest(path) => Some(path.as_str()),
-        Place::Here(_) => None,
-    });
+    let in_guest = request
+        .locations
+        .iter()
+        .filter_map(|location| match location {
+            Location::Guest(path) => Some(path.as_str()),
+            Location::Here(_) => None,
+        });
     let prepare: Vec<_> = ["prepare"].into_iter().chain(in_guest).collect();
     let guest = session.as_root(KERNEL, &prepare, &mut tell).await?;
     let mut parcel = Parcel::default();
     let mut paths = Vec::new();
-    for (index, place) in request.places.iter().enumerate() {
+    for (index, location) in request.locations.iter().enumerate() {
         let name = PathBuf::from(format!("{index}.{kind}"));
-        match place {
-            Place::Guest(path) => paths.push(path.clone()),
-            Place::Here(path) => {
+        match location {
+            Location::Guest(path) => paths.push(path.clone()),
+            Location::Here(path) => {
                 if kind == "tree" {
                     pack_tree(&mut parcel, path, &name, guest.get("dkms").is_some())?
                 } else {

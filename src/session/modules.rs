@@ -3,14 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use super::guest_session::GuestSession;
-use super::transfer::{self, Parcel, Place};
+use super::transfer::{self, Location, Parcel};
 use crate::error::{Context, Error, Result};
 use crate::guest::scripts::{MODULES, UPLOADS};
 use crate::text::printable;
 
 /// What to send, and where all of it is in the guest then.
-pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
-    if places.len() > 1 && places.iter().any(|place| place.has_extension("run")) {
+pub fn pack(locations: &[Location]) -> Result<(Parcel, Vec<String>)> {
+    if locations.len() > 1
+        && locations
+            .iter()
+            .any(|location| location.has_extension("run"))
+    {
         return Err(
             Error::new("an installer goes alone").hint("give one .run file, or only modules")
         );
@@ -23,15 +27,15 @@ pub fn pack(places: &[Place]) -> Result<(Parcel, Vec<String>)> {
     };
     let mut parcel = Parcel::default();
     let mut paths = Vec::new();
-    for (index, place) in places.iter().enumerate() {
-        match place {
-            Place::Guest(path) => paths.push(path.clone()),
-            Place::Here(path) => {
+    for (index, location) in locations.iter().enumerate() {
+        match location {
+            Location::Guest(path) => paths.push(path.clone()),
+            Location::Here(path) => {
                 let name = PathBuf::from(index.to_string())
                     .join(path.file_name().unwrap_or("modules".as_ref()));
                 let mut own = Parcel::default();
                 own.add_if(path, &name, &|file| {
-                    is_wanted(file) || place.has_extension("run")
+                    is_wanted(file) || location.has_extension("run")
                 })?;
                 if own.is_empty() {
                     return Err(

@@ -12,12 +12,12 @@ use crate::host::progress::Progress;
 
 /// A file or directory on the user's machine, or with `guest:` before it in the sandbox.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Place {
+pub enum Location {
     Here(PathBuf),
     Guest(String),
 }
 
-impl std::str::FromStr for Place {
+impl std::str::FromStr for Location {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
@@ -35,7 +35,7 @@ impl std::str::FromStr for Place {
     }
 }
 
-impl Place {
+impl Location {
     pub fn has_extension(&self, wanted: &str) -> bool {
         let path = match self {
             Self::Here(path) => path,

@@ -33,6 +33,7 @@ fn verify_passes_and_its_report_has_no_key() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
     let site = Site::new("crash");
     let user = &site.user;

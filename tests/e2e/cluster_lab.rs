@@ -204,11 +204,12 @@ fn a_mount_is_read_only_and_opens_the_way_to_its_server() {
     assert!(
         String::from_utf8(seed.unwrap())
             .unwrap()
-            .contains("mount_nfs '10.1.2.3:/export/data' '/mnt/datasets' 'ro'")
+            .contains("mount_nfs 10.1.2.3:/export/data /mnt/datasets ro")
     );
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn a_guest_installs_through_a_proxy_with_a_private_authority_and_comes_back_from_a_panic() {
     let script = "echo 'deb [trusted=yes] https://chat.test/ ./' >/etc/apt/sources.list\napt-get update\napt-get install -y greeting";
     let catalog = json!({"tools": [{"name": "greeting", "script": script}]});

@@ -260,6 +260,7 @@ fn the_record_of_a_sandbox_that_a_tool_keeps_applying_is_left_for_it_to_remove()
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn verify_fails_a_guest_that_reaches_the_api_server_and_counts_no_skip_as_a_pass() {
     let lab = lab("leaky", 1, json!({}));
     lab.cluster.kubevirt.script_all_in("leaky", |script| {

@@ -247,6 +247,7 @@ fn a_guest_that_panics_or_powers_off_keeps_its_lease_disk_and_identity() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn a_flooded_console_stays_small_and_keeps_the_boot_and_the_first_oops() {
     let user = &SHARED.user;
     user.ok("create flood --no-workspace");
@@ -306,6 +307,7 @@ fn a_hung_guest_is_warned_and_then_gone_on_time() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn an_image_can_be_a_file_or_a_url_and_one_that_never_boots_keeps_its_console() {
     let plane = crate::rig::local::Plane::up();
     let user = plane

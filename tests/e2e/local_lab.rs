@@ -179,6 +179,7 @@ fn a_run_copies_streams_fetches_and_leaves_nothing_even_when_interrupted() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn git_bisect_finds_the_commit_that_panics_with_one_lease() {
     let user = user("bisect");
     user.ok("create bisect --no-workspace");
@@ -234,6 +235,7 @@ fn git_bisect_finds_the_commit_that_panics_with_one_lease() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn a_disk_and_a_kernel_go_through_a_real_registry_and_boot() {
     let plane = Plane::up();
     let user = &plane.user;

@@ -12,6 +12,7 @@ use crate::rig::local::{self, Plane};
 use crate::rig::{guest, now, server, signal, until};
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
 fn any_process_can_be_killed_and_a_download_cut_short() {
     let plane = Plane::up();
     let user = &plane.user;

@@ -210,3 +210,47 @@ async fn the_audit_lines_have_the_real_times() {
         [&status["startedAt"], &status["expiresAt"]]
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_was_stored_just_before_an_outage_is_told_of_after_it() {
+    let scene = Scene::with_nodes(1).await;
+    scene.have("a", 8, "1h", "Running").await;
+    scene
+        .api
+        .fail("PUT", "leases/glovebox-controller", Fault::Hang);
+    scene.api.fail("GET", "sandboxes/a", Fault::Refuse(503));
+    pass(5).await;
+    scene.api.fail_once("PATCH", "a/status", Fault::LoseReply);
+    scene.expire("a");
+    pass(60).await;
+    assert_eq!(scene.audit("a", "Expired").len(), 0);
+    scene.api.mend();
+    scene.until_phase("a", "Ended").await;
+    assert_eq!(scene.audit("a", "Expired").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_grant_whose_answer_is_slow_is_told_of_before_the_end_that_follows() {
+    let scene = Scene::with_nodes(1).await;
+    scene.api.fail_once("PATCH", "a/status", Fault::LoseReply);
+    scene
+        .api
+        .fail("POST", "virtualmachines", Fault::Refuse(422));
+    scene.have("a", 8, "1h", "Ended").await;
+    pass(30).await;
+    assert_eq!(scene.events("a"), ["Granted", "StartFailed"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_whose_status_is_refused_holds_up_no_start() {
+    let scene = Scene::with_nodes(1).await;
+    pass(2).await;
+    scene.api.fail("PUT", "n1/status", Fault::Refuse(500));
+    scene.patch(
+        "gpunodes/n1/status",
+        json!({"status": {"failedStarts": ["earlier"]}}),
+    );
+    scene.ask("a", 8, "1h");
+    pass(2).await;
+    assert_eq!(scene.status("a")["phase"], "Running");
+}

@@ -36,9 +36,10 @@ async fn three_leftovers() -> Scene {
 }
 
 async fn reap(scene: &Scene) -> ReapReport {
-    Reaper::new(scene.api.client(), None, DEFAULT_MARGIN)
-        .run()
-        .await
+    let reaper = Reaper::new(scene.api.client(), None, DEFAULT_MARGIN);
+    let report = reaper.run().await;
+    reaper.shut_down().await;
+    report
 }
 
 fn vms_left(scene: &Scene) -> [bool; 3] {
@@ -93,4 +94,14 @@ async fn so_does_the_controllers_sweep() {
             .iter()
             .any(|line| line["message"] == "cannot sweep up")
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_lost_reply_does_not_leave_a_lease_to_the_next_run() {
+    let scene = three_leases().await;
+    scene.expire("a");
+    scene.api.fail_once("PATCH", "a/status", Fault::LoseReply);
+    assert!(reap(&scene).await.failures.is_empty());
+    assert_eq!(vms_left(&scene), [false, true, true]);
+    assert_eq!(scene.audit("a", "Expired").len(), 1);
 }

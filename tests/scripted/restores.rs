@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use super::api_server::Fault;
 use super::scene::{Scene, pass};
 
 #[tokio::test(start_paused = true)]
@@ -128,4 +129,24 @@ async fn a_workspace_on_a_zones_disk_is_used_on_the_nodes_that_replace_its_own()
     );
     scene.until_phase("second", "Running").await;
     assert_eq!(scene.status("second")["booking"]["node"], "new");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guest_keeps_its_gpus_from_the_queue_while_its_sandbox_is_away_or_not_yet_taken_in() {
+    let mut scene = Scene::with_nodes(1).await;
+    scene.have("a", 8, "1h", "Running").await;
+    scene.have("b", 8, "1h", "Queued").await;
+    let backup = scene.lose("a");
+    pass(5).await;
+    assert_eq!(scene.status("b")["phase"], "Queued");
+
+    scene.stop().await;
+    scene.create("sandboxes", backup);
+    scene.api.fail("PATCH", "sandboxes/a", Fault::Hang);
+    scene.patch("sandboxes/a", json!({"metadata": {"finalizers": null}}));
+    scene.start();
+    pass(20).await;
+    assert_eq!(scene.status("b")["phase"], "Queued");
+    scene.api.mend();
+    scene.until_phase("a", "Running").await;
 }

@@ -2,9 +2,9 @@
 
 mod diagnosis;
 mod inside;
-mod journal;
 pub mod report;
+mod step_log;
 mod trial;
 
-pub use journal::{Journal, Step};
+pub use step_log::{Step, StepLog};
 pub use trial::Trial;

@@ -21,7 +21,7 @@ pub async fn gather(connection: &Connection, pool: &SandboxPool, trial: &Trial<'
     let findings = examined.findings.iter().map(
         |finding| json!({"check": finding.check, "outcome": finding.outcome, "message": finding.message}),
     );
-    let steps = trial.journal.steps().iter().map(|step| {
+    let steps = trial.step_log.steps().iter().map(|step| {
         let finding = &step.finding;
         json!({"check": finding.check, "outcome": finding.outcome, "message": finding.message, "seconds": step.seconds})
     });

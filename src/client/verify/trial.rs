@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::diagnosis;
 use super::inside::Inside;
-use super::journal::Journal;
+use super::step_log::StepLog;
 use crate::api::{
     Driver, GpuRequest, ObjectKey, Phase, SandboxPool, SandboxSpec, Size, Span, Workspace,
     WorkspaceRequest,
@@ -50,7 +50,7 @@ pub struct Trial<'a> {
     /// Holds a key of the trial's own, which asks for no passphrase and no touch.
     key_dir: TempDir,
     patience: Span,
-    pub journal: Journal,
+    pub step_log: StepLog,
     /// Each sandbox that was made, as it was last seen.
     pub sandboxes: Vec<Sandbox>,
 }
@@ -61,7 +61,7 @@ impl<'a> Trial<'a> {
         pool: &'a SandboxPool,
         mut spec: SandboxSpec,
         patience: Option<Span>,
-        journal: Journal,
+        step_log: StepLog,
     ) -> Result<Self> {
         process::require("ssh", "openssh-client")?;
         let name = format!("verify-{:.8}", process::unique_id());
@@ -90,7 +90,7 @@ impl<'a> Trial<'a> {
             spec,
             key_dir,
             patience,
-            journal,
+            step_log,
             sandboxes: Vec::new(),
         })
     }
@@ -279,11 +279,11 @@ impl<'a> Trial<'a> {
     }
 
     pub async fn clean_up(&mut self, was_interrupted: bool) {
-        let why = match self.journal.steps().last().filter(|_| !was_interrupted) {
+        let why = match self.step_log.steps().last().filter(|_| !was_interrupted) {
             Some(last) => format!("not tried, since the step {} failed", last.finding.check),
             None => "not tried, since it was interrupted".into(),
         };
-        self.journal.skip_until("nothing-left", &why);
+        self.step_log.skip_until("nothing-left", &why);
         let began = Instant::now();
         self.note_status().await;
         let outcome = match self.withdraw().await {
@@ -438,7 +438,7 @@ impl<'a> Trial<'a> {
             }
         };
         let is_done = matches!(finding.outcome, Outcome::Pass | Outcome::Warn);
-        self.journal.record(finding, Some(took));
+        self.step_log.record(finding, Some(took));
         is_done.then_some(())
     }
 

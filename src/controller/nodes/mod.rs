@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use tokio::time::Instant;
 
 use super::leader::Leader;
-use super::workers::{Cause, Next, Worker};
+use super::workers::{Next, Trigger, Worker};
 use crate::api::{GpuNode, GpuNodeSpec, GpuNodeStatus, ObjectKey, Quarantine, SandboxPool, Time};
 use crate::error::Result;
 use crate::gpu::node_view::{self, NodeView};
@@ -33,7 +33,7 @@ pub struct NodeWorker {
 impl Worker for NodeWorker {
     const KIND: &str = "node";
 
-    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _cause: Cause) -> Result<Next> {
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         let found = leader.nodes.get(key);
         leader.nodes.catch_up(key, found.as_deref());
         let is_in_a_pool = pool_of(leader, &key.name).is_some();

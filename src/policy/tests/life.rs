@@ -215,3 +215,30 @@ fn a_request_does_not_wait_for_a_check_that_never_comes_while_another_node_is_fr
     assert_eq!(world.status("b").phase, Some(Phase::Starting));
     assert_ne!(world.promise("b").unwrap().1, unchecked);
 }
+
+#[test]
+fn a_request_whose_early_grant_could_not_be_stored_keeps_its_promise() {
+    let mut world = one_gpu();
+    world.run(ask("holder", 1, "1h"));
+    world.submit(ask("next", 1, "1h"));
+    world.submit(ask("long", 1, "2d"));
+    let promised = world.status("next").promised_start;
+    world.sandboxes.remove(0);
+    let grant = world
+        .plan()
+        .into_iter()
+        .rfind(|write| write.sandbox == 0)
+        .unwrap()
+        .status;
+    let instead = |now| rules::instead_of_a_missed_start(world.get("next"), &grant, at(now));
+    assert_eq!(instead("09:00:30"), None);
+    let status = instead("09:00:31").unwrap();
+
+    world.store(0, status);
+    assert_eq!(world.status("next").promised_start, promised);
+    world.pass_to(at("09:01"));
+    assert_eq!(
+        [world.status("next").phase, world.status("long").phase],
+        [Some(Phase::Starting), Some(Phase::Queued)]
+    );
+}

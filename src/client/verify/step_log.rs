@@ -33,12 +33,12 @@ pub struct Step {
     pub seconds: Option<f64>,
 }
 
-pub struct Journal {
+pub struct StepLog {
     steps: Vec<Step>,
     show: fn(&Step),
 }
 
-impl Journal {
+impl StepLog {
     /// `show` is given each step as it ends.
     pub fn new(show: fn(&Step)) -> Self {
         Self {
