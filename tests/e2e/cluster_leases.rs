@@ -11,7 +11,7 @@ use crate::rig::{eventually, seconds, signal, throughout, until};
 
 #[test]
 fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
-    let lab = lab("life", 1, 8, json!({"lease": {"warnBefore": ["5s"]}}));
+    let lab = lab("life", 1, 8, json!({"lease": {"warnBefore": ["25m"]}}));
     let keys: String = (0..4)
         .map(|_| {
             lab.alice.make_key("rsa", "-t rsa -b 4096")
