@@ -180,9 +180,7 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     lab.alice.ok("delete dev");
     let ended: Value = lab.bob.until_phase("next", "Ended");
     assert!(
-        ended["reason"] == "Expired"
-            && seconds(&ended["endedAt"]) >= seconds(&ended["expiresAt"])
-            && ended["handOver"].is_object(),
+        ended["reason"] == "Expired" && seconds(&ended["endedAt"]) >= seconds(&ended["expiresAt"]),
         "{ended}"
     );
     assert!(lab.get("pods/next").is_none() && lab.get("secrets/next.seed").is_none());

@@ -85,6 +85,21 @@ fn pause(seconds: u64) {
     std::thread::sleep(Duration::from_secs(seconds));
 }
 
+/// Whether the VM's copy of the grant has the Sandbox's end yet. It is written just after the status,
+/// and a lease that loses its status in between rightly runs to the end that the copy has.
+fn is_mirrored(lab: &Lab, sandbox: &Value) -> bool {
+    let path = lab.path(&format!("virtualmachines/{}", name(sandbox)));
+    let mirror = lab
+        .api
+        .request("GET", &path, Value::Null)
+        .ok()
+        .and_then(|vm| {
+            let annotation = vm["metadata"]["annotations"]["glovebox.dev/grant"].as_str()?;
+            serde_json::from_str::<Value>(annotation).ok()
+        });
+    mirror.is_some_and(|mirror| mirror["status"]["expiresAt"] == sandbox["status"]["expiresAt"])
+}
+
 impl Saboteur {
     pub fn new(cluster: &Cluster, seed: u64) -> Self {
         let start = |number: u64| {
@@ -222,7 +237,7 @@ impl Saboteur {
                 lab.api.create(&path, json!({"apiVersion": pool["apiVersion"], "kind": pool["kind"], "metadata": {"name": "chaos"}, "spec": pool["spec"]}));
             }
             Fault::WipeStatus => {
-                let sandbox = running()?;
+                let sandbox = running().filter(|sandbox| is_mirrored(lab, sandbox))?;
                 let wipe = json!({"metadata": {"resourceVersion": sandbox["metadata"]["resourceVersion"]}, "status": null});
                 send("PATCH", &(of("sandboxes", &sandbox) + "/status"), wipe)?;
             }
@@ -282,6 +297,7 @@ impl Saboteur {
             .filter(|sandbox| {
                 sandbox["status"]["phase"] == "Running"
                     && sandbox["metadata"]["deletionTimestamp"].is_null()
+                    && is_mirrored(lab, sandbox)
             })
             .take(5)
             .collect();

@@ -80,6 +80,7 @@ async fn subresource(
                 .await
             {
                 Ok(_) => respond(202, ""),
+                Err((0, message)) => failure(503, &message),
                 Err((code, message)) => failure(code, &message),
             }
         }
