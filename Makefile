@@ -55,10 +55,10 @@ test-all: test test-lab test-guests test-confined test-upgrade test-vfio test-in
 test-guests: images
 	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: local_guests:: local_lab:: recovery::any_process
 
-# The importer and the Kata runtime on a real kubelet, a full disk, and an online guest.
+# The importer, the Kata runtime and the network probe on a real kubelet, a full disk, and an online guest.
 test-confined: lab
 	"$(GLOVEBOX)" image build kata
-	for tests in importer:: kata:: recovery::a_full_disk local_network::; do $(CONFINED_TEST) $$tests || exit; done
+	for tests in importer:: kata:: network_probe:: recovery::a_full_disk local_network::; do $(CONFINED_TEST) $$tests || exit; done
 
 lab: images
 	@scripts/setup --for-lab

@@ -468,6 +468,7 @@ spec:
               network:
                 default:
                   egress: []
+                  unenforced: Refuse
                 description: What guests may reach.
                 properties:
                   egress:
@@ -644,6 +645,15 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
+                  unenforced:
+                    default: Refuse
+                    description: >-
+                      Whether new guests start where the pool's probe has found that NetworkPolicies
+                      are not enforced.
+                    enum:
+                    - Refuse
+                    - Allow
+                    type: string
                 type: object
               nodeSelector:
                 additionalProperties:
@@ -955,6 +965,36 @@ spec:
                       type: integer
                   type: object
                 type: array
+              network:
+                description: "Whether the cluster enforces NetworkPolicies. Absent: no probe has ended yet, or the pool is not on a cluster."
+                nullable: true
+                properties:
+                  enforcement:
+                    description: "Unknown: the probe could not run."
+                    enum:
+                    - Enforced
+                    - Unenforced
+                    - Unknown
+                    type: string
+                  error:
+                    description: Why the last probe could not run. An earlier `Unenforced` then stands.
+                    nullable: true
+                    type: string
+                  node:
+                    description: The node that the last probe was on.
+                    type: string
+                  probedAt:
+                    description: When the last probe ended.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - enforcement
+                - node
+                - probedAt
+                type: object
               nodes:
                 description: The nodes that it serves.
                 items:

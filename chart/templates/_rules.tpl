@@ -85,10 +85,10 @@
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch]}
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [workspaces/status], verbs: [update]}
-{{- if include "glovebox.hasKata" . }}
-- {apiGroups: [""], resources: [pods], verbs: [create, patch]}
-{{- else if include "glovebox.hasImporter" . }}
+# The network probe's, the importer's and Kata's.
 - {apiGroups: [""], resources: [pods], verbs: [create]}
+{{- if include "glovebox.hasKata" . }}
+- {apiGroups: [""], resources: [pods], verbs: [patch]}
 {{- end }}
 - {apiGroups: [""], resources: [events, limitranges, resourcequotas], verbs: [list]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list, create, update]}

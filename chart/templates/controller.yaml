@@ -22,7 +22,7 @@ spec:
           labelSelector:
             matchLabels: {{- include "glovebox.selector" "controller" | nindent 14 }}
       {{- include "glovebox.pod" (dict "root" . "component" "controller" "resources" .Values.controller.resources) | nindent 6 }}
-          args: [controller, --log-format=json, "--listen=[::]:8080"]
+          args: [controller, --log-format=json, "--listen=[::]:8080", {{ print "--probe-image=" (include "glovebox.image" .) | quote }}]
           ports:
             - {name: http, containerPort: 8080}
           livenessProbe:

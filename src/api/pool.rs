@@ -8,7 +8,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Catalog, DNS_LABEL, DNS_NAME, Driver, OCI_REFERENCE, PoolStatus, Size, Span};
+use super::{
+    Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, NetworkStatus, OCI_REFERENCE, PoolStatus,
+    Size, Span,
+};
 
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -260,6 +263,15 @@ pub struct Network {
     /// A NetworkPolicy's egress rules, beyond DNS, the pool's proxy and public addresses.
     #[schemars(length(max = 64))]
     pub egress: Vec<NetworkPolicyEgressRule>,
+    /// Whether new guests start where the pool's probe has found that NetworkPolicies are not enforced.
+    pub unenforced: UnenforcedNetwork,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum UnenforcedNetwork {
+    #[default]
+    Refuse,
+    Allow,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -399,6 +411,19 @@ impl SandboxPool {
             .conditions
             .iter()
             .find(|condition| condition.type_ == kind)
+    }
+
+    /// What its probe has last found.
+    pub fn network(&self) -> Option<&NetworkStatus> {
+        self.status.as_ref()?.network.as_ref()
+    }
+
+    /// What its probe has found, if that keeps new guests from starting.
+    pub fn open_network(&self) -> Option<&NetworkStatus> {
+        self.network().filter(|found| {
+            found.enforcement == Enforcement::Unenforced
+                && self.spec.network.unenforced == UnenforcedNetwork::Refuse
+        })
     }
 
     pub fn nodes(&self) -> &[super::PoolNode] {

@@ -39,11 +39,35 @@ pub struct PoolStatus {
     pub placement: Placement,
     /// Whether it can make workspaces, which on a cluster takes a storage class.
     pub workspaces: bool,
+    /// Whether the cluster enforces NetworkPolicies. Absent: no probe has ended yet, or the pool is not on a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<NetworkStatus>,
     /// The earliest 1,000 bookings on its nodes, of all namespaces.
     pub timeline: Vec<TimelineEntry>,
     /// Ready: some node can take a sandbox. NodesExclusive: no older pool serves a node that it selects.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NetworkStatus {
+    /// Unknown: the probe could not run.
+    pub enforcement: Enforcement,
+    /// The node that the last probe was on.
+    pub node: String,
+    /// When the last probe ended.
+    pub probed_at: Time,
+    /// Why the last probe could not run. An earlier `Unenforced` then stands.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Enforcement {
+    Enforced,
+    Unenforced,
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -17,6 +17,9 @@ pub struct Args {
     /// Serve /healthz, /readyz and /metrics here, such as 0.0.0.0:8080, with no authentication
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// glovebox's own image, for the pods that find out whether NetworkPolicies are enforced; without it, nothing does
+    #[arg(long, value_name = "IMAGE")]
+    probe_image: Option<String>,
     #[command(flatten)]
     logging: Logging,
 }
@@ -37,6 +40,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         } else {
             unique_identity()
         },
+        probe_image: args.probe_image,
         metrics: Arc::default(),
         pulse: Arc::default(),
     };

@@ -90,10 +90,18 @@ fn draw_models(
     now: &Zoned,
 ) -> String {
     let mut next_start = |model: &ModelCount, count| {
+        let shares_its_resource = models
+            .iter()
+            .any(|other| other != model && other.resource == model.resource);
+        let name = if shares_its_resource {
+            &model.model
+        } else {
+            &model.resource
+        };
         let spec = SandboxSpec {
             gpus: Some(GpuRequest {
                 count,
-                model: Some(model.resource.clone()),
+                model: Some(name.clone()),
             }),
             ..SandboxSpec::default()
         };

@@ -26,6 +26,7 @@ mod list;
 mod local;
 mod logging;
 mod logs;
+mod network_probe;
 mod node;
 mod node_report;
 mod output;
@@ -112,6 +113,9 @@ enum Command {
     /// The containers of the pod that fills a root disk
     #[command(subcommand, hide = true)]
     Importer(importer::Command),
+    /// The pods that find out whether NetworkPolicies are enforced
+    #[command(subcommand, hide = true)]
+    NetworkProbe(network_probe::Command),
     #[command(subcommand)]
     Local(local::Command),
 }
@@ -131,6 +135,7 @@ impl Command {
             Self::Agent(args) => agent::run(args, target).await,
             Self::Gate { node_boot_id } => crate::runtime::kata::gate::run(&node_boot_id).await,
             Self::Importer(command) => importer::run(command),
+            Self::NetworkProbe(command) => network_probe::run(command).await,
             Self::Create(args) => create::run(*args, target).await,
             Self::List(args) => list::run(args, target).await,
             Self::Show(args) => show::run(args, target).await,

@@ -165,4 +165,22 @@ impl OwnKind for SandboxPool {
     fn has_status_of(&self, other: &Self) -> bool {
         self.status == other.status
     }
+
+    fn subject(&self) -> Subject {
+        Subject::new(self, "", Some(self.name_any()))
+    }
+
+    fn announce(notifier: &Notifier, old: &Self, new: Option<&Self>) {
+        if let Some(new) = new
+            && let Some(found) = new.open_network()
+            && old.open_network().is_none()
+        {
+            notifier.send(
+                new.subject(),
+                Notice::NetworkUnenforced {
+                    node: found.node.clone(),
+                },
+            );
+        }
+    }
 }

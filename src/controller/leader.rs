@@ -13,6 +13,7 @@ use super::health::Pulse;
 use super::intake::Intake;
 use super::lifecycle::SandboxWorker;
 use super::metrics::Metrics;
+use super::network::{Findings, NetworkWorker};
 use super::nodes::NodeWorker;
 use super::notify::Notifier;
 use super::orphans::{self, OrphanWorker, Orphans};
@@ -39,6 +40,8 @@ pub struct Leader {
     pub intake: Intake,
     pub orphans: Orphans,
     pub workspace_locks: WorkspaceLocks,
+    pub network: Findings,
+    pub probe_image: Option<String>,
     pub last_round: watch::Sender<Arc<LastRound>>,
     pub wake: Wakers,
     pub metrics: Arc<Metrics>,
@@ -59,6 +62,7 @@ pub struct Wakers {
     pub scheduler: Notify,
     pub sandbox: Waker,
     pub pool: Waker,
+    pub network: Waker,
     pub workspace: Waker,
     pub node: Waker,
     pub orphan: Waker,
@@ -68,6 +72,7 @@ pub struct Inboxes {
     runtimes: UnboundedReceiver<Change>,
     sandboxes: Inbox,
     pools: Inbox,
+    networks: Inbox,
     workspaces: Inbox,
     nodes: Inbox,
     orphans: Inbox,
@@ -80,6 +85,7 @@ impl Leader {
         let (changes, runtimes) = unbounded_channel();
         let (sandbox, sandboxes) = workers::channel();
         let (pool, pools) = workers::channel();
+        let (network, networks) = workers::channel();
         let (workspace, workspaces) = workers::channel();
         let (node, nodes) = workers::channel();
         let (orphan, orphans) = workers::channel();
@@ -93,11 +99,14 @@ impl Leader {
             intake: Intake::default(),
             orphans: Orphans::default(),
             workspace_locks: WorkspaceLocks::default(),
+            network: Findings::default(),
+            probe_image: controller.probe_image.clone(),
             last_round: watch::Sender::default(),
             wake: Wakers {
                 scheduler: Notify::new(),
                 sandbox,
                 pool,
+                network,
                 workspace,
                 node,
                 orphan,
@@ -113,6 +122,7 @@ impl Leader {
                 runtimes,
                 sandboxes,
                 pools,
+                networks,
                 workspaces,
                 nodes,
                 orphans,
@@ -168,6 +178,7 @@ pub async fn lead(leader: &Arc<Leader>, inboxes: Inboxes) {
             plan,
             workers::run::<SandboxWorker>(leader, inboxes.sandboxes),
             workers::run::<PoolWorker>(leader, inboxes.pools),
+            workers::run::<NetworkWorker>(leader, inboxes.networks),
             workers::run::<WorkspaceWorker>(leader, inboxes.workspaces),
             workers::run::<NodeWorker>(leader, inboxes.nodes),
             workers::run::<OrphanWorker>(leader, inboxes.orphans),
@@ -219,10 +230,11 @@ async fn follow_pools(leader: &Leader) {
             generation: pool.as_ref().and_then(|pool| pool.metadata.generation),
             nodes: nodes.collect(),
         };
-        let old = outlines.insert(key, new.clone());
+        let old = outlines.insert(key.clone(), new.clone());
         if old.as_ref() == Some(&new) {
             return;
         }
+        leader.wake.network.wake(key);
         // An edit of the spec can change the network rules of running guests.
         if old
             .as_ref()

@@ -14,7 +14,7 @@ use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::k8s::failure::is_stale;
 use crate::model::{Granted, GuestState, Observation, Sandbox, State, Status};
-use crate::policy::{arrival, life, workspace};
+use crate::policy::{arrival, life, network, workspace};
 use crate::runtime::console_record;
 
 /// Some causes of a slow start are in objects that no watch of ours covers.
@@ -146,6 +146,13 @@ impl SandboxWorker {
 async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
     let granted = Granted::of(sandbox)?;
     let pool = leader.pools.named(&granted.booking.pool);
+    if leader.probe_image.is_some()
+        && let Some(held) = pool
+            .as_ref()
+            .and_then(|pool| network::hold_back(pool, granted.grant, Time::now()))
+    {
+        return Ok(held.into());
+    }
     let ensure = async {
         workspaces::provide_as_booked(leader, sandbox).await?;
         leader

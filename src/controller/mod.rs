@@ -12,6 +12,7 @@ mod kinds;
 mod leader;
 mod lifecycle;
 pub mod metrics;
+mod network;
 mod nodes;
 mod notify;
 mod orphans;
@@ -58,6 +59,8 @@ pub struct Controller {
     pub local: Option<Dirs>,
     /// Its name in the leader lock.
     pub identity: String,
+    /// glovebox's own image. Without it, no pool probes its network.
+    pub probe_image: Option<String>,
     pub metrics: Arc<Metrics>,
     pub pulse: Arc<Pulse>,
 }

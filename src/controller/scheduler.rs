@@ -174,6 +174,7 @@ async fn take_inventory(
     let mut served = BTreeMap::new();
     let mut blind = BTreeSet::new();
     for pool in pools {
+        pool.status.get_or_insert_default().network = leader.network.of(pool);
         let inventory = match leader.runtimes.get(pool.spec.runtime) {
             Ok(runtime) => runtime.inventory(pool, &held).await,
             Err(unusable) => Ok(Inventory {

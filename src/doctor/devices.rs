@@ -5,12 +5,12 @@ use kube::ResourceExt;
 
 use super::snapshot::{Snapshot, Unseen};
 use super::{Check, Checked, Problem, fail, warn};
-use crate::api::{GpuNode, GpuNodeStatus, ReportedDevice};
+use crate::api::{GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool};
 use crate::gpu::holders;
 use crate::gpu::model::{Resource, classify, is_switch};
 use crate::gpu::sysfs::{BRIDGE, blocks_its_group};
 use crate::model::is_vfio;
-use crate::model::nvlink::{is_on_a_board, is_wired_directly};
+use crate::model::nvlink::{self, is_on_a_board, is_wired_directly};
 use crate::policy::node_health;
 use crate::runtime::cluster::facts::NodeFacts;
 
@@ -195,10 +195,17 @@ fn nvlink(snapshot: &Snapshot) -> Checked {
     let needs_switches = |(resource, &count): (&String, &i64)| {
         is_on_a_board(resource) && !is_wired_directly(resource, count.try_into().unwrap_or(0))
     };
+    // Where one resource name stands for every model, only a pool's status has the agent's word for it.
+    let pools = snapshot.pools().unwrap_or_default();
+    let is_known_to_need_them = |node: &Node| {
+        let mut listed = pools.iter().flat_map(SandboxPool::nodes);
+        listed.any(|listed| listed.name == node.name_any() && nvlink::needs_switches(listed))
+    };
     let lacks_switches = |node: &Node| {
         let facts = NodeFacts::of(node.clone());
         let offered = || facts.capacity.iter().filter(|(_, count)| **count > 0);
-        offered().any(needs_switches) && !offered().any(|(resource, _)| is_switch(resource))
+        (offered().any(needs_switches) || is_known_to_need_them(node))
+            && !offered().any(|(resource, _)| is_switch(resource))
     };
     let nodes = crate::text::listed(
         snapshot
@@ -208,18 +215,18 @@ fn nvlink(snapshot: &Snapshot) -> Checked {
             .map(ResourceExt::name_any),
     );
     let policy = snapshot.policy()?;
+    let harm = if snapshot.modes().contains("kata") {
+        "a sandbox there can have only one GPU"
+    } else {
+        "even a whole node has no NVLink"
+    };
     let bind = serde_json::json!({"vfioManager": policy.with_variables("vfioManager", &[("BIND_NVSWITCHES", "true")])});
     let fix = format!(
         "while no lease runs, since this restarts vfio-manager:\n{}",
         policy.fix(&bind)
     );
     Ok((!nodes.is_empty())
-        .then(|| {
-            warn(
-                format!("no NVSwitch is offered on {nodes}, so even a whole node has no NVLink"),
-                fix,
-            )
-        })
+        .then(|| warn(format!("no NVSwitch is offered on {nodes}, so {harm}"), fix))
         .into_iter()
         .collect())
 }

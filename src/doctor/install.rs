@@ -41,9 +41,10 @@ fn pools(snapshot: &Snapshot) -> Checked {
     }
     let pools = snapshot.pools()?;
     let trouble = |pool: &SandboxPool| {
+        // An open network has a check of its own.
         let ready = pool
             .condition(READY)
-            .filter(|ready| ready.status != "True")?;
+            .filter(|ready| ready.status != "True" && pool.open_network().is_none())?;
         Some(fail(
             format!(
                 "pool {} can take no sandbox: {}",

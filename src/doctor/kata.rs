@@ -1,20 +1,131 @@
 //! Kata's RuntimeClasses, and the nodes that must run them.
 
+use jiff::SignedDuration;
 use kube::ResourceExt;
+use serde_json::Value;
 
 use super::pod_security::namespaces_above;
-use super::snapshot::{Snapshot, items, minor, text};
+use super::snapshot::{KUBELETS, Snapshot, Unseen, items, minor, text};
 use super::{Check, Checked, fail, warn};
+use crate::api::SandboxPool;
+use crate::text::listed;
 
 pub const CHECKS: &[Check] = &[
     ("runtime-class", runtime_classes),
+    ("kata-version", version),
+    ("kata-arguments", kernel_arguments),
     ("kata-gate", gate),
     ("kata-kubelet", kubelet),
+    ("kata-timeout", request_timeout),
     // The capabilities that profiling takes are beyond `baseline`.
     ("kata-pod-security", |snapshot| {
         namespaces_above(snapshot, "kata", &["baseline", "restricted"], "privileged")
     }),
 ];
+
+/// Earlier ones drop NVSwitches, which they take for bridges.
+const LEAST_VERSION: [u32; 2] = [4, 1];
+const INSTALL: &str = "install Kata 4.1.0 or later with the kata-deploy chart";
+const VERSION_ANNOTATION: &str = "/metadata/annotations/katacontainers.io~1kata-version";
+/// A VM with GPUs pins all its memory before it boots, which the kubelet's own two minutes do not cover.
+const LEAST_TIMEOUT: SignedDuration = SignedDuration::from_mins(20);
+
+/// The RuntimeClass of each Kata pool's sandboxes that name no kernel.
+fn usual_classes(snapshot: &Snapshot) -> Result<Vec<(SandboxPool, &Value)>, Unseen> {
+    let classes = snapshot.all("runtimeclasses")?;
+    let with_class = |pool: SandboxPool| {
+        let class = classes
+            .iter()
+            .find(|class| text(class, "/metadata/name") == pool.spec.kata.runtime_class)?;
+        Some((pool, class))
+    };
+    Ok(snapshot
+        .pools_in("kata")?
+        .into_iter()
+        .filter_map(with_class)
+        .collect())
+}
+
+fn version(snapshot: &Snapshot) -> Checked {
+    let judge = |(pool, class): (SandboxPool, &Value)| {
+        let name = pool.spec.kata.runtime_class;
+        let version = text(class, VERSION_ANNOTATION);
+        let numbers: Vec<u32> = version
+            .split('.')
+            .map_while(|part| part.parse().ok())
+            .collect();
+        if numbers.is_empty() {
+            Some(warn(
+                format!(
+                    "the RuntimeClass {name} does not say which version of Kata it runs, and glovebox needs 4.1.0 or later"
+                ),
+                INSTALL,
+            ))
+        } else {
+            (numbers[..] < LEAST_VERSION[..]).then(|| fail(format!("the RuntimeClass {name} runs Kata {version}, which does not pass NVSwitches through"), INSTALL))
+        }
+    };
+    Ok(usual_classes(snapshot)?
+        .into_iter()
+        .filter_map(judge)
+        .collect())
+}
+
+/// Of the stock classes for GPUs, that of runtime-rs enables no annotation.
+fn kernel_arguments(snapshot: &Snapshot) -> Checked {
+    let enables_them = |variable: &Value| {
+        text(variable, "/name").starts_with("ALLOWED_HYPERVISOR_ANNOTATIONS")
+            && text(variable, "/value").contains("kernel_params")
+    };
+    let is_enabled = snapshot
+        .all("daemonsets")?
+        .iter()
+        .flat_map(|set| items(set, "/spec/template/spec/containers/0/env"))
+        .any(enables_them);
+    let judge = |(pool, class): (SandboxPool, &Value)| {
+        let handler = text(class, "/handler");
+        let shim = handler.strip_prefix("kata-").unwrap_or(handler);
+        let drops_them = shim.contains("nvidia-gpu") && shim.contains("runtime-rs") && !is_enabled;
+        (drops_them && !pool.spec.kata.allowed_kernel_args.is_empty()).then(|| {
+            warn(
+                format!(
+                    "as it comes, the RuntimeClass {} drops kernel arguments, so --kernel-arg does nothing and profiling takes sudo",
+                    pool.spec.kata.runtime_class
+                ),
+                format!("set shims.{shim}.allowedHypervisorAnnotations to [kernel_params] in the kata-deploy chart, unless you have"),
+            )
+        })
+    };
+    Ok(usual_classes(snapshot)?
+        .into_iter()
+        .filter_map(judge)
+        .collect())
+}
+
+fn request_timeout(snapshot: &Snapshot) -> Checked {
+    let fix = "set runtimeRequestTimeout: 20m in the kubelet's configuration";
+    let kubelets = snapshot
+        .all(KUBELETS)
+        .map_err(|Unseen(why)| Unseen(format!("{why}; {fix}")))?;
+    let is_short = |kubelet: &&Value| {
+        let timeout = text(kubelet, "/kubeletconfig/runtimeRequestTimeout");
+        timeout
+            .parse()
+            .is_ok_and(|timeout: SignedDuration| timeout < LEAST_TIMEOUT)
+    };
+    let nodes = listed(
+        kubelets
+            .iter()
+            .filter(is_short)
+            .map(|kubelet| text(kubelet, "/node")),
+    );
+    let cause =
+        format!("the kubelet of {nodes} gives up on a pod sooner than a VM with much memory boots");
+    Ok((!nodes.is_empty())
+        .then(|| warn(cause, fix))
+        .into_iter()
+        .collect())
+}
 
 fn runtime_classes(snapshot: &Snapshot) -> Checked {
     let nodes = snapshot.passthrough_nodes()?;
@@ -37,7 +148,7 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
                         "pool {} needs the RuntimeClass {name}, which does not exist",
                         pool.name_any()
                     ),
-                    "install it with the kata-deploy chart, version 4.1.0 or later",
+                    INSTALL,
                 ));
                 continue;
             };
@@ -54,7 +165,8 @@ fn runtime_classes(snapshot: &Snapshot) -> Checked {
                     .flatten();
                 let handlers = items(&whole, "/status/runtimeHandlers");
                 let deploy = format!(
-                    "kubectl get pods -A -l name=kata-deploy --field-selector spec.nodeName={at}"
+                    "kubectl get pods -A --field-selector spec.nodeName={at} | grep kata-deploy\n\
+                     # In its job mode, kata-deploy reaches a new node only at its next `helm upgrade`."
                 );
                 if let Some((key, value)) = selector
                     .find(|(key, value)| node.labels().get(*key).is_none_or(|has| **value != **has))
@@ -109,7 +221,7 @@ fn gate(snapshot: &Snapshot) -> Checked {
 
 fn kubelet(snapshot: &Snapshot) -> Checked {
     let nodes = snapshot.passthrough_nodes()?;
-    let old = crate::text::listed(
+    let old = listed(
         nodes
             .iter()
             .filter(|node| {

@@ -7,6 +7,7 @@ mod kata;
 mod kubevirt;
 pub mod machine;
 mod namespace_limits;
+mod network;
 mod operator;
 mod pod_security;
 pub mod snapshot;
@@ -35,6 +36,7 @@ pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
     let mut checks = [
         install::CHECKS,
         namespace_limits::CHECKS,
+        network::CHECKS,
         operator::CHECKS,
         devices::CHECKS,
     ]

@@ -44,6 +44,10 @@ const LISTS: [&str; 24] = [
     "/apis/glovebox.dev/v1alpha1/workspaces?",
 ];
 
+/// Among the lists: the settings of the kubelets of Kata's nodes, each with its `node`.
+pub const KUBELETS: &str = "kubelets";
+const KUBELETS_ASKED: usize = 32;
+
 /// Why a check cannot be made.
 #[derive(Clone, Debug)]
 pub struct Unseen(pub String);
@@ -91,6 +95,16 @@ impl Snapshot {
                 snapshot.init_logs.insert(key, log);
             }
         }
+        if snapshot.modes().contains("kata") {
+            let nodes = snapshot.passthrough_nodes().unwrap_or_default();
+            let asks = nodes
+                .iter()
+                .take(KUBELETS_ASKED)
+                .map(|node| kubelet_settings(client, node.name_any()));
+            snapshot
+                .lists
+                .insert(KUBELETS.into(), futures::future::try_join_all(asks).await);
+        }
         snapshot
     }
 
@@ -98,6 +112,11 @@ impl Snapshot {
     pub fn versions(&self) -> BTreeMap<&'static str, String> {
         let sources = [
             ("kubevirt", "kubevirts", "/status/observedKubeVirtVersion"),
+            (
+                "kata",
+                "runtimeclasses",
+                "/metadata/annotations/katacontainers.io~1kata-version",
+            ),
             ("cdi", "cdis", "/status/observedVersion"),
             (
                 "gpu-operator",
@@ -250,6 +269,27 @@ pub fn minor(version: &str) -> u32 {
         .nth(1)
         .and_then(|minor| minor.parse().ok())
         .unwrap_or(0)
+}
+
+async fn kubelet_settings(client: &Client, node: String) -> Result<Value, Unseen> {
+    let unseen = || {
+        Unseen(format!(
+            "the settings of the kubelet of {node} cannot be read"
+        ))
+    };
+    let request =
+        http::Request::get(format!("/api/v1/nodes/{node}/proxy/configz")).body(Vec::new());
+    let answer = tokio::time::timeout(
+        PATIENCE,
+        client.request::<Value>(request.map_err(|_| unseen())?),
+    )
+    .await;
+    match answer {
+        Ok(Ok(settings)) => {
+            Ok(serde_json::json!({"node": node, "kubeletconfig": settings["kubeletconfig"]}))
+        }
+        _ => Err(unseen()),
+    }
 }
 
 async fn list(client: &Client, path: &str) -> Option<(String, Result<Vec<Value>, Unseen>)> {

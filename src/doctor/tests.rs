@@ -49,7 +49,7 @@ fn healthy(runtime: &str) -> Value {
     let configuration = json!({"permittedHostDevices": permitted, "developerConfiguration": {"disabledFeatureGates": ["ImageVolume"]}});
     let cdi = json!({"config": {"featureGates": ["HonorWaitForFirstConsumer"]}, "workload": {"tolerations": [{"key": "nvidia.com/gpu", "operator": "Exists"}]}});
     let node = json!({"name": "n1", "milliCpus": 128_000, "memory": "1Ti", "gpus": [{"resource": H100, "total": 8, "offered": 8}]});
-    let pool_status = json!({"nodes": [node], "models": [{"resource": H100}], "overhead": {"milliCpusPerCpu": 1000}, "conditions": [{"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": NOW}]});
+    let pool_status = json!({"network": {"enforcement": "Enforced", "node": "n1", "probedAt": NOW}, "nodes": [node], "models": [{"resource": H100}], "overhead": {"milliCpusPerCpu": 1000}, "conditions": [{"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": NOW}]});
     json!({
         "nodes": [{"metadata": {"name": "n1", "labels": labels}, "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]}, "status": status}],
         "pods": [],
@@ -59,7 +59,8 @@ fn healthy(runtime: &str) -> Value {
         "leases": [{"metadata": named("glovebox-controller"), "spec": {"holderIdentity": "one", "renewTime": NOW}}],
         "validatingadmissionpolicybindings": (["ownership", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"].map(|name| json!({"metadata": {"name": format!("glovebox-{name}")}}))),
         "storageclasses": [{"metadata": {"name": "fast", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}, "volumeBindingMode": "WaitForFirstConsumer"}],
-        "runtimeclasses": [{"metadata": {"name": "kata-qemu-nvidia-gpu"}, "handler": "kata", "scheduling": {"nodeSelector": {"kata": "true"}}}],
+        "kubelets": [{"node": "n1", "kubeletconfig": {"runtimeRequestTimeout": "20m0s"}}],
+        "runtimeclasses": [{"metadata": {"name": "kata-qemu-nvidia-gpu", "annotations": {"katacontainers.io/kata-version": "4.1.0"}}, "handler": "kata", "scheduling": {"nodeSelector": {"kata": "true"}}}],
         "resourceclaims": [{"metadata": named("claim"), "status": {"allocation": {"devices": {"results": [{"driver": "gpu.nvidia.com"}]}}}}],
         "clusterpolicies": [{"metadata": {"name": "cluster-policy"}, "spec": policy, "status": {"state": "ready", "namespace": "gpu-operator"}}],
         "kubevirts": [{"metadata": named("kubevirt"), "spec": {"configuration": configuration}, "status": {"phase": "Deployed", "observedKubeVirtVersion": "v1.9.0"}}],
@@ -437,6 +438,46 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             "runtime-class",
             json!({"nodes 0 status runtimeHandlers 0 name": "runc"}),
             "has no handler kata",
+        ),
+        (
+            "kata-version",
+            json!({"runtimeclasses 0 metadata annotations katacontainers.io/kata-version": "4.0.0"}),
+            "FAIL  kata-version  the RuntimeClass kata-qemu-nvidia-gpu runs Kata 4.0.0",
+        ),
+        (
+            "network-policy",
+            json!({"sandboxpools 0 status network enforcement": "Unenforced"}),
+            "FAIL  network-policy  NetworkPolicies are not enforced on n1",
+        ),
+        (
+            "network-policy",
+            json!({"sandboxpools 0 status network enforcement": "Unenforced", "sandboxpools 0 spec network unenforced": "Allow"}),
+            "WARN  network-policy  NetworkPolicies are not enforced on n1",
+        ),
+        (
+            "network-policy",
+            json!({"sandboxpools 0 status network enforcement": "Unknown", "sandboxpools 0 status network error": "its pod was deleted"}),
+            "WARN  network-policy  pool default cannot probe",
+        ),
+        (
+            "kata-version",
+            json!({"runtimeclasses 0 metadata annotations": {}}),
+            "needs 4.1.0 or later",
+        ),
+        (
+            "kata-arguments",
+            json!({"runtimeclasses 0 handler": "kata-qemu-nvidia-gpu-runtime-rs"}),
+            "shims.qemu-nvidia-gpu-runtime-rs.allowedHypervisorAnnotations",
+        ),
+        (
+            "kata-timeout",
+            json!({"kubelets 0 kubeletconfig runtimeRequestTimeout": "2m0s"}),
+            "runtimeRequestTimeout: 20m",
+        ),
+        (
+            "nvlink",
+            json!({"sandboxpools 0 status nodes 0 gpus 0 model": "H100 SXM5 80GB"}),
+            "BIND_NVSWITCHES",
         ),
         (
             "kata-gate",

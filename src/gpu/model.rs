@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use pci_ids::FromId;
 
 use crate::api::{Device, NodeGpus};
+use crate::model::ANY_MODEL;
 
 pub const NVIDIA: u16 = 0x10de;
 const NVIDIA_PREFIX: &str = "nvidia.com/";
@@ -113,8 +114,7 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
         return Resource::Other;
     };
     let gpu = |model, ids: &[PciId]| Resource::Gpu(named(model, resource.into(), ids));
-    // Kata's plugin gives every model this one name, unless it is told not to.
-    if name == "pgpu" {
+    if resource == ANY_MODEL {
         return gpu("NVIDIA GPU".into(), &[]);
     }
     if let Some(id) = hex_id(name).map(|device| PciId {

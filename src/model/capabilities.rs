@@ -14,6 +14,8 @@ pub struct Capabilities {
     pub kernels: KernelSource,
     /// Otherwise the driver is built into the guest, which loads no modules.
     pub installs_drivers: bool,
+    /// Otherwise the guest loads its driver before anything of ours runs.
+    pub can_turn_nvlink_off: bool,
     pub runs_cloud_init: bool,
     pub has_console: bool,
     /// Something beside the controller ends a guest at a time that is fixed at the grant.
@@ -42,6 +44,7 @@ const KUBEVIRT: Capabilities = Capabilities {
     least_memory: Size::gibibytes(1),
     kernels: KernelSource::Any,
     installs_drivers: true,
+    can_turn_nvlink_off: true,
     runs_cloud_init: true,
     has_console: true,
     has_ceiling: false,
@@ -56,6 +59,7 @@ const KATA: Capabilities = Capabilities {
     least_memory: Size(256),
     kernels: KernelSource::RuntimeClass,
     installs_drivers: false,
+    can_turn_nvlink_off: false,
     runs_cloud_init: false,
     has_console: false,
     has_ceiling: true,

@@ -2,6 +2,9 @@
 
 use crate::api::{Overhead, Placement, PoolNode};
 
+/// Kata's plugin gives every model this one resource name, unless it is told not to.
+pub const ANY_MODEL: &str = "nvidia.com/pgpu";
+
 #[derive(Clone, Debug, Default)]
 pub struct Inventory {
     pub nodes: Vec<PoolNode>,

@@ -43,6 +43,10 @@ pub enum Notice {
     NodeQuarantined {
         reason: String,
     },
+    /// A pool has stopped starting guests.
+    NetworkUnenforced {
+        node: String,
+    },
     /// The API server keeps refusing an object's status.
     StatusNotStored {
         why: String,
@@ -126,6 +130,7 @@ impl Notice {
             Self::Panicked { .. } => "Panicked",
             Self::WorkspaceExpiring { .. } => "WorkspaceExpiring",
             Self::NodeQuarantined { .. } => "NodeQuarantined",
+            Self::NetworkUnenforced { .. } => "NetworkUnenforced",
             Self::StatusNotStored { .. } => "StatusNotStored",
         }
     }
@@ -190,6 +195,9 @@ impl Notice {
             Self::NodeQuarantined { .. } => {
                 "quarantined; `glovebox node restore` lets it take sandboxes again".into()
             }
+            Self::NetworkUnenforced { .. } => {
+                "starts no new guest; `glovebox doctor` says what to do".into()
+            }
             Self::StatusNotStored { .. } => "its status cannot be stored".into(),
         }
     }
@@ -200,6 +208,9 @@ impl Notice {
             Self::Granted {
                 gpus, model, node, ..
             } => Some(format!("{} on {node}", describe_gpus(*gpus, model))),
+            Self::NetworkUnenforced { node } => {
+                Some(format!("NetworkPolicies are not enforced on {node}"))
+            }
             Self::PromiseMoved(delay) => Some(wording::delay(delay, utc)),
             // Its owner's next command quotes this Event, and adds the time in their own zone.
             Self::Ended {

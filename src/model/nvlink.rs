@@ -4,7 +4,7 @@
 //! switches that the guest does not have, unless NVLink is turned off. Boards of four, and those of the SXM2
 //! generation with eight, wire the GPUs to each other.
 
-use crate::api::Booking;
+use crate::api::{Booking, PoolNode};
 
 /// `name` is a model's or a resource's.
 pub fn is_on_a_board(name: &str) -> bool {
@@ -16,6 +16,19 @@ pub fn is_on_a_board(name: &str) -> bool {
 pub fn is_wired_directly(name: &str, gpus_on_the_node: u32) -> bool {
     let name = name.to_uppercase();
     name.contains("SXM") && (gpus_on_the_node == 4 || name.contains("SXM2"))
+}
+
+/// Whether the node's GPUs wait for switches while NVLink is on.
+pub fn needs_switches(node: &PoolNode) -> bool {
+    let is_switched =
+        |name: &str| is_on_a_board(name) && !is_wired_directly(name, node.total_gpus());
+    node.switches.is_some() || node.gpus.iter().any(|gpus| is_switched(&gpus.model))
+}
+
+/// Whether that many of the node's GPUs work in NVIDIA's Kata guest, which turns NVLink off only for a single GPU.
+pub fn works_unaided(node: &PoolNode, gpus: u32) -> bool {
+    let has_the_board = gpus == node.total_gpus() && node.switches.is_some();
+    gpus <= 1 || has_the_board || !needs_switches(node)
 }
 
 /// Whether the guest must turn it off.

@@ -30,6 +30,10 @@ pub enum Refusal {
     PoolHasNoNodes { pool: String, why: String },
     #[error("pool {pool} has no GPUs")]
     PoolHasNoGpus { pool: String },
+    #[error(
+        "pool {pool} starts no new guest, since nothing would isolate it: NetworkPolicies are not enforced on {node}"
+    )]
+    OpenNetwork { pool: String, node: String },
 
     #[error("a lease must last at least a second")]
     EmptyLease,
@@ -75,6 +79,8 @@ pub enum Refusal {
     NotOnNode { node: String },
     #[error("pool {pool} leases only whole nodes")]
     OnlyWholeNodes { pool: String, sizes: Vec<u32> },
+    #[error("on Kata, {asked} of these GPUs do not start without the NVSwitches of their board")]
+    GpusNeedSwitches { asked: u32, working: Vec<u32> },
     #[error("no node of pool {pool} has {asked} GPUs, and a sandbox's are all on one")]
     NoNodeHasTheGpus {
         pool: String,
@@ -211,6 +217,7 @@ impl Refusal {
                 "{} gives a sandbox without; `glovebox gpus` says more",
                 spell(Setting::NoGpus)
             ),
+            Self::OpenNetwork { .. } => "an administrator must run a network plugin that enforces them, or set the pool's network.unenforced to Allow".into(),
             Self::EmptyLease => "ask for a length such as 4h".into(),
             Self::LeaseTooLong { max, .. } => format!("ask for {max} or less"),
             Self::TooFarAhead => "check the year, or book nearer the time".into(),
@@ -235,6 +242,10 @@ impl Refusal {
             Self::OnlyWholeNodes { sizes, .. } => {
                 format!("their numbers of GPUs are: {}", listed(sizes))
             }
+            Self::GpusNeedSwitches { working, .. } => format!(
+                "the numbers of GPUs that work are: {}; a KubeVirt pool gives any number",
+                listed(working)
+            ),
             Self::NoNodeHasTheGpus { most, model, .. } => {
                 format!("the most is {}", describe_gpus(*most, model))
             }

@@ -179,6 +179,7 @@ pub enum LostCapacity {
         node: String,
         gpus: u32,
     },
+    OpenNetwork,
     StartMissed,
     LessRoom,
 }

@@ -250,11 +250,12 @@ impl fmt::Display for LostCapacity {
             Self::PoolDeleted { pool } => write!(f, "pool {pool} was deleted"),
             Self::NodeLeft { node } => write!(f, "node {node} has left the pool"),
             Self::NodeUnavailable { node, why } => write!(f, "node {node} is unavailable ({why})"),
-            Self::NodeUnsuitable { node } => write!(f, "its workspace or kernel is not to be had on node {node}"),
+            Self::NodeUnsuitable { node } => write!(f, "node {node} no longer suits its workspace, its kernel or its GPUs"),
             Self::GpusGone { node } => write!(f, "node {node} no longer offers those GPUs"),
             Self::GpusMissing { node, offered, total } => write!(f, "node {node} offers {offered} of its {total} GPUs"),
             Self::SlowDeparture { node } => write!(f, "an earlier guest is slow to leave node {node}"),
             Self::ForeignPods { node, gpus } => write!(f, "pods that are not glovebox's hold {} on node {node}", count(*gpus, "GPU")),
+            Self::OpenNetwork => f.write_str("the pool starts no new guest while NetworkPolicies are not enforced"),
             Self::StartMissed => f.write_str("the controller could not start it on time"),
             Self::LessRoom => f.write_str("the pool has less room than when the promise was made, and earlier promises come first"),
         }

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use crate::api::{NodeGpus, READY, SandboxPool, SandboxSpec};
+use crate::api::{NodeGpus, PoolNode, READY, SandboxPool, SandboxSpec};
 use crate::model::Refusal;
 
 /// The models that `wanted` could mean. An exact name, PCI id or resource name beats a match of words.
@@ -48,8 +48,31 @@ pub fn models(pool: &SandboxPool) -> Vec<&NodeGpus> {
     let counts = pool.status.iter().flat_map(|status| &status.models);
     let all = || pool.nodes().iter().flat_map(|node| &node.gpus);
     counts
-        .filter_map(|count| all().find(|gpus| gpus.resource == count.resource))
+        .filter_map(|count| {
+            all().find(|gpus| gpus.resource == count.resource && gpus.model == count.model)
+        })
         .collect()
+}
+
+/// The models that the request does not mean, but that go by the resource name of one that it does.
+pub fn lookalikes<'a>(spec: &SandboxSpec, pool: &'a SandboxPool) -> Vec<&'a NodeGpus> {
+    let Some(wanted) = wanted_model(spec) else {
+        return Vec::new();
+    };
+    let mut models = models(pool);
+    let meant = matching(wanted, &models);
+    models.retain(|other| {
+        !meant.contains(other) && meant.iter().any(|model| model.resource == other.resource)
+    });
+    models
+}
+
+pub fn has_any(node: &PoolNode, models: &[&NodeGpus]) -> bool {
+    node.gpus.iter().any(|own| {
+        models
+            .iter()
+            .any(|model| own.resource == model.resource && own.model == model.model)
+    })
 }
 
 pub fn wanted_model(spec: &SandboxSpec) -> Option<&str> {

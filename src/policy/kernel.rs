@@ -1,7 +1,7 @@
 //! Which kernel a sandbox boots, and with what arguments.
 
-use crate::api::{Booking, CatalogKernel, Driver, Kernel, PoolSpec, SandboxPool, SandboxSpec};
-use crate::model::{KernelSource, Unsupported};
+use crate::api::{Booking, CatalogKernel, Driver, Kernel, PoolSpec, SandboxSpec};
+use crate::model::Unsupported;
 use crate::text::listed;
 
 /// A kernel that a hypervisor boots directly.
@@ -127,22 +127,4 @@ pub fn command_line(arguments: &[String]) -> String {
         }
     };
     arguments.iter().map(word).collect::<Vec<_>>().join(" ")
-}
-
-/// What the guest's `/proc/cmdline` should have in it.
-pub fn expected_arguments(
-    spec: &SandboxSpec,
-    booking: &Booking,
-    pool: Option<&SandboxPool>,
-) -> Vec<String> {
-    let asked = || {
-        spec.kernel
-            .iter()
-            .flat_map(|kernel| kernel.args.clone())
-            .collect()
-    };
-    match pool.filter(|_| booking.runtime.capabilities().kernels == KernelSource::RuntimeClass) {
-        Some(pool) => allowed_arguments(spec, &pool.spec, booking).unwrap_or_else(|_| asked()),
-        None => asked(),
-    }
 }

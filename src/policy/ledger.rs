@@ -150,12 +150,11 @@ pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -
 /// `booking` at the place `slot`.
 pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) -> Booking {
     let (node, resource) = plan.names(slot.group);
-    let mut models = pool.status.iter().flat_map(|status| &status.models);
-    let model = models
-        .find(|count| count.resource == resource)
-        .map(|count| count.model.clone());
-    let model = model.unwrap_or_default();
     let listed = pool.nodes().iter().find(|listed| listed.name == node);
+    let model = listed
+        .and_then(|node| node.gpus.iter().find(|gpus| gpus.resource == resource))
+        .map(|gpus| gpus.model.clone())
+        .unwrap_or_default();
     let gpus_on_the_node = listed.map_or(0, PoolNode::total_gpus);
     let whole = listed.filter(|_| booking.gpus > 0 && booking.gpus == gpus_on_the_node);
     Booking {

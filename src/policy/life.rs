@@ -153,7 +153,7 @@ fn start_failure(grant: &Grant, seen: &GuestState, now: Time) -> Option<String> 
 }
 
 /// When the clock of a Starting sandbox starts at the latest.
-fn start_deadline(grant: &Grant) -> Time {
+pub fn start_deadline(grant: &Grant) -> Time {
     grant.expires_at - grant.booking.duration
 }
 

@@ -7,6 +7,7 @@ pub mod gpu_choice;
 pub mod kernel;
 pub mod ledger;
 pub mod life;
+pub mod network;
 pub mod node;
 pub mod node_health;
 mod placement;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use kube::ResourceExt;
 
-use super::ledger;
+use super::{gpu_choice, ledger};
 use crate::api::{PoolNode, SandboxPool, SandboxSpec, Workspace};
-use crate::model::Refusal;
+use crate::model::{Refusal, nvlink};
 use crate::plan::{Node, Plan, Request, Resources};
 
 /// Whether its workspace keeps a sandbox from some of the pool's nodes.
@@ -30,7 +30,12 @@ pub fn usual_gpus(pool: &SandboxPool) -> u32 {
     }
 }
 
-/// The nodes that its own choice, its workspace, its kernel and a rule of whole nodes leave it, unless that is all.
+/// Whether a guest of the pool's runtime works with that many of the node's GPUs.
+fn has_working_shape(pool: &SandboxPool, node: &PoolNode, gpus: u32) -> bool {
+    pool.spec.runtime.capabilities().can_turn_nvlink_off || nvlink::works_unaided(node, gpus)
+}
+
+/// The nodes that its own choice, its workspace, its kernel, its model and its number of GPUs leave it, unless that is all.
 pub fn suitable_nodes(
     spec: &SandboxSpec,
     pool: &SandboxPool,
@@ -40,7 +45,14 @@ pub fn suitable_nodes(
     let reach = workspace.map_or(&[][..], Workspace::nodes);
     let kernel = spec.kernel.as_ref().and_then(|kernel| kernel.name.as_ref());
     let needs_a_whole_node = gpus > 0 && takes_whole_nodes(pool);
-    if spec.node.is_none() && reach.is_empty() && kernel.is_none() && !needs_a_whole_node {
+    let lookalikes = gpu_choice::lookalikes(spec, pool);
+    let is_free_to_go = spec.node.is_none()
+        && reach.is_empty()
+        && kernel.is_none()
+        && !needs_a_whole_node
+        && lookalikes.is_empty()
+        && pool.spec.runtime.capabilities().can_turn_nvlink_off;
+    if is_free_to_go {
         return None;
     }
     let suitable = pool.nodes().iter().filter(|node| {
@@ -48,6 +60,8 @@ pub fn suitable_nodes(
             && (reach.is_empty() || reach.contains(&node.name))
             && kernel.is_none_or(|kernel| !node.missing_kernels.contains(kernel))
             && (!needs_a_whole_node || gpus == node.total_gpus())
+            && !gpu_choice::has_any(node, &lookalikes)
+            && has_working_shape(pool, node, gpus)
     });
     (suitable.clone().count() < pool.nodes().len())
         .then(|| suitable.map(|node| node.name.clone()).collect())
@@ -73,17 +87,29 @@ pub fn check(
     }
     let gpus = request.gpus.try_into().unwrap_or(u32::MAX);
     if fits_a_node(pool, request) {
-        Ok(())
-    } else if fits_a_node(
-        pool,
-        &Request {
-            nodes: None,
-            ..request.clone()
-        },
-    ) {
-        Err(why_none_suits(spec, pool, gpus, workspace))
+        return Ok(());
+    }
+    let lookalikes = gpu_choice::lookalikes(spec, pool);
+    let of_its_model: Vec<_> = pool
+        .nodes()
+        .iter()
+        .filter(|node| !gpu_choice::has_any(node, &lookalikes))
+        .collect();
+    let on_any_node_of_its_model = Request {
+        nodes: Some(of_its_model.iter().map(|node| node.name.clone()).collect()),
+        ..request.clone()
+    };
+    if fits_a_node(pool, &on_any_node_of_its_model) {
+        let has_the_resource = |node: &&PoolNode| {
+            node.gpus
+                .iter()
+                .any(|gpus| request.resources.contains(&gpus.resource))
+        };
+        let candidates = of_its_model.into_iter().filter(has_the_resource);
+        Err(why_no_shape_works(pool, candidates, gpus)
+            .unwrap_or_else(|| why_none_suits(spec, pool, gpus, workspace)))
     } else {
-        Err(why_too_large(pool, gpus, &request.resources))
+        Err(why_too_large(pool, &of_its_model, gpus, &request.resources))
     }
 }
 
@@ -107,6 +133,23 @@ fn fits_a_node(pool: &SandboxPool, request: &Request) -> bool {
         let mut plan = Plan::new(0, [at_best]);
         let id = plan.add(&request);
         plan.earliest(id).is_some()
+    })
+}
+
+/// `None` if that many GPUs would work on one of `nodes`.
+fn why_no_shape_works<'a>(
+    pool: &SandboxPool,
+    nodes: impl Iterator<Item = &'a PoolNode>,
+    asked: u32,
+) -> Option<Refusal> {
+    let working: BTreeSet<u32> = nodes
+        .flat_map(|node| {
+            (1..=node.total_gpus()).filter(|&gpus| has_working_shape(pool, node, gpus))
+        })
+        .collect();
+    (asked > 0 && !working.contains(&asked)).then(|| Refusal::GpusNeedSwitches {
+        asked,
+        working: working.into_iter().collect(),
     })
 }
 
@@ -136,8 +179,12 @@ fn why_none_suits(
     }
 }
 
-fn why_too_large(pool: &SandboxPool, asked: u32, resources: &[String]) -> Refusal {
-    let nodes = pool.nodes();
+fn why_too_large(
+    pool: &SandboxPool,
+    nodes: &[&PoolNode],
+    asked: u32,
+    resources: &[String],
+) -> Refusal {
     let suitable = nodes
         .iter()
         .flat_map(|node| &node.gpus)

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use kube::ResourceExt;
 
-use super::ledger;
+use super::{ledger, network};
 use crate::api::{
-    ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, ObjectKey, PoolNode, PoolStatus, READY,
-    SandboxPool, Time, TimelineEntry, set_condition,
+    ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, NodeGpus, ObjectKey, PoolNode,
+    PoolStatus, READY, ReportedDevice, SandboxPool, Time, TimelineEntry, set_condition,
 };
-use crate::model::{Inventory, Sandbox};
-use crate::text::{count, listed};
+use crate::model::{ANY_MODEL, Inventory, Sandbox};
+use crate::text::{count, listed, printable};
 
 /// Keeps the status well inside etcd's limit on an object's size.
 const TIMELINE_LIMIT: usize = 1000;
@@ -25,6 +25,7 @@ pub fn take_inventory(
 ) {
     let name = pool.name_any();
     let generation = pool.metadata.generation;
+    let isolation = network::check(pool);
     let status = pool.status.get_or_insert_default();
     let (mut nodes, elsewhere): (Vec<_>, Vec<_>) = inventory
         .nodes
@@ -50,7 +51,9 @@ pub fn take_inventory(
         count(gpus, "GPU")
     )];
     summary.extend(inventory.notes.iter().cloned());
-    let ready = if open > 0 {
+    let ready = if let Err(refusal) = isolation {
+        ConditionValue::no("NetworkPolicyNotEnforced", refusal.for_status())
+    } else if open > 0 {
         ConditionValue::yes("NodesAvailable", summary.join("; "))
     } else {
         ConditionValue::no("NoNodes", summary.join("; "))
@@ -90,7 +93,7 @@ pub fn take_inventory(
     status.nodes = nodes;
 }
 
-/// Closes the nodes whose GPUNode says so, or might.
+/// Closes the nodes whose GPUNode says so, or might, and names the GPUs that only their agent can.
 pub fn heed_gpu_nodes(
     inventory: &mut Inventory,
     record: impl Fn(&str) -> Option<Arc<GpuNode>>,
@@ -101,10 +104,39 @@ pub fn heed_gpu_nodes(
             .iter()
             .any(|key| key.name == node.name)
             .then_some("unreadable GPUNode");
-        let closed = record(&node.name)
+        let record = record(&node.name);
+        let closed = record
+            .as_ref()
             .and_then(|record| record.closed())
             .or(unknown);
         node.unavailable = closed.map(Into::into).or(node.unavailable.take());
+        if let Some(report) = record.as_ref().and_then(|record| record.report()) {
+            for gpus in &mut node.gpus {
+                name_by_report(gpus, &report.devices);
+            }
+        }
+    }
+}
+
+/// Names GPUs whose resource name does not, by those that their node's agent has found on VFIO.
+fn name_by_report(gpus: &mut NodeGpus, devices: &[ReportedDevice]) {
+    if gpus.resource != ANY_MODEL || !gpus.pci_ids.is_empty() {
+        return;
+    }
+    let passed_through = || {
+        devices
+            .iter()
+            .filter(|device| device.driver.contains("vfio"))
+    };
+    let names: BTreeSet<_> = passed_through()
+        .map(|device| printable(&device.name))
+        .collect();
+    let ids: BTreeSet<_> = passed_through()
+        .map(|device| device.pci_id.clone())
+        .collect();
+    if !names.is_empty() {
+        gpus.model = Vec::from_iter(names).join(" or ");
+        gpus.pci_ids = Vec::from_iter(ids);
     }
 }
 
@@ -191,7 +223,9 @@ pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry]) -> Vec<Model
             resource: gpus.resource.clone(),
             ..ModelCount::default()
         };
-        let count = models.entry(&gpus.resource).or_insert_with(named);
+        let count = models
+            .entry((&gpus.resource, &gpus.model))
+            .or_insert_with(named);
         count.total += gpus.total;
         count.leased += leased;
         count.foreign += gpus.foreign;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::gpu_choice::{self, matching, models, wanted_model};
-use super::{catalog, ledger, placement, support, workspace};
+use super::{catalog, ledger, network, placement, support, workspace};
 use crate::api::{Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, Workspace};
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
@@ -35,6 +35,7 @@ pub fn resolve<'a>(
     now: Time,
 ) -> Result<Terms<'a>, Refusal> {
     let pool = choose_pool(spec, namespace, pools)?;
+    network::check(pool)?;
     let lease = &pool.spec.lease;
     let gpus = spec
         .gpus

@@ -107,7 +107,7 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
         "image": {"repository": "localhost/glovebox"},
         "engineersGroup": "engineers",
         "nodeSelector": {"kubernetes.io/hostname": node::NAME},
-        "pool": {"spec": {"lease": {"shutdownGrace": "5s"}}},
+        "pool": {"spec": {"lease": {"shutdownGrace": "5s"}, "network": {"unenforced": "Allow"}}},
         "proxy": {"url": "http://user:hunter2@127.0.0.1:3128", "caBundle": Certificates::new().authority},
     });
     let file = cluster.dir.join("values.json");
@@ -167,7 +167,11 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
 
     // An upgrade replaces both controllers and mends a CRD, and the guest notices nothing.
     let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/sandboxes.glovebox.dev";
-    let guest = || lab.api.list(&lab.path("pods"))[0]["metadata"].take();
+    let guest = || {
+        lab.api
+            .list(&lab.path("pods?labelSelector=glovebox.dev/sandbox"))[0]["metadata"]
+            .take()
+    };
     let guest_before = guest();
     let old_pods = pods("controller");
     api.patch(

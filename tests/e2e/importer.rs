@@ -43,8 +43,7 @@ fn without_cdi_a_root_disk_is_a_volume_of_the_size_asked_for() {
         &format!("/api/v1/nodes/{NAME}"),
         json!({"metadata": {"labels": labels}}),
     );
-    let values =
-        "image.repository=localhost/glovebox,engineersGroup=engineers,controller.replicas=1";
+    let values = "image.repository=localhost/glovebox,engineersGroup=engineers,controller.replicas=1,pool.spec.network.unenforced=Allow";
     cluster
         .helm(&format!(
             "install glovebox CHART --create-namespace --wait --set {values}"

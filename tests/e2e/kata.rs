@@ -40,6 +40,7 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     offer();
     let pool = json!({
         "runtime": "Kata",
+        "network": {"unenforced": "Allow"},
         "catalog": {"images": [{"name": "debian", "reference": image}]},
         "defaults": {"image": "debian", "cpusPerGPU": 1, "memoryPerGPU": "512Mi"},
         "lease": {"shutdownGrace": "5s", "max": "1h"},
@@ -81,7 +82,7 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     // Under runc there is neither a GPU nor a command line of our making, and the check sees both.
     let created = lab
         .alice
-        .run("create dev --for 10m")
+        .run("create dev --for 10m --kernel-arg nokaslr")
         .fails(1, "Kata has dropped them");
     assert!(
         created.stdout.starts_with("dev: ready")
@@ -92,6 +93,10 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
         lab.alice
             .ssh("dev", "whoami; sudo whoami; hostname; touch /tmp/mark"),
         "dev\nroot\ndev"
+    );
+    assert_eq!(
+        lab.alice.ssh("dev", "df -m --output=size /dev/shm | tail -n 1 | tr -d ' '; findmnt -no OPTIONS /proc/sys | cut -d, -f1"),
+        "256\nrw"
     );
     let deadline = || {
         lab.get("pods/dev").unwrap()["spec"]["activeDeadlineSeconds"]

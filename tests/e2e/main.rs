@@ -21,6 +21,7 @@ mod local_lab;
 mod local_network;
 mod local_plane;
 mod neighbours;
+mod network_probe;
 mod own_setup;
 mod recovery;
 mod rig;

@@ -7,6 +7,7 @@ mod api_server;
 mod bench;
 mod failures;
 mod kubevirt;
+mod network;
 mod reaping;
 mod restores;
 mod scene;

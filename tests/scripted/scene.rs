@@ -62,6 +62,7 @@ impl Scene {
             client: api.client(),
             local: None,
             identity: "scripted".into(),
+            probe_image: None,
             metrics: Arc::default(),
             pulse: Arc::default(),
         };

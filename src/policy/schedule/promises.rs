@@ -19,6 +19,11 @@ impl Round<'_> {
             );
             return None;
         };
+        // Until its time comes, an administrator may yet open the pool.
+        if pool.open_network().is_some() && booking.from <= self.now {
+            self.withdraw_promise(index, booking.from, LostCapacity::OpenNetwork);
+            return None;
+        }
         if asked.not_before > Some(booking.from) {
             self.journal
                 .place(index, Place::Unplaced { lost_promise: None });

@@ -55,7 +55,15 @@ impl Round<'_> {
             .plan
             .slot(id)
             .is_some_and(|slot| slot.from <= self.now.0);
-        if !is_waiting || !is_due || !self.avoid_unchecked_gpus(id) || !self.plan.start(id) {
+        let is_refused = member
+            .pool
+            .is_some_and(|pool| pool.open_network().is_some());
+        if !is_waiting
+            || !is_due
+            || is_refused
+            || !self.avoid_unchecked_gpus(id)
+            || !self.plan.start(id)
+        {
             return;
         }
         let Some(member) = self.members.get_mut(&id) else {

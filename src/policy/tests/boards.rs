@@ -1,7 +1,7 @@
 //! Whole boards, and what is particular to Kata.
 
 use super::*;
-use crate::model::Observation;
+use crate::model::{ANY_MODEL, Inventory, Observation};
 
 fn kata(nodes: impl IntoIterator<Item = PoolNode>) -> World {
     let mut world = World::new(nodes);
@@ -88,7 +88,7 @@ fn the_start_allowance_grows_with_memory_that_must_be_pinned() {
 
 #[test]
 fn a_pool_of_whole_nodes_gives_one_by_default_and_refuses_a_part() {
-    let mut world = kata([node("n1", H100, 8), node("n2", H100, 4)]);
+    let mut world = kata([board("n1", Some(4)), node("n2", H100, 4)]);
     world.pool().kata.whole_nodes = true;
     world.submit(ask("part", 2, "1h"));
     assert!(
@@ -194,4 +194,97 @@ fn a_pod_has_its_gpus_open_before_its_container_runs() {
     assert!(has_opened(kata(nodes()), Some("box")));
     assert!(!has_opened(kata(nodes()), None));
     assert!(!has_opened(World::new(nodes()), Some("launcher")));
+}
+
+fn board(name: &str, switches: Option<u32>) -> PoolNode {
+    let switches = switches.map(|count| Switches {
+        resource: "nvidia.com/nvswitch".into(),
+        count,
+    });
+    PoolNode {
+        switches,
+        ..node(name, H100, 8)
+    }
+}
+
+#[test]
+fn kata_grants_only_the_numbers_of_gpus_that_work_and_names_them() {
+    for (node, gpus, refusal) in [
+        (board("n1", Some(4)), 1, None),
+        (board("n1", Some(4)), 8, None),
+        (
+            board("n1", Some(4)),
+            2,
+            Some("the numbers of GPUs that work are: 1, 8;"),
+        ),
+        (
+            board("n1", None),
+            8,
+            Some("the numbers of GPUs that work are: 1;"),
+        ),
+        (node("board-of-four", H100, 4), 2, None),
+        (node("cards", L4, 8), 2, None),
+    ] {
+        let mut world = kata([node]);
+        world.submit(ask("box", gpus, "1h"));
+        let status = world.status("box");
+        assert_eq!(world.get("box").holds(), refusal.is_none(), "{status:?}");
+        assert!(
+            status.message.contains(refusal.unwrap_or_default()),
+            "{status:?}"
+        );
+    }
+    let mut world = kata([board("n1", None), board("n2", Some(4))]);
+    world.submit(ask("box", 8, "1h"));
+    assert_eq!(world.get("box").booking().unwrap().node, "n2");
+}
+
+#[test]
+fn gpus_that_share_a_resource_name_go_by_their_agents_word() {
+    let unnamed = |name: &str| {
+        let mut node = node(name, ANY_MODEL, 8);
+        node.gpus[0].pci_ids.clear();
+        node
+    };
+    let mut inventory = Inventory {
+        nodes: vec![unnamed("n1"), unnamed("n2")],
+        ..Inventory::default()
+    };
+    let record = |name: &str| {
+        let (id, model) = if name == "n1" {
+            ("10de:2330", "H100 SXM5 80GB")
+        } else {
+            ("10de:27b8", "L4")
+        };
+        let devices = serde_json::json!([
+            {"pciId": id, "name": model, "driver": "vfio-pci"},
+            {"pciId": "10de:1fb1", "name": "T600", "driver": "nouveau"},
+        ]);
+        let node = serde_json::json!({"metadata": {"name": name}, "spec": {}, "status": {"reportedAt": at("09:00"), "devices": devices}});
+        Some(std::sync::Arc::new(serde_json::from_value(node).unwrap()))
+    };
+    crate::policy::pool::heed_gpu_nodes(&mut inventory, record, &[].into());
+    let mut world = kata(inventory.nodes);
+    for (name, model, gpus) in [
+        ("small", "l4", 2),
+        ("large", "h100", 1),
+        ("half", "h100", 4),
+    ] {
+        let mut request = ask(name, gpus, "1h");
+        request.spec.gpus.as_mut().unwrap().model = Some(model.into());
+        world.submit(request);
+    }
+    let placed = |name| {
+        let booking = world.get(name).booking().unwrap();
+        format!("{} on {}", booking.model, booking.node)
+    };
+    assert_eq!(
+        [placed("small"), placed("large")],
+        ["L4 on n2", "H100 SXM5 80GB on n1"]
+    );
+    assert!(
+        world.status("half").message.contains("NVSwitches"),
+        "{:?}",
+        world.status("half")
+    );
 }

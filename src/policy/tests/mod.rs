@@ -3,6 +3,7 @@
 mod boards;
 mod histories;
 mod life;
+mod network;
 mod queue;
 mod refusals;
 mod workspaces;

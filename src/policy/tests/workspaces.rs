@@ -92,10 +92,7 @@ fn a_promise_moves_with_its_cause_when_the_volume_turns_out_to_be_tied() {
     world.workspaces = vec![workspace(&["n2"])];
     world.settle();
     assert_eq!(world.promise("alice"), Some((at("12:01"), "n2")));
-    assert!(
-        world.told("alice PromiseMoved")[0]
-            .contains("its workspace or kernel is not to be had on node n1")
-    );
+    assert!(world.told("alice PromiseMoved")[0].contains("node n1 no longer suits its workspace"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ pub mod inventory;
 pub mod isolation;
 pub mod leftovers;
 pub mod logs;
+pub mod network_probe;
 mod placement;
 pub mod seed;
 pub mod volume;
@@ -120,27 +121,33 @@ impl Cluster {
         Ok(label.unwrap_or(node.into()))
     }
 
-    /// An object's latest warning Event: the only trace of a volume that will not be made or mounted.
-    pub async fn warning_of(&self, object: &impl ResourceExt) -> Result<Option<String>> {
+    /// An object's warning Events, oldest first: the only trace of a volume that will not be made or mounted.
+    pub async fn warnings_of(&self, object: &impl ResourceExt) -> Result<Vec<Event>> {
         let uid = object.uid().unwrap_or_default();
         let warnings =
             ListParams::default().fields(&format!("involvedObject.uid={uid},type=Warning"));
         let namespace = object.namespace().unwrap_or_default();
-        let events = Api::<Event>::namespaced(self.client.clone(), &namespace)
+        let mut events = Api::<Event>::namespaced(self.client.clone(), &namespace)
             .list(&warnings)
-            .await;
+            .await
+            .context(format!("cannot list the events of {}", object.name_any()))?
+            .items;
         // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
-        let is_news = |event: &Event| {
+        events.retain(|event| {
             !matches!(
                 event.reason.as_deref(),
                 Some("FailedScheduling" | "Unhealthy")
             )
-        };
-        Ok(events
-            .context(format!("cannot list the events of {}", object.name_any()))?
-            .into_iter()
-            .rev()
-            .find(is_news)
+        });
+        Ok(events)
+    }
+
+    /// What the latest of them says.
+    pub async fn warning_of(&self, object: &impl ResourceExt) -> Result<Option<String>> {
+        Ok(self
+            .warnings_of(object)
+            .await?
+            .pop()
             .and_then(|event| event.message))
     }
 

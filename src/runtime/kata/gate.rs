@@ -12,7 +12,8 @@ pub(super) const REFUSAL: &str = "this pod shares the node's kernel";
 pub async fn run(node_boot_id: &Path) -> Result<()> {
     let own = files::read_text(Path::new("/proc/sys/kernel/random/boot_id"))?;
     loop {
-        let node = files::read_text(node_boot_id)?;
+        // While the volume is being updated, one of Kata's runtimes has no such file for a moment.
+        let node = files::decode(&files::read(node_boot_id)?.unwrap_or_default())?;
         if !node.trim().is_empty() {
             return compare(own.trim(), node.trim());
         }

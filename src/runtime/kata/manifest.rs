@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use serde_json::json;
 
 use super::{CONTAINER, GATE, NODE_BOOT_ANNOTATION, ROLE};
-use crate::api::{Booking, ObjectKey, SandboxPool, Time};
+use crate::api::{Booking, ObjectKey, SandboxPool, Size, Time};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children::{self, rule};
 use crate::k8s::namespace_limits::NamespaceDemand;
@@ -14,9 +14,10 @@ use crate::model::Granted;
 use crate::policy::kernel;
 use crate::runtime::cluster::{GRANT_ANNOTATION, HOSTNAME_LABEL, seed, tolerations, volume};
 
+pub const SHELL: &str = "/bin/sh";
 const KERNEL_PARAMETERS: &str = "io.katacontainers.config.hypervisor.kernel_params";
 /// Unlike `privileged`, these can never bring the node's devices with them.
-const CAPABILITIES: [&str; 8] = [
+const CAPABILITIES: [&str; 9] = [
     "SYS_ADMIN",
     "SYS_PTRACE",
     "PERFMON",
@@ -25,6 +26,8 @@ const CAPABILITIES: [&str; 8] = [
     "NET_ADMIN",
     "IPC_LOCK",
     "SYS_NICE",
+    // Growing a mounted file system takes it.
+    "SYS_RESOURCE",
 ];
 
 /// Its limits are its requests.
@@ -102,6 +105,8 @@ pub fn pod(
     let mut volumes = vec![
         json!({"name": "gate", "downwardAPI": {"items": [boot_id]}}),
         json!({"name": "seed", "secret": {"secretName": seed::name(key), "defaultMode": 0o400, "items": [{"key": seed::DATA_KEY, "path": "start.sh"}]}}),
+        // Half of the memory, as in a VM. A container's own is 64 MiB, which no data loader can work with.
+        json!({"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": Size(booking.memory.0 / 2)}}),
     ];
     // A block volume, since one of Kata's runtimes copies a directory in and never writes it back.
     let claim = booking
@@ -143,11 +148,11 @@ pub fn pod(
         "containers": [{
             "name": CONTAINER,
             "image": booking.image.reference,
-            "command": ["/bin/sh", "/etc/glovebox/start.sh"],
+            "command": [SHELL, "/etc/glovebox/start.sh"],
             "securityContext": {"runAsUser": 0, "runAsGroup": 0, "capabilities": {"add": CAPABILITIES}},
             "resources": {"limits": limits},
-            "readinessProbe": {"exec": {"command": ["/bin/sh", "-c", "test -e /run/glovebox/ready"]}, "periodSeconds": 3, "timeoutSeconds": 5},
-            "volumeMounts": [{"name": "seed", "mountPath": "/etc/glovebox", "readOnly": true}],
+            "readinessProbe": {"exec": {"command": [SHELL, "-c", "test -e /run/glovebox/ready"]}, "periodSeconds": 3, "timeoutSeconds": 5},
+            "volumeMounts": [{"name": "seed", "mountPath": "/etc/glovebox", "readOnly": true}, {"name": "shm", "mountPath": "/dev/shm"}],
             "volumeDevices": devices,
         }],
         "volumes": volumes,

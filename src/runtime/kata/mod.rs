@@ -10,6 +10,8 @@ mod inventory;
 mod manifest;
 mod state;
 #[cfg(test)]
+mod state_tests;
+#[cfg(test)]
 mod tests;
 
 use std::collections::BTreeSet;
@@ -23,11 +25,12 @@ use serde_json::json;
 
 use super::Runtime;
 use super::cluster::{self, ACCESS, Cluster, isolation, logs, seed, volume};
-use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Time, Workspace};
+use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Span, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::scripts;
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
 use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::policy::life;
 
 pub use access::KataAccess;
 pub use manifest::demand;
@@ -36,6 +39,8 @@ const CONTAINER: &str = "sandbox";
 const GATE: &str = "own-kernel";
 const ROLE: (&str, &str) = ("glovebox.dev/runtime", "kata");
 const NODE_BOOT_ANNOTATION: &str = "glovebox.dev/node-boot-id";
+/// A starting guest is looked at more often than this, so one look falls within this long of its deadline.
+const LAST_LOOK: Span = Span(10);
 
 pub struct Kata {
     cluster: Arc<Cluster>,
@@ -105,6 +110,27 @@ impl Kata {
         Ok(())
     }
 
+    async fn observe(&self, granted: &Granted<'_>, pod: &Pod) -> Result<GuestState> {
+        let mut state = state::of(pod);
+        if matches!(state, GuestState::Pending(_))
+            && let Some(trouble) = volume::trouble(&self.cluster, granted).await?
+        {
+            state = GuestState::Pending(trouble);
+        } else if state == GuestState::Pending(state::STARTING.into()) {
+            let warnings = self.cluster.warnings_of(pod).await?;
+            let is_out_of_time = granted.grant.booted_at.is_none()
+                && Time::now() + LAST_LOOK >= life::start_deadline(granted.grant);
+            state = state::of_slow_start(pod, &warnings, is_out_of_time);
+        }
+        Ok(match state {
+            // Another kernel, or an argument, may be all that is wrong.
+            GuestState::NodeFault(why) if granted.sandbox.spec.kernel.is_some() => {
+                GuestState::Failed(why)
+            }
+            state => state,
+        })
+    }
+
     async fn make_and_observe(
         &self,
         granted: &Granted<'_>,
@@ -157,18 +183,8 @@ impl Kata {
             }
         };
         self.annotate(granted, &pod).await?;
-        let mut state = state::of(&pod);
-        if matches!(state, GuestState::Pending(_))
-            && let Some(trouble) = volume::trouble(&self.cluster, granted).await?
-        {
-            state = GuestState::Pending(trouble);
-        } else if state == GuestState::Pending(state::STARTING.into())
-            && let Some(warning) = self.cluster.warning_of(&pod).await?
-        {
-            state = GuestState::Pending(format!("the pod has not started: {warning}"));
-        }
         Ok(Observation {
-            state,
+            state: self.observe(granted, &pod).await?,
             host_key: Some(host_key),
             pod: Some(pod.name_any()),
         })

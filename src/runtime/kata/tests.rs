@@ -168,6 +168,10 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
         spec["containers"][0]["volumeDevices"][0]["devicePath"],
         "/dev/workspace"
     );
+    assert_eq!(
+        spec["volumes"][2]["emptyDir"],
+        json!({"medium": "Memory", "sizeLimit": "16Gi"})
+    );
     let gate = &spec["initContainers"][0];
     assert!(
         gate["image"] == "ours"
@@ -176,15 +180,13 @@ fn the_pod_has_a_gate_a_deadline_a_block_workspace_and_no_annotation_of_the_tena
     );
 }
 
-#[test]
-fn any_end_of_the_container_is_a_crash() {
-    let container = json!({"name": "sandbox", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": {"terminated": {"exitCode": 0, "reason": "Completed"}}});
-    let state = state::of(
-        &from_value(json!({"status": {"phase": "Succeeded", "containerStatuses": [container]}}))
-            .unwrap(),
-    );
-    assert_eq!(
-        state,
-        GuestState::Off("the container has ended (status 0), which counts as a crash".into())
-    );
+#[tokio::test(start_paused = true)]
+async fn the_gate_waits_while_its_file_is_missing() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("node-boot-id");
+    let write_later = async {
+        tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+        std::fs::write(&file, "0b1c2d3e-0000-4000-8000-00000000000a").unwrap();
+    };
+    tokio::join!(gate::run(&file), write_later).0.unwrap();
 }

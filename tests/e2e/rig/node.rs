@@ -12,6 +12,7 @@ use super::{Janitor, cache, program, until};
 
 pub const NAME: &str = "real";
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const RUNC_AS_KATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/rig/runc-as-kata.sh");
 const PAUSE: &str = "localhost/pause:1";
 
 pub const KATA_HANDLER: &str = "kata-qemu-nvidia-gpu";
@@ -112,7 +113,8 @@ fn write_configuration(dir: &Path, debian: &Path) {
         disable_apparmor = true
         cni = {{ bin_dir = {plugins:?}, conf_dir = {networks:?} }}
         containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
-        containerd.runtimes.{KATA_HANDLER}.runtime_type = "io.containerd.runc.v2""#
+        containerd.runtimes.{KATA_HANDLER}.runtime_type = "io.containerd.runc.v2"
+        containerd.runtimes.{KATA_HANDLER}.options.BinaryName = {RUNC_AS_KATA:?}"#
     );
     let addresses =
         json!({"type": "host-local", "subnet": "10.98.0.0/24", "routes": [{"dst": "0.0.0.0/0"}]});

@@ -1,5 +1,9 @@
 //! Judging a guest from what its report script printed.
 
+mod fixes;
+#[cfg(test)]
+mod tests;
+
 use std::process::Stdio;
 
 use serde_json::Value;
@@ -13,34 +17,28 @@ use crate::model::nvlink;
 use crate::policy::catalog;
 use crate::policy::kernel::command_line;
 use crate::text::{count, listed};
+use fixes::Fault;
 
-const MMIO_FIX: &str = "the firmware's 64-bit MMIO window is too small for this GPU's memory: an administrator must enlarge it by giving \
-    QEMU `-fw_cfg name=opt/ovmf/X-PciMmio64Mb,string=1048576`, on KubeVirt as docs/troubleshooting.md shows; `--kernel-arg pci=realloc` sometimes does too";
-const NODE_FIX: &str = "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
-/// What the driver logs, the check that it belongs to, and the fix.
-const KNOWN_FAILURES: [(&str, &str, &str); 6] = [
+/// What the driver logs, the check that it belongs to, and what is wrong.
+const KNOWN_FAILURES: [(&str, &str, Fault); 6] = [
     (
         "PCI I/O region assigned to your NVIDIA device is invalid",
         "bars",
-        MMIO_FIX,
+        Fault::SmallMmioWindow,
     ),
-    ("fallen off the bus", "gpus", NODE_FIX),
-    ("WPR2 already up", "gpus", NODE_FIX),
+    ("fallen off the bus", "gpus", Fault::WedgedGpu),
+    ("WPR2 already up", "gpus", Fault::WedgedGpu),
     (
         "is not supported by open",
         "driver",
-        "this GPU is older than Turing: create the sandbox with --driver-flavor proprietary",
+        Fault::NeedsProprietaryDriver,
     ),
     (
         "requires use of the NVIDIA open kernel modules",
         "driver",
-        "create the sandbox with --driver-flavor open",
+        Fault::NeedsOpenDriver,
     ),
-    (
-        "API mismatch",
-        "driver",
-        "the module and the libraries are of different versions: install the matching ones, or restart",
-    ),
+    ("API mismatch", "driver", Fault::VersionMismatch),
 ];
 
 /// With `follow_setup`, it first shows set-up's steps until they end, and never asks for a passphrase.
@@ -82,11 +80,8 @@ fn judge(
     pool: Option<&SandboxPool>,
 ) -> Vec<Finding> {
     let mut findings = set_up(said);
-    findings.push(kernel(
-        said,
-        &crate::policy::kernel::expected_arguments(spec, booking, pool),
-        booking.runtime.capabilities().installs_drivers,
-    ));
+    let arguments = spec.kernel.as_ref().map_or(&[][..], |kernel| &kernel.args);
+    findings.push(kernel(said, arguments, booking));
     findings.extend(disks(said, spec, booking, pool));
     if booking.gpus > 0 {
         findings.extend(gpus(said, booking, pool));
@@ -97,7 +92,7 @@ fn judge(
             .iter()
             .flat_map(|asked| driver(said, asked, booking)),
     );
-    for (words, check, fix) in KNOWN_FAILURES {
+    for (words, check, fault) in KNOWN_FAILURES {
         if let Some(line) = said.all("log").find(|line| line.contains(words)) {
             findings.retain(|finding| finding.check != check);
             findings.push(Finding::fail(
@@ -106,7 +101,7 @@ fn judge(
                     "the driver says: {}",
                     line.split_once("] ").map_or(line, |(_, rest)| rest)
                 ),
-                fix,
+                fault.fix(booking),
             ));
         }
     }
@@ -156,7 +151,7 @@ fn set_up(said: &ScriptOutput) -> Vec<Finding> {
     findings
 }
 
-fn kernel(said: &ScriptOutput, arguments: &[String], is_a_vm: bool) -> Finding {
+fn kernel(said: &ScriptOutput, arguments: &[String], booking: &Booking) -> Finding {
     let line = format!(
         " {} ",
         said.get("cmdline").unwrap_or_default().replace('"', "")
@@ -179,12 +174,7 @@ fn kernel(said: &ScriptOutput, arguments: &[String], is_a_vm: bool) -> Finding {
     Finding::fail(
         "kernel",
         format!("it was not given: {}", command_line(&missing)),
-        match is_a_vm {
-            true => "`glovebox restart` applies them, if the image boots through GRUB",
-            false => {
-                "Kata has dropped them: an administrator must add kernel_params to the RuntimeClass's enable_annotations"
-            }
-        },
+        Fault::DroppedArguments.fix(booking),
     )
 }
 
@@ -275,7 +265,7 @@ fn gpus(said: &ScriptOutput, booking: &Booking, pool: Option<&SandboxPool>) -> V
         findings.push(Finding::fail(
             "bars",
             format!("{unassigned} has a region with no address"),
-            MMIO_FIX,
+            Fault::SmallMmioWindow.fix(booking),
         ));
     } else if !found.is_empty() {
         findings.push(Finding::pass("bars", "assigned"));
@@ -284,7 +274,7 @@ fn gpus(said: &ScriptOutput, booking: &Booking, pool: Option<&SandboxPool>) -> V
         findings.push(Finding::fail(
             "nouveau",
             format!("it has taken {on_nouveau}"),
-            "run `sudo modprobe -r nouveau`",
+            Fault::Nouveau.fix(booking),
         ));
     }
     findings
@@ -292,9 +282,12 @@ fn gpus(said: &ScriptOutput, booking: &Booking, pool: Option<&SandboxPool>) -> V
 
 fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding> {
     let has_nvidia = said.all("device").any(|line| line.contains(" 10de:"));
+    let is_built_in = !booking.runtime.capabilities().installs_drivers;
     let mut findings = Vec::new();
     match (asked.to_install(), said.get("driver")) {
-        (Some(wanted), Some(running)) if running != wanted && !running.starts_with(&format!("{wanted}.")) => {
+        (Some(wanted), Some(running))
+            if running != wanted && !running.starts_with(&format!("{wanted}.")) =>
+        {
             findings.push(Finding::fail(
                 "driver",
                 format!("{running} is loaded, and {wanted} was asked for"),
@@ -302,12 +295,20 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
             ))
         }
         (_, Some(running)) => findings.push(Finding::pass("driver", running)),
-        (Some(wanted), None) if has_nvidia && said.get("failure").or(said.get("setup")).is_none() => findings
-            .push(Finding::fail(
+        (Some(wanted), None)
+            if has_nvidia && said.get("failure").or(said.get("setup")).is_none() =>
+        {
+            findings.push(Finding::fail(
                 "driver",
                 format!("{wanted} is not loaded"),
-                "`sudo modprobe nvidia` says why; a kernel of your own needs the driver built for it",
-            )),
+                Fault::DriverNotLoaded.fix(booking),
+            ))
+        }
+        (None, None) if has_nvidia && is_built_in => findings.push(Finding::fail(
+            "driver",
+            "none is loaded",
+            Fault::DriverNotLoaded.fix(booking),
+        )),
         (None, None) => findings.push(Finding::pass("driver", "none is loaded")),
         (Some(_), None) => {}
     }
@@ -317,12 +318,12 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
                 true if booking.switches.is_some() => Finding::fail(
                     "cuda",
                     "the NVLink fabric is not ready",
-                    "run `sudo systemctl restart nvidia-fabricmanager`",
+                    Fault::FabricNotReady.fix(booking),
                 ),
                 true => Finding::fail(
                     "cuda",
                     "the GPU waits for NVSwitches that it does not have",
-                    "create the sandbox with --module-option NVreg_NvLinkDisable=1",
+                    Fault::WaitsForSwitches.fix(booking),
                 ),
                 false => Finding::fail(
                     "cuda",
@@ -341,160 +342,40 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
         findings.push(Finding::pass("nvlink", "off, which one GPU does not miss"));
     }
     if asked.profiles() {
-        let perf_is_closed = said
-            .get("paranoid")
-            .and_then(|level| level.parse::<i32>().ok())
-            .filter(|&level| level > 1);
-        findings.extend(
-            match (
-                said.all("parameter").find_map(|line| line.strip_prefix("RmProfilingAdminOnly: ")),
-                perf_is_closed,
-            ) {
-                (Some("1"), _) => Some(Finding::fail(
-                    "profiling",
-                    "only root may read the GPU's counters",
-                    format!(
-                        "load the module with {}; on Kata, the pool must allow that kernel argument",
-                        Driver::PROFILING_OPTION
-                    ),
-                )),
-                (_, Some(level)) => Some(Finding::warn(
-                    "profiling",
-                    format!("perf_event_paranoid is {level}"),
-                    "run perf with sudo",
-                )),
-                (Some(_), None) => Some(Finding::pass("profiling", "GPU counters and perf are open to you")),
-                (None, None) => None,
-            },
-        );
+        findings.extend(profiling(said, booking));
     }
     findings
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::api::Kernel;
-    use crate::model::finding::{failures, render};
-
-    const HEALTHY: &str = "release: 6.12\ncmdline: ro \"dyndbg=file a +p\"\nparanoid: -1\ndriver: 580.65.06\n\
-        parameter: RmProfilingAdminOnly: 0\ndevice: 0000:01:00.0 10de:2331 0x030200 nvidia 0\ncloud-init: {\"v1\": {\"errors\": []}}\n";
-
-    fn judged(report: &str) -> Vec<Finding> {
-        let booking = Booking {
-            gpus: 1,
-            driver: Some(Driver {
-                version: Some("580".into()),
-                ..Driver::default()
-            }),
-            ..Booking::default()
-        };
-        let kernel = Some(Kernel {
-            args: vec!["dyndbg=file a +p".into()],
-            ..Kernel::default()
-        });
-        judge(
-            &ScriptOutput::parse(report),
-            &SandboxSpec {
-                kernel,
-                ..SandboxSpec::default()
-            },
-            &booking,
-            None,
-        )
-    }
-
-    #[test]
-    fn a_healthy_guest_passes_every_check() {
-        let checks: Vec<_> = judged(HEALTHY)
-            .iter()
-            .map(|finding| finding.check)
-            .collect();
-        assert_eq!(
-            (checks.join(" "), failures(&judged(HEALTHY))),
-            ("cloud-init kernel gpus bars driver profiling".into(), 0)
-        );
-    }
-
-    #[test]
-    fn each_known_failure_has_its_cause_and_its_fix() {
-        let invalid =
-            "\nlog: [ 5.1] NVRM: This PCI I/O region assigned to your NVIDIA device is invalid:\n";
-        for (from, to, expected) in [
-            ("\n", invalid, "64-bit MMIO window is too small"),
-            ("nvidia 0", "- 1", "X-PciMmio64Mb"),
-            ("nvidia 0", "nouveau 0", "modprobe -r nouveau"),
-            ("0x030200", "0x040300", "0 of 1 GPU on the bus"),
-            (
-                "580.65.06",
-                "5801.1",
-                "5801.1 is loaded, and 580 was asked for",
-            ),
-            ("driver: ", "other: ", "580 is not loaded"),
-            ("Only: 0", "Only: 1", "only root may read"),
-            ("a +p", "b +p", "it was not given: \"dyndbg=file a +p\""),
-            ("[]", "[\"runcmd failed\"]", "runcmd failed"),
-            (
-                "\n",
-                "\nsmi: State : In Progress\n",
-                "NVreg_NvLinkDisable=1",
-            ),
-            (
-                "\n",
-                "\nlog: NVRM: Xid 79, GPU has fallen off the bus\n",
-                "recycle the node",
-            ),
-            (
-                "\n",
-                "\nfailure: no open driver 999 is on offer\n",
-                "no open driver 999",
-            ),
-        ] {
-            let findings = judged(&HEALTHY.replacen(from, to, 1));
-            assert!(
-                failures(&findings) == 1 && render(&findings).contains(expected),
-                "{}",
-                render(&findings)
-            );
-        }
-    }
-
-    #[test]
-    fn several_gpus_without_nvlink_are_warned_of() {
-        let driver = Some(Driver::default());
-        let booking = Booking {
-            gpus: 8,
-            model: "H100 SXM5".into(),
-            driver,
-            ..Booking::default()
-        };
-        let told = |booking| {
-            render(&judge(
-                &ScriptOutput::parse(HEALTHY),
-                &SandboxSpec::default(),
-                &booking,
-                None,
-            ))
-        };
-        assert!(told(booking.clone()).contains("WARN  nvlink"));
-        assert!(
-            !told(Booking {
-                direct_nvlink: true,
-                ..booking
-            })
-            .contains("nvlink")
-        );
-    }
-
-    proptest::proptest! {
-        #![proptest_config(crate::parser_tests::seeded())]
-
-        #[test]
-        fn whatever_a_guest_reports_is_judged_in_text_that_a_terminal_can_take(report in crate::parser_tests::text_with(&[
-            "\ndevice: ", "\ndriver: ", "\ncmdline: ", "\nparanoid: ", "\nparameter: ", "\ncloud-init: ", "10de:2331 ", "0x030200 ", " ", "\"", "\x1b",
-        ])) {
-            let rendered = render(&judged(&report));
-            assert!(rendered.contains("gpus") && !rendered.contains('\x1b'), "{rendered:?}");
-        }
+fn profiling(said: &ScriptOutput, booking: &Booking) -> Option<Finding> {
+    let is_for_root_only = said
+        .all("parameter")
+        .find_map(|line| line.strip_prefix("RmProfilingAdminOnly: "));
+    let closed_perf_level = said
+        .get("paranoid")
+        .and_then(|level| level.parse::<i32>().ok())
+        .filter(|&level| level > 1);
+    // Where the option is only a wish that we pass on, its owner has done nothing wrong, and has sudo.
+    let finding = if booking.runtime.capabilities().installs_drivers {
+        Finding::fail
+    } else {
+        Finding::warn
+    };
+    match (is_for_root_only, closed_perf_level) {
+        (Some("1"), _) => Some(finding(
+            "profiling",
+            "only root may read the GPU's counters",
+            Fault::CountersForRootOnly.fix(booking),
+        )),
+        (_, Some(level)) => Some(Finding::warn(
+            "profiling",
+            format!("perf_event_paranoid is {level}"),
+            "run perf with sudo",
+        )),
+        (Some(_), None) => Some(Finding::pass(
+            "profiling",
+            "GPU counters and perf are open to you",
+        )),
+        (None, None) => None,
     }
 }
