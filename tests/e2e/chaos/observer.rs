@@ -335,17 +335,19 @@ impl<'a> World<'a> {
             .objects
             .get(&("sandboxes", name))
             .filter(|sandbox| !is_deleted(sandbox));
-        if sandbox
-            .is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase")))
-        {
-            self.violations.push(format!(
-                "ended early: the VM of {name} was deleted under its lease"
-            ));
-        }
+        let end = self.ends.get(lease_of(vm));
         let lateness = deleted_at
-            .zip(self.ends.get(lease_of(vm)))
+            .zip(end)
             .map(|(deleted, end)| deleted - end)
             .filter(|&late| late >= 0);
+        let is_wanted = sandbox
+            .is_some_and(|sandbox| !["Ending", "Ended"].contains(&text(sandbox, "/status/phase")));
+        // A guest can expire while its restored Sandbox has yet to adopt it, and is then rightly deleted.
+        if is_wanted && lateness.is_none() {
+            self.violations.push(format!(
+                "ended early: the VM of {name} was deleted under its lease, at {deleted_at:?} for an end at {end:?}"
+            ));
+        }
         self.lateness.extend(lateness);
         if lateness > Some(LATEST_END) {
             self.violations
