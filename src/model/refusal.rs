@@ -31,7 +31,7 @@ pub enum Refusal {
     #[error("pool {pool} has no GPUs")]
     PoolHasNoGpus { pool: String },
     #[error(
-        "pool {pool} starts no new guest, since nothing would isolate it: NetworkPolicies are not enforced on {node}"
+        "NetworkPolicies are not enforced on {node}, so nothing would isolate a guest, and pool {pool} starts no new one"
     )]
     OpenNetwork { pool: String, node: String },
 

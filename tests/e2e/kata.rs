@@ -89,6 +89,8 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
             && created.stderr.contains("0 of 1 GPU on the bus"),
         "{created:?}"
     );
+    // This kubelet warns of that for every pod, and starts it all the same.
+    assert!(!created.stderr.contains("ClusterDNS"), "{created:?}");
     assert_eq!(
         lab.alice
             .ssh("dev", "whoami; sudo whoami; hostname; touch /tmp/mark"),

@@ -133,10 +133,11 @@ impl Cluster {
             .context(format!("cannot list the events of {}", object.name_any()))?
             .items;
         // The scheduler's verdict is in a condition, and our own probe fails until the guest has booted.
+        // The kubelet's remarks on DNS hold nothing up, and come again with each try, which would hide why it failed.
         events.retain(|event| {
             !matches!(
                 event.reason.as_deref(),
-                Some("FailedScheduling" | "Unhealthy")
+                Some("FailedScheduling" | "Unhealthy" | "DNSConfigForming" | "MissingClusterDNS")
             )
         });
         Ok(events)

@@ -8,6 +8,7 @@ mod access;
 pub mod gate;
 mod inventory;
 mod manifest;
+mod shim_error;
 mod state;
 #[cfg(test)]
 mod state_tests;

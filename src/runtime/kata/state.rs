@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{ContainerState, ContainerStateTerminated, Event
 
 use super::gate::REFUSAL;
 use super::manifest::SHELL;
+use super::shim_error;
 use crate::k8s::pod_state::{is_turned_away, why_unscheduled};
 use crate::model::GuestState::{self, Failed, NodeFault, Off, Pending};
 
@@ -77,6 +78,9 @@ pub fn of(pod: &Pod) -> GuestState {
         }
     }
     match why_unscheduled(pod) {
+        Some(verdict) if verdict.contains("unbound immediate PersistentVolumeClaims") => {
+            Pending("waiting for the workspace's volume".into())
+        }
         Some(verdict) => Pending(format!("the pod cannot be scheduled: {verdict}")),
         None => Pending(STARTING.into()),
     }
@@ -106,7 +110,7 @@ fn of_failed_gate(pod: &Pod, end: &ContainerStateTerminated) -> GuestState {
 
 fn of_ended_container(end: &ContainerStateTerminated, stopped: Option<String>) -> GuestState {
     let said = last_words(end);
-    if has_never_run(end) && blames_the_image(said) {
+    if has_never_run(end) && blames_the_image(&said) {
         Failed(format!(
             "the image cannot run; it needs glibc, {SHELL} and sshd: {said}"
         ))
@@ -115,7 +119,7 @@ fn of_ended_container(end: &ContainerStateTerminated, stopped: Option<String>) -
             "Kata could not start the container in the guest: {said}"
         ))
     } else if said.starts_with("the image") {
-        Failed(said.into())
+        Failed(said)
     } else if end.reason.as_deref() == Some("OOMKilled") && end.exit_code == KILLED {
         // The reason alone is kept from any process that was ever killed for memory.
         Off("the container was killed for lack of memory".into())
@@ -128,8 +132,8 @@ fn of_ended_container(end: &ContainerStateTerminated, stopped: Option<String>) -
     }
 }
 
-fn last_words(end: &ContainerStateTerminated) -> &str {
-    end.message.as_deref().unwrap_or_default().trim()
+fn last_words(end: &ContainerStateTerminated) -> String {
+    shim_error::cause(end.message.as_deref().unwrap_or_default().trim())
 }
 
 fn has_never_run(end: &ContainerStateTerminated) -> bool {
@@ -146,7 +150,9 @@ fn blames_the_image(error: &str) -> bool {
 /// Of a pod whose status says only that it is [`STARTING`]. Its `warnings` are oldest first.
 pub fn of_slow_start(pod: &Pod, warnings: &[Event], is_out_of_time: bool) -> GuestState {
     let latest = warnings.last();
-    let said = latest.and_then(|event| event.message.as_deref());
+    let said = latest
+        .and_then(|event| event.message.as_deref())
+        .map(shim_error::cause);
     let is_about_the_vm = |event: &Event| event.reason.as_deref() == Some("FailedCreatePodSandBox");
     let is_on_a_node = pod
         .spec
@@ -172,12 +178,12 @@ pub fn of_slow_start(pod: &Pod, warnings: &[Event], is_out_of_time: bool) -> Gue
         })
         .map(|event| event.count.unwrap_or(1))
         .fold(0, i32::saturating_add);
-    match said {
+    match said.as_deref() {
         Some(said) if waits_for_its_vm && said.contains("is not enabled") => Failed(format!(
             "Kata refuses its kernel arguments; an administrator must add kernel_params to the kata-deploy chart's \
              allowedHypervisorAnnotations, or empty the pool's kata.allowedKernelArgs: {said}"
         )),
-        _ if waits_for_its_vm && (failed_boots >= BOOT_TRIES || is_out_of_time) => {
+        said if waits_for_its_vm && (failed_boots >= BOOT_TRIES || is_out_of_time) => {
             NodeFault(why_no_vm(said))
         }
         Some(said) => Pending(format!("the pod has not started: {said}")),

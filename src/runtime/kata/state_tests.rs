@@ -2,6 +2,7 @@ use k8s_openapi::api::core::v1::{Event, Pod};
 use serde_json::{Value, from_value, json};
 
 use super::state;
+use crate::model::GuestState;
 
 const GATE: &str = "initContainerStatuses";
 const OWN: &str = "containerStatuses";
@@ -17,7 +18,7 @@ fn pod_with(container: &str, state: Value) -> Pod {
 #[test]
 fn a_container_that_has_ended_is_put_down_to_its_real_cause() {
     let no_device = "failed to create shim task: Timeout after 3s waiting for uevent";
-    let no_shell = "failed to create shim task: the file /bin/sh was not found";
+    let no_shell = r#"failed to create shim task: Others("failed to handle message create container\n\nCaused by:\n    0: agent create container\n    1: rpc status: Status { code: INTERNAL, message: \"the file /bin/sh was not found\\n\\nStack backtrace:\\n   0: <unknown>\" }"): unknown"#;
     for (container, code, reason, message, expected) in [
         (
             OWN,
@@ -45,7 +46,7 @@ fn a_container_that_has_ended_is_put_down_to_its_real_cause() {
             128,
             "StartError",
             no_shell,
-            "Failed(\"the image cannot run",
+            "Failed(\"the image cannot run; it needs glibc, /bin/sh and sshd: agent create container: the file /bin/sh was not found\")",
         ),
         (
             OWN,
@@ -128,4 +129,16 @@ fn a_vm_that_does_not_boot_counts_against_its_node() {
     assert!(in_silence(&starting).starts_with("NodeFault"));
     let pulling_the_users_image = pod_with(GATE, json!({"terminated": {"exitCode": 0}}));
     assert!(in_silence(&pulling_the_users_image).starts_with("Pending"));
+}
+
+#[test]
+fn a_volume_that_is_still_being_made_is_no_failure_to_schedule() {
+    let message =
+        "0/1 nodes are available: pod has unbound immediate PersistentVolumeClaims. not found";
+    let unmet = json!({"type": "PodScheduled", "status": "False", "message": message});
+    let pod = from_value(json!({"status": {"conditions": [unmet]}})).unwrap();
+    assert_eq!(
+        state::of(&pod),
+        GuestState::Pending("waiting for the workspace's volume".into())
+    );
 }
