@@ -168,8 +168,11 @@ async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
     let Ok(seen) = timeout(patience, ensure).await else {
         return Ok(GuestState::Unknown.into());
     };
-    let seen = seen?;
+    let mut seen = seen?;
     hand_over::unless_refused(hand_over::note_start(leader, &granted, &seen.state).await)?;
+    if let Some(pool) = &pool {
+        seen.state = network::unless_closed(pool, granted.grant, seen.state);
+    }
     if granted.grant.pod.is_some() && sandbox.has_booted() {
         let has_stopped = matches!(seen.state, GuestState::Off(_)) && !sandbox.is_off();
         if let Ok(Err(error)) =

@@ -1,7 +1,8 @@
 //! A pool's second worker, which probes whether the cluster enforces NetworkPolicies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
+use std::time::Duration;
 
 use kube::ResourceExt;
 
@@ -28,6 +29,23 @@ impl Findings {
 pub struct NetworkWorker {
     /// That of the pool at the last step. An edit is how an administrator asks for a probe now.
     generation: Option<i64>,
+    /// The nodes that were available at the last step.
+    known: Option<BTreeSet<String>>,
+    /// Those that have not been probed since they became available.
+    newcomers: BTreeSet<String>,
+}
+
+impl NetworkWorker {
+    /// A new leader takes the nodes of a pool that has been probed for known, and lets them have their turns.
+    fn note_newcomers(&mut self, pool: &SandboxPool) {
+        let available = network::nodes_to_probe(pool);
+        let known = match self.known.replace(available.clone()) {
+            Some(known) => known,
+            None if pool.network().is_some() => return,
+            None => BTreeSet::new(),
+        };
+        self.newcomers.extend(available.difference(&known).cloned());
+    }
 }
 
 impl Worker for NetworkWorker {
@@ -40,7 +58,9 @@ impl Worker for NetworkWorker {
         let last = leader.network.of(&pool);
         let before = std::mem::replace(&mut self.generation, pool.metadata.generation);
         let is_edited = before.is_some() && before != self.generation;
-        let Some(NextProbe { node, at }) = network::next_probe(&pool, last.as_ref()) else {
+        self.note_newcomers(&pool);
+        let next = network::next_probe(&pool, last.as_ref(), &self.newcomers);
+        let Some(NextProbe { node, at }) = next else {
             return Ok(Next::IDLE);
         };
         if Time::now() < at && !is_edited {
@@ -56,9 +76,10 @@ impl Worker for NetworkWorker {
         if let Err(error) = &outcome {
             tracing::warn!(pool = key.name, node, error, "cannot probe the network");
         }
+        self.newcomers.remove(&node);
         let found = network::after_probe(last.as_ref(), node, outcome, Time::now());
         lock(&leader.network.0).insert(pool.uid().unwrap_or_default(), found);
         leader.replan();
-        Ok(Next::IDLE)
+        Ok(Next::After(Duration::ZERO))
     }
 }

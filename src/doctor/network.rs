@@ -51,7 +51,7 @@ fn problems(pool: &SandboxPool, found: &NetworkStatus) -> Vec<Problem> {
         warn(
             format!("pool {name} cannot probe whether NetworkPolicies are enforced: {error}"),
             format!(
-                "let pods of glovebox's image run in {namespace}; a registry's login goes in the imagePullSecrets of its default ServiceAccount"
+                "let pods of glovebox's image run in {namespace}, within its LimitRanges and quotas; a registry's login goes in the imagePullSecrets of its default ServiceAccount"
             ),
         )
     }));

@@ -236,6 +236,13 @@ impl Wait {
         }
     }
 
+    pub fn for_a_closed_pool(why: impl fmt::Display) -> Self {
+        Self {
+            reason: WaitReason::NoCapacity,
+            message: why.to_string(),
+        }
+    }
+
     pub fn status_not_stored() -> Self {
         Self {
             reason: WaitReason::StatusNotStored,

@@ -258,6 +258,11 @@ impl Plan {
         self.entries[id.0].is_fixed = true;
     }
 
+    /// Keeps `id` in the place that it has, whatever frees up.
+    pub fn pin(&mut self, id: Id) {
+        self.entries[id.0].is_fixed = true;
+    }
+
     /// Books `id` at the earliest time where it moves nobody, on the tightest node.
     pub fn book(&mut self, id: Id) -> Option<Slot> {
         let slot = self.earliest(id)?;

@@ -1,5 +1,7 @@
 //! When and where a pool probes its network, and what the finding means for a guest that is about to be made.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 
 use crate::api::{Enforcement, NetworkStatus, SandboxPool, Span, Time, UnenforcedNetwork};
@@ -10,8 +12,8 @@ const ROUND: Span = Span::hours(1);
 const LEAST_PAUSE: Span = Span::minutes(1);
 /// While something is wrong, which an administrator may be mending.
 const RETRY_PAUSE: Span = Span::minutes(2);
-/// How long a guest waits for a pool's first probe.
-const FIRST_PROBE_PATIENCE: Span = Span::minutes(2);
+/// How long a guest waits for a pool's first probe, which is as long as a probe may take.
+const FIRST_PROBE_PATIENCE: Span = Span::minutes(4);
 
 #[derive(Debug, PartialEq)]
 pub struct NextProbe {
@@ -19,29 +21,39 @@ pub struct NextProbe {
     pub at: Time,
 }
 
-/// The nodes take turns, but one that has let a packet through is probed until it no longer does.
-pub fn next_probe(pool: &SandboxPool, last: Option<&NetworkStatus>) -> Option<NextProbe> {
-    if pool.spec.runtime.capabilities().is_on_this_machine {
-        return None;
-    }
+/// Those that can take a guest, and so a probe.
+pub fn nodes_to_probe(pool: &SandboxPool) -> BTreeSet<String> {
+    let is_on_a_cluster = !pool.spec.runtime.capabilities().is_on_this_machine;
     let available = pool
         .nodes()
         .iter()
-        .filter(|node| node.unavailable.is_none());
-    let names: Vec<_> = available.map(|node| &node.name).collect();
-    let first = *names.iter().min()?;
+        .filter(|node| is_on_a_cluster && node.unavailable.is_none());
+    available.map(|node| node.name.clone()).collect()
+}
+
+/// The nodes take turns. One that has let a packet through is probed until it no longer does, and after that come
+/// the `newcomers`, which have not been probed since they joined the pool or came back to it.
+pub fn next_probe(
+    pool: &SandboxPool,
+    last: Option<&NetworkStatus>,
+    newcomers: &BTreeSet<String>,
+) -> Option<NextProbe> {
+    let names = nodes_to_probe(pool);
+    let first = names.first()?;
     let Some(last) = last else {
         return Some(NextProbe {
             node: first.clone(),
             at: Time(0),
         });
     };
-    let stays = last.enforcement == Enforcement::Unenforced && names.contains(&&last.node);
-    let following = names
-        .iter()
-        .copied()
-        .filter(|name| **name > last.node)
-        .min();
+    let stays = last.enforcement == Enforcement::Unenforced && names.contains(&last.node);
+    if let Some(newcomer) = names.intersection(newcomers).next().filter(|_| !stays) {
+        return Some(NextProbe {
+            node: newcomer.clone(),
+            at: last.probed_at,
+        });
+    }
+    let following = names.iter().find(|name| **name > last.node);
     let node = if stays {
         &last.node
     } else {
@@ -110,10 +122,20 @@ pub fn hold_back(pool: &SandboxPool, grant: &Grant, now: Time) -> Option<GuestSt
     }
     let patience = FIRST_PROBE_PATIENCE.min(Span(grant.booking.start_allowance.0 / 2));
     let waits = pool.spec.network.unenforced == UnenforcedNetwork::Refuse
-        && next_probe(pool, None).is_some()
+        && !nodes_to_probe(pool).is_empty()
         && pool.network().is_none()
         && now < grant.booking.from + patience;
     waits.then(|| {
         GuestState::Pending("the pool is checking, once, that its network isolates guests".into())
     })
+}
+
+/// What to make of a guest that is `seen` so. One that is still being prepared when its pool closes never starts.
+pub fn unless_closed(pool: &SandboxPool, grant: &Grant, seen: GuestState) -> GuestState {
+    match (check(pool), seen) {
+        (Err(refusal), GuestState::Pending(_)) if grant.booted_at.is_none() => {
+            GuestState::Failed(refusal.for_status())
+        }
+        (_, seen) => seen,
+    }
 }

@@ -11,7 +11,7 @@ mod start;
 
 use std::collections::BTreeMap;
 
-use super::{arrival, ledger, life, placement, terms, workspace};
+use super::{arrival, ledger, life, network, placement, terms, workspace};
 use crate::api::{Booking, ObjectKey, SandboxPool, Span, Time, Workspace};
 use crate::model::{Delay, ExtensionLimit, Place, Sandbox, State, Status, Wait};
 use crate::plan::{Id, Move, Plan, Promise, Request};
@@ -60,6 +60,7 @@ pub fn schedule(situation: Situation) -> Schedule {
     };
     let mut queue = round.load();
     round.repair(queue.promises);
+    round.pin_promises_of_closed_pools();
     round.start_due();
     for step in round.plan.rebook() {
         round.record_move(step);
@@ -290,12 +291,15 @@ impl<'a> Round<'a> {
             (State::Ending { .. } | State::Ended { .. }, _) => return,
             (State::New | State::Queued { .. }, Some(pool)) => {
                 let is_tied = placement::is_tied(pool, self.workspace(member.sandbox));
-                let wait = Wait::new(
-                    self.plan.why_waiting(id),
-                    &member.booking,
-                    &pool.spec.limits,
-                    is_tied,
-                );
+                let wait = match network::check(pool) {
+                    Err(refusal) => Wait::for_a_closed_pool(refusal),
+                    Ok(()) => Wait::new(
+                        self.plan.why_waiting(id),
+                        &member.booking,
+                        &pool.spec.limits,
+                        is_tied,
+                    ),
+                };
                 let place = match status.state {
                     State::Queued { place, .. } => place,
                     _ => Place::Unplaced { lost_promise: None },

@@ -88,6 +88,18 @@ impl Round<'_> {
         }
     }
 
+    /// A closed pool withdraws each promise that falls due, so moving one earlier would only lose it sooner.
+    pub(super) fn pin_promises_of_closed_pools(&mut self) {
+        for (&id, member) in &self.members {
+            if member
+                .pool
+                .is_some_and(|pool| pool.open_network().is_some())
+            {
+                self.plan.pin(id);
+            }
+        }
+    }
+
     /// What became of the place that `booking` had.
     fn lost_capacity(&self, index: usize, booking: &Booking) -> LostCapacity {
         let node = booking.node.clone();

@@ -124,8 +124,9 @@ impl Kata {
             state = state::of_slow_start(pod, &warnings, is_out_of_time);
         }
         Ok(match state {
-            // Another kernel, or an argument, may be all that is wrong.
-            GuestState::NodeFault(why) if granted.sandbox.spec.kernel.is_some() => {
+            GuestState::NodeFault(why)
+                if granted.sandbox.spec.kernel.is_some() && state::may_blame_its_kernel(pod) =>
+            {
                 GuestState::Failed(why)
             }
             state => state,

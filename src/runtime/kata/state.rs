@@ -36,6 +36,16 @@ pub fn gate_is_running(pod: &Pod) -> bool {
         .is_some_and(|status| Containers::of(status).gate.running.is_some())
 }
 
+/// Whether another guest kernel, or an argument, could be why it has not started. Neither makes the kubelet turn a
+/// pod away, nor puts it on the node's kernel.
+pub fn may_blame_its_kernel(pod: &Pod) -> bool {
+    let gate = pod
+        .status
+        .as_ref()
+        .and_then(|status| Containers::of(status).gate.terminated);
+    !is_turned_away(pod) && gate.is_none_or(|end| !last_words(&end).contains(REFUSAL))
+}
+
 pub fn of(pod: &Pod) -> GuestState {
     let status = pod.status.clone().unwrap_or_default();
     let Containers { gate, own } = Containers::of(&status);

@@ -142,3 +142,13 @@ fn a_volume_that_is_still_being_made_is_no_failure_to_schedule() {
         GuestState::Pending("waiting for the workspace's volume".into())
     );
 }
+
+#[test]
+fn a_kernel_argument_excuses_no_node_that_runs_pods_on_its_own_kernel() {
+    let gate_says = |message: &str| {
+        let end = json!({"terminated": {"exitCode": 1, "message": message}});
+        state::may_blame_its_kernel(&pod_with(GATE, end))
+    };
+    assert!(!gate_says(super::gate::REFUSAL));
+    assert!(gate_says("Timeout after 3s waiting for uevent"));
+}

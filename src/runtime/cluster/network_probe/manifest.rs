@@ -10,6 +10,7 @@ use super::program::{NO_WAY_IN, NO_WAY_OUT, OPEN};
 use super::{PATIENCE, Probe};
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
+use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::runtime::cluster::tolerations;
 
 pub const CONTAINER: &str = "probe";
@@ -44,7 +45,7 @@ fn selecting(probe: &Probe, role: Role) -> Value {
     json!({"matchLabels": {PROBE_LABEL: id(probe), ROLE_LABEL: role.name()}})
 }
 
-/// With the labels that the pool gives its guests, so that whatever else selects them selects this too.
+/// With the metadata that the pool gives its guests, so that whatever selects or admits them does so for this too.
 fn metadata(probe: &Probe, role: Role) -> ObjectMeta {
     let mut labels = probe.pool.spec.guest_metadata.labels.clone();
     labels.insert(PROBE_LABEL.into(), id(probe));
@@ -53,6 +54,7 @@ fn metadata(probe: &Probe, role: Role) -> ObjectMeta {
         // No sandbox's name has a dot, and none of its objects has this ending.
         name: Some(format!("network-probe-{}.{}", id(probe), role.name())),
         labels: Some(labels),
+        annotations: Some(probe.pool.spec.guest_metadata.annotations.clone()),
         owner_references: probe.pool.owner_ref(&()).map(|owner| vec![owner]),
         ..ObjectMeta::default()
     }
@@ -74,7 +76,7 @@ pub fn policy(probe: &Probe, role: Role) -> Result<NetworkPolicy> {
         .context("cannot make a NetworkPolicy")
 }
 
-pub fn pod(probe: &Probe, role: Role, arguments: &[&str]) -> Result<Pod> {
+pub fn pod(probe: &Probe, role: Role, arguments: &[&str], limits: &NamespaceLimits) -> Result<Pod> {
     let pod = json!({"metadata": metadata(probe, role), "spec": {
         "nodeName": probe.node,
         "tolerations": tolerations(Some(probe.pool)),
@@ -91,9 +93,21 @@ pub fn pod(probe: &Probe, role: Role, arguments: &[&str]) -> Result<Pod> {
             "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            // It asks for nothing, so that it fits a full node and takes no room from a promise.
-            "resources": {"requests": {"cpu": "0", "memory": "0"}, "limits": {"cpu": "500m", "memory": "128Mi"}},
+            "resources": resources(limits),
         }],
     }});
     serde_json::from_value(pod).context("cannot make a pod")
+}
+
+/// It asks for nothing, so that it fits a full node and takes no room from a promise. Where a LimitRange would
+/// refuse that, it leaves the amounts for the LimitRange to fill in.
+fn resources(limits: &NamespaceLimits) -> Value {
+    let mut resources = json!({});
+    for (resource, limit) in [("cpu", "500m"), ("memory", "128Mi")] {
+        if limits.minimum_above(resource, 0).is_none() {
+            resources["requests"][resource] = json!("0");
+            resources["limits"][resource] = json!(limit);
+        }
+    }
+    resources
 }

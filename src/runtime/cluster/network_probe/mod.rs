@@ -10,13 +10,15 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{ContainerState, Pod};
 use k8s_openapi::api::networking::v1::NetworkPolicy;
-use kube::api::{ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 use crate::api::{Enforcement, SandboxPool};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children::{self, Child};
+use crate::k8s::failure::{is_definite, unless_404};
+use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::k8s::pod_state;
 use manifest::Role;
 
@@ -71,7 +73,8 @@ impl Probe<'_> {
                 .await;
             created.context("its NetworkPolicy was not accepted")?;
         }
-        let listener = manifest::pod(self, Role::Listener, &["listen", "$(POD_IP)"])?;
+        let limits = NamespaceLimits::read(self.client, self.pool.home_namespace()).await?;
+        let listener = manifest::pod(self, Role::Listener, &["listen", "$(POD_IP)"], &limits)?;
         let address = self
             .start_and_await(&listener, address_once_running)
             .await?;
@@ -79,6 +82,7 @@ impl Probe<'_> {
             self,
             Role::Dialer,
             &["dial", &address, "/dev/termination-log"],
+            &limits,
         )?;
         self.start_and_await(&dialer, finding).await
     }
@@ -95,8 +99,12 @@ impl Probe<'_> {
                 return Err(Error::new(format!("its pod has failed: {why}")));
             }
             sleep(POLL_PERIOD).await;
-            let found = children::get(&self.pods(), &pod.name_any()).await?;
-            pod = found.ok_or_else(|| Error::new("its pod was deleted"))?;
+            match children::get(&self.pods(), &pod.name_any()).await {
+                Ok(found) => pod = found.ok_or_else(|| Error::new("its pod was deleted"))?,
+                Err(error) if is_definite(&error) => return Err(error),
+                // Guests start when a probe fails, so one lost answer must not fail it.
+                Err(_) => {}
+            }
         }
     }
 
@@ -114,7 +122,10 @@ impl Probe<'_> {
             .await
             .context("cannot look for its objects")?;
         for object in &found {
-            children::delete(&api, object).await?;
+            // With no grace, or a pod on a node that has died would keep its name from every later probe.
+            let at_once = DeleteParams::background().grace_period(0);
+            unless_404(api.delete(&object.name_any(), &at_once).await)
+                .context("cannot delete its objects")?;
         }
         Ok(!found.items.is_empty())
     }
