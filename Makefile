@@ -53,7 +53,7 @@ test-lab: lab
 test-all: test test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
 
 test-guests: images
-	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: local_guests:: local_lab:: recovery::any_process
+	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: guest_activity:: local_guests:: local_lab:: recovery::any_process
 
 # The importer, the Kata runtime and the network probe on a real kubelet, a full disk, and an online guest.
 test-confined: lab

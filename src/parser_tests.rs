@@ -73,8 +73,9 @@ let verdict = |text: &str| user_data::check(text).map_err(|error| error.to_strin
     #[test]
     fn a_trace_never_panics_its_reader_or_the_planner(rows in text_with(&[",", ";", "\n", "a,0,8,60\n", "b,9,4,", "c,", ",1,1\n", "-", "\"", " "])) {
         if let Ok(rows) = crate::simulation::trace::parse(&format!("id,submit,gpus,lease\n{rows}")) {
-            let pool = crate::simulation::Pool { nodes: 2, gpus_per_node: 8, ..Default::default() };
-            for (row, outcome) in rows.iter().zip(crate::simulation::replay(&rows, pool).outcomes) {
+            let nodes = vec![crate::simulation::Nodes { count: 2, gpus_each: 8, model: String::new() }];
+        let pool = crate::simulation::Pool { nodes, ..Default::default() };
+            for (row, outcome) in rows.iter().zip(crate::simulation::replay(&rows, &pool).outcomes) {
                 prop_assert_eq!(outcome.start.is_some_and(|start| start >= row.submit), row.gpus <= 8);
             }
         }

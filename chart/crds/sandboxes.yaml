@@ -213,6 +213,11 @@ spec:
                 default: {}
                 description: When, and for how long.
                 properties:
+                  autoExtend:
+                    description: >-
+                      Extends the lease by an hour at a time, while it is busy and nobody waits, up
+                      to the pool's `max`.
+                    type: boolean
                   duration:
                     description: |-
                       Counted from when SSH first answers. Raising it asks for more time. Lowering it withdraws what
@@ -221,6 +226,16 @@ spec:
                     minLength: 2
                     nullable: true
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  keepUntil:
+                    description: >-
+                      Until then it gets no idle notice and is not reclaimed. This does not extend
+                      the lease.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                     type: string
                   notBefore:
                     description: >-
@@ -368,6 +383,72 @@ spec:
             description: What the controller has decided and seen.
             nullable: true
             properties:
+              activity:
+                description: "Whether the guest is in use, as it reports. It is written when that changes. Absent: Unknown."
+                nullable: true
+                properties:
+                  busy:
+                    description: The time that it had been busy before `since`.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  idle:
+                    description: The time that it had been idle before `since`.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  idleSince:
+                    description: When an idle guest was last active.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  keptUntil:
+                    description: What `glovebox keep` in the guest has asked for.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  notifiedAt:
+                    description: When its owner was last told that it is idle.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  reclaimAt:
+                    description: When the lease ends as Idle, unless the guest is used or kept before.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  since:
+                    description: Since when time is counted towards that state.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  state:
+                    description: "Busy: it has been active within the idle rule's `after`. Unknown: the guest does not say."
+                    enum:
+                    - Busy
+                    - Idle
+                    - Unknown
+                    type: string
+                  waiting:
+                    description: Who was waiting then, in words.
+                    type: string
+                type: object
               booking:
                 description: The terms as resolved. A later edit of the pool does not change them.
                 nullable: true
@@ -445,6 +526,38 @@ spec:
                     format: uint32
                     minimum: 0.0
                     type: integer
+                  idle:
+                    description: "What is done when it is idle. Absent: nothing."
+                    nullable: true
+                    properties:
+                      action:
+                        default: Notify
+                        description: >-
+                          Notify tells its owner once. Reclaim also ends the lease, if that lets a
+                          waiting request start sooner.
+                        enum:
+                        - None
+                        - Notify
+                        - Reclaim
+                        type: string
+                      after:
+                        default: 1h
+                        description: How long a guest must show no activity to count as idle.
+                        maxLength: 32
+                        minLength: 2
+                        pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                        type: string
+                      grace:
+                        default: 15m
+                        description: From the notice that a lease will be reclaimed until it is.
+                        maxLength: 32
+                        minLength: 2
+                        pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: after and grace must be more than zero
+                      rule: self.after.matches('[1-9]') && self.grace.matches('[1-9]')
                   image:
                     description: What it boots, with a catalogue name's source filled in.
                     properties:
@@ -685,6 +798,14 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              firstPromise:
+                description: The start that it was promised first.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                type: string
               handOver:
                 description: >-
                   The check of its GPUs that the node's agent has been asked for, once the guest
@@ -760,7 +881,7 @@ spec:
               reason:
                 description: |-
                   Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
-                  StatusNotStored) or why it ended (Expired, Deleted, Refused, StartFailed, AlreadyEnded).
+                  StatusNotStored) or why it ended (Expired, Deleted, Idle, Refused, StartFailed, AlreadyEnded).
                 type: string
               startedAt:
                 description: "When the lease's clock started: when SSH first answered, or the start allowance ran out."
@@ -770,6 +891,9 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              usageRecorded:
+                description: Whether its row is in a UsageRecord.
+                type: boolean
               warnedAt:
                 description: When the owner was last warned of this `expiresAt`.
                 format: date-time

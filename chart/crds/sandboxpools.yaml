@@ -308,8 +308,46 @@ spec:
                     description: For guests that are made from now on. They never replace one of glovebox's own.
                     type: object
                 type: object
+              idle:
+                default:
+                  action: Notify
+                  after: 1h
+                  grace: 15m
+                description: >-
+                  What is done about leases that nobody uses. An edit holds for requests that are
+                  made after it.
+                properties:
+                  action:
+                    default: Notify
+                    description: >-
+                      Notify tells its owner once. Reclaim also ends the lease, if that lets a
+                      waiting request start sooner.
+                    enum:
+                    - None
+                    - Notify
+                    - Reclaim
+                    type: string
+                  after:
+                    default: 1h
+                    description: How long a guest must show no activity to count as idle.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  grace:
+                    default: 15m
+                    description: From the notice that a lease will be reclaimed until it is.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: after and grace must be more than zero
+                  rule: self.after.matches('[1-9]') && self.grace.matches('[1-9]')
               kata:
                 default:
+                  activity: false
                   allowedKernelArgs:
                   - nvidia.NVreg_RestrictProfilingToAdminUsers
                   - nvrc.log
@@ -318,6 +356,12 @@ spec:
                   wholeNodes: false
                 description: "For `runtime: Kata`."
                 properties:
+                  activity:
+                    default: false
+                    description: >-
+                      Whether the controller may run a fixed command as root in each guest, to learn
+                      its activity and tell it its end.
+                    type: boolean
                   allowedKernelArgs:
                     default:
                     - nvidia.NVreg_RestrictProfilingToAdminUsers
@@ -869,6 +913,19 @@ spec:
                   type: object
                 maxItems: 64
                 type: array
+              usage:
+                default:
+                  keep: 400d
+                description: The history that `glovebox usage` reads.
+                properties:
+                  keep:
+                    default: 400d
+                    description: How long the pool's UsageRecords stay after their day.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                type: object
             type: object
           status:
             description: What the pool has, and who has it when.

@@ -6,6 +6,7 @@
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list]}
 - {apiGroups: [""], resources: [nodes, namespaces], verbs: [get]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [get]}
+- {apiGroups: [glovebox.dev], resources: [usagerecords], verbs: [get, create, update]}
 {{- end }}
 
 {{- define "glovebox.rules.endLeases.namespace" }}
@@ -21,7 +22,7 @@
 - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
 {{- end }}
 
-{{/* Getting into any guest. The controller holds these only because nobody may grant what they do not hold. */}}
+{{/* Getting into any guest. The controller holds these because nobody may grant what they do not hold. It uses only the way to a guest's endpoint. */}}
 {{- define "glovebox.rules.enter" }}
 - apiGroups: [subresources.kubevirt.io]
   resources: [virtualmachineinstances/console, virtualmachineinstances/portforward]
@@ -41,6 +42,7 @@
 {{- include "glovebox.rules.endLeases.cluster" . }}
 - {apiGroups: [glovebox.dev], resources: [sandboxes], verbs: [watch, delete]}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [watch]}
+- {apiGroups: [glovebox.dev], resources: [usagerecords], verbs: [list, delete]}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools/status], verbs: [update]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [watch]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list]}
@@ -104,7 +106,7 @@
 {{- define "glovebox.rules.crds" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [sandboxes.glovebox.dev, sandboxpools.glovebox.dev, workspaces.glovebox.dev, gpunodes.glovebox.dev]
+  resourceNames: [sandboxes.glovebox.dev, sandboxpools.glovebox.dev, workspaces.glovebox.dev, gpunodes.glovebox.dev, usagerecords.glovebox.dev]
   verbs: [create, patch]
 # It removes a default that an earlier release stored.
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [list, patch]}
@@ -112,6 +114,7 @@
 
 {{- define "glovebox.rules.engineer.cluster" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxpools], verbs: [get, list, watch]}
+- {apiGroups: [glovebox.dev], resources: [usagerecords], verbs: [get, list]}
 {{- end }}
 
 {{/* The admission policies narrow the writes to one's own, and the Secrets to user data. */}}
@@ -123,7 +126,7 @@
 {{- end }}
 
 {{- define "glovebox.rules.administrator.cluster" }}
-- {apiGroups: [glovebox.dev], resources: [sandboxes, sandboxpools, workspaces, gpunodes], verbs: ["*"]}
+- {apiGroups: [glovebox.dev], resources: [sandboxes, sandboxpools, workspaces, gpunodes, usagerecords], verbs: ["*"]}
 # What `glovebox node add` and `remove` look at before they ask for anything.
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}

@@ -1,5 +1,6 @@
 //! The custom resources of `glovebox.dev/v1alpha1`. Doc comments here become `kubectl explain`.
 
+mod activity;
 mod catalog;
 mod condition;
 mod gpu_node;
@@ -9,11 +10,13 @@ mod pool_status;
 mod sandbox;
 mod sandbox_status;
 mod units;
+mod usage_record;
 mod workspace;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 
+pub use activity::*;
 pub use catalog::*;
 pub use condition::*;
 pub use gpu_node::*;
@@ -23,6 +26,7 @@ pub use pool_status::*;
 pub use sandbox::*;
 pub use sandbox_status::*;
 pub use units::*;
+pub use usage_record::*;
 pub use workspace::*;
 
 /// Keeps a Sandbox or a Workspace until everything made for it is gone.
@@ -54,6 +58,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         SandboxPool::crd(),
         Workspace::crd(),
         GpuNode::crd(),
+        UsageRecord::crd(),
     ]
 }
 

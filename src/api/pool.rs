@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, NetworkStatus, OCI_REFERENCE, PoolStatus,
-    Size, Span,
+    Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, IdleRule, NetworkStatus, OCI_REFERENCE,
+    PoolStatus, Size, Span, UsageTerms,
 };
 
 #[derive(
@@ -57,6 +57,10 @@ pub struct PoolSpec {
     pub lease: LeaseTerms,
     /// What one user may hold at any one time. A request beyond it waits for their other leases to end.
     pub limits: Limits,
+    /// What is done about leases that nobody uses. An edit holds for requests that are made after it.
+    pub idle: IdleRule,
+    /// The history that `glovebox usage` reads.
+    pub usage: UsageTerms,
     /// What a sandbox gets when it does not say.
     pub defaults: Defaults,
     /// Named entries, added to the built-in ones.
@@ -88,6 +92,8 @@ impl Default for PoolSpec {
             devices: Vec::new(),
             lease: LeaseTerms::default(),
             limits: Limits::default(),
+            idle: IdleRule::default(),
+            usage: UsageTerms::default(),
             defaults: Defaults::default(),
             catalog: Catalog::default(),
             packages: Packages::default(),
@@ -347,6 +353,8 @@ pub struct KataTerms {
     pub runtime_class: String,
     /// Whether a sandbox with GPUs must take all of a node's, which is all that NVIDIA supports.
     pub whole_nodes: bool,
+    /// Whether the controller may run a fixed command as root in each guest, to learn its activity and tell it its end.
+    pub activity: bool,
     /// The keys of the kernel arguments that a sandbox may pass.
     #[schemars(
         length(max = 64),
@@ -364,6 +372,7 @@ impl Default for KataTerms {
         Self {
             runtime_class: "kata-qemu-nvidia-gpu".into(),
             whole_nodes: false,
+            activity: false,
             allowed_kernel_args: [
                 "nvidia.NVreg_RestrictProfilingToAdminUsers",
                 "nvrc.log",

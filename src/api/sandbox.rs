@@ -190,6 +190,12 @@ pub struct LeaseRequest {
     /// The earliest start, for booking ahead. It can change only while the sandbox is Queued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Time>,
+    /// Until then it gets no idle notice and is not reclaimed. This does not extend the lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_until: Option<Time>,
+    /// Extends the lease by an hour at a time, while it is busy and nobody waits, up to the pool's `max`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto_extend: bool,
 }
 
 /// Rules on the parent, since one on an optional field does not stop its removal.

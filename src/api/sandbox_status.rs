@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Driver, Image, RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest};
+use super::{
+    ActivityStatus, Condition, Driver, IdleRule, Image, RuntimeKind, Size, Span, Switches, Time,
+    WorkspaceRequest,
+};
 
 /// The condition that SSH answers.
 pub const READY: &str = "Ready";
@@ -41,7 +44,7 @@ pub struct SandboxStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
-    /// StatusNotStored) or why it ended (Expired, Deleted, Refused, StartFailed, AlreadyEnded).
+    /// StatusNotStored) or why it ended (Expired, Deleted, Idle, Refused, StartFailed, AlreadyEnded).
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The reason in plain words.
@@ -56,6 +59,9 @@ pub struct SandboxStatus {
     /// The latest that it will start. It moves later only when capacity is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promised_start: Option<Time>,
+    /// The start that it was promised first.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_promise: Option<Time>,
     /// The promise that it had, while no node can keep one. It keeps its turn by this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_promise: Option<Time>,
@@ -81,6 +87,12 @@ pub struct SandboxStatus {
     /// When the lease did end, and the guest was asked to shut down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<Time>,
+    /// Whether the guest is in use, as it reports. It is written when that changes. Absent: Unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<ActivityStatus>,
+    /// Whether its row is in a UsageRecord.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub usage_recorded: bool,
     /// The check of its GPUs that the node's agent has been asked for, once the guest had gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hand_over: Option<HandOver>,
@@ -164,6 +176,9 @@ pub struct Booking {
     /// How long before the end the owner is warned.
     #[serde(default)]
     pub warn_before: Vec<Span>,
+    /// What is done when it is idle. Absent: nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idle: Option<IdleRule>,
     /// How long the record stays after the end.
     #[serde(default)]
     pub keep_record: Span,

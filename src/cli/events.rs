@@ -15,8 +15,11 @@ impl Observer for Terminal {
         note(match event {
             Event::Unreadable(object) => format!("warning: {} is left out, since this version of glovebox cannot read it: {}", object.key, printable(&object.error)),
             Event::Drafted { name, booking, connection } => format!("{name}: {} on {}, namespace {}", summary(booking), connection.endpoint.description, connection.namespace),
-Event::PartlyRead(sandbox) => format!("warning: only a later version of glovebox can read {} of {}", printable(&listed(sandbox.unread_fields())), sandbox.key().name),
+            Event::PartlyRead(sandbox) => format!("warning: only a later version of glovebox can read {} of {}", printable(&listed(sandbox.unread_fields())), sandbox.key().name),
             Event::NvlinkOff => "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe".into(),
+            Event::IdleRule(rule) => format!("note: {}", wording::idle_rule(rule)),
+            Event::UsageRowsUnreadable(rows) => format!("warning: {} of the UsageRecords cannot be read, and so is left out", count(rows, "line")),
+            Event::RunningLeasesUnseen(namespaces) => format!("note: leases that still run in {} are left out, since you may not list them", listed(namespaces)),
             Event::GuestsOffline => "warning: guests are offline, so only a driver and tools that are baked in will be there; `glovebox local up --online` undoes that".into(),
             Event::SlowBoot(why) => format!("note: {why}, so this image takes minutes to boot; `--image mini` takes seconds"),
             Event::Changed(sandbox) => line(sandbox),

@@ -1,13 +1,13 @@
 use kube::ResourceExt;
 
-use super::clock::at_and_in;
+use super::clock::{self, at_and_in};
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use super::terminal::note;
-use crate::api::Phase;
+use crate::api::{Phase, Time};
 use crate::error::Result;
 use crate::model::wording::describe_gpus;
-use crate::model::{GuestState, Place, Sandbox, State};
+use crate::model::{GuestState, Place, Sandbox, State, Use};
 
 /// List the namespace's sandboxes, with the records of those that have ended
 #[derive(clap::Args)]
@@ -29,9 +29,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             return String::new();
         }
         table(
-            [header(&["NAME", "OWNER", "STATE", "GPUS", "NODE", "WHEN"])]
-                .into_iter()
-                .chain(sandboxes.iter().map(row)),
+            [header(&[
+                "NAME", "OWNER", "STATE", "GPUS", "NODE", "WHEN", "ACTIVITY",
+            ])]
+            .into_iter()
+            .chain(sandboxes.iter().map(row)),
         )
     })
 }
@@ -51,6 +53,7 @@ fn row(sandbox: &Sandbox) -> Vec<String> {
         gpus,
         node.into(),
         when(sandbox.state()),
+        activity(sandbox.state()),
     ]
 }
 
@@ -88,6 +91,24 @@ fn when(state: &State) -> String {
         State::Running { grant, .. } => format!("ends {}", at_and_in(grant.expires_at)),
         State::Ending { end, .. } | State::Ended { end, .. } => {
             format!("ended {}", at_and_in(end.at))
+        }
+    }
+}
+
+fn activity(state: &State) -> String {
+    match state.activity() {
+        _ if state.phase() != Some(Phase::Running) => "-".into(),
+        Use::Unknown => "unknown".into(),
+        Use::Busy => "busy".into(),
+        Use::Idle {
+            last_active,
+            reclaim_at,
+        } => {
+            let idle = format!("idle for {}", (Time::now() - last_active).rounded());
+            match reclaim_at {
+                Some(time) => format!("{idle}, reclaimed at {}", clock::at(time)),
+                None => idle,
+            }
         }
     }
 }

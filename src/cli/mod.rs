@@ -21,6 +21,7 @@ mod extend;
 mod gpus;
 mod image;
 mod importer;
+mod keep;
 mod kernel;
 mod list;
 mod local;
@@ -44,6 +45,7 @@ mod ssh;
 mod ssh_config;
 mod target;
 mod terminal;
+mod usage;
 mod verify;
 mod which;
 mod workspace;
@@ -72,8 +74,10 @@ enum Command {
     List(list::Args),
     Show(show::Args),
     Extend(extend::Args),
+    Keep(keep::Args),
     Delete(delete::Args),
     Gpus(gpus::Args),
+    Usage(usage::Args),
     Ssh(ssh::Args),
     Console(console::Args),
     Logs(logs::Args),
@@ -140,6 +144,8 @@ impl Command {
             Self::List(args) => list::run(args, target).await,
             Self::Show(args) => show::run(args, target).await,
             Self::Extend(args) => extend::run(args, target).await,
+            Self::Keep(args) => keep::run(args, target).await,
+            Self::Usage(args) => usage::run(args, target).await,
             Self::Delete(args) => delete::run(args, target).await,
             Self::Gpus(args) => gpus::run(args, target).await,
             Self::Console(args) => console::run(args, target).await,

@@ -24,6 +24,9 @@ pub struct SandboxFlags {
     /// How long, counted from when SSH first answers, such as 90m, 4h or 2d [default: the pool's]
     #[arg(long = "for", value_name = "DURATION")]
     duration: Option<Span>,
+    /// Extend the lease by an hour at a time, while it is busy and nobody waits
+    #[arg(long)]
+    auto_extend: bool,
     /// Virtual CPUs [default: the pool's, for each GPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=4096))]
     cpus: Option<u32>,
@@ -172,7 +175,8 @@ impl SandboxFlags {
             host_ports: self.host_ports.clone(),
             lease: LeaseRequest {
                 duration: self.duration,
-                not_before: None,
+                auto_extend: self.auto_extend,
+                ..LeaseRequest::default()
             },
             ..SandboxSpec::default()
         })

@@ -5,11 +5,13 @@ use super::events;
 use super::output::{Output, table};
 use super::target::Target;
 use super::which::Which;
+use crate::api::Time;
 use crate::client::Connection;
 use crate::client::enter::enterable;
 use crate::error::Result;
 use crate::model::wording::{self, describe_gpus};
-use crate::model::{Experiment, Sandbox, State};
+use crate::model::{Experiment, Sandbox, State, Use};
+use crate::policy::activity;
 use crate::text::count;
 
 /// Show a sandbox's state, its terms and the ways in
@@ -103,6 +105,7 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     ];
     facts.extend(extras.into_iter().filter(|(_, fact)| !fact.is_empty()));
     facts.extend(progress(sandbox));
+    facts.extend(idleness(sandbox));
     facts
 }
 
@@ -139,6 +142,54 @@ fn progress(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
             .and_then(|grant| Some(("Host key", grant.host_key.clone()?))),
     );
     facts
+}
+
+fn idleness(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    let State::Running { grant, .. } = sandbox.state() else {
+        return Vec::new();
+    };
+    let state = grant.activity.state;
+    let activity = match state {
+        Use::Unknown => "unknown: the guest does not say".into(),
+        Use::Busy => "busy".into(),
+        Use::Idle { last_active, .. } => format!("idle since {}", at_and_in(last_active)),
+    };
+    let reclaim = |time| {
+        let name = sandbox.name_any();
+        format!(
+            "{}, unless you use it or run `glovebox keep {name} --for 2h`",
+            at_and_in(time)
+        )
+    };
+    let kept_until = activity::kept_until(sandbox).filter(|&time| time > Time::now());
+    let waiting = activity::current_notice(grant)
+        .filter(|notice| !notice.waiting.is_empty())
+        .map(|notice| format!("at {}: {}", clock::at(notice.at), notice.waiting));
+    let facts = [
+        ("Activity", Some(activity)),
+        ("Waiting", waiting),
+        (
+            "Reclaimed",
+            state
+                .reclaim_at()
+                .filter(|_| kept_until.is_none())
+                .map(reclaim),
+        ),
+        ("Kept until", kept_until.map(at_and_in)),
+        ("Idle rule", grant.booking.idle.map(wording::idle_rule)),
+        (
+            "Extends",
+            sandbox
+                .spec
+                .lease
+                .auto_extend
+                .then(|| "by itself, while it is busy and nobody waits".into()),
+        ),
+    ];
+    facts
+        .into_iter()
+        .filter_map(|(label, fact)| Some((label, fact?)))
+        .collect()
 }
 
 fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, String)> {

@@ -1,19 +1,22 @@
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use super::output::{Output, header, table};
+use super::terminal::note;
 use crate::api::Span;
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
+use crate::model::wording::describe_gpus;
 use crate::simulation::summary::{Summary, Waits, summarise};
-use crate::simulation::{self, RequestOutcome, trace};
-use crate::text::count;
+use crate::simulation::{self, Nodes, RequestOutcome, trace};
+use crate::text::{count, listed};
 
 /// Replay a trace of requests through the planner, with no cluster
 #[derive(clap::Args)]
 pub struct Args {
-    /// A CSV file with the columns id, submit, gpus and lease, and optionally used and user; times in seconds
+    /// A CSV file with the columns id, submit, gpus and lease, and optionally used, user, model and not_before; times in seconds. - is standard input
     trace: PathBuf,
     /// How many nodes
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -21,6 +24,9 @@ pub struct Args {
     /// GPUs on each node
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=1024))]
     gpus_per_node: u32,
+    /// Nodes of one model, such as h100=8x8 for 8 nodes of 8 GPUs; may be repeated [default: every node suits every model]
+    #[arg(long = "model", value_name = "NAME=NODESxGPUS", value_parser = nodes_of_a_model, conflicts_with_all = ["nodes", "gpus_per_node"])]
+    models: Vec<Nodes>,
     /// The time that each sandbox takes to start
     #[arg(long, value_name = "DURATION", default_value = "0s")]
     start_allowance: Span,
@@ -43,8 +49,34 @@ struct Report<'a> {
     summary: &'a Summary,
 }
 
+fn nodes_of_a_model(text: &str) -> Result<Nodes, String> {
+    let read = || {
+        let (model, size) = text.rsplit_once('=')?;
+        let (count, gpus_each) = size.split_once(['x', 'X'])?;
+        Some(Nodes {
+            count: count
+                .trim()
+                .parse()
+                .ok()
+                .filter(|count| (1..=100_000).contains(count))?,
+            gpus_each: gpus_each
+                .trim()
+                .parse()
+                .ok()
+                .filter(|gpus| (1..=1024).contains(gpus))?,
+            model: Some(model.trim().to_owned()).filter(|model| !model.is_empty())?,
+        })
+    };
+    read().ok_or("write it like h100=8x8, for up to 100000 nodes of up to 1024 GPUs".into())
+}
+
 pub fn run(args: Args) -> Result<()> {
-    let rows = trace::parse(&files::read_text(&args.trace)?).context(cannot("read", &args.trace));
+    let file = if args.trace == Path::new("-") {
+        Path::new("/dev/stdin")
+    } else {
+        &args.trace
+    };
+    let rows = trace::parse(&files::read_text(file)?).context(cannot("read", file));
     let rows = rows.map_err(|error| {
         error.hint("a trace starts `id,submit,gpus,lease,used`, and its times are whole seconds")
     })?;
@@ -58,26 +90,40 @@ pub fn run(args: Args) -> Result<()> {
         ))
         .hint("add a column `user` to the trace"));
     }
+    let mut nodes = args.models;
+    if nodes.is_empty() {
+        let models: BTreeSet<_> = rows.iter().filter_map(|row| row.model.as_deref()).collect();
+        if models.len() > 1 {
+            note(format!(
+                "note: the trace names {}, and every node is taken to suit them all; --model tells them apart",
+                count(models.len() as u64, "model")
+            ));
+        }
+        nodes.push(Nodes {
+            count: args.nodes,
+            gpus_each: args.gpus_per_node,
+            model: String::new(),
+        });
+    }
     let pool = simulation::Pool {
-        nodes: args.nodes,
-        gpus_per_node: args.gpus_per_node,
+        nodes,
         start_allowance: args.start_allowance.0,
         shutdown_grace: args.shutdown_grace.0,
         gpus_per_user: args.gpus_per_user,
         sandboxes_per_user: args.sandboxes_per_user,
     };
-    let replay = simulation::replay(&rows, pool);
-    let summary = summarise(&rows, &replay, f64::from(args.nodes * args.gpus_per_node));
+    let replay = simulation::replay(&rows, &pool);
+    let summary = summarise(&rows, &replay, pool.gpus());
     args.output.print(
         &Report {
             requests: &replay.outcomes,
             summary: &summary,
         },
-        || text(&args, &summary),
+        || text(&pool.nodes, &summary),
     )
 }
 
-fn text(args: &Args, summary: &Summary) -> String {
+fn text(nodes: &[Nodes], summary: &Summary) -> String {
     let row = |label: String, waits: &Waits| {
         let hours = [
             waits.mean,
@@ -117,7 +163,10 @@ fn text(args: &Args, summary: &Summary) -> String {
         ("Promises broken", summary.promises_broken.to_string()),
         (
             "Refused",
-            format!("{} (larger than a node or a limit)", summary.refused),
+            format!(
+                "{} (larger than a node or a limit, or of a model that no node has)",
+                summary.refused
+            ),
         ),
         (
             "Planning",
@@ -129,11 +178,17 @@ fn text(args: &Args, summary: &Summary) -> String {
             ),
         ),
     ];
+    let describe = |nodes: &Nodes| {
+        format!(
+            "{} of {}",
+            count(nodes.count, "node"),
+            describe_gpus(nodes.gpus_each, &nodes.model)
+        )
+    };
     let title = format!(
-        "{} on {} of {}",
+        "{} on {}",
         count(summary.requests as u64, "request"),
-        count(args.nodes, "node"),
-        count(args.gpus_per_node, "GPU")
+        listed(nodes.iter().map(describe))
     );
     format!(
         "{title}\n\n{}\n\n{}",

@@ -6,7 +6,9 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 
 use super::{Connection, Event, Failure, delete, images};
-use crate::api::{Booking, Driver, GpuRequest, SandboxPool, SandboxSpec, Time, Workspace};
+use crate::api::{
+    Booking, Driver, GpuRequest, IdleAction, SandboxPool, SandboxSpec, Time, Workspace,
+};
 use crate::error::Result;
 use crate::host::process;
 use crate::k8s::deadline::with_timeout;
@@ -101,6 +103,12 @@ impl Draft {
             booking,
             connection,
         });
+        if let Some(rule) = booking
+            .idle
+            .filter(|rule| rule.action == IdleAction::Reclaim)
+        {
+            connection.tell(Event::IdleRule(rule));
+        }
         if nvlink::is_off(booking) {
             connection.tell(Event::NvlinkOff);
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Connection;
-use crate::api::{Booking, Span, Workspace};
+use crate::api::{Booking, IdleRule, Span, Workspace};
 use crate::error::Error;
 use crate::host::progress::Sink;
 use crate::k8s::listing::Unreadable;
@@ -23,6 +23,11 @@ pub enum Event<'a> {
         connection: &'a Connection,
     },
     NvlinkOff,
+    /// Its lease can be reclaimed under this rule.
+    IdleRule(IdleRule),
+    UsageRowsUnreadable(u32),
+    /// In these namespaces, whose sandboxes the user may not list.
+    RunningLeasesUnseen(&'a [&'a str]),
     /// A driver or tools are asked for, and this machine's guests cannot download them.
     GuestsOffline,
     /// With why there is no KVM.

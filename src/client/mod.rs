@@ -14,6 +14,7 @@ mod failure;
 mod find;
 pub mod follow;
 pub mod images;
+pub mod keep;
 pub mod logs;
 pub mod names;
 pub mod nodes;
@@ -21,6 +22,7 @@ pub mod restart;
 pub mod run;
 pub mod share;
 pub mod start;
+pub mod usage;
 pub mod verify;
 pub mod workspaces;
 

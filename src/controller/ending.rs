@@ -8,6 +8,7 @@ use tokio::time::timeout;
 
 use super::leader::Leader;
 use super::store::Store;
+use super::usage::{self, UsageLog};
 use super::{hand_over, user_data};
 use crate::api::{Span, Time};
 use crate::error::Result;
@@ -25,6 +26,7 @@ pub struct Ender<'a> {
     pub client: &'a Client,
     pub sandboxes: &'a Store<Sandbox>,
     pub runtimes: &'a Runtimes,
+    pub usage: &'a UsageLog,
     /// The reaper has none, and leaves the check of freed GPUs to the controller.
     pub leader: Option<&'a Leader>,
     /// How far past its end a lease must be.
@@ -37,6 +39,7 @@ impl<'a> Ender<'a> {
             client: leader.client(),
             sandboxes: &leader.sandboxes,
             runtimes: &leader.runtimes,
+            usage: &leader.usage,
             leader: Some(leader),
             margin: Span(0),
         }
@@ -66,6 +69,9 @@ impl<'a> Ender<'a> {
                 user_data::release(self.client, &sandbox),
             )
             .await?;
+            if sandbox.has_our_finalizer() {
+                usage::record_before_it_goes(self, &sandbox).await?;
+            }
             sandbox = self.sandboxes.remove_finalizer(&sandbox).await?;
         }
         Ok(sandbox)

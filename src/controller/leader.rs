@@ -9,6 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
+use super::activity::ActivityWorker;
 use super::health::Pulse;
 use super::intake::Intake;
 use super::lifecycle::SandboxWorker;
@@ -19,9 +20,10 @@ use super::notify::Notifier;
 use super::orphans::{self, OrphanWorker, Orphans};
 use super::pools::PoolWorker;
 use super::store::Store;
+use super::usage::{HistoryWorker, UsageLog};
 use super::workers::{self, Inbox, Waker};
 use super::workspaces::{WorkspaceLocks, WorkspaceWorker};
-use super::{Controller, scheduler, sweep};
+use super::{Controller, idle, scheduler, sweep};
 use crate::api::{GpuNode, ObjectKey, SandboxPool, Workspace};
 use crate::k8s::cache::{Cache, Touched};
 use crate::k8s::writer::{Fence, Writer};
@@ -37,6 +39,7 @@ pub struct Leader {
     pub pools: Store<SandboxPool>,
     pub workspaces: Store<Workspace>,
     pub nodes: Store<GpuNode>,
+    pub usage: UsageLog,
     pub intake: Intake,
     pub orphans: Orphans,
     pub workspace_locks: WorkspaceLocks,
@@ -61,7 +64,9 @@ pub struct LastRound {
 pub struct Wakers {
     pub scheduler: Notify,
     pub sandbox: Waker,
+    pub activity: Waker,
     pub pool: Waker,
+    pub history: Waker,
     pub network: Waker,
     pub workspace: Waker,
     pub node: Waker,
@@ -71,7 +76,9 @@ pub struct Wakers {
 pub struct Inboxes {
     runtimes: UnboundedReceiver<Change>,
     sandboxes: Inbox,
+    activities: Inbox,
     pools: Inbox,
+    histories: Inbox,
     networks: Inbox,
     workspaces: Inbox,
     nodes: Inbox,
@@ -84,7 +91,9 @@ impl Leader {
         let client = writer.client();
         let (changes, runtimes) = unbounded_channel();
         let (sandbox, sandboxes) = workers::channel();
+        let (activity, activities) = workers::channel();
         let (pool, pools) = workers::channel();
+        let (history, histories) = workers::channel();
         let (network, networks) = workers::channel();
         let (workspace, workspaces) = workers::channel();
         let (node, nodes) = workers::channel();
@@ -96,6 +105,7 @@ impl Leader {
             pools: Store::new(client, notifier, Cache::default()),
             workspaces: Store::new(client, notifier, Cache::default()),
             nodes: Store::new(client, notifier, Cache::default()),
+            usage: UsageLog::new(client),
             intake: Intake::default(),
             orphans: Orphans::default(),
             workspace_locks: WorkspaceLocks::default(),
@@ -105,7 +115,9 @@ impl Leader {
             wake: Wakers {
                 scheduler: Notify::new(),
                 sandbox,
+                activity,
                 pool,
+                history,
                 network,
                 workspace,
                 node,
@@ -121,7 +133,9 @@ impl Leader {
             Inboxes {
                 runtimes,
                 sandboxes,
+                activities,
                 pools,
+                histories,
                 networks,
                 workspaces,
                 nodes,
@@ -177,12 +191,15 @@ pub async fn lead(leader: &Arc<Leader>, inboxes: Inboxes) {
         tokio::join!(
             plan,
             workers::run::<SandboxWorker>(leader, inboxes.sandboxes),
+            workers::run::<ActivityWorker>(leader, inboxes.activities),
             workers::run::<PoolWorker>(leader, inboxes.pools),
+            workers::run::<HistoryWorker>(leader, inboxes.histories),
             workers::run::<NetworkWorker>(leader, inboxes.networks),
             workers::run::<WorkspaceWorker>(leader, inboxes.workspaces),
             workers::run::<NodeWorker>(leader, inboxes.nodes),
             workers::run::<OrphanWorker>(leader, inboxes.orphans),
             follow_runtimes(leader, inboxes.runtimes),
+            idle::keep_reviewing(leader),
             sweep::keep_sweeping(leader),
             sweep::keep_resyncing(leader),
         );
@@ -202,6 +219,7 @@ async fn follow_sandboxes(leader: &Leader) {
         if let Some(sandbox) = removed {
             orphans::hold_guest_of(leader, &sandbox);
         }
+        leader.wake.activity.wake(key.clone());
         leader.wake.sandbox.wake(key);
         leader.replan();
     };
@@ -221,6 +239,7 @@ async fn follow_pools(leader: &Leader) {
     let mut outlines = BTreeMap::<ObjectKey, Outline>::new();
     let changed = |Touched { key, .. }| {
         leader.replan();
+        leader.wake.history.wake(key.clone());
         let pool = leader.pools.get(&key);
         let nodes = pool
             .iter()

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::ending::Ender;
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
-use super::{hand_over, intake, orphans, user_data, workspaces};
+use super::{hand_over, intake, orphans, usage, user_data, workspaces};
 use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::k8s::failure::is_stale;
@@ -239,7 +239,7 @@ async fn keep_record(leader: &Leader, sandbox: &Arc<Sandbox>, until: Time) -> Re
     if Time::now() >= until && !sandbox.is_tracked() {
         return leader.sandboxes.delete(sandbox).await.map(|()| Next::IDLE);
     }
-    let sandbox = mark_end(leader, sandbox).await?;
+    let mut sandbox = mark_end(leader, sandbox).await?;
     if sandbox.status().observed_generation != sandbox.metadata.generation {
         if let Ok(granted) = Granted::of(&sandbox) {
             follow_collaborators(leader, &granted).await?;
@@ -248,8 +248,9 @@ async fn keep_record(leader: &Leader, sandbox: &Arc<Sandbox>, until: Time) -> Re
             observed_generation: sandbox.metadata.generation,
             ..sandbox.status().clone()
         };
-        leader.sandboxes.set_status(&sandbox, status).await?;
+        sandbox = leader.sandboxes.set_status(&sandbox, status).await?;
     }
+    usage::record(Ender::of(leader), &sandbox).await?;
     Ok(if sandbox.is_tracked() {
         Next::IDLE
     } else {

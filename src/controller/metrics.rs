@@ -12,7 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::api::{Phase, QUARANTINED, SandboxPool, Span, Time};
+use crate::api::{ActivityState, Phase, QUARANTINED, SandboxPool, Span, Time};
 use crate::model::{EndReason, Notice, Sandbox};
 use crate::sync::lock;
 
@@ -27,6 +27,7 @@ pub struct Metrics {
     gpus: Family<Labels, Gauge>,
     sandboxes: Family<Labels, Gauge>,
     queued_gpus: Family<Labels, Gauge>,
+    held_gpus: Family<Labels, Gauge>,
     overdue: Family<Labels, Gauge>,
     quarantined: Family<Labels, Gauge>,
     sidelined: Family<Labels, Gauge>,
@@ -58,6 +59,10 @@ impl Default for Metrics {
             gpus: metric!("gpus", "GPUs by pool, model and state"),
             sandboxes: metric!("sandboxes", "Sandboxes by pool and phase"),
             queued_gpus: metric!("queued_gpus", "GPUs that queued sandboxes ask for"),
+            held_gpus: metric!(
+                "held_gpus",
+                "GPUs that sandboxes hold, by pool and by their guest's activity"
+            ),
             overdue: metric!(
                 "overdue_sandboxes",
                 "Sandboxes that hold their GPUs over a minute past their booking"
@@ -124,6 +129,7 @@ impl Metrics {
         for reason in [
             EndReason::EXPIRED,
             EndReason::DELETED,
+            EndReason::IDLE,
             EndReason::REFUSED,
             EndReason::START_FAILED,
         ] {
@@ -185,6 +191,7 @@ impl Metrics {
             &self.gpus,
             &self.sandboxes,
             &self.queued_gpus,
+            &self.held_gpus,
             &self.overdue,
             &self.quarantined,
         ]
@@ -207,6 +214,18 @@ impl Metrics {
                 .into_iter()
                 .for_each(|family| add(family, &name, &[], 0));
             add(&self.sandboxes, &name, &[("phase", "Queued")], 0);
+            for activity in [
+                ActivityState::Busy,
+                ActivityState::Idle,
+                ActivityState::Unknown,
+            ] {
+                add(
+                    &self.held_gpus,
+                    &name,
+                    &[("activity", &format!("{activity:?}"))],
+                    0,
+                );
+            }
             let quarantined = pool
                 .nodes()
                 .iter()
@@ -252,6 +271,13 @@ impl Metrics {
                         &pool,
                         &[],
                         (Time::now() > booking.until + OVERDUE_AFTER).into(),
+                    );
+                    let activity = format!("{:?}", sandbox.state().activity().stored());
+                    add(
+                        &self.held_gpus,
+                        &pool,
+                        &[("activity", &activity)],
+                        booking.gpus,
                     );
                     let labels = vec![("pool", booking.pool.clone())];
                     self.gpu_hours

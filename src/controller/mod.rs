@@ -3,10 +3,12 @@
 //! One scheduler makes every booking larger or later. Each sandbox, node, workspace and pool has a worker of its
 //! own for all the rest, so that no object ever waits behind the planner or behind another.
 
+mod activity;
 mod audit;
 mod ending;
 mod hand_over;
 pub mod health;
+mod idle;
 mod intake;
 mod kinds;
 mod leader;
@@ -25,6 +27,7 @@ mod sweep;
 #[cfg(test)]
 #[path = "../../tests/scripted/mod.rs"]
 mod tests;
+mod usage;
 mod user_data;
 mod webhook;
 mod workers;

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::audit;
 use super::ending::Ender;
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
+use super::{audit, usage};
 use crate::api::{ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::model::{Granted, Lease, Notice, Sandbox, State, Status};
@@ -149,6 +149,7 @@ async fn next_status(leader: &Leader, orphan: &Sandbox) -> Result<Option<Status>
     {
         // It has no object to record an Event on.
         audit::log(orphan, &notice);
+        usage::record_orphan(Ender::of(leader), orphan).await;
     }
     Ok(status)
 }

@@ -12,6 +12,7 @@ use super::ending::Ender;
 use super::notify::Notifier;
 use super::store::Store;
 use super::sweep::{self, Swept};
+use super::usage::UsageLog;
 use crate::api::{Phase, SandboxPool, Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::host::dirs::Dirs;
@@ -43,6 +44,7 @@ pub struct Reaper {
     client: Client,
     sandboxes: Store<Sandbox>,
     runtimes: Runtimes,
+    usage: UsageLog,
     margin: Span,
     notifier: Notifier,
     deliveries: JoinHandle<()>,
@@ -55,6 +57,7 @@ impl Reaper {
         Self {
             sandboxes: Store::new(&client, &notifier, Cache::default()),
             runtimes: Runtimes::new(&client, local, None),
+            usage: UsageLog::new(&client),
             client,
             margin,
             notifier,
@@ -124,6 +127,7 @@ impl Reaper {
             client: &self.client,
             sandboxes: &self.sandboxes,
             runtimes: &self.runtimes,
+            usage: &self.usage,
             leader: None,
             margin: self.margin,
         }

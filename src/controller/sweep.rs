@@ -9,11 +9,11 @@ use tokio::time::sleep;
 
 use super::ending::Ender;
 use super::leader::Leader;
-use super::{orphans, user_data};
-use crate::api::{ObjectKey, SandboxPool, Time};
+use super::{orphans, usage, user_data};
+use crate::api::{ObjectKey, SandboxPool, Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::model::{Lease, Sandbox, Teardown};
-use crate::policy::arrival;
+use crate::policy::{arrival, life};
 use crate::runtime::{Runtime, console_record};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
@@ -107,11 +107,15 @@ async fn remove(ender: Ender<'_>, runtime: &dyn Runtime, lease: &Lease) -> Resul
         return Ok(Leftover::Spared);
     }
     let has_ended = sandbox.as_ref().is_some_and(|sandbox| lease.is_of(sandbox));
-    if !has_ended
-        && let Some(guest) = runtime.find_guest(&lease.key).await?
-        && lease.is_of(&guest)
-        && arrival::is_running(&guest, Time::now())
-    {
+    let mut orphan = if has_ended {
+        None
+    } else {
+        runtime
+            .find_guest(&lease.key)
+            .await?
+            .filter(|guest| lease.is_of(guest))
+    };
+    if let Some(guest) = orphan.take_if(|guest| arrival::is_running(guest, Time::now())) {
         // At once, since the first round waits only so long for the rest of the sweep.
         if let Some(leader) = ender.leader {
             orphans::hold(leader, guest);
@@ -127,6 +131,11 @@ async fn remove(ender: Ender<'_>, runtime: &dyn Runtime, lease: &Lease) -> Resul
         .destroy(lease, None, true)
         .await
         .context(format!("cannot remove what is left of {}", lease.key))?;
+    if let Some(orphan) = orphan.filter(Sandbox::has_booted) {
+        let ending = life::end_if_due(&orphan, Time::now(), Span(0));
+        let ended = ending.map(|ending| orphan.with_status(ending, Time::now()));
+        usage::record_orphan(ender, &ended.unwrap_or(orphan)).await;
+    }
     Ok(if teardown == Teardown::Gone {
         Leftover::Gone
     } else {

@@ -12,7 +12,7 @@ use crate::model::user_data;
 const SETUP: &str = "/usr/local/sbin/glovebox-setup";
 
 pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
-    let mut lists = lists(profile)?;
+    let mut lists = lists(profile, host_key)?;
     let settings = json!({
         "hostname": profile.hostname,
         "manage_etc_hosts": "localhost",
@@ -62,7 +62,7 @@ fn plain_part(text: &str) -> String {
     )
 }
 
-fn lists(profile: &Profile) -> Result<Value> {
+fn lists(profile: &Profile, host_key: &KeyPair) -> Result<Value> {
     let mut user = json!({
         "name": USER,
         "uid": UID,
@@ -76,7 +76,7 @@ fn lists(profile: &Profile) -> Result<Value> {
     }
     // As a string it is run from a file. An argument could not hold a large bundle of authorities.
     let mut lists =
-        json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile)?)]});
+        json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile, host_key)?)]});
     if profile.needs_setup() {
         lists["write_files"] =
             json!([{"path": SETUP, "permissions": "0755", "content": scripts::setup(profile)?}]);

@@ -3,6 +3,7 @@
 
 mod cloud_config;
 pub mod console;
+pub mod endpoint;
 pub mod keys;
 mod profile;
 pub mod scripts;

@@ -21,6 +21,8 @@ pub struct Profile {
     pub(super) web: Option<GuestWeb>,
     pub(super) workspace: bool,
     pub(super) profiling: bool,
+    /// In seconds.
+    pub(super) shutdown_grace: i64,
     /// For the guest to put in its boot loader. Empty where the hypervisor passes them.
     pub kernel_arguments: Vec<String>,
     pub(super) mounts: Vec<Mount>,
@@ -133,6 +135,7 @@ impl Profile {
             owner_keys: spec.ssh_keys.join("\n"),
             web: (*web != Web::default()).then(|| GuestWeb::new(web)),
             workspace: booking.workspace.is_some(),
+            shutdown_grace: booking.shutdown_grace.0,
             profiling: driver.as_ref().is_none_or(Driver::profiles),
             kernel_arguments: own_kernel
                 .map(|kernel| kernel.args.clone())

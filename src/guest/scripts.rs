@@ -4,7 +4,7 @@ use serde::Serialize;
 use tera::{Kwargs, State, Tera};
 
 use super::keys::KeyPair;
-use super::{Profile, SHARED_MARK, Software, UID, USER, shared_keys};
+use super::{Profile, SHARED_MARK, Software, UID, USER, endpoint, shared_keys};
 use crate::api::SandboxSpec;
 use crate::error::{Context, Result};
 
@@ -21,8 +21,32 @@ macro_rules! templates {
     ($($name:literal),*) => { [$((concat!($name, ".sh.tera"), include_str!(concat!("scripts/", $name, ".sh.tera")))),*] };
 }
 
-pub fn boot(profile: &Profile) -> Result<String> {
-    render("boot", profile, &[])
+/// One of those by which a guest knows its lease and reports its activity.
+#[derive(Serialize)]
+struct LeaseScript {
+    name: &'static str,
+    text: &'static str,
+}
+
+macro_rules! lease_scripts {
+    ($($name:literal),*) => { [$(LeaseScript { name: $name, text: include_str!(concat!("scripts/lease/", $name)) }),*] };
+}
+
+const LEASE_SCRIPTS: [LeaseScript; 6] = lease_scripts!(
+    "answer.sh",
+    "command.sh",
+    "common.sh",
+    "signals.sh",
+    "stop.sh",
+    "watch.sh"
+);
+
+pub fn boot(profile: &Profile, host_key: &KeyPair) -> Result<String> {
+    render(
+        "boot",
+        profile,
+        &[("endpoint_token", &endpoint::token(&host_key.private))],
+    )
 }
 
 pub fn setup(profile: &Profile) -> Result<String> {
@@ -43,6 +67,7 @@ pub fn container(profile: &Profile, host_key: &KeyPair) -> Result<String> {
         profile,
         &[
             ("host_key", &host_key.private),
+            ("endpoint_token", &endpoint::token(&host_key.private)),
             ("keys", &profile.authorized_keys.join("\n")),
         ],
     )
@@ -70,6 +95,7 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
             "boot",
             "common",
             "container",
+            "lease",
             "settings",
             "setup",
             "share",
@@ -80,6 +106,7 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
         let constants = [
             ("user", USER),
             ("uid", &UID.to_string()),
+            ("endpoint_port", &endpoint::PORT.to_string()),
             ("sshd_starts", super::console::SSHD_STARTS),
             ("workspace_serial", super::WORKSPACE_SERIAL),
             ("shared_mark", SHARED_MARK),
@@ -90,6 +117,7 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
             .iter()
             .chain(more)
             .for_each(|(key, value)| context.insert(*key, value));
+        context.insert("lease_scripts", &LEASE_SCRIPTS);
         tera.render(&format!("{name}.sh.tera"), &context)
     };
     render().context("cannot render a guest script")

@@ -219,7 +219,7 @@ fn every_document_passes_cloud_inits_schema() {
 
 #[test]
 fn part_of_a_board_gets_the_option_that_lets_cuda_start_under_each_of_the_modules_names() {
-    let boot = scripts::boot(&profile("", "")).unwrap();
+    let boot = scripts::boot(&profile("", ""), &KeyPair::generate().unwrap()).unwrap();
     assert!(boot.contains("for module in nvidia nvidia-current nvidia-current-open"));
     assert!(
         boot.contains(
@@ -298,9 +298,15 @@ fn sharing_touches_only_its_own_lines() {
 fn the_scripts_pass_shellcheck() {
     let mut texts = vec![scripts::share(&shared_with(&["ssh-ed25519 BOB"])).unwrap()];
     for profile in [Profile::default(), profile(NASTY, "")] {
-        let container = scripts::container(&profile, &KeyPair::generate().unwrap());
+        let host_key = KeyPair::generate().unwrap();
+        let container = scripts::container(&profile, &host_key);
         texts.extend(
-            [scripts::boot(&profile), scripts::setup(&profile), container].map(Result::unwrap),
+            [
+                scripts::boot(&profile, &host_key),
+                scripts::setup(&profile),
+                container,
+            ]
+            .map(Result::unwrap),
         );
     }
     for text in texts {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Unsupported;
-use crate::api::{RuntimeKind, SandboxPool, Size};
+use crate::api::{PoolSpec, RuntimeKind, SandboxPool, Size};
 
 pub struct Capabilities {
     /// Otherwise it boots container images.
@@ -18,6 +18,8 @@ pub struct Capabilities {
     pub can_turn_nvlink_off: bool,
     pub runs_cloud_init: bool,
     pub has_console: bool,
+    /// Otherwise its guests' endpoint is reached by running a command in them, which a pool must allow.
+    pub forwards_ports: bool,
     /// Something beside the controller ends a guest at a time that is fixed at the grant.
     pub has_ceiling: bool,
     /// Its VM starts with its pod, and so has its GPUs while the image is still being pulled.
@@ -47,6 +49,7 @@ const KUBEVIRT: Capabilities = Capabilities {
     can_turn_nvlink_off: true,
     runs_cloud_init: true,
     has_console: true,
+    forwards_ports: true,
     has_ceiling: false,
     opens_gpus_with_pod: false,
     may_take_whole_nodes: false,
@@ -62,6 +65,7 @@ const KATA: Capabilities = Capabilities {
     can_turn_nvlink_off: false,
     runs_cloud_init: false,
     has_console: false,
+    forwards_ports: false,
     has_ceiling: true,
     opens_gpus_with_pod: true,
     may_take_whole_nodes: true,
@@ -103,6 +107,11 @@ impl RuntimeKind {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether the controller may ask a guest for its activity. Its pool may have been deleted.
+pub fn hears_guests(runtime: RuntimeKind, pool: Option<&PoolSpec>) -> bool {
+    runtime.capabilities().forwards_ports || pool.is_some_and(|pool| pool.kata.activity)
 }
 
 /// The operator's modes that these pools need. With no pool, the default runtime's.

@@ -71,6 +71,7 @@ impl<'a> Granted<'a> {
             conditions: Vec::new(),
             pod: None,
             warned_at: None,
+            activity: None,
             ..self.sandbox.stored_status().cloned().unwrap_or_default()
         };
         Mirror {

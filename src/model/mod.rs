@@ -3,6 +3,7 @@
 //! The rules deal in these values. `stored` turns a Sandbox's status into them and back, and `wording` has
 //! their sentences.
 
+mod activity;
 mod capabilities;
 pub mod finding;
 mod grant;
@@ -21,9 +22,11 @@ pub mod system;
 #[cfg(test)]
 mod tests;
 mod unsupported;
+mod usage;
 pub mod user_data;
 pub mod wording;
 
+pub use activity::*;
 pub use capabilities::*;
 pub use grant::*;
 pub use guest_state::*;
@@ -34,3 +37,4 @@ pub use refusal::*;
 pub use sandbox::*;
 pub use status::*;
 pub use unsupported::*;
+pub use usage::*;

@@ -29,6 +29,13 @@ pub enum Notice {
         at: Time,
         left: Span,
     },
+    Idle {
+        sandbox: String,
+        since: Time,
+        reclaim_at: Option<Time>,
+        /// Empty: nobody.
+        waiting: String,
+    },
     Ended {
         end: End,
         expires_at: Option<Time>,
@@ -114,7 +121,21 @@ impl Notice {
                 left: (at - now).rounded(),
             });
         }
+        notices.extend(Self::idle(old, new));
         notices
+    }
+
+    fn idle(old: &Sandbox, new: &Sandbox) -> Option<Self> {
+        let activity = &new.state().grant()?.activity;
+        let before = &old.state().grant()?.activity;
+        let reclaim_at = activity.state.reclaim_at();
+        let is_news = activity.notice != before.notice || reclaim_at > before.state.reclaim_at();
+        Some(Self::Idle {
+            sandbox: new.key().name,
+            since: activity.state.idle_since()?,
+            reclaim_at,
+            waiting: activity.notice.clone().filter(|_| is_news)?.waiting,
+        })
     }
 
     /// The Event's reason.
@@ -126,6 +147,10 @@ impl Notice {
             Self::Extended { .. } => "Extended",
             Self::PromiseMoved(_) => "PromiseMoved",
             Self::EndingSoon { .. } => "EndingSoon",
+            Self::Idle {
+                reclaim_at: None, ..
+            } => "SittingIdle",
+            Self::Idle { .. } => "ReclaimingSoon",
             Self::Ended { end, .. } => end.reason.name(),
             Self::Panicked { .. } => "Panicked",
             Self::WorkspaceExpiring { .. } => "WorkspaceExpiring",
@@ -147,7 +172,7 @@ impl Notice {
             Self::Granted { .. } | Self::Ready { .. } | Self::Extended { .. } => false,
             Self::Ended { end, .. } => matches!(
                 end.reason,
-                EndReason::StartFailed(_) | EndReason::Refused(_)
+                EndReason::StartFailed(_) | EndReason::Refused(_) | EndReason::Idle
             ),
             _ => true,
         }
@@ -187,6 +212,20 @@ impl Notice {
             Self::EndingSoon { sandbox, at, left } => format!(
                 "ends in {left}, at {at}; `glovebox extend {sandbox} --by 1h` asks for more"
             ),
+            Self::Idle {
+                sandbox,
+                since,
+                reclaim_at: None,
+                ..
+            } => format!("idle since {since}; `glovebox delete {sandbox}` gives it back"),
+            Self::Idle {
+                sandbox,
+                since,
+                reclaim_at: Some(at),
+                ..
+            } => format!(
+                "idle since {since}, and ends at {at} unless you use it or run `glovebox keep {sandbox} --for 2h`"
+            ),
             Self::Ended { .. } => "ended".into(),
             Self::Panicked { .. } => "crashed".into(),
             Self::WorkspaceExpiring { workspace, at } => format!(
@@ -211,6 +250,8 @@ impl Notice {
             Self::NetworkUnenforced { node } => {
                 Some(format!("NetworkPolicies are not enforced on {node}"))
             }
+            Self::Idle { waiting, .. } if waiting.is_empty() => Some("nobody is waiting".into()),
+            Self::Idle { waiting, .. } => Some(format!("waiting are {waiting}")),
             Self::PromiseMoved(delay) => Some(wording::delay(delay, utc)),
             // Its owner's next command quotes this Event, and adds the time in their own zone.
             Self::Ended {

@@ -59,6 +59,7 @@ impl Sandbox {
         let previous = Previous {
             name: &self.name_any(),
             generation: self.metadata.generation,
+            first_promise: self.first_promise(),
             conditions: self
                 .stored
                 .iter()
@@ -108,6 +109,12 @@ impl Sandbox {
 
     pub fn booking(&self) -> Option<&Booking> {
         self.state().booking()
+    }
+
+    /// The first release kept only the latest.
+    pub fn first_promise(&self) -> Option<Time> {
+        let stored = self.stored.as_ref()?;
+        stored.first_promise.or(stored.promised_start)
     }
 
     pub fn expires_at(&self) -> Option<Time> {

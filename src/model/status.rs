@@ -1,6 +1,6 @@
 //! Where a sandbox is in its life. `policy::life` draws how one state leads to the next.
 
-use super::GuestState;
+use super::{Activity, GuestState, Use};
 use crate::api::{Booking, HandOver, Phase, Span, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -11,6 +11,8 @@ pub struct Status {
     pub delay: Option<Delay>,
     /// Why it has less time than it asks for.
     pub shortfall: Option<Shortfall>,
+    /// Whether its row is in its pool's history.
+    pub is_usage_recorded: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -89,6 +91,7 @@ pub struct Grant {
     pub booted_at: Option<Time>,
     pub host_key: Option<String>,
     pub pod: Option<String>,
+    pub activity: Activity,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +109,8 @@ pub enum EndReason {
     Deleted {
         by: Option<String>,
     },
+    /// It was reclaimed for those who waited.
+    Idle,
     /// With the words of the [`super::Refusal`].
     Refused(String),
     /// With the runtime's words.
@@ -211,6 +216,7 @@ impl Status {
             observed_generation: self.observed_generation,
             delay: self.delay.clone(),
             shortfall: self.shortfall.clone(),
+            is_usage_recorded: self.is_usage_recorded,
         }
     }
 }
@@ -257,6 +263,14 @@ impl State {
         match self {
             Self::Starting { guest, .. } | Self::Running { guest, .. } => Some(guest),
             _ => None,
+        }
+    }
+
+    /// Unknown unless it is Running.
+    pub fn activity(&self) -> Use {
+        match self {
+            Self::Running { grant, .. } => grant.activity.state,
+            _ => Use::Unknown,
         }
     }
 
@@ -322,6 +336,7 @@ impl WaitReason {
 impl EndReason {
     pub const EXPIRED: &str = "Expired";
     pub const DELETED: &str = "Deleted";
+    pub const IDLE: &str = "Idle";
     pub const REFUSED: &str = "Refused";
     pub const START_FAILED: &str = "StartFailed";
     pub const ALREADY_ENDED: &str = "AlreadyEnded";
@@ -331,6 +346,7 @@ impl EndReason {
         match self {
             Self::Expired => Self::EXPIRED,
             Self::Deleted { .. } => Self::DELETED,
+            Self::Idle => Self::IDLE,
             Self::Refused(_) => Self::REFUSED,
             Self::StartFailed(_) => Self::START_FAILED,
             Self::AlreadyEnded => Self::ALREADY_ENDED,

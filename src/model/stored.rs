@@ -2,8 +2,8 @@
 
 use super::wording::{self, utc};
 use super::{
-    Delay, Departure, End, EndReason, Grant, GuestState, Place, Shortfall, State, Status, Wait,
-    WaitReason,
+    Activity, Delay, Departure, End, EndReason, Grant, GuestState, Place, Shortfall, State, Status,
+    Wait, WaitReason,
 };
 use crate::api::{
     Condition, ConditionValue, DelayStatus, LEASE_GRANTED, PROMISE_KEPT, Phase, READY,
@@ -57,6 +57,7 @@ pub fn read(stored: &SandboxStatus, deleted_by: Option<&str>) -> Result<Status, 
         observed_generation: stored.observed_generation,
         delay: read_delay(stored),
         shortfall: read_shortfall(stored),
+        is_usage_recorded: stored.usage_recorded,
     })
 }
 
@@ -114,6 +115,11 @@ fn read_grant(stored: &SandboxStatus) -> Result<Grant, Incomplete> {
         booted_at: stored.booted_at,
         host_key: stored.host_key.clone(),
         pod: stored.pod.clone(),
+        activity: stored
+            .activity
+            .clone()
+            .map(Activity::read)
+            .unwrap_or_default(),
     })
 }
 
@@ -140,6 +146,7 @@ fn read_end(stored: &SandboxStatus, deleted_by: Option<&str>) -> Result<End, Inc
         EndReason::DELETED => EndReason::Deleted {
             by: deleted_by.map(Into::into),
         },
+        EndReason::IDLE => EndReason::Idle,
         EndReason::REFUSED => EndReason::Refused(message),
         EndReason::START_FAILED => EndReason::StartFailed(message),
         EndReason::ALREADY_ENDED => EndReason::AlreadyEnded,
@@ -196,6 +203,7 @@ fn read_shortfall(stored: &SandboxStatus) -> Option<Shortfall> {
 pub struct Previous<'a> {
     pub name: &'a str,
     pub generation: Option<i64>,
+    pub first_promise: Option<Time>,
     /// They keep their transition times, and those that others have added stay.
     pub conditions: Vec<Condition>,
 }
@@ -207,6 +215,9 @@ pub fn write(status: &Status, previous: Previous, now: Time) -> SandboxStatus {
         observed_generation: status.observed_generation,
         phase: state.phase(),
         promised_start: state.booking().map(|booking| booking.from),
+        first_promise: previous
+            .first_promise
+            .or(state.booking().map(|booking| booking.from)),
         lost_promise: state.lost_promise(),
         booking: state.booking().cloned(),
         lease_id: grant.map(|grant| grant.id.clone()),
@@ -214,6 +225,8 @@ pub fn write(status: &Status, previous: Previous, now: Time) -> SandboxStatus {
         started_at: state.started_at(),
         expires_at: grant.map(|grant| grant.expires_at),
         ended_at: state.end().map(|end| end.at),
+        activity: grant.and_then(|grant| grant.activity.write()),
+        usage_recorded: status.is_usage_recorded,
         hand_over: state.departure().and_then(|departure| departure.hand_over),
         host_key: grant.and_then(|grant| grant.host_key.clone()),
         pod: grant.and_then(|grant| grant.pod.clone()),

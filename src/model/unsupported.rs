@@ -48,4 +48,8 @@ pub enum Unsupported {
         "Kata has no serial console; `glovebox ssh` needs no network, and `glovebox logs` has the container's output"
     )]
     KataConsole,
+    #[error(
+        "this Kata pool does not ask its guests whether they are busy, and so cannot extend a lease by itself; an administrator can set its kata.activity"
+    )]
+    KataAutoExtend,
 }

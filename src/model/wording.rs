@@ -6,8 +6,8 @@ use super::{
     Delay, End, EndReason, ExtensionLimit, GuestState, LostCapacity, NodeState, Place, Sandbox,
     Shortfall, State, Wait, WaitReason,
 };
-use crate::api::{Booking, Limits, Span, Time};
-use crate::text::{count, printable};
+use crate::api::{Booking, IdleAction, IdleRule, Limits, Span, Time};
+use crate::text::{count, listed, printable};
 
 pub type TimeFormat = fn(Time) -> String;
 
@@ -118,6 +118,10 @@ pub fn ending(end: &End, expires_at: Option<Time>, time: TimeFormat) -> String {
         EndReason::Expired => format!("expired at {}", time(expires_at.unwrap_or(end.at))),
         EndReason::Deleted { by: Some(user) } => format!("deleted by {user} at {}", time(end.at)),
         EndReason::Deleted { by: None } => format!("deleted at {}", time(end.at)),
+        EndReason::Idle => format!(
+            "reclaimed at {}, since it was idle while others waited",
+            time(end.at)
+        ),
         EndReason::AlreadyEnded => format!(
             "its lease had ended at {}, before it was restored or applied again",
             time(end.at)
@@ -125,6 +129,43 @@ pub fn ending(end: &End, expires_at: Option<Time>, time: TimeFormat) -> String {
         EndReason::Refused(message)
         | EndReason::StartFailed(message)
         | EndReason::Unknown { message, .. } => message.clone(),
+    }
+}
+
+/// "a (ann) for 2 x H100, b (bob) for 1 x L4, and 3 more".
+pub fn waiting(requests: &[&Sandbox]) -> String {
+    const NAMED: usize = 3;
+    let describe = |request: &&Sandbox| {
+        let gpus = request
+            .booking()
+            .map(|booking| describe_gpus(booking.gpus, &booking.model));
+        format!(
+            "{} ({}) for {}",
+            request.key().name,
+            request.spec.owner,
+            gpus.unwrap_or_default()
+        )
+    };
+    let named = listed(requests.iter().take(NAMED).map(describe));
+    match requests.len().saturating_sub(NAMED) {
+        0 => named,
+        more => format!("{named}, and {more} more"),
+    }
+}
+
+/// For a person who is about to get a lease under this rule, or has one.
+pub fn idle_rule(rule: IdleRule) -> String {
+    let IdleRule {
+        after,
+        action,
+        grace,
+    } = rule;
+    match action {
+        IdleAction::None => "nothing is done if it is idle".into(),
+        IdleAction::Notify => format!("its owner gets a notice if it is idle for {after}"),
+        IdleAction::Reclaim => format!(
+            "if it is idle for {after} and holds somebody up, it ends {grace} after a notice; any use, or `glovebox keep`, calls that off"
+        ),
     }
 }
 

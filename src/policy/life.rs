@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! Queued ──grant──▶ Starting ──SSH answers, or the allowance is up──▶ Running
-//!    │                 │ the VM never ran                                │ expired or deleted
+//!    │                 │ the VM never ran                                │ expired, deleted or reclaimed
 //!    ▼ refused         ▼                                                 ▼
 //!  Ended ◀──────────────────── everything made for it is gone ─────── Ending
 //! ```
 //!
-//! Nothing that is seen of a guest ends a lease whose VM has run. Nothing here makes a booking larger:
-//! only the planner may.
+//! Nothing that is seen of a guest here ends a lease whose VM has run; only `idle` reclaims one. Nothing here
+//! makes a booking larger: only the planner may.
 
 use super::ledger;
 use crate::api::{HandOver, Span, Time};
@@ -32,6 +32,10 @@ pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<Status> 
 pub fn deleted(sandbox: &Sandbox, now: Time) -> Status {
     let by = sandbox.deleted_by_another().map(Into::into);
     ending(sandbox.status(), EndReason::Deleted { by }, now)
+}
+
+pub fn reclaimed(sandbox: &Sandbox, now: Time) -> Status {
+    ending(sandbox.status(), EndReason::Idle, now)
 }
 
 pub fn refused(sandbox: &Sandbox, refusal: &Refusal, now: Time) -> Status {
@@ -169,7 +173,7 @@ fn start_clock(mut grant: Grant, guest: GuestState, started_at: Time) -> State {
 }
 
 /// A lease too short for any of the pool's warnings gets one halfway through.
-fn warning_times(grant: &Grant) -> impl Iterator<Item = Time> {
+pub fn warning_times(grant: &Grant) -> impl Iterator<Item = Time> {
     let booking = &grant.booking;
     let mut before: Vec<_> = booking
         .warn_before

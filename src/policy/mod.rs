@@ -1,9 +1,11 @@
 //! The rules, as functions from the model and a time to decisions. Nothing here has a client or a clock.
 
+pub mod activity;
 pub mod arrival;
 pub mod catalog;
 pub mod forecast;
 pub mod gpu_choice;
+pub mod idle;
 pub mod kernel;
 pub mod ledger;
 pub mod life;
@@ -17,4 +19,5 @@ mod support;
 pub mod terms;
 #[cfg(test)]
 pub mod tests;
+pub mod usage;
 pub mod workspace;

@@ -2,7 +2,7 @@
 
 use super::kernel;
 use crate::api::{Booking, Image, PoolSpec, SandboxSpec, Size};
-use crate::model::{Capabilities, KernelSource, Unsupported, images};
+use crate::model::{Capabilities, KernelSource, Unsupported, hears_guests, images};
 
 pub fn check(
     pool: &PoolSpec,
@@ -16,6 +16,9 @@ pub fn check(
     }
     if !spec.host_ports.is_empty() && !runtime.is_on_this_machine {
         return Err(Unsupported::HostPorts);
+    }
+    if spec.lease.auto_extend && !hears_guests(pool.runtime, Some(pool)) {
+        return Err(Unsupported::KataAutoExtend);
     }
     check_image(runtime, booking)?;
     check_set_up(runtime, spec, &booking.image)?;

@@ -9,7 +9,7 @@ use super::{catalog, ledger, network, placement, support, workspace};
 use crate::api::{Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, Workspace};
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
-use crate::model::{Refusal, Sandbox, user_data};
+use crate::model::{Refusal, Sandbox, hears_guests, user_data};
 use crate::plan::{Request, Want};
 
 const FURTHEST_BOOKING: Span = Span::days(366);
@@ -62,6 +62,7 @@ pub fn resolve<'a>(
         start_allowance: start_allowance(spec, pool, gpus),
         shutdown_grace: lease.shutdown_grace,
         warn_before: lease.warn_before.clone(),
+        idle: hears_guests(pool.spec.runtime, Some(&pool.spec)).then_some(pool.spec.idle),
         keep_record: lease.keep_record,
         ..Booking::default()
     };

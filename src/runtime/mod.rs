@@ -56,6 +56,11 @@ pub trait Runtime: Send + Sync {
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>>;
 
+    /// What the guest's [endpoint](crate::guest::endpoint) wants to hear first.
+    async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String>;
+
+    async fn dial_endpoint(&self, granted: &Granted<'_>) -> Result<GuestStream>;
+
     /// The guest of this name, as the Sandbox that the grant kept with it describes.
     async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>>;
 

@@ -13,14 +13,49 @@ use crate::plan::{Id, Node, Plan, Request, Resources, Seconds, Slot, User, Want}
 use trace::Row;
 
 /// The pool to try. Every sandbox is taken to use its whole allowance and its whole grace.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Pool {
-    pub nodes: u32,
-    pub gpus_per_node: u32,
+    pub nodes: Vec<Nodes>,
     pub start_allowance: Seconds,
     pub shutdown_grace: Seconds,
     pub gpus_per_user: Option<u32>,
     pub sandboxes_per_user: Option<u32>,
+}
+
+/// So many nodes of one kind.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Nodes {
+    pub count: u32,
+    pub gpus_each: u32,
+    /// Empty: whatever a request asks for.
+    pub model: String,
+}
+
+impl Nodes {
+    /// By words, so that `h100` is an `H100 SXM5 80GB` and the other way round, but an `A100` is no `A10`.
+    fn suit(&self, model: &str) -> bool {
+        let words = |name: &str| {
+            let words = name
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| !word.is_empty());
+            words.map(str::to_lowercase).collect::<BTreeSet<_>>()
+        };
+        let [own, asked] = [&self.model, model].map(words);
+        own.is_subset(&asked) || asked.is_subset(&own)
+    }
+
+    fn resource(&self) -> String {
+        format!("gpu {}", self.model)
+    }
+}
+
+impl Pool {
+    pub fn gpus(&self) -> f64 {
+        self.nodes
+            .iter()
+            .map(|nodes| f64::from(nodes.count) * f64::from(nodes.gpus_each))
+            .sum()
+    }
 }
 
 /// What became of a request. All but the id is `None` if it could never run.
@@ -66,15 +101,19 @@ pub struct Replay {
     pub rebooking: Effort,
 }
 
-pub fn replay(rows: &[Row], pool: Pool) -> Replay {
-    let node = |number| Node {
+pub fn replay(rows: &[Row], pool: &Pool) -> Replay {
+    let kinds = pool
+        .nodes
+        .iter()
+        .flat_map(|nodes| std::iter::repeat_n(nodes, nodes.count as usize));
+    let node = |(kind, number): (&Nodes, u32)| Node {
         name: format!("node-{number}"),
         open: true,
         allocatable: Resources {
             milli_cpus: 1000,
             memory: 0,
         },
-        gpus: vec![(GPU.into(), pool.gpus_per_node.into())],
+        gpus: vec![(kind.resource(), kind.gpus_each.into())],
         ..Node::default()
     };
     let outcomes = rows
@@ -87,7 +126,7 @@ pub fn replay(rows: &[Row], pool: Pool) -> Replay {
     let mut simulation = Simulation {
         rows,
         pool,
-        plan: Plan::new(0, (1..=pool.nodes).map(node)),
+        plan: Plan::new(0, kinds.zip(1..).map(node)),
         waiting: BTreeSet::new(),
         booked: Default::default(),
         releases: BinaryHeap::new(),
@@ -115,11 +154,9 @@ pub fn replay(rows: &[Row], pool: Pool) -> Replay {
     simulation.replay
 }
 
-const GPU: &str = "gpu";
-
 struct Simulation<'a> {
     rows: &'a [Row],
-    pool: Pool,
+    pool: &'a Pool,
     plan: Plan,
     /// By promised start.
     waiting: BTreeSet<(Seconds, Id)>,
@@ -149,16 +186,21 @@ impl Simulation<'_> {
             gpus: limit(pool.gpus_per_user),
             sandboxes: limit(pool.sandboxes_per_user),
         };
+        let suitable = pool
+            .nodes
+            .iter()
+            .filter(|nodes| row.model.as_ref().is_none_or(|model| nodes.suit(model)));
+        let resources: BTreeSet<_> = suitable.map(Nodes::resource).collect();
         let request = Request {
             pool: String::new(),
             user: row.user.clone().filter(|_| limited).map(user),
             gpus: row.gpus,
-            resources: vec![GPU.into()],
+            resources: resources.into_iter().collect(),
             nodes: None,
             workspace: None,
             cpus: Want::Exactly(0),
             memory: Want::Exactly(0),
-            not_before: 0,
+            not_before: row.not_before.unwrap_or_default(),
             length: pool.start_allowance + row.lease + pool.shutdown_grace,
         };
         let (id, slot) = self.replay.booking.time(|| {

@@ -47,7 +47,10 @@ pub fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
         .collect();
     let mut waits = BTreeMap::<_, Vec<_>>::new();
     for (row, start, _) in &served {
-        waits.entry(row.gpus).or_default().push(start - row.submit);
+        waits
+            .entry(row.gpus)
+            .or_default()
+            .push(start - row.eligible());
     }
     let held: f64 = served
         .iter()

@@ -1,7 +1,11 @@
-//! Reading a trace, as scripts and spreadsheets write one.
+//! A trace of requests: read as scripts and spreadsheets write one, or taken from a pool's history.
+
+use std::ops::Range;
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
+use crate::api::Time;
+use crate::model::UsageRow;
 use crate::plan::Seconds;
 
 const REQUIRED: [&str; 4] = ["id", "submit", "gpus", "lease"];
@@ -16,6 +20,41 @@ pub struct Row {
     pub lease: Seconds,
     pub used: Seconds,
     pub user: Option<String>,
+    /// `None`: any would do.
+    pub model: Option<String>,
+    /// The start that it was booked for.
+    pub not_before: Option<Seconds>,
+}
+
+impl Row {
+    /// From when it waits.
+    pub fn eligible(&self) -> Seconds {
+        self.submit.max(self.not_before.unwrap_or_default())
+    }
+}
+
+/// The requests that were made in `period`, with times from its start. One that still runs, or that gave up
+/// waiting, is taken to use all of its lease.
+pub fn of_history(rows: &[UsageRow], period: &Range<Time>) -> Vec<Row> {
+    let request = |row: &UsageRow| {
+        let has_ended = !row.reason.is_empty();
+        let started_at = row.started_at.or(row.granted_at).filter(|_| has_ended);
+        let lease = row.duration.0.max(1);
+        Row {
+            id: format!("{}/{} {}", row.namespace, row.name, row.id),
+            submit: (row.asked_at - period.start).0,
+            gpus: row.gpus.into(),
+            lease,
+            used: started_at.map_or(lease, |start| (row.ended_at - start).0.clamp(0, lease)),
+            user: Some(row.owner.clone()),
+            model: row.is_model_named.then(|| row.model.clone()),
+            not_before: row.not_before.map(|time| (time - period.start).0.max(0)),
+        }
+    };
+    let in_period = rows.iter().filter(|row| period.contains(&row.asked_at));
+    let mut requests: Vec<_> = in_period.map(request).collect();
+    requests.sort_by_key(|request| request.submit);
+    requests
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -57,7 +96,7 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
         if let Some(header) = records.find(is_header) {
             if let Some(name) = REQUIRED
                 .into_iter()
-                .chain(["used", "user"])
+                .chain(["used", "user", "not_before"])
                 .find(|name| columns(&header, name).count() > 1)
             {
                 return Err(TraceError::Repeated(name));
@@ -164,14 +203,19 @@ fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, T
     } else {
         number("used", 0)?
     };
-    let user = Some(cell("user").to_owned()).filter(|user| !user.is_empty());
+    let text = |column| Some(cell(column).to_owned()).filter(|text| !text.is_empty());
+    let not_before = text("not_before")
+        .map(|_| number("not_before", 0))
+        .transpose()?;
     Ok(Row {
         id: cell("id").into(),
         submit,
         gpus,
         lease,
         used,
-        user,
+        user: text("user"),
+        model: text("model"),
+        not_before,
     })
 }
 
@@ -198,7 +242,9 @@ mod tests {
                 gpus: 8,
                 lease: 3600,
                 used: 60,
-                user: None
+                user: None,
+                model: None,
+                not_before: None
             }
         );
         let exported = "Requests;;;\n\nGPUs;ID; Submit ;Lease;Used;Note\n8;\"a\";0;3600,00;60;x\n;;;;;\n1;b;5;7200.0;;\n";

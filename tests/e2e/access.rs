@@ -154,6 +154,16 @@ mod act {
         api.request("GET", &format!("{GLOVEBOX}/sandboxpools"), Value::Null)
     }
 
+    pub fn read_the_usage_history(api: &Api) -> Answer {
+        api.request("GET", &format!("{GLOVEBOX}/usagerecords"), Value::Null)
+    }
+
+    pub fn write_the_usage_history(api: &Api) -> Answer {
+        let spec = json!({"pool": "default"});
+        let record = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "UsageRecord", "metadata": {"name": "forged"}, "spec": spec});
+        write(api, "POST", &format!("{GLOVEBOX}/usagerecords"), record)
+    }
+
     pub fn edit_the_pool(api: &Api) -> Answer {
         write(
             api,
@@ -171,6 +181,11 @@ mod act {
             "",
             json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": "new"}, "spec": spec}),
         )
+    }
+
+    pub fn keep_from_being_reclaimed(api: &Api) -> Answer {
+        let lease = json!({"keepUntil": "2030-01-01T00:00:00Z"});
+        on_box(api, "PATCH", "/box", json!({"spec": {"lease": lease}}))
     }
 
     pub fn extend(api: &Api) -> Answer {
@@ -357,9 +372,12 @@ table! {
     //                         owner  collaborator  stranger  administrator
     list_sandboxes:            yes    yes           yes       yes
     see_the_pool:              yes    yes           yes       yes
+    read_the_usage_history:    yes    yes           yes       yes
+    write_the_usage_history:   no     no            no        yes
     edit_the_pool:             no     no            no        yes
     create_in_the_owners_name: yes    no            no        yes
     extend:                    yes    no            no        yes
+    keep_from_being_reclaimed: yes    no            no        yes
     share:                     yes    no            no        yes
     delete:                    yes    no            no        yes
     delete_the_workspace:      yes    no            no        yes

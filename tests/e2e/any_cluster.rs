@@ -68,6 +68,47 @@ fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
 }
 
 #[test]
+#[ignore = "boots guests for minutes: `make test-guests`"]
+fn a_guest_is_seen_idle_and_busy_and_is_unknown_when_it_babbles_or_panics() {
+    let site = Site::new("activity");
+    let user = &site.user;
+    let name = &site.sandbox;
+    let created = site.create("--for 1h");
+    let in_background = |command: &str| {
+        user.ssh(
+            name,
+            &format!("sudo setsid sh -c '({command}) >/dev/null 2>&1 &'"),
+        )
+    };
+    // The pool may be somebody's own, so only this lease gets a quick rule.
+    let rule = json!({"after": "20s", "action": "Notify"});
+    site.api.patch(
+        &format!("{}/{name}/status", site.sandboxes_path()),
+        json!({"status": {"booking": {"idle": rule}}}),
+    );
+    user.ok(&format!("extend {name} --by 1m"));
+    let mut silent = user.start(&format!("ssh {name} -- 'echo in; sleep 3000'"));
+    silent.until_printed("in\n");
+    user.until_activity(name, "Idle");
+    let end = seconds(&created["status"]["expiresAt"]) + 60;
+    assert_eq!(user.ssh(name, "cat /run/glovebox/ends-at"), end.to_string());
+
+    in_background("while :; do :; done");
+    user.until_activity(name, "Busy");
+    let endpoint = "/run/glovebox/answer.sh";
+    in_background(&format!(
+        "mv {endpoint} /run/; echo cat /dev/urandom >{endpoint}"
+    ));
+    user.until_activity(name, "Unknown");
+    in_background(&format!("mv /run/answer.sh {endpoint}"));
+    user.until_activity(name, "Busy");
+
+    in_background("sleep 1; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger");
+    user.until_activity(name, "Unknown");
+    assert_eq!(user.status(name)["phase"], "Running");
+}
+
+#[test]
 fn everything_works_with_plain_kubectl() {
     let site = Site::new("plain");
     let user = &site.user;

@@ -12,3 +12,4 @@ mod reaping;
 mod restores;
 mod scene;
 mod store;
+mod usage;

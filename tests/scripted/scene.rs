@@ -35,6 +35,7 @@ fn address(path: &str) -> Address {
         "nodes",
         "sandboxpools",
         "gpunodes",
+        "usagerecords",
         "persistentvolumes",
         "storageclasses",
     ]

@@ -33,6 +33,7 @@ put /etc/inittab <<'EOF'
 ::sysinit:/etc/boot.sh
 ttyS0::respawn:/usr/bin/busybox getty -n -l /run/autologin 115200 ttyS0 vt220
 ::ctrlaltdel:/usr/bin/busybox reboot
+::shutdown:/usr/bin/sh /run/glovebox/stop.sh
 ::shutdown:/usr/bin/busybox sync
 ::shutdown:/usr/bin/busybox umount -a -r
 EOF

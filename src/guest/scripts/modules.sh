@@ -10,6 +10,9 @@ if [ "$1" = prepare ]; then
     exit
 fi
 shift
+# So that the sampling of activity does not run nvidia-smi meanwhile.
+exec 9>/run/glovebox/gpu.lock
+flock -w 30 9 || true
 work=$(mktemp -d)
 trap 'rm -rf "$work" "$uploads"' EXIT
 mark="glovebox: loading modules ($$)"

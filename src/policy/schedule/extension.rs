@@ -2,10 +2,13 @@
 
 use kube::ResourceExt;
 
-use super::Round;
+use super::{Member, Round};
 use crate::api::{Booking, Span};
-use crate::model::{ExtensionLimit, Place, State};
+use crate::model::{ExtensionLimit, Place, State, Use};
 use crate::plan::{Id, Obstacle};
+
+const AUTOMATIC_STEP: Span = Span::hours(1);
+const AUTOMATIC_LEAD: Span = Span::minutes(5);
 
 impl Round<'_> {
     pub(super) fn extend(&mut self, id: Id) {
@@ -15,11 +18,12 @@ impl Round<'_> {
         let granted = member.booking.duration;
         let is_live =
             !sandbox.is_over() && sandbox.expires_at().is_none_or(|expiry| expiry > self.now);
-        let asked = sandbox
-            .spec
-            .lease
-            .duration
-            .filter(|&asked| is_live && asked > granted);
+        let by_hand = sandbox.spec.lease.duration.filter(|&asked| asked > granted);
+        let automatic = || {
+            self.is_due_to_extend_itself(index)
+                .then_some(granted + AUTOMATIC_STEP)
+        };
+        let asked = by_hand.or_else(automatic).filter(|_| is_live);
         let Some((asked, slot)) = asked.zip(self.plan.slot(id)) else {
             return;
         };
@@ -47,7 +51,7 @@ impl Round<'_> {
         let Some(member) = self.members.get_mut(&id) else {
             return;
         };
-        member.limit = limit;
+        member.limit = limit.filter(|_| by_hand.is_some());
         if gain > Span(0) {
             member.booking.duration = granted + gain;
             member.booking.until = member.booking.until + gain;
@@ -55,6 +59,37 @@ impl Round<'_> {
                 lengthen(&mut status.state, &member.booking, gain)
             });
         }
+    }
+
+    /// Just before its first warning, so that a lease that goes on raises no alarm.
+    fn is_due_to_extend_itself(&self, index: usize) -> bool {
+        let sandbox = self.sandbox(index);
+        let State::Running { grant, .. } = sandbox.state() else {
+            return false;
+        };
+        let booking = &grant.booking;
+        let first_warning = booking
+            .warn_before
+            .iter()
+            .copied()
+            .max()
+            .unwrap_or_default();
+        let lead = (first_warning + AUTOMATIC_LEAD).min(Span(booking.duration.0 / 2));
+        sandbox.spec.lease.auto_extend
+            && grant.activity.state == Use::Busy
+            && self.now >= grant.expires_at - lead
+            && !self
+                .members
+                .values()
+                .any(|other| self.waits_in(other, &booking.pool))
+    }
+
+    /// By the plan as it stands, which has this round's newcomers too.
+    fn waits_in(&self, member: &Member, pool: &str) -> bool {
+        let not_before = self.sandbox(member.sandbox).spec.lease.not_before;
+        member.booking.pool == pool
+            && !self.journal.status(member.sandbox).state.holds()
+            && not_before.is_none_or(|time| time < member.booking.from)
     }
 
     fn limit(&self, obstacle: Obstacle, id: Id) -> ExtensionLimit {

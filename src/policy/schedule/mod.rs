@@ -8,16 +8,18 @@ mod frozen;
 mod journal;
 mod promises;
 mod start;
+mod what_if;
 
 use std::collections::BTreeMap;
 
-use super::{arrival, ledger, life, network, placement, terms, workspace};
+use super::{activity, arrival, ledger, life, network, placement, terms, workspace};
 use crate::api::{Booking, ObjectKey, SandboxPool, Span, Time, Workspace};
 use crate::model::{Delay, ExtensionLimit, Place, Sandbox, State, Status, Wait};
 use crate::plan::{Id, Move, Plan, Promise, Request};
 use journal::Journal;
 
 pub use journal::Write;
+pub use what_if::WhatIf;
 
 /// All that a round decides on.
 #[derive(Clone, Copy)]
@@ -42,22 +44,7 @@ pub struct Schedule {
 }
 
 pub fn schedule(situation: Situation) -> Schedule {
-    let mut round = Round {
-        situation,
-        now: situation.now,
-        workspaces: situation
-            .workspaces
-            .iter()
-            .map(|&workspace| (ObjectKey::of(workspace), workspace))
-            .collect(),
-        plan: Plan::new(
-            situation.now.0,
-            situation.pools.iter().flat_map(ledger::nodes),
-        ),
-        members: BTreeMap::new(),
-        journal: Journal::new(situation.sandboxes),
-        unchecked: start::unchecked_nodes(situation.sandboxes),
-    };
+    let mut round = Round::new(situation);
     let mut queue = round.load();
     round.repair(queue.promises);
     round.pin_promises_of_closed_pools();
@@ -121,6 +108,25 @@ struct Queue {
 }
 
 impl<'a> Round<'a> {
+    fn new(situation: Situation<'a>) -> Self {
+        Self {
+            situation,
+            now: situation.now,
+            workspaces: situation
+                .workspaces
+                .iter()
+                .map(|&workspace| (ObjectKey::of(workspace), workspace))
+                .collect(),
+            plan: Plan::new(
+                situation.now.0,
+                situation.pools.iter().flat_map(ledger::nodes),
+            ),
+            members: BTreeMap::new(),
+            journal: Journal::new(situation.sandboxes),
+            unchecked: start::unchecked_nodes(situation.sandboxes),
+        }
+    }
+
     fn ids(&self) -> Vec<Id> {
         self.members.keys().copied().collect()
     }
@@ -236,7 +242,14 @@ impl<'a> Round<'a> {
             self.workspace(index),
             self.now,
         ) {
-            Ok(terms) => self.book(index, terms.booking, &terms.request),
+            Ok(mut terms) => {
+                if sandbox.phase().is_some() {
+                    let told = sandbox.booking().map(|booking| booking.idle);
+                    terms.booking.idle =
+                        told.unwrap_or(terms.booking.idle.map(activity::without_reclaim));
+                }
+                self.book(index, terms.booking, &terms.request)
+            }
             Err(refusal) if sandbox.phase().is_none() => self
                 .journal
                 .write(index, life::refused(sandbox, &refusal, self.now)),

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use super::Round;
 use crate::api::{Span, Time};
 use crate::host::download::fingerprint;
-use crate::model::{Grant, GuestState, Sandbox, State};
+use crate::model::{Activity, Grant, GuestState, Sandbox, State};
 use crate::plan::Id;
 
 /// An agent answers within a second or two. After this long, a request that can start on another node does.
@@ -87,6 +87,7 @@ impl Round<'_> {
             booted_at: None,
             host_key: None,
             pod: None,
+            activity: Activity::default(),
         };
         self.journal.edit(member.sandbox, |status| {
             status.state = State::Starting {

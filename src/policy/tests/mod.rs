@@ -2,10 +2,12 @@
 
 mod boards;
 mod histories;
+mod idle;
 mod life;
 mod network;
 mod queue;
 mod refusals;
+mod usage;
 mod workspaces;
 
 use std::collections::BTreeMap;
@@ -47,7 +49,7 @@ pub fn node(name: &str, resource: &str, gpus: u32) -> PoolNode {
 pub fn ask(name: &str, gpus: u32, duration: &str) -> Sandbox {
     let lease = LeaseRequest {
         duration: Some(duration.parse().unwrap()),
-        not_before: None,
+        ..LeaseRequest::default()
     };
     let spec = SandboxSpec {
         owner: name.into(),
@@ -104,6 +106,10 @@ impl World {
 
     /// One round, from nothing but what is stored, as after a restart.
     pub fn plan(&mut self) -> Vec<Write> {
+        self.decide(|situation| schedule(situation).writes)
+    }
+
+    pub fn decide(&mut self, rule: impl FnOnce(Situation) -> Vec<Write>) -> Vec<Write> {
         let mut served = BTreeMap::new();
         for (pool, nodes) in &mut self.pools {
             let overhead = Overhead {
@@ -129,7 +135,7 @@ impl World {
             );
         }
         let pools: Vec<_> = self.pools.iter().map(|(pool, _)| pool.clone()).collect();
-        schedule(Situation {
+        rule(Situation {
             pools: &pools,
             workspaces: &self.workspaces.iter().collect::<Vec<_>>(),
             sandboxes: &self.sandboxes.iter().collect::<Vec<_>>(),
@@ -137,7 +143,6 @@ impl World {
             adoptions: &BTreeMap::new(),
             now: self.now,
         })
-        .writes
     }
 
     pub fn store(&mut self, index: usize, status: Status) {

@@ -7,9 +7,9 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, Client, ResourceExt};
 
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool};
-use crate::error::Result;
-use crate::guest::Profile;
+use crate::error::{Error, Result};
 use crate::guest::keys::KeyPair;
+use crate::guest::{Profile, endpoint};
 use crate::k8s::children;
 use crate::model::{Granted, Lease};
 use crate::runtime::web::web_of;
@@ -83,6 +83,15 @@ pub async fn ensure(
     })
     .await?;
     Ok(host_key.public)
+}
+
+pub async fn endpoint_token(client: &Client, lease: &Lease) -> Result<String> {
+    let found = children::get(&secrets(client, &lease.key.namespace), &name(&lease.key)).await?;
+    let private = found
+        .filter(|found| children::belongs(found, lease))
+        .and_then(|seed| seed.data?.remove(HOST_KEY))
+        .ok_or_else(|| Error::new("its seed has gone"))?;
+    Ok(endpoint::token(&String::from_utf8_lossy(&private.0)))
 }
 
 pub async fn remove(client: &Client, lease: &Lease) -> Result<()> {

@@ -34,16 +34,14 @@ impl KataAccess {
         Api::namespaced(self.client.clone(), &granted.lease.key.namespace)
     }
 
-    async fn pod(&self, granted: &Granted<'_>) -> Result<Option<Pod>> {
-        children::get_if_owned(&self.pods(granted), &granted.lease).await
-    }
-}
-
-#[async_trait]
-impl Access for KataAccess {
-    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
+    /// The input and output of `command`.
+    pub(super) async fn exec(
+        &self,
+        granted: &Granted<'_>,
+        command: &[&str],
+    ) -> Result<GuestStream> {
         let key = &granted.lease.key;
-        let failed = "cannot start sshd in the pod";
+        let failed = &format!("cannot start {} in the pod", command[0]);
         let runs = |pod: &Pod| {
             pod.status
                 .as_ref()
@@ -60,17 +58,28 @@ impl Access for KataAccess {
         let params = params
             .max_stdin_buf_size(BUFFER)
             .max_stdout_buf_size(BUFFER);
-        let mut sshd = self
+        let mut process = self
             .pods(granted)
-            .exec(&key.name, SSHD, &params)
+            .exec(&key.name, command.iter().copied(), &params)
             .await
             .context(failed)?;
-        let (stdout, stdin) = sshd
+        let (stdout, stdin) = process
             .stdout()
-            .zip(sshd.stdin())
+            .zip(process.stdin())
             .ok_or_else(|| Error::new(failed))?;
-        tokio::spawn(sshd.join());
+        tokio::spawn(process.join());
         Ok(Box::new(tokio::io::join(stdout, stdin)))
+    }
+
+    async fn pod(&self, granted: &Granted<'_>) -> Result<Option<Pod>> {
+        children::get_if_owned(&self.pods(granted), &granted.lease).await
+    }
+}
+
+#[async_trait]
+impl Access for KataAccess {
+    async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
+        self.exec(granted, &SSHD).await
     }
 
     async fn console(&self, _granted: &Granted<'_>) -> Result<GuestStream> {

@@ -24,11 +24,11 @@ use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use super::Runtime;
 use super::cluster::{self, ACCESS, Cluster, isolation, logs, seed, volume};
+use super::{GuestStream, Runtime};
 use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Span, Time, Workspace};
 use crate::error::{Context, Result};
-use crate::guest::scripts;
+use crate::guest::{endpoint, scripts};
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
 use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 use crate::policy::life;
@@ -233,6 +233,15 @@ impl Runtime for Kata {
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
         let key = &granted.lease.key;
         logs::tail(&self.cluster.client, key, &key.name, CONTAINER).await
+    }
+
+    async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String> {
+        seed::endpoint_token(&self.cluster.client, &granted.lease).await
+    }
+
+    async fn dial_endpoint(&self, granted: &Granted<'_>) -> Result<GuestStream> {
+        let access = KataAccess::new(self.cluster.client.clone());
+        access.exec(granted, &endpoint::COMMAND).await
     }
 
     async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {

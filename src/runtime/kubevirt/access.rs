@@ -30,6 +30,22 @@ impl KubeVirtAccess {
         Self { client }
     }
 
+    pub(super) async fn forward(&self, granted: &Granted<'_>, port: u16) -> Result<GuestStream> {
+        let key = &granted.lease.key;
+        // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
+        let vmi = self.running(granted).await?;
+        let interface = vmi.status.interfaces.first();
+        if interface.is_none_or(|interface| interface.ip_address.is_empty()) {
+            return Err(Error::new(format!("{} has no address yet", key.name))
+                .hint("try again in a moment"));
+        }
+        socket::connect(
+            &self.client,
+            &path(key, INSTANCES, &format!("portforward/{port}/tcp")),
+        )
+        .await
+    }
+
     async fn running(&self, granted: &Granted<'_>) -> Result<Instance> {
         let vmi = instance(&self.client, &granted.lease)
             .await?
@@ -67,19 +83,7 @@ pub async fn put(
 #[async_trait]
 impl Access for KubeVirtAccess {
     async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
-        let key = &granted.lease.key;
-        // KubeVirt would dial a finished guest's old address, or its own loopback if there is none yet.
-        let vmi = self.running(granted).await?;
-        let interface = vmi.status.interfaces.first();
-        if interface.is_none_or(|interface| interface.ip_address.is_empty()) {
-            return Err(Error::new(format!("{} has no address yet", key.name))
-                .hint("try again in a moment"));
-        }
-        socket::connect(
-            &self.client,
-            &path(key, INSTANCES, &format!("portforward/{SSH_PORT}/tcp")),
-        )
-        .await
+        self.forward(granted, SSH_PORT).await
     }
 
     async fn console(&self, granted: &Granted<'_>) -> Result<GuestStream> {

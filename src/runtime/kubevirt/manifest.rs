@@ -17,7 +17,7 @@ use super::objects::new_vm::{
 use super::{ROLE_LABEL, resources, root_disk};
 use crate::api::{ObjectKey, SandboxPool};
 use crate::error::Result;
-use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
+use crate::guest::{SSH_PORT, WORKSPACE_SERIAL, endpoint};
 use crate::host::download::fingerprint;
 use crate::image::layer;
 use crate::k8s::children::{self, rule};
@@ -69,7 +69,8 @@ pub fn kernel_boot(granted: &Granted, pool: Option<&SandboxPool>) -> Result<Opti
 pub fn ingress(kubevirt_namespace: Option<&str>) -> Value {
     let namespace = isolation::namespace(kubevirt_namespace.unwrap_or("kubevirt"));
     let virt_api = json!({"namespaceSelector": namespace, "podSelector": {"matchLabels": {ROLE_LABEL: "virt-api"}}});
-    json!([{"from": [virt_api], "ports": [{"protocol": "TCP", "port": SSH_PORT}]}])
+    let ports = [SSH_PORT, endpoint::PORT].map(|port| json!({"protocol": "TCP", "port": port}));
+    json!([{"from": [virt_api], "ports": ports}])
 }
 
 pub fn virtual_machine(
@@ -187,10 +188,16 @@ fn devices(granted: &Granted) -> Devices {
             name: NETWORK,
             masquerade: Empty {},
             mac_address: mac_address(&granted.lease),
-            ports: vec![Port {
-                name: "ssh",
-                port: SSH_PORT,
-            }],
+            ports: vec![
+                Port {
+                    name: "ssh",
+                    port: SSH_PORT,
+                },
+                Port {
+                    name: "glovebox",
+                    port: endpoint::PORT,
+                },
+            ],
         }],
     }
 }

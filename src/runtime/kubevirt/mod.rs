@@ -30,7 +30,7 @@ use tokio::task::JoinSet;
 
 use super::cluster::facts::Facts;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
-use super::{Change, Runtime};
+use super::{Change, GuestStream, Runtime};
 use crate::api::{LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Workspace};
 use crate::error::{Context, Result};
 use crate::guest::{self, console};
@@ -419,6 +419,15 @@ impl Runtime for KubeVirt {
             Some(pod) => logs::tail(&self.client, &granted.lease.key, pod, CONSOLE_CONTAINER).await,
             None => Ok(Vec::new()),
         }
+    }
+
+    async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String> {
+        seed::endpoint_token(&self.client, &granted.lease).await
+    }
+
+    async fn dial_endpoint(&self, granted: &Granted<'_>) -> Result<GuestStream> {
+        let access = KubeVirtAccess::new(self.client.clone());
+        access.forward(granted, guest::endpoint::PORT).await
     }
 
     async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {

@@ -8,7 +8,7 @@ use kube::Client;
 use kube::core::Status;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_tungstenite::WebSocketStream;
-use tokio_tungstenite::tungstenite::protocol::Role;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Message, handshake};
 
 use crate::error::{Context, Error, Result};
@@ -17,6 +17,8 @@ use crate::runtime::{Duplex, GuestStream};
 /// Proxies in front of API servers close silent connections, some after as little as 20 s.
 const PING_PERIOD: Duration = Duration::from_secs(8);
 const BUFFER: usize = 256 * 1024;
+/// Far more than KubeVirt copies at a time. What a guest sends must not be able to fill the controller's memory.
+const LONGEST_MESSAGE: usize = 1 << 20;
 
 pub async fn connect(client: &Client, path: &str) -> Result<GuestStream> {
     let failed = "cannot connect through KubeVirt";
@@ -53,8 +55,11 @@ pub async fn connect(client: &Client, path: &str) -> Result<GuestStream> {
     }
     let upgraded = TokioIo::new(hyper::upgrade::on(response).await.context(failed)?);
     let (ours, theirs) = tokio::io::duplex(BUFFER);
+    let config = WebSocketConfig::default()
+        .max_message_size(Some(LONGEST_MESSAGE))
+        .max_frame_size(Some(LONGEST_MESSAGE));
     tokio::spawn(relay(
-        WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await,
+        WebSocketStream::from_raw_socket(upgraded, Role::Client, Some(config)).await,
         ours,
     ));
     Ok(Box::new(theirs))

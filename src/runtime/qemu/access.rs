@@ -10,6 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use super::{Guest, command, qmp, volume};
 use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
+use crate::guest::SSH_PORT;
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
 use crate::model::{Granted, Lease};
@@ -46,7 +47,7 @@ impl Access for QemuAccess {
     async fn dial(&self, granted: &Granted<'_>) -> Result<GuestStream> {
         Ok(Box::new(
             self.running(granted)?
-                .connect_to_ssh()
+                .connect(SSH_PORT)
                 .await
                 .context("cannot connect through QEMU")?,
         ))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::api::Size;
-use crate::guest::{SSH_PORT, WORKSPACE_SERIAL};
+use crate::guest::{SSH_PORT, WORKSPACE_SERIAL, endpoint};
 use crate::image::LocalKernel;
 
 pub const ROOT_DISK: &str = "root.qcow2";
@@ -123,10 +123,15 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
         );
     }
     // The kernel picks the port, and QEMU is asked for it at each use, so none is ever stale.
+    let forwards =
+        [SSH_PORT, endpoint::PORT].map(|port| format!(",hostfwd=tcp:127.0.0.1:0-:{port}"));
     let restrict = if conditions.offline { "on" } else { "off" };
     add(
         "-netdev",
-        &format!("user,id=net,ipv6=off,restrict={restrict},hostfwd=tcp:127.0.0.1:0-:{SSH_PORT}"),
+        &format!(
+            "user,id=net,ipv6=off,restrict={restrict}{}",
+            forwards.concat()
+        ),
     );
     add("-device", "virtio-net-pci,netdev=net,romfile=");
     if !conditions.offline {

@@ -17,7 +17,7 @@ use crate::api::MEBIBYTE;
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, PCI_DEVICES};
 use crate::guest::keys::KeyPair;
-use crate::guest::{Profile, console};
+use crate::guest::{Profile, console, endpoint};
 use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
@@ -29,6 +29,8 @@ const MIRROR: &str = "grant.json";
 /// Written last, so its presence says that the disks are whole.
 const HARDWARE: &str = "hardware.json";
 const HOST_KEY: &str = "host-key.pub";
+/// A guest that the first release made has none.
+const ENDPOINT_TOKEN: &str = "endpoint-token";
 const PROCESS: &str = "qemu.json";
 const QEMU_LOG: &str = "qemu.log";
 const FIREWALL: &str = "firewall.json";
@@ -112,6 +114,10 @@ impl Guest {
         Ok(files::read(&self.dir.join(HOST_KEY))?.map(|key| String::from_utf8_lossy(&key).into()))
     }
 
+    pub(super) fn endpoint_token(&self) -> Result<String> {
+        files::read_text(&self.dir.join(ENDPOINT_TOKEN))
+    }
+
     pub fn pci_functions(&self) -> Vec<String> {
         self.hardware()
             .map(|hardware| hardware.pci_functions)
@@ -160,6 +166,10 @@ impl Guest {
         files::replace(
             &self.dir.join(command::SEED_DISK),
             seed.context("cannot make the seed disk")?,
+        )?;
+        files::replace(
+            &self.dir.join(ENDPOINT_TOKEN),
+            endpoint::token(&host_key.private),
         )?;
         files::replace(&self.dir.join(HOST_KEY), host_key.public)?;
         let boot = match image.direct_boot {
@@ -415,16 +425,24 @@ impl Guest {
         tokio::time::timeout(grace, press).await.is_ok()
     }
 
-    pub(super) async fn connect_to_ssh(&self) -> io::Result<TcpStream> {
+    pub(super) async fn connect(&self, guest_port: u16) -> io::Result<TcpStream> {
         let ask = json!({"command-line": "info usernet"});
         let table = self.execute_with("human-monitor-command", ask).await?;
-        // Columns: protocol, descriptor, host address, host port, and so on.
-        let row = table
+        let forwards = table
             .as_str()
             .unwrap_or_default()
             .lines()
-            .find(|row| row.contains("HOST_FORWARD"));
-        let port = row.and_then(|row| row.split_whitespace().nth(3)?.parse::<u16>().ok());
+            .filter(|row| row.contains("HOST_FORWARD"));
+        let port = forwards
+            .filter_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
+                [_protocol, _descriptor, _, host, _, guest, ..]
+                    if guest.parse() == Ok(guest_port) =>
+                {
+                    host.parse::<u16>().ok()
+                }
+                _ => None,
+            })
+            .next();
         let stream = TcpStream::connect((
             Ipv4Addr::LOCALHOST,
             port.ok_or(io::Error::other("QEMU forwards no port"))?,

@@ -25,13 +25,13 @@ use kube::Client;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::web::web_of;
-use super::{Change, Runtime};
+use super::{Change, GuestStream, Runtime};
 use crate::api::{
     Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, Size, Switches, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
-use crate::guest::NFS_PORT;
+use crate::guest::{NFS_PORT, endpoint};
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
@@ -445,6 +445,16 @@ impl Runtime for Qemu {
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
         files::remove(&volume::path(&self.dirs, &ObjectKey::of(workspace))).map(|()| true)
+    }
+
+    async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String> {
+        Guest::of(&self.dirs, &granted.lease).endpoint_token()
+    }
+
+    async fn dial_endpoint(&self, granted: &Granted<'_>) -> Result<GuestStream> {
+        let guest = Guest::of(&self.dirs, &granted.lease);
+        let stream = guest.connect(endpoint::PORT).await;
+        Ok(Box::new(stream.context("cannot connect through QEMU")?))
     }
 
     async fn find_guest(&self, key: &ObjectKey) -> Result<Option<Sandbox>> {

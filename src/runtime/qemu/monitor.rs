@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use super::{Guest, console_log};
 use crate::api::ObjectKey;
 use crate::error::{Context, Result};
-use crate::guest::console;
+use crate::guest::{SSH_PORT, console};
 use crate::host::process::Process;
 use crate::model::GuestState;
 use crate::runtime::{Change, greets_as_ssh};
@@ -166,7 +166,7 @@ impl Probe {
             }
         }
         let greeted = async {
-            match guest.connect_to_ssh().await {
+            match guest.connect(SSH_PORT).await {
                 Ok(connection) => greets_as_ssh(connection).await,
                 Err(_) => false,
             }

@@ -185,7 +185,11 @@ fn the_promises_hold_through_faults() {
     // Without its cache, it replays every change from etcd.
     cluster.restart_api_server("--watch-cache=false");
     let history = observer::history(&lab, origin.as_str().unwrap());
-    let verdict = observer::judge(&history, &by_hand, now());
+    let mut verdict = observer::judge(&history, &by_hand, now());
+    let records = lab.api.list(&format!("{GLOVEBOX}/usagerecords"));
+    verdict
+        .violations
+        .extend(observer::check_usage(&history, &records));
     println!("seed {seed}, {} s: {}", now() - started, verdict.summary);
     println!(
         "faults: {tally:?}, and {injected} conflicts, 429s, lost replies and dropped or delayed watches"

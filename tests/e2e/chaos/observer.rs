@@ -356,6 +356,27 @@ impl<'a> World<'a> {
     }
 }
 
+/// No lease may have two usage rows, and each whose Sandbox went as Ended must have one.
+pub fn check_usage(history: &[Change], records: &[Value]) -> Vec<String> {
+    let mut rows = BTreeMap::<_, u32>::new();
+    for change in history.iter().filter(|change| change.is_removal) {
+        let lease = text(&change.object, "/status/leaseId");
+        if !lease.is_empty() && text(&change.object, "/status/phase") == "Ended" {
+            rows.insert(lease, 0);
+        }
+    }
+    for row in records
+        .iter()
+        .flat_map(|record| text(record, "/spec/rows").lines())
+    {
+        *rows.entry(row.split(',').next().unwrap()).or_default() += 1;
+    }
+    rows.iter()
+        .filter(|(_, count)| **count != 1)
+        .map(|(lease, count)| format!("miscounted: {count} usage rows for {lease}"))
+        .collect()
+}
+
 fn duration(text: &str) -> i64 {
     text.strip_suffix('s').unwrap().parse().unwrap()
 }

@@ -152,6 +152,14 @@ impl User {
         })
     }
 
+    #[track_caller]
+    pub fn until_activity(&self, sandbox: &str, state: &str) {
+        until(&format!("{sandbox} is {state}"), || {
+            std::thread::sleep(Duration::from_millis(500));
+            self.status(sandbox)["activity"]["state"] == state
+        });
+    }
+
     /// What a script prints in the guest.
     #[track_caller]
     pub fn ssh(&self, sandbox: &str, script: &str) -> String {

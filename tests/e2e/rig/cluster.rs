@@ -71,7 +71,7 @@ impl Cluster {
             serde_saphyr::from_multiple(&cluster.user("admin", "installer").ok("crds")).unwrap();
         crds.into_iter()
             .for_each(|crd| install_crd(&cluster.admin, crd));
-        let see_pools = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools"], "verbs": ["get", "list"]});
+        let see_pools = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools", "usagerecords"], "verbs": ["get", "list"]});
         allow(&cluster.admin, "engineers", None, see_pools);
         cluster
     }

@@ -2,14 +2,17 @@
 
 use std::fs;
 use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::cli::User;
-use super::{Janitor, free_port, until};
+use super::{Janitor, until};
 
 /// Where a guest finds the one loopback port that it may reach.
 pub const FORWARDED: &str = "10.0.2.100:3128";
+
+pub const ENDPOINT_PORT: u16 = 7117;
 
 #[derive(Clone, Default)]
 pub struct Extras {
@@ -25,6 +28,7 @@ pub struct Extras {
 
 pub struct Guest {
     pub ssh_port: u16,
+    pub endpoint_port: u16,
     pub dir: PathBuf,
     _qemu: Janitor,
 }
@@ -57,7 +61,9 @@ impl Guest {
             fs::set_permissions(dir.join("relay"), fs::Permissions::from_mode(0o755)).unwrap();
             format!(",guestfwd=tcp:{FORWARDED}-cmd:./relay")
         });
-        let ssh_port = free_port();
+        let [ssh_port, endpoint_port] = [(); 2]
+            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|held| held.local_addr().unwrap().port());
         let Extras {
             machine,
             devices,
@@ -70,7 +76,7 @@ impl Guest {
              -drive if=none,id=root,file=disk,snapshot=on -device virtio-blk-pci,drive=root
              -drive if=none,id=seed,file=seed,format=raw,readonly=on -device virtio-blk-pci,drive=seed
              -device virtio-rng-pci -device virtio-net-pci,netdev=net,romfile=,mac={mac}
-             -netdev user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh_port}-:22{forward}
+             -netdev user,id=net,restrict=on,ipv6=off,hostfwd=tcp:127.0.0.1:{ssh_port}-:22,hostfwd=tcp:127.0.0.1:{endpoint_port}-:{ENDPOINT_PORT}{forward}
              -chardev socket,id=console,path=console,server=on,wait=off,logfile=console.log -serial chardev:console {devices}"
         );
         let word = |word: &str| {
@@ -88,6 +94,7 @@ impl Guest {
         until("QEMU starts", || dir.join("console").exists());
         Self {
             ssh_port,
+            endpoint_port,
             dir: dir.into(),
             _qemu: qemu,
         }

@@ -35,6 +35,10 @@ pub struct Script {
     /// Stops the guest, once.
     pub stop: Option<Stop>,
     pub guest: Option<Arc<Guest>>,
+    /// What its endpoint says to any question, where there is no real guest. Absent: nothing listens.
+    pub report: Option<String>,
+    /// The lines that such an endpoint was sent.
+    pub briefings: Vec<String>,
     /// The subresources that were called, as "USER ACTION".
     pub calls: Vec<String>,
 }

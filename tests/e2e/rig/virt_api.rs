@@ -5,13 +5,14 @@ use std::time::Duration;
 use futures::{SinkExt, StreamExt};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::Role;
 use tokio_tungstenite::tungstenite::{Message, handshake};
 
 use super::api::KUBEVIRT;
+use super::guest::ENDPOINT_PORT;
 use super::kubevirt::{KubeVirt, Script, is_finished};
 use super::server::{Certificates, Request, Response, respond, serve_http};
 
@@ -58,6 +59,9 @@ async fn subresource(
     name: &str,
     action: &str,
 ) -> Response {
+    if action == format!("portforward/{ENDPOINT_PORT}/tcp") {
+        return endpoint(kubevirt, request, namespace, name).await;
+    }
     let call = format!(
         "{} {action}",
         request.headers()["X-Remote-User"].to_str().unwrap()
@@ -133,6 +137,32 @@ async fn subresource(
         },
         _ => failure(404, "not found"),
     }
+}
+
+async fn endpoint(kubevirt: &KubeVirt, request: Request, namespace: &str, name: &str) -> Response {
+    let guest = kubevirt.script(namespace, name, |script| script.guest.clone());
+    if let Some(guest) = guest.filter(|guest| guest.is_up())
+        && let Ok(stream) = TcpStream::connect(("127.0.0.1", guest.endpoint_port)).await
+    {
+        return upgrade(request, stream, true);
+    }
+    let Some(report) = kubevirt.script(namespace, name, |script| script.report.clone()) else {
+        return failure(
+            500,
+            "Internal error occurred: dialing VM: connection refused",
+        );
+    };
+    let (ours, theirs) = tokio::io::duplex(4096);
+    let kubevirt = kubevirt.clone();
+    let [namespace, name] = [namespace, name].map(String::from);
+    tokio::spawn(async move {
+        let mut guest = BufReader::new(ours);
+        let mut briefing = String::new();
+        guest.read_line(&mut briefing).await.ok();
+        kubevirt.script(&namespace, &name, |script| script.briefings.push(briefing));
+        guest.write_all(report.as_bytes()).await.ok();
+    });
+    upgrade(request, theirs, true)
 }
 
 fn refuses(script: &mut Script) -> bool {

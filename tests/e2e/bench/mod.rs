@@ -1,6 +1,9 @@
 //! The figures of `docs/performance.md`, each beside its baseline. `make bench` runs them one at a time.
 
+mod usage;
+
 use std::fs;
+use std::io::Read;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
@@ -112,8 +115,17 @@ fn first_ssh_and_throughput_on_one_machine() {
 
     // One guest serves both in turn, since emulated guests differ in speed from boot to boot.
     user.ok("create bench --no-workspace");
-    let address = listeners(plane.qemu_pid("bench")).remove(0);
-    let port = u16::from_str_radix(address.split_once(':').unwrap().1, 16)
+    let greets_as_ssh = |port: &u16| {
+        let mut connection = std::net::TcpStream::connect(("127.0.0.1", *port)).unwrap();
+        connection
+            .set_read_timeout(Some(Duration::from_secs(5)))
+            .unwrap();
+        connection.read_exact(&mut [0; 4]).is_ok()
+    };
+    let port = listeners(plane.qemu_pid("bench"))
+        .iter()
+        .map(|address| u16::from_str_radix(address.split_once(':').unwrap().1, 16).unwrap())
+        .find(greets_as_ssh)
         .unwrap()
         .to_string();
     let rate = |mut ssh: std::process::Command| {
@@ -362,22 +374,10 @@ fn memory_of_the_controller() {
                 std::thread::sleep(Duration::from_secs(5));
             }
         });
-        let peak = |controller: &Running| {
-            let status = fs::read_to_string(format!("/proc/{}/status", controller.pid())).unwrap();
-            status
-                .lines()
-                .find_map(|line| {
-                    line.strip_prefix("VmHWM:")?
-                        .split_whitespace()
-                        .next()?
-                        .parse::<f64>()
-                        .ok()
-                })
-                .unwrap()
-                / 1024.0
-        };
-        let (while_booking, user): (_, &User) =
-            (peak(&controller), &cluster.user("admin", "controllers"));
+        let (while_booking, user): (_, &User) = (
+            peak_memory(&controller),
+            &cluster.user("admin", "controllers"),
+        );
         crate::rig::signal(controller.pid(), rustix::process::Signal::TERM);
         controller.finish();
         controller = user.start("controller");
@@ -391,9 +391,15 @@ fn memory_of_the_controller() {
         });
         println!(
             "\n== {total} sandboxes: a peak of {while_booking:.1} MiB while booking them in {booking:.0} s, and of {:.1} MiB after a restart",
-            peak(&controller)
+            peak_memory(&controller)
         );
     }
+}
+
+/// Resident, in MiB.
+fn peak_memory(program: &Running) -> f64 {
+    let process = procfs::process::Process::new(program.pid().try_into().unwrap()).unwrap();
+    process.status().unwrap().vmhwm.unwrap() as f64 / 1024.0
 }
 
 /// Seconds, in user and system mode together.

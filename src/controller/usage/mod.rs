@@ -1,0 +1,132 @@
+//! Keeping each pool's history. A row is written once its GPUs are free, so that no failure here holds any.
+
+mod log;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{ConstantBuilder, Retryable};
+use jiff::civil::Date;
+use kube::{Api, ResourceExt};
+
+use super::ending::Ender;
+use super::leader::Leader;
+use super::workers::{Next, Trigger, Worker};
+use crate::api::{Capacity, ObjectKey, Span, Time};
+use crate::error::{Context, Result};
+use crate::k8s::failure::{is_definite, status_code};
+use crate::k8s::listing::list_readable;
+use crate::model::{Sandbox, State, Status};
+use crate::policy::usage::{self, day_of};
+
+pub use log::UsageLog;
+
+/// How long a deleted sandbox keeps its name while the API server refuses its row outright.
+const REFUSAL_PATIENCE: Span = Span::minutes(1);
+
+async fn append(ender: Ender<'_>, sandbox: &Sandbox) -> Result<()> {
+    if sandbox.status().is_usage_recorded {
+        return Ok(());
+    }
+    // Only a request that has lost its place does not say which pool it waits in.
+    let pools = match sandbox.state() {
+        State::Queued { .. } if sandbox.booking().is_none() => {
+            let listed = list_readable(&Api::all(ender.client.clone())).await;
+            listed.context("cannot list the pools")?
+        }
+        _ => Vec::new(),
+    };
+    match usage::row(sandbox, &pools, Time::now()) {
+        Some(row) => ender.usage.append(&row).await,
+        None => Ok(()),
+    }
+}
+
+/// For an Ended sandbox whose record stays.
+pub async fn record(ender: Ender<'_>, sandbox: &Arc<Sandbox>) -> Result<()> {
+    if sandbox.state().grant().is_some() {
+        append(ender, sandbox).await?;
+        let status = Status {
+            is_usage_recorded: true,
+            ..sandbox.status().clone()
+        };
+        ender.sandboxes.set_status(sandbox, status).await?;
+    }
+    Ok(())
+}
+
+/// For a deleted sandbox, which must stay until this succeeds.
+pub async fn record_before_it_goes(ender: Ender<'_>, sandbox: &Sandbox) -> Result<()> {
+    let deleted_at = sandbox
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|time| Time::from(time.0));
+    let is_overdue = deleted_at.is_some_and(|time| Time::now() >= time + REFUSAL_PATIENCE);
+    match append(ender, sandbox).await {
+        Err(error) if is_overdue && is_definite(&error) && status_code(&error) != Some(409) => {
+            log_as_lost(sandbox, &error.explain());
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+/// For a guest that has no Sandbox to keep its row until a later try.
+pub async fn record_orphan(ender: Ender<'_>, orphan: &Sandbox) {
+    let briefly = ConstantBuilder::default().with_delay(Duration::from_millis(200));
+    let appended = (|| append(ender, orphan))
+        .retry(briefly)
+        .when(|error| status_code(error).is_some())
+        .await;
+    if let Err(error) = appended {
+        log_as_lost(orphan, &error.explain());
+    }
+}
+
+fn log_as_lost(sandbox: &Sandbox, error: &str) {
+    let row = usage::row(sandbox, &[], Time::now()).and_then(|row| row.line().ok());
+    tracing::error!(audit = true, event = "UsageNotRecorded", sandbox = %sandbox.key(), row, error, "its usage row is only in this line");
+}
+
+/// A pool's third worker, which notes its capacity and removes its old records.
+#[derive(Default)]
+pub struct HistoryWorker {
+    noted: Option<(Date, BTreeMap<String, u32>)>,
+    forgot_on: Option<(Date, Span)>,
+}
+
+impl Worker for HistoryWorker {
+    const KIND: &str = "pool's history";
+
+    async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
+        let Some(pool) = leader.pools.get(key) else {
+            return Ok(Next::Never);
+        };
+        let Some(status) = &pool.status else {
+            return Ok(Next::IDLE);
+        };
+        let now = Time::now();
+        let today = day_of(now);
+        let mut gpus = BTreeMap::new();
+        for count in &status.models {
+            *gpus.entry(count.model.clone()).or_default() += count.total;
+        }
+        let seen = Some((today, gpus.clone()));
+        if self.noted != seen {
+            let capacity = Capacity { from: now, gpus };
+            leader
+                .usage
+                .note_capacity(&pool.name_any(), &capacity)
+                .await?;
+            self.noted = seen;
+        }
+        let keep = pool.spec.usage.keep;
+        if self.forgot_on != Some((today, keep)) {
+            leader.usage.forget(&pool.name_any(), now - keep).await?;
+            self.forgot_on = Some((today, keep));
+        }
+        Ok(Next::IDLE)
+    }
+}
