@@ -8,6 +8,7 @@ use super::which::Which;
 use crate::api::{Span, Time};
 use crate::client::keep::keep;
 use crate::error::Result;
+use crate::policy::activity;
 
 /// Say that you still need a sandbox that looks idle
 ///
@@ -16,7 +17,7 @@ use crate::error::Result;
 pub struct Args {
     #[command(flatten)]
     which: Which,
-    /// How long from now, such as 2h; 0s withdraws an earlier one
+    /// How long from now, such as 2h; 0s withdraws one that was asked for here
     #[arg(long = "for", value_name = "DURATION")]
     duration: Span,
     #[command(flatten)]
@@ -28,11 +29,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let sandbox = connection.find(args.which.name.as_deref()).await?;
     let sandbox = keep(&connection, &sandbox, args.duration).await?;
     let name = sandbox.name_any();
-    let until = sandbox
-        .spec
-        .lease
-        .keep_until
-        .filter(|&until| until > Time::now());
+    let until = activity::kept_until(&sandbox).filter(|&until| until > Time::now());
     args.output.print(&sandbox, || match until {
         Some(until) => format!(
             "{name}: not reclaimed as idle before {}",

@@ -1,6 +1,6 @@
 //! Reading the pools' history.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use kube::Api;
 use kube::api::ListParams;
@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::failure::{status_code, unless_404};
 use crate::model::{Sandbox, UsageRow};
-use crate::policy::usage::{self, History, day_number, day_of};
+use crate::policy::usage::{self, CapacityHistory, History, day_number, day_of};
 
 /// A part can have 256 KiB.
 const PAGE: u32 = 100;
@@ -20,7 +20,8 @@ const PAGE: u32 = 100;
 pub async fn history(connection: &Connection, since: Time) -> Result<History> {
     // These first: one that ends in between is then in both lists, and never in neither.
     let unrecorded = unrecorded(connection).await?;
-    let mut history = History::default();
+    let mut rows = Vec::new();
+    let mut capacities = CapacityHistory::default();
     let mut unreadable = 0;
     let api = Api::<UsageRecord>::all(connection.endpoint.client.clone());
     let day_before = day_number(day_of((since - Span::days(1)).max(Time(0))));
@@ -40,12 +41,12 @@ pub async fn history(connection: &Connection, since: Time) -> Result<History> {
         for UsageRecord { spec, .. } in page.items {
             for row in UsageRow::parse_all(&spec.rows) {
                 match row {
-                    Ok(row) => history.rows.push(row),
+                    Ok(row) => rows.push(row),
                     Err(_) => unreadable += 1,
                 }
             }
             for capacity in spec.capacity {
-                history.capacity.add(&spec.pool, capacity);
+                capacities.add(&spec.pool, capacity);
             }
         }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -56,10 +57,8 @@ pub async fn history(connection: &Connection, since: Time) -> Result<History> {
     if unreadable > 0 {
         connection.tell(Event::UsageRowsUnreadable(unreadable));
     }
-    history.rows.extend(unrecorded);
-    let mut seen = HashSet::new();
-    history.rows.retain(|row| seen.insert(row.id.clone()));
-    Ok(history)
+    rows.extend(unrecorded);
+    Ok(History::new(rows, capacities))
 }
 
 /// Of every namespace that a pool serves, as far as the user may look.

@@ -149,7 +149,7 @@ async fn next_status(leader: &Leader, orphan: &Sandbox) -> Result<Option<Status>
     {
         // It has no object to record an Event on.
         audit::log(orphan, &notice);
-        usage::record_orphan(Ender::of(leader), orphan).await;
+        usage::record_or_log(Ender::of(leader), orphan).await;
     }
     Ok(status)
 }

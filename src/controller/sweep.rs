@@ -134,7 +134,7 @@ async fn remove(ender: Ender<'_>, runtime: &dyn Runtime, lease: &Lease) -> Resul
     if let Some(orphan) = orphan.filter(Sandbox::has_booted) {
         let ending = life::end_if_due(&orphan, Time::now(), Span(0));
         let ended = ending.map(|ending| orphan.with_status(ending, Time::now()));
-        usage::record_orphan(ender, &ended.unwrap_or(orphan)).await;
+        usage::record_or_log(ender, &ended.unwrap_or(orphan)).await;
     }
     Ok(if teardown == Teardown::Gone {
         Leftover::Gone

@@ -1,7 +1,7 @@
 //! Whose owner is told that their lease is idle, and which leases are reclaimed.
 //!
 //! A lease is reclaimed only after a notice that names the time, only on an answer that its guest has given since
-//! that time, and only if some request would start later without that.
+//! that time, and only if some request can then start, and would start later without that.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -90,7 +90,12 @@ pub fn review(situation: Situation, confirmed: &BTreeSet<String>) -> Vec<Write> 
     let leases: Vec<_> = sandboxes
         .filter_map(|(index, sandbox)| IdleLease::of(index, sandbox))
         .collect();
-    let chosen = choose(situation, &leases);
+    let chosen = choose(situation, leases.iter());
+    // Those that are due must be enough by themselves, since the owners of the others may yet come back.
+    let due = leases.iter().filter(|lease| {
+        lease.reclaim_at().is_some_and(|time| time <= now) && confirmed.contains(&lease.grant.id)
+    });
+    let reclaimed = choose(situation, due);
     let notice = |waiting: Vec<&Sandbox>| {
         Some(IdleNotice {
             at: now,
@@ -98,7 +103,8 @@ pub fn review(situation: Situation, confirmed: &BTreeSet<String>) -> Vec<Write> 
         })
     };
     let next_status = |lease: &IdleLease| match (chosen.get(&lease.index), lease.reclaim_at()) {
-        (Some(_), Some(time)) => (time <= now && confirmed.contains(&lease.grant.id))
+        (Some(_), Some(_)) => reclaimed
+            .contains_key(&lease.index)
             .then(|| life::reclaimed(lease.sandbox, now)),
         (Some(gainers), None) => {
             let gainers = gainers.iter().map(|&index| situation.sandboxes[index]);
@@ -122,7 +128,7 @@ pub fn review(situation: Situation, confirmed: &BTreeSet<String>) -> Vec<Write> 
         .collect()
 }
 
-/// The requests that would start now if the pool had room. A booking for a chosen time is not one.
+/// The requests that would start sooner if the pool had room. A booking that has the time that it chose is not one.
 pub fn waiting_in<'a>(sandboxes: &[&'a Sandbox], pool: &str) -> impl Iterator<Item = &'a Sandbox> {
     sandboxes.iter().copied().filter(move |sandbox| {
         matches!(sandbox.state(), State::Queued { wait, .. } if wait.reason != WaitReason::NotBefore)
@@ -133,10 +139,12 @@ pub fn waiting_in<'a>(sandboxes: &[&'a Sandbox], pool: &str) -> impl Iterator<It
 
 /// The leases to reclaim, each with the requests that would start later without that. It begins with all that may be
 /// reclaimed, since a large request may need several, and spares each that makes no difference.
-fn choose(situation: Situation, leases: &[IdleLease]) -> BTreeMap<usize, Vec<usize>> {
+fn choose<'a>(
+    situation: Situation,
+    leases: impl Iterator<Item = &'a IdleLease<'a>>,
+) -> BTreeMap<usize, Vec<usize>> {
     let now = situation.now;
     let mut candidates: Vec<_> = leases
-        .iter()
         .filter(|lease| lease.rule.action == IdleAction::Reclaim && !lease.is_kept(now))
         .filter(|lease| lease.would_end(now) < lease.grant.expires_at)
         .filter(|lease| {
@@ -145,9 +153,14 @@ fn choose(situation: Situation, leases: &[IdleLease]) -> BTreeMap<usize, Vec<usi
                 .is_some()
         })
         .collect();
-    if candidates.is_empty() {
+    // A request that could start only after this loses nothing by a later review, and the owners may be back by then.
+    let Some(horizon) = candidates
+        .iter()
+        .map(|lease| now + lease.rule.grace + lease.grant.booking.shutdown_grace)
+        .max()
+    else {
         return BTreeMap::new();
-    }
+    };
     // Those that have not been warned are the first to be spared, and then those that were used last.
     candidates
         .sort_by_key(|lease| std::cmp::Reverse((lease.reclaim_at().is_none(), lease.last_active)));
@@ -164,7 +177,8 @@ fn choose(situation: Situation, leases: &[IdleLease]) -> BTreeMap<usize, Vec<usi
         let without = what_if.starts(&ends);
         let gains = |(request, start): (&usize, &Time)| {
             let is_sooner_than = |others: &BTreeMap<usize, Time>| others.get(request) > Some(start);
-            (is_sooner_than(&without) && is_sooner_than(&today)).then_some(*request)
+            (*start <= horizon && is_sooner_than(&without) && is_sooner_than(&today))
+                .then_some(*request)
         };
         let gainers: Vec<_> = best.iter().filter_map(gains).collect();
         if gainers.is_empty() {

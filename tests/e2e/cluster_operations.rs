@@ -37,7 +37,7 @@ fn a_guest_is_fenced_in_and_a_drain_waits_for_its_lease() {
         (&spec["policyTypes"], &spec["ingress"][0]["ports"]),
         (
             &json!(["Ingress", "Egress"]),
-            &json!([{"protocol": "TCP", "port": 22}])
+            &json!([{"protocol": "TCP", "port": 22}, {"protocol": "TCP", "port": 7117}])
         )
     );
     assert_eq!(

@@ -47,16 +47,24 @@ fn knows_its_lease_and_ends_in_order(options: &str) {
         user,
         "job",
         "/usr/local/bin/train",
-        "trap 'sleep 3; echo \"<2>checkpoint saved\" >/dev/kmsg; exit' TERM; while :; do sleep 1000 & wait; done",
+        "trap 'sleep 3; echo \"<2>$1 checkpoint saved\" >/dev/kmsg; exit' TERM; while :; do sleep 1000 & wait; done",
     );
 
-    let mut terminal = user.start_line(&format!(
-        "script -qec '{} ssh job' /dev/null",
-        cli::GLOVEBOX
-    ));
+    install(user, "job", "/usr/local/bin/wrapper", "train wrapped; exit");
+    let log_in = || {
+        user.start_line(&format!(
+            "script -qec '{} ssh job' /dev/null",
+            cli::GLOVEBOX
+        ))
+    };
+    let mut wrapped = log_in();
+    wrapped.until_printed("dev@job");
+    wrapped.type_in("exec wrapper\r");
+
+    let mut terminal = log_in();
     terminal.until_printed("job ends in ");
     terminal.until_printed("/workspace and your home are kept");
-    terminal.type_in("train\r");
+    terminal.type_in("train plain\r");
     user.until_activity("job", "Idle");
     terminal.until_printed("glovebox: job is idle.");
     until("typing is use", || {
@@ -79,7 +87,12 @@ fn knows_its_lease_and_ends_in_order(options: &str) {
     plane.move_end("job", 0);
     user.until_phase("job", "Ended");
     let console = console.finish().stdout;
-    assert!(console.contains("checkpoint saved"), "{console}");
+    for job in ["plain", "wrapped"] {
+        assert!(
+            console.contains(&format!("{job} checkpoint saved")),
+            "{console}"
+        );
+    }
     let usage = user.json("usage --by lease")["items"].take();
     assert_eq!(usage.as_array().unwrap().len(), 1, "{usage}");
 }
@@ -102,6 +115,7 @@ fn a_gpu_is_read_only_while_a_program_holds_it_and_no_profiler_runs() {
     let user = &plane.user;
     user.ok("create gpu --no-workspace");
     let in_guest = |script: &str| user.ssh("gpu", script);
+    in_guest("touch -d tomorrow from-an-archive");
     install(
         user,
         "gpu",
@@ -127,7 +141,9 @@ fn a_gpu_is_read_only_while_a_program_holds_it_and_no_profiler_runs() {
     in_guest("printf '0\\n0\\n' >/run/reading");
     user.until_activity("gpu", "Idle");
 
-    in_guest("ncu >/dev/null 2>&1 &");
+    in_guest("echo going | sudo tee /sys/module/nvidia/initstate");
+    user.until_activity("gpu", "Unknown");
+    in_guest("echo live | sudo tee /sys/module/nvidia/initstate; ncu >/dev/null 2>&1 &");
     user.until_activity("gpu", "Busy");
     let calls = in_guest("sleep 5; cat /run/calls");
     assert_eq!(in_guest("sleep 30; cat /run/calls"), calls);

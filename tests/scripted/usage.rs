@@ -6,6 +6,7 @@ use super::api_server::Fault;
 use super::scene::{Scene, pass};
 use crate::api::{Span, Time};
 use crate::controller::reaper::Reaper;
+use crate::controller::usage::UsageLog;
 use crate::model::UsageRow;
 use crate::policy::usage::day_of;
 
@@ -135,4 +136,40 @@ async fn a_full_part_is_followed_by_the_next_and_capacity_is_noted_only_as_it_ch
         .iter()
         .map(|change| &change["gpus"]["H100 SXM5 80GB"]);
     assert_eq!(gpus.collect::<Vec<_>>(), [8, 16]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_that_is_restored_and_ends_again_on_a_later_day_keeps_its_first_row() {
+    let scene = Scene::with_nodes(1).await;
+    let log = UsageLog::new(&scene.api.client());
+    let granted_at = Time::now() - Span::days(3);
+    for (days, reason) in [(1, "Deleted"), (2, "Expired")] {
+        let row = UsageRow {
+            id: "1".into(),
+            pool: "pool".into(),
+            name: "restored".into(),
+            granted_at: Some(granted_at),
+            ended_at: granted_at + Span::days(days),
+            reason: reason.into(),
+            ..UsageRow::default()
+        };
+        log.append(&row).await.unwrap();
+    }
+    assert_eq!(rows(&scene), ["restored Deleted"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_is_never_taken_does_not_keep_a_name_for_ever() {
+    let scene = Scene::with_nodes(1).await;
+    scene.have("a", 1, "1h", "Running").await;
+    fail_writes(&scene, Fault::Refuse(500));
+    scene.delete("sandboxes/a");
+    pass(30).await;
+    assert_eq!(scene.status("a")["phase"], "Ended");
+    let long_ago = Time::now() - Span::minutes(16);
+    scene.patch(
+        "sandboxes/a",
+        json!({"metadata": {"deletionTimestamp": long_ago}}),
+    );
+    until_gone(&scene, "a").await;
 }

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
+use jiff::ToSpan;
 use jiff::civil::Date;
 use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
@@ -41,6 +42,9 @@ impl UsageLog {
 
     /// Does nothing if the row is there.
     pub async fn append(&self, row: &UsageRow) -> Result<()> {
+        if self.has_on_an_earlier_day(row).await? {
+            return Ok(());
+        }
         let line = row.line()?;
         self.in_turn(async || {
             for number in 0.. {
@@ -55,6 +59,22 @@ impl UsageLog {
             Ok(())
         })
         .await
+    }
+
+    /// A lease that was given back, and then restored from a backup, ends a second time.
+    async fn has_on_an_earlier_day(&self, row: &UsageRow) -> Result<bool> {
+        let days = day_of(row.granted_at.unwrap_or(row.ended_at)).series(1.day());
+        for day in days.take_while(|&day| day < day_of(row.ended_at)) {
+            for number in 0.. {
+                let rows = self.part(&row.pool, day, number).await?.spec.rows;
+                if row.is_among(&rows) {
+                    return Ok(true);
+                } else if rows.len() < FULL {
+                    break;
+                }
+            }
+        }
+        Ok(false)
     }
 
     /// Does nothing if it is the latest that its day has, or if there are no GPUs to tell of.

@@ -24,6 +24,8 @@ pub use log::UsageLog;
 
 /// How long a deleted sandbox keeps its name while the API server refuses its row outright.
 const REFUSAL_PATIENCE: Span = Span::minutes(1);
+/// The same while it fails in a way that may pass, as when a webhook is down.
+const FAILURE_PATIENCE: Span = Span::minutes(15);
 
 async fn append(ender: Ender<'_>, sandbox: &Sandbox) -> Result<()> {
     if sandbox.status().is_usage_recorded {
@@ -58,30 +60,31 @@ pub async fn record(ender: Ender<'_>, sandbox: &Arc<Sandbox>) -> Result<()> {
 
 /// For a deleted sandbox, which must stay until this succeeds.
 pub async fn record_before_it_goes(ender: Ender<'_>, sandbox: &Sandbox) -> Result<()> {
-    let deleted_at = sandbox
-        .metadata
-        .deletion_timestamp
-        .as_ref()
-        .map(|time| Time::from(time.0));
-    let is_overdue = deleted_at.is_some_and(|time| Time::now() >= time + REFUSAL_PATIENCE);
-    match append(ender, sandbox).await {
-        Err(error) if is_overdue && is_definite(&error) && status_code(&error) != Some(409) => {
-            log_as_lost(sandbox, &error.explain());
-            Ok(())
-        }
-        outcome => outcome,
+    let Err(error) = append(ender, sandbox).await else {
+        return Ok(());
+    };
+    let patience = if is_definite(&error) && status_code(&error) != Some(409) {
+        REFUSAL_PATIENCE
+    } else {
+        FAILURE_PATIENCE
+    };
+    let deleted_at = sandbox.metadata.deletion_timestamp.as_ref();
+    if deleted_at.is_none_or(|time| Time::now() < Time::from(time.0) + patience) {
+        return Err(error);
     }
+    record_or_log(ender, sandbox).await;
+    Ok(())
 }
 
-/// For a guest that has no Sandbox to keep its row until a later try.
-pub async fn record_orphan(ender: Ender<'_>, orphan: &Sandbox) {
+/// For a lease that has no Sandbox to keep its row until a later try.
+pub async fn record_or_log(ender: Ender<'_>, sandbox: &Sandbox) {
     let briefly = ConstantBuilder::default().with_delay(Duration::from_millis(200));
-    let appended = (|| append(ender, orphan))
+    let appended = (|| append(ender, sandbox))
         .retry(briefly)
         .when(|error| status_code(error).is_some())
         .await;
     if let Err(error) = appended {
-        log_as_lost(orphan, &error.explain());
+        log_as_lost(sandbox, &error.explain());
     }
 }
 

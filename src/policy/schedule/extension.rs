@@ -6,6 +6,7 @@ use super::{Member, Round};
 use crate::api::{Booking, Span};
 use crate::model::{ExtensionLimit, Place, State, Use};
 use crate::plan::{Id, Obstacle};
+use crate::policy::life;
 
 const AUTOMATIC_STEP: Span = Span::hours(1);
 const AUTOMATIC_LEAD: Span = Span::minutes(5);
@@ -68,16 +69,10 @@ impl Round<'_> {
             return false;
         };
         let booking = &grant.booking;
-        let first_warning = booking
-            .warn_before
-            .iter()
-            .copied()
-            .max()
-            .unwrap_or_default();
-        let lead = (first_warning + AUTOMATIC_LEAD).min(Span(booking.duration.0 / 2));
+        let first_warning = life::warning_times(grant).min().unwrap_or(grant.expires_at);
         sandbox.spec.lease.auto_extend
             && grant.activity.state == Use::Busy
-            && self.now >= grant.expires_at - lead
+            && self.now >= first_warning - AUTOMATIC_LEAD
             && !self
                 .members
                 .values()

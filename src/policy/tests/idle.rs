@@ -198,6 +198,38 @@ fn nothing_is_reclaimed_for_a_request_that_would_start_no_sooner() {
 }
 
 #[test]
+fn a_lease_is_left_until_the_request_that_gains_can_start() {
+    let mut world = reclaiming([node("n1", H100, 8)]);
+    world.run(ask("idle", 4, "8h"));
+    world.run(ask("busy", 4, "4h"));
+    world.submit(ask("whole", 8, "1h"));
+    world.hear("idle", "12:44", "09:00");
+    assert_eq!(world.activity("idle").reclaim_at, None);
+    world.hear("idle", "12:45", "09:00");
+    assert_eq!(world.activity("idle").reclaim_at, Some(at("13:00")));
+}
+
+#[test]
+fn a_lease_that_is_not_enough_by_itself_waits_for_the_grace_of_the_other() {
+    let mut world = reclaiming([node("n1", H100, 6)]);
+    for name in ["first", "back", "late"] {
+        world.run(ask(name, 2, "8h"));
+    }
+    world.submit(ask("next", 4, "1h"));
+    world.hear("first", "10:00", "09:00");
+    world.hear("back", "10:00", "09:00");
+    world.hear("late", "10:10", "09:10");
+    world.hear("back", "10:10", "10:10");
+    let phases = |world: &World| ["first", "late"].map(|name| world.status(name).phase.unwrap());
+    world.pass_to(at("10:15"));
+    world.review(&["first"]);
+    assert_eq!(phases(&world), [Phase::Running; 2]);
+    world.pass_to(at("10:25"));
+    world.review(&["first", "late"]);
+    assert_eq!(phases(&world), [Phase::Ending; 2]);
+}
+
+#[test]
 fn a_request_from_before_the_rule_is_exempt_even_if_it_is_booked_anew() {
     let mut world = World::new([node("n1", H100, 8)]);
     world.run(ask("holder", 8, "8h"));
@@ -258,6 +290,16 @@ fn a_guest_is_asked_every_five_minutes_and_just_when_it_could_be_idle() {
         [1, 2, 99].map(|failures| activity::pause_after_failures(grant, failures).0),
         [10, 20, 300]
     );
+}
+
+#[test]
+fn a_short_lease_too_extends_itself_before_it_is_warned() {
+    let mut world = World::new([node("n1", H100, 8)]);
+    let mut request = ask("job", 8, "45m");
+    request.spec.lease.auto_extend = true;
+    world.run(request);
+    world.hear("job", "09:10", "09:10");
+    assert_eq!(world.status("job").expires_at, Some(at("10:45")));
 }
 
 #[test]

@@ -127,6 +127,31 @@ fn a_models_share_is_of_that_model() {
 }
 
 #[test]
+fn a_lease_from_before_any_capacity_was_noted_has_no_more_than_the_whole_pool() {
+    let History { capacity, .. } = history();
+    let old = UsageRow {
+        pool: "default".into(),
+        gpus: 20,
+        granted_at: Some(day(-3, "00:00")),
+        ended_at: day(2, "00:00"),
+        ..UsageRow::default()
+    };
+    let history = History::new(vec![old.clone(), old], capacity);
+    let summary = summarise(&history, &question(Grouping::User, day(-30, "00:00")));
+    assert_eq!(summary.total.pool_share, Some(1.0));
+}
+
+#[test]
+fn a_lease_whose_expiry_is_noticed_days_later_has_ended_when_it_expired() {
+    let mut world = World::new([node("n1", H100, 8)]);
+    world.run(ask("box", 8, "4h"));
+    let monday = day(3, "09:00");
+    let ending = crate::policy::life::end_if_due(world.get("box"), monday, Span(0)).unwrap();
+    let ended = world.get("box").with_status(ending, monday);
+    assert_eq!(row(&ended, &[], monday).unwrap().ended_at, at("13:00"));
+}
+
+#[test]
 fn a_row_has_the_first_promise_and_counts_a_running_lease_so_far() {
     let mut world = World::new([node("n1", H100, 8)]);
     world.run(ask("holder", 8, "4h"));

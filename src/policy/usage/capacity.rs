@@ -29,6 +29,17 @@ impl CapacityHistory {
         changes.insert(capacity.from, capacity.gpus);
     }
 
+    /// Takes a pool to have had its first known capacity since `time`, as for a lease from before there were records.
+    pub fn reach_back(&mut self, pool: &str, time: Time) {
+        let Some(changes) = self.0.get_mut(pool) else {
+            return;
+        };
+        if let Some(first) = changes.first_entry().filter(|first| time < *first.key()) {
+            let gpus = first.get().clone();
+            changes.insert(time, gpus);
+        }
+    }
+
     /// Of one pool and one model, or of all. A capacity holds until the next, and a pool's last to the end of its day.
     pub fn gpu_seconds(
         &self,

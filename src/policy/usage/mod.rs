@@ -53,7 +53,9 @@ pub fn row(sandbox: &Sandbox, pools: &[SandboxPool], now: Time) -> Option<UsageR
         });
     };
     let granted_at = grant.booking.from;
-    let ended_at = state.end().map_or(now, |end| end.at).max(granted_at);
+    // An expiry is noticed late on a machine that was switched off, or after a restore.
+    let noticed_at = state.end().map_or(now, |end| end.at);
+    let ended_at = noticed_at.min(grant.expires_at).max(granted_at);
     let held = ended_at - granted_at;
     let totals = grant.activity.totals_at(ended_at);
     let busy = totals.busy.min(held);

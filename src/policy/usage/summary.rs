@@ -1,6 +1,6 @@
 //! Summing rows over a period.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use jiff::tz::TimeZone;
@@ -42,6 +42,18 @@ pub struct History {
     /// One for each lease.
     pub rows: Vec<UsageRow>,
     pub capacity: CapacityHistory,
+}
+
+impl History {
+    /// Of several rows for one lease, the first counts.
+    pub fn new(mut rows: Vec<UsageRow>, mut capacity: CapacityHistory) -> Self {
+        let mut seen = HashSet::new();
+        rows.retain(|row| seen.insert(row.id.clone()));
+        for row in &rows {
+            capacity.reach_back(&row.pool, extent(row).start);
+        }
+        Self { rows, capacity }
+    }
 }
 
 pub struct Question {

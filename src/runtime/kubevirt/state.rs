@@ -203,7 +203,7 @@ impl Objects {
         let doing = match self.vm.status.printable_status {
             PrintableStatus::DataVolumeError => "the image cannot be imported into the root disk",
             PrintableStatus::Provisioning => "importing the image into the root disk",
-            PrintableStatus::WaitingForVolumeBinding => "waiting for the root disk's volume",
+            PrintableStatus::WaitingForVolumeBinding => "waiting for a volume to be bound",
             PrintableStatus::Other => return None,
         };
         Some(detail.map_or(doing.into(), |detail| format!("{doing}: {detail}")))

@@ -48,8 +48,11 @@ look_at_terminals() {
 look_at_files() {
     top=/home/$user
     [ ! -d /workspace/home ] || top=/workspace
-    saved=$(timeout 3 find "$top" -xdev -name '.*' -prune -o -type f -newer "$run/looked" -print -quit 2>/dev/null)
-    : >"$run/looked"
+    # A file from an archive may be dated in the future.
+    : >"$run/looking"
+    saved=$(timeout 3 find "$top" -xdev -name '.*' -prune \
+        -o -type f -newer "$run/looked" ! -newer "$run/looking" -print -quit 2>/dev/null)
+    mv "$run/looking" "$run/looked"
     [ -z "$saved" ] || saw file
     # What the search has read from the disk is no sign of use.
     disk_so_far=$disk
@@ -57,16 +60,25 @@ look_at_files() {
     disk_before=$((disk_before + disk - disk_so_far))
 }
 
-# Sets $gpu_user to none, profiler or program.
+has_gpu_files() {
+    for file in /dev/nvidia* /dev/dri/renderD* /dev/vfio/[0-9]*; do [ ! -e "$file" ] || return 0; done
+    return 1
+}
+
+# Sets $gpu_user to none, profiler, program, or other-driver for a program that nvidia-smi would not see.
 find_gpu_user() {
     gpu_user=none
-    { read -r module_state </sys/module/nvidia/initstate; } 2>/dev/null && [ "$module_state" = live ] || return 0
+    has_gpu_files || return 0
     # shellcheck disable=SC2044
-    for link in $(find /proc/[0-9]*/fd -lname '/dev/nvidia*' 2>/dev/null); do
+    for link in $(find /proc/[0-9]*/fd -lname '/dev/nvidia*' -o -lname '/dev/dri/renderD*' -o -lname '/dev/vfio/*' 2>/dev/null); do
         { read -r program <"${link%/fd/*}/comm"; } 2>/dev/null || continue
         case $program in nvidia-* | nv-* | nvtop | nvitop | dcgm*) ;; *) gpu_user=program ;; esac
     done
     [ $gpu_user = program ] || return 0
+    if ! { read -r module_state </sys/module/nvidia/initstate; } 2>/dev/null || [ "$module_state" != live ]; then
+        gpu_user=other-driver
+        return
+    fi
     for file in /proc/[0-9]*/comm; do
         { read -r program <"$file"; } 2>/dev/null || continue
         case $program in ncu | nsys | nsys-launcher | nvprof | cuda-gdb* | compute-sanit*) gpu_user=profiler ;; esac
@@ -99,6 +111,7 @@ look_at_gpus() {
     fi
     find_gpu_user
     [ "$gpu_user" != profiler ] || saw gpu
+    [ "$gpu_user" != other-driver ] || saw unknown
     [ "$gpu_user" = program ] || return 0
     gpu_asked_at=$now
     {

@@ -11,7 +11,17 @@ is_ours_to_stop() {
     [ "$login" = "$uid" ] || [ "$owner" = "$uid" ]
 }
 
+# As the wrapper in `tmux new ./train.sh` does, whose end would hang up on the job.
+is_a_script_that_leads_a_terminal() {
+    read -r fields <"$process/stat" || return
+    # shellcheck disable=SC2086
+    set -- ${fields##*') '}
+    [ "$4" = "$pid" ] && [ "$5" != 0 ] || return
+    case $(readlink "$process/exe") in */bash | */zsh | */fish | */dash | */busybox) ;; *) return 1 ;; esac
+} 2>/dev/null
+
 holds_terminals() {
+    ! is_a_script_that_leads_a_terminal || return 0
     case $program in
     sshd* | tmux* | screen | SCREEN | login | getty | agetty | su | sudo | systemd | '(sd-pam)') ;;
     # A shell with no script to run.
