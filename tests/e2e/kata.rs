@@ -40,6 +40,7 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     offer();
     let pool = json!({
         "runtime": "Kata",
+        "kata": {"activity": true},
         "network": {"unenforced": "Allow"},
         "catalog": {"images": [{"name": "debian", "reference": image}]},
         "defaults": {"image": "debian", "cpusPerGPU": 1, "memoryPerGPU": "512Mi"},
@@ -99,6 +100,11 @@ fn the_gate_refuses_runc_and_with_another_node_boot_id_a_lease_has_its_whole_lif
     assert_eq!(
         lab.alice.ssh("dev", "df -m --output=size /dev/shm | tail -n 1 | tr -d ' '; findmnt -no OPTIONS /proc/sys | cut -d, -f1"),
         "256\nrw"
+    );
+    lab.alice.until_activity("dev", "Busy");
+    assert_eq!(
+        lab.alice.ssh("dev", "cat /run/glovebox/ends-at"),
+        seconds(&lab.alice.status("dev")["expiresAt"]).to_string()
     );
     let deadline = || {
         lab.get("pods/dev").unwrap()["spec"]["activeDeadlineSeconds"]

@@ -59,7 +59,10 @@ fn a_plane_of_the_first_release_is_taken_over_with_its_guest_queue_and_workspace
     );
 
     user.ok("restart running");
+    assert!(user.ok("show running").contains("the guest does not say"));
     user.ok("delete running");
     user.until_shown("waiting", "ready on");
+    user.until_activity("waiting", "Busy");
+    assert_eq!(user.json("usage")["total"]["leases"], 2);
     assert_eq!(user.ssh("waiting", "cat /workspace/file"), "work");
 }

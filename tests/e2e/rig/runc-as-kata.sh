@@ -8,6 +8,8 @@ for argument in "$@"; do
         sed -i -e 's|"maskedPaths":\[|&"/proc/sys/kernel/perf_event_paranoid","/proc/sys/kernel/kptr_restrict",|' \
             -e 's|,"CAP_SYS_RESOURCE"||g' "$argument/config.json"
         grep -q kptr_restrict "$argument/config.json"
+    elif [ "$previous" = --process ]; then
+        sed -i 's|,"CAP_SYS_RESOURCE"||g' "$argument"
     fi
     previous=$argument
 done
