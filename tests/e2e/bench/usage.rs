@@ -75,16 +75,17 @@ fn polling_1000_guests() {
         script.report = Some("{\"quiet\":0,\"signal\":\"gpu\",\"keep\":0}\n".into())
     });
     let names: Vec<_> = (0..GUESTS).map(|number| format!("box-{number}")).collect();
-    for name in &names {
-        lab.submit(name, json!({"owner": name})).unwrap();
+    let questions = |name: &String| lab.script(name, |script| script.briefings.len());
+    // The stand-in would not get through them all at once within their start allowance.
+    for batch in names.chunks(40) {
+        for name in batch {
+            lab.submit(name, json!({"owner": name})).unwrap();
+        }
+        until("they have been asked", || {
+            batch.iter().all(|name| questions(name) > 0)
+        });
     }
-    let questions = || {
-        let asked = |name: &String| lab.script(name, |script| script.briefings.len());
-        names.iter().map(asked).collect::<Vec<_>>()
-    };
-    while questions().contains(&0) {
-        std::thread::sleep(Duration::from_secs(5));
-    }
+    let all_questions = || names.iter().map(questions).sum::<usize>();
     cluster.kubevirt.pause(true);
     // The first sweep after a guest has started looks at it once more.
     std::thread::sleep(Duration::from_secs(90));
@@ -96,11 +97,11 @@ fn polling_1000_guests() {
     };
     let settled = versions();
     let cpu_before = cpu_time(&controller);
-    let asked_before: usize = questions().iter().sum();
+    let asked_before = all_questions();
     std::thread::sleep(PERIOD);
     println!(
         "\n== {GUESTS} running guests, for {PERIOD:?}: {} questions, {:.2}% of a core",
-        questions().iter().sum::<usize>() - asked_before,
+        all_questions() - asked_before,
         (cpu_time(&controller) - cpu_before) / PERIOD.as_secs_f64() * 100.0
     );
     assert!(versions() == settled, "a Sandbox was written");
