@@ -39,20 +39,14 @@ fn a_guest_comes_back_from_a_panic_and_from_a_poweroff() {
     let user = &site.user;
     let name = &site.sandbox;
     let created = site.create("--for 1h");
-    let soon = |command: &str| {
-        user.ssh(
-            name,
-            &format!("sudo setsid sh -c '(sleep 1; {command}) >/dev/null 2>&1 &'"),
-        )
-    };
 
     user.ssh(name, "echo kept >note; sync");
-    soon("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger");
+    site.run_soon("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger");
     user.until_shown(name, "sysrq triggered crash");
     user.ok(&format!("restart {name}"));
     assert_eq!(user.ssh(name, "cat note"), "kept");
 
-    soon("poweroff");
+    site.run_soon("poweroff");
     user.until_shown(name, "the guest has powered off");
     user.ok(&format!("restart {name}"));
     let survives = if created["status"]["booking"]["persistentRoot"] == true {
@@ -74,12 +68,6 @@ fn a_guest_is_seen_idle_and_busy_and_is_unknown_when_it_babbles_or_panics() {
     let user = &site.user;
     let name = &site.sandbox;
     let created = site.create("--for 1h");
-    let in_background = |command: &str| {
-        user.ssh(
-            name,
-            &format!("sudo setsid sh -c '({command}) >/dev/null 2>&1 &'"),
-        )
-    };
     // The pool may be somebody's own, so only this lease gets a quick rule.
     let rule = json!({"after": "20s", "action": "Notify"});
     site.api.patch(
@@ -93,17 +81,17 @@ fn a_guest_is_seen_idle_and_busy_and_is_unknown_when_it_babbles_or_panics() {
     let end = seconds(&created["status"]["expiresAt"]) + 60;
     assert_eq!(user.ssh(name, "cat /run/glovebox/ends-at"), end.to_string());
 
-    in_background("while :; do :; done");
+    site.run_soon("while :; do :; done");
     user.until_activity(name, "Busy");
     let endpoint = "/run/glovebox/answer.sh";
-    in_background(&format!(
+    site.run_soon(&format!(
         "mv {endpoint} /run/; echo cat /dev/urandom >{endpoint}"
     ));
     user.until_activity(name, "Unknown");
-    in_background(&format!("mv /run/answer.sh {endpoint}"));
+    site.run_soon(&format!("mv /run/answer.sh {endpoint}"));
     user.until_activity(name, "Busy");
 
-    in_background("sleep 1; echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger");
+    site.run_soon("echo 0 >/proc/sys/kernel/panic; echo c >/proc/sysrq-trigger");
     user.until_activity(name, "Unknown");
     assert_eq!(user.status(name)["phase"], "Running");
 }

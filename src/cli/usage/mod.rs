@@ -2,6 +2,7 @@ mod period;
 mod spreadsheet;
 mod table;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
@@ -32,7 +33,8 @@ pub struct Args {
         value_name = "WHAT",
         default_value = "user",
         value_delimiter = ',',
-        ignore_case = true
+        ignore_case = true,
+        value_parser = grouping()
     )]
     by: Vec<Grouping>,
     /// Print the requests that were made in the period, as a trace for `glovebox simulate -`
@@ -48,6 +50,16 @@ enum Format {
     Csv,
     Json,
     Yaml,
+}
+
+fn grouping() -> impl TypedValueParser<Value = Grouping> {
+    PossibleValuesParser::new(Grouping::ALL.map(Grouping::name)).try_map(|name| {
+        let is_named = |grouping: &Grouping| grouping.name().eq_ignore_ascii_case(&name);
+        Grouping::ALL
+            .into_iter()
+            .find(is_named)
+            .ok_or("no such grouping")
+    })
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::model::UsageRow;
 
 const HOUR: f64 = 3600.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Grouping {
     User,
     Model,
@@ -24,6 +24,16 @@ pub enum Grouping {
 }
 
 impl Grouping {
+    pub const ALL: [Self; 7] = [
+        Self::User,
+        Self::Model,
+        Self::Node,
+        Self::Namespace,
+        Self::Pool,
+        Self::Day,
+        Self::Lease,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::User => "user",

@@ -428,21 +428,17 @@ impl Guest {
     pub(super) async fn connect(&self, guest_port: u16) -> io::Result<TcpStream> {
         let ask = json!({"command-line": "info usernet"});
         let table = self.execute_with("human-monitor-command", ask).await?;
-        let forwards = table
+        let mut forwards = table
             .as_str()
             .unwrap_or_default()
             .lines()
             .filter(|row| row.contains("HOST_FORWARD"));
-        let port = forwards
-            .filter_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
-                [_protocol, _descriptor, _, host, _, guest, ..]
-                    if guest.parse() == Ok(guest_port) =>
-                {
-                    host.parse::<u16>().ok()
-                }
-                _ => None,
-            })
-            .next();
+        let port = forwards.find_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
+            [_protocol, _descriptor, _, host, _, guest, ..] if guest.parse() == Ok(guest_port) => {
+                host.parse::<u16>().ok()
+            }
+            _ => None,
+        });
         let stream = TcpStream::connect((
             Ipv4Addr::LOCALHOST,
             port.ok_or(io::Error::other("QEMU forwards no port"))?,

@@ -79,6 +79,12 @@ impl Site {
         ))
     }
 
+    /// As root in the guest, once the session that asks has ended.
+    pub fn run_soon(&self, command: &str) {
+        let script = format!("sudo setsid sh -c '(sleep 1; {command}) >/dev/null 2>&1 &'");
+        self.user.ssh(&self.sandbox, &script);
+    }
+
     pub fn sandboxes_path(&self) -> String {
         format!("{GLOVEBOX}/namespaces/{}/sandboxes", self.namespace)
     }
