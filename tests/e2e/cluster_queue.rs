@@ -1,6 +1,7 @@
 //! The queue and its notices, on a real API server.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
@@ -10,7 +11,7 @@ use tokio::net::TcpStream;
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cluster::{H100, lab};
 use crate::rig::server::{Certificates, Request, respond, serve_http};
-use crate::rig::{seconds, throughout, until};
+use crate::rig::{seconds, until};
 
 #[test]
 fn a_queue_on_64_gpus_keeps_its_promises() {
@@ -104,15 +105,17 @@ fn a_queue_on_64_gpus_keeps_its_promises() {
             .map(|object| object["metadata"]["resourceVersion"].clone())
             .collect::<Vec<_>>()
     };
-    until("the pool's timeline has it", || {
-        lab.api
-            .get(&format!("{GLOVEBOX}/sandboxpools/gpu"))
-            .unwrap()
-            .to_string()
-            .contains("ahead")
+    // The last writes may still be on their way, and other tests' nodes and classes show in every pool's status.
+    let mut last_seen = versions();
+    let mut last_change = Instant::now();
+    until("nothing is written for longer than an idle round", || {
+        let seen = versions();
+        if seen != last_seen {
+            last_seen = seen;
+            last_change = Instant::now();
+        }
+        last_change.elapsed() > Duration::from_secs(12)
     });
-    let settled = versions();
-    throughout(12, "nothing is written", || versions() == settled);
 
     // Lost capacity moves a promise and says why; capacity that comes back starts it.
     lab.api
