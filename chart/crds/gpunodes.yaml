@@ -30,6 +30,51 @@ spec:
               A node with GPUs, named after its Node. The controller makes one for each node
               of a pool.
             properties:
+              maintenance:
+                description: >-
+                  The times for which it is booked, as by a lease of all of it. No running lease
+                  is ended for them.
+                items:
+                  properties:
+                    by:
+                      description: Who has booked it. It can name only whoever writes it.
+                      maxLength: 320
+                      nullable: true
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    force:
+                      description: >-
+                        Whether a start that was promised before may be put off for it. Otherwise that
+                        promise stands.
+                      type: boolean
+                    from:
+                      description: When it begins.
+                      format: date-time
+                      maxLength: 40
+                      pattern: >-
+                        ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                      type: string
+                    reason:
+                      default: ""
+                      description: Why, for everybody to read.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: When it ends.
+                      format: date-time
+                      maxLength: 40
+                      pattern: >-
+                        ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                      type: string
+                  required:
+                  - from
+                  - until
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-validations:
+                - message: until must be after from
+                  rule: self.all(entry, entry.from < entry.until)
               mode:
                 description: "Whom its GPUs should serve. The controller converts it whenever it differs. Absent: it is left as it is."
                 enum:
@@ -256,6 +301,45 @@ spec:
                 description: The leases that it has failed to start since the last that it did.
                 items:
                   type: string
+                type: array
+              maintenance:
+                description: The `spec.maintenance` that has been announced.
+                items:
+                  properties:
+                    by:
+                      description: Who has booked it. It can name only whoever writes it.
+                      maxLength: 320
+                      nullable: true
+                      pattern: ^[^\x00-\x1f\x7f]+$
+                      type: string
+                    force:
+                      description: >-
+                        Whether a start that was promised before may be put off for it. Otherwise that
+                        promise stands.
+                      type: boolean
+                    from:
+                      description: When it begins.
+                      format: date-time
+                      maxLength: 40
+                      pattern: >-
+                        ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                      type: string
+                    reason:
+                      default: ""
+                      description: Why, for everybody to read.
+                      maxLength: 256
+                      type: string
+                    until:
+                      description: When it ends.
+                      format: date-time
+                      maxLength: 40
+                      pattern: >-
+                        ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                      type: string
+                  required:
+                  - from
+                  - until
+                  type: object
                 type: array
               message:
                 description: What is happening, or what is in the way.

@@ -120,6 +120,35 @@ spec:
                     pattern: ^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$
                     type: string
                 type: object
+              endRequest:
+                description: >-
+                  Ends it early, or before it has started, and keeps its record. Removing it
+                  gives the time back if there is room.
+                nullable: true
+                properties:
+                  at:
+                    description: When it ends at the latest.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  by:
+                    description: >-
+                      Who has asked for it. It can name only whoever writes it. An owner can change a
+                      request only if it names them.
+                    maxLength: 320
+                    nullable: true
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                  reason:
+                    default: ""
+                    description: Why, for its owner.
+                    maxLength: 256
+                    type: string
+                required:
+                - at
+                type: object
               gpus:
                 description: "The GPUs, all on one node. Absent: one, or none where the pool has none."
                 nullable: true
@@ -247,6 +276,43 @@ spec:
                     pattern: >-
                       ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                     type: string
+                  startBetween:
+                    description: "The hours in which it may start. It may run on beyond them. Absent: any."
+                    nullable: true
+                    properties:
+                      days:
+                        description: "The days on which they begin. Empty: all."
+                        items:
+                          enum:
+                          - Mon
+                          - Tue
+                          - Wed
+                          - Thu
+                          - Fri
+                          - Sat
+                          - Sun
+                          type: string
+                        maxItems: 7
+                        type: array
+                      from:
+                        description: When the hours begin, such as `08:00`.
+                        pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                        type: string
+                      timeZone:
+                        description: A name such as `Europe/Berlin` or `UTC`, or a POSIX rule such as `JST-9`.
+                        maxLength: 64
+                        minLength: 1
+                        pattern: ^[!-~]+$
+                        type: string
+                      to:
+                        description: When they end. Unless it is after `from`, that is on the next day.
+                        pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                        type: string
+                    required:
+                    - from
+                    - timeZone
+                    - to
+                    type: object
                 type: object
               memory:
                 description: "The guest's memory, such as `64Gi`. Absent: the pool's default."
@@ -281,6 +347,22 @@ spec:
                 nullable: true
                 pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                 type: string
+              promoted:
+                description: Puts it before all who wait, and ends nobody. Only an administrator may set it.
+                nullable: true
+                properties:
+                  by:
+                    description: Who has asked for it. It can name only whoever writes it.
+                    maxLength: 320
+                    nullable: true
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                  reason:
+                    default: ""
+                    description: Why, for those who are moved.
+                    maxLength: 256
+                    type: string
+                type: object
               sshKeys:
                 default: []
                 description: OpenSSH public keys that may log in. A guest reads them at its first boot.
@@ -600,6 +682,14 @@ spec:
                   node:
                     description: Where it runs or will run. This can change while it waits.
                     type: string
+                  notBefore:
+                    description: The earliest start that has been accepted.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
                   ownImporter:
                     description: Whether glovebox fills that root disk itself, for want of CDI.
                     type: boolean
@@ -780,8 +870,43 @@ spec:
                 description: What the guest or its runtime has said, which `message` quotes.
                 nullable: true
                 type: string
+              endRequest:
+                description: The `spec.endRequest` that the controller has acted on.
+                nullable: true
+                properties:
+                  at:
+                    description: When it ends at the latest.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  by:
+                    description: >-
+                      Who has asked for it. It can name only whoever writes it. An owner can change a
+                      request only if it names them.
+                    maxLength: 320
+                    nullable: true
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                  reason:
+                    default: ""
+                    description: Why, for its owner.
+                    maxLength: 256
+                    type: string
+                required:
+                - at
+                type: object
               endedAt:
                 description: When the lease did end, and the guest was asked to shut down.
+                format: date-time
+                maxLength: 40
+                nullable: true
+                pattern: >-
+                  ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                type: string
+              expectedStart:
+                description: "While it waits: a guess at its start, which can move either way and is no promise."
                 format: date-time
                 maxLength: 40
                 nullable: true
@@ -847,6 +972,46 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              maintenance:
+                description: >-
+                  Maintenance that is booked on its node during its own time there. That ends no
+                  lease.
+                nullable: true
+                properties:
+                  by:
+                    description: Who has booked it. It can name only whoever writes it.
+                    maxLength: 320
+                    nullable: true
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                  force:
+                    description: >-
+                      Whether a start that was promised before may be put off for it. Otherwise that
+                      promise stands.
+                    type: boolean
+                  from:
+                    description: When it begins.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  reason:
+                    default: ""
+                    description: Why, for everybody to read.
+                    maxLength: 256
+                    type: string
+                  until:
+                    description: When it ends.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - from
+                - until
+                type: object
               message:
                 description: The reason in plain words.
                 type: string
@@ -871,17 +1036,35 @@ spec:
                 nullable: true
                 type: string
               promisedStart:
-                description: The latest that it will start. It moves later only when capacity is lost.
+                description: >-
+                  The latest that it will start. It moves later only when capacity is lost, or an
+                  administrator says so.
                 format: date-time
                 maxLength: 40
                 nullable: true
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              promoted:
+                description: The `spec.promoted` that the planner has acted on.
+                nullable: true
+                properties:
+                  by:
+                    description: Who has asked for it. It can name only whoever writes it.
+                    maxLength: 320
+                    nullable: true
+                    pattern: ^[^\x00-\x1f\x7f]+$
+                    type: string
+                  reason:
+                    default: ""
+                    description: Why, for those who are moved.
+                    maxLength: 256
+                    type: string
+                type: object
               reason:
                 description: |-
-                  Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
-                  StatusNotStored) or why it ended (Expired, Deleted, Idle, Refused, StartFailed, AlreadyEnded).
+                  Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NamespaceLimit, NotBefore, OutsideHours,
+                  Maintenance, HandOver, NoCapacity, StatusNotStored) or why it ended (Expired, Deleted, EndRequested, Idle, Refused, StartFailed, AlreadyEnded).
                 type: string
               startedAt:
                 description: "When the lease's clock started: when SSH first answered, or the start allowance ran out."

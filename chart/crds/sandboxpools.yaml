@@ -400,6 +400,7 @@ spec:
                   default: 4h
                   keepRecord: 7d
                   max: 2d
+                  maxAhead: 366d
                   shutdownGrace: 1m
                   startAllowance: 15m
                   warnBefore:
@@ -426,6 +427,13 @@ spec:
                   max:
                     default: 2d
                     description: The longest lease, extensions included.
+                    maxLength: 32
+                    minLength: 2
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  maxAhead:
+                    default: 366d
+                    description: How far ahead a start can be booked.
                     maxLength: 32
                     minLength: 2
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
@@ -467,11 +475,16 @@ spec:
               limits:
                 default:
                   gpuCounts: []
+                  gpuHoursPerWeek: 0
+                  gpusPerNamespace: 0
                   gpusPerUser: 8
+                  overrides: []
+                  queuedPerUser: 100
                   sandboxesPerUser: 4
+                  storagePerUser: ""
                 description: >-
-                  What one user may hold at any one time. A request beyond it waits for their
-                  other leases to end.
+                  What one user or team may have. Lowering a limit ends no lease, and withdraws
+                  no promise.
                 properties:
                   gpuCounts:
                     default: []
@@ -483,20 +496,125 @@ spec:
                       type: integer
                     maxItems: 65
                     type: array
+                  gpuHoursPerWeek:
+                    default: 0
+                    description: "The GPU-hours that one user has used or booked in any seven days. A request beyond it is refused. 0: no limit."
+                    format: uint32
+                    maximum: 100000000.0
+                    minimum: 0.0
+                    type: integer
+                  gpusPerNamespace:
+                    default: 0
+                    description: "The same for the GPUs of all the users of one namespace. 0: no limit."
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
                   gpusPerUser:
                     default: 8
-                    description: GPUs.
+                    description: >-
+                      The GPUs that one user holds at any one time. A request beyond it waits for
+                      their other leases to end.
+                    format: uint32
+                    maximum: 1000000.0
+                    minimum: 0.0
+                    type: integer
+                  overrides:
+                    default: []
+                    description: >-
+                      Other limits for some people or teams. For each limit, the first entry that
+                      applies and sets it counts.
+                    items:
+                      properties:
+                        gpuHoursPerWeek:
+                          description: In place of the pool's.
+                          format: uint32
+                          maximum: 100000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        gpusPerNamespace:
+                          description: In place of the pool's.
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        gpusPerUser:
+                          description: In place of the pool's.
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        namespaces:
+                          default: []
+                          description: "The namespaces that it is for. Empty: all."
+                          items:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                            type: string
+                          maxItems: 256
+                          type: array
+                        queuedPerUser:
+                          description: In place of the pool's.
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        sandboxesPerUser:
+                          description: In place of the pool's.
+                          format: uint32
+                          maximum: 1000000.0
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        storagePerUser:
+                          description: In place of the pool's.
+                          maxLength: 16
+                          nullable: true
+                          pattern: >-
+                            ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)?$
+                          type: string
+                        users:
+                          default: []
+                          description: "The Kubernetes users that it is for. Empty: all in `namespaces`."
+                          items:
+                            maxLength: 320
+                            minLength: 1
+                            type: string
+                          maxItems: 256
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: name the users or the namespaces that it is for
+                        rule: size(self.users) + size(self.namespaces) > 0
+                      - message: gpusPerNamespace is for a whole namespace; put it in an entry without users
+                        rule: "!has(self.gpusPerNamespace) || size(self.users) == 0"
+                    maxItems: 256
+                    type: array
+                  queuedPerUser:
+                    default: 100
+                    description: "The requests that one user has waiting or booked ahead. One more is refused. 0: no limit."
                     format: uint32
                     maximum: 1000000.0
                     minimum: 0.0
                     type: integer
                   sandboxesPerUser:
                     default: 4
-                    description: Sandboxes.
+                    description: The same for sandboxes.
                     format: uint32
                     maximum: 1000000.0
                     minimum: 0.0
                     type: integer
+                  storagePerUser:
+                    default: ""
+                    description: "The size of all of one user's workspaces, such as `1Ti`. None is made or grown beyond it. Empty: no limit."
+                    maxLength: 16
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)?$
+                    type: string
                 type: object
               namespaces:
                 default:
@@ -797,6 +915,21 @@ spec:
                         type: string
                     type: object
                 type: object
+              queue:
+                default:
+                  slackPercent: 50
+                description: How starts are promised.
+                properties:
+                  slackPercent:
+                    default: 50
+                    description: |-
+                      How much later than it could be a waiting request is promised, as a percentage of its wait and at most its own
+                      length. Short requests pass through the gaps, so the mean wait falls. 0 gives the tightest promise.
+                    format: uint32
+                    maximum: 1000.0
+                    minimum: 0.0
+                    type: integer
+                type: object
               recycle:
                 default:
                   cronJob: ""
@@ -1096,6 +1229,45 @@ spec:
                             format: uint32
                             minimum: 0.0
                             type: integer
+                        type: object
+                      type: array
+                    maintenance:
+                      description: The maintenance that is under way or to come, earliest first.
+                      items:
+                        properties:
+                          by:
+                            description: Who has booked it. It can name only whoever writes it.
+                            maxLength: 320
+                            nullable: true
+                            pattern: ^[^\x00-\x1f\x7f]+$
+                            type: string
+                          force:
+                            description: >-
+                              Whether a start that was promised before may be put off for it. Otherwise that
+                              promise stands.
+                            type: boolean
+                          from:
+                            description: When it begins.
+                            format: date-time
+                            maxLength: 40
+                            pattern: >-
+                              ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                            type: string
+                          reason:
+                            default: ""
+                            description: Why, for everybody to read.
+                            maxLength: 256
+                            type: string
+                          until:
+                            description: When it ends.
+                            format: date-time
+                            maxLength: 40
+                            pattern: >-
+                              ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                            type: string
+                        required:
+                        - from
+                        - until
                         type: object
                       type: array
                     memory:

@@ -124,6 +124,15 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              grantedSize:
+                description: >-
+                  The size that it may have. That is `spec.size`, unless its owner would pass
+                  `limits.storagePerUser`.
+                maxLength: 16
+                nullable: true
+                pattern: >-
+                  ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                type: string
               inUseBy:
                 description: The sandbox that has it, or else the first that waits for it.
                 nullable: true

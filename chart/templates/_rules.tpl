@@ -127,6 +127,7 @@
 
 {{- define "glovebox.rules.administrator.cluster" }}
 - {apiGroups: [glovebox.dev], resources: [sandboxes, sandboxpools, workspaces, gpunodes, usagerecords], verbs: ["*"]}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 # What `glovebox node add` and `remove` look at before they ask for anything.
 - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list]}
 - {apiGroups: [nvidia.com], resources: [clusterpolicies], verbs: [list]}
@@ -146,10 +147,14 @@
 - {apiGroups: [config.openshift.io], resources: [proxies], verbs: [list]}
 {{- end }}
 
+{{/* In the release's namespace, where the controller's and the reaper's logs have the audit lines. */}}
+{{- define "glovebox.rules.auditLog" }}
+- {apiGroups: [""], resources: [pods/log], verbs: [get]}
+{{- end }}
+
 {{- define "glovebox.rules.administrator.namespace" }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
-- {apiGroups: [""], resources: [events], verbs: [list, watch]}
 # What `glovebox verify` looks through for leftovers.
 - {apiGroups: [""], resources: [secrets, persistentvolumeclaims], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [list]}

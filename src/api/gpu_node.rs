@@ -4,7 +4,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Time, without_defaults};
+use super::{Condition, MOST_MAINTENANCES, Maintenance, Time, without_defaults};
 
 /// The condition that the agent's last report shows nothing wrong.
 pub const HEALTHY: &str = "Healthy";
@@ -37,6 +37,13 @@ pub struct GpuNodeSpec {
     /// Asks for the pool's recycle Job, once its leases have ended. The controller removes it when done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recycle_requested_at: Option<Time>,
+    /// The times for which it is booked, as by a lease of all of it. No running lease is ended for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = MOST_MAINTENANCES),
+        extend("x-kubernetes-validations" = [{"rule": "self.all(entry, entry.from < entry.until)", "message": "until must be after from"}])
+    )]
+    pub maintenance: Vec<Maintenance>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +111,9 @@ pub struct GpuNodeStatus {
     /// The recycle Job that may exist, as `NAMESPACE/NAME`. The node takes no new sandbox until it has gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recycle_job: Option<String>,
+    /// The `spec.maintenance` that has been announced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<Maintenance>,
     /// Healthy: present once there is a report.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -193,6 +203,15 @@ impl GpuNode {
                 .as_ref()
                 .map(|_| "being recycled"),
         }
+    }
+
+    /// Until when it may be off, or without its GPUs, because it is being maintained.
+    pub fn excused_until(&self, now: Time) -> Option<Time> {
+        self.spec
+            .maintenance
+            .iter()
+            .filter_map(|maintenance| maintenance.excuse(now))
+            .max()
     }
 
     /// The status, if an agent has written to it.

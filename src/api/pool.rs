@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, IdleRule, NetworkStatus, OCI_REFERENCE,
-    PoolStatus, Size, Span, UsageTerms,
+    Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, IdleRule, Limits, NetworkStatus,
+    OCI_REFERENCE, PoolStatus, Size, Span, UsageTerms,
 };
 
 #[derive(
@@ -55,7 +55,9 @@ pub struct PoolSpec {
     pub devices: Vec<Device>,
     /// How long leases last.
     pub lease: LeaseTerms,
-    /// What one user may hold at any one time. A request beyond it waits for their other leases to end.
+    /// How starts are promised.
+    pub queue: QueueTerms,
+    /// What one user or team may have. Lowering a limit ends no lease, and withdraws no promise.
     pub limits: Limits,
     /// What is done about leases that nobody uses. An edit holds for requests that are made after it.
     pub idle: IdleRule,
@@ -91,6 +93,7 @@ impl Default for PoolSpec {
             guest_metadata: GuestMetadata::default(),
             devices: Vec::new(),
             lease: LeaseTerms::default(),
+            queue: QueueTerms::default(),
             limits: Limits::default(),
             idle: IdleRule::default(),
             usage: UsageTerms::default(),
@@ -143,6 +146,8 @@ pub struct LeaseTerms {
     pub default: Span,
     /// The longest lease, extensions included.
     pub max: Span,
+    /// How far ahead a start can be booked.
+    pub max_ahead: Span,
     /// How long a sandbox may take to answer SSH before its clock starts anyway. One with GPUs gets a minute
     /// more for each 64Gi of memory above 512Gi.
     pub start_allowance: Span,
@@ -160,6 +165,7 @@ impl Default for LeaseTerms {
         Self {
             default: Span::hours(4),
             max: Span::days(2),
+            max_ahead: Span::days(366),
             start_allowance: Span::minutes(15),
             shutdown_grace: Span(60),
             warn_before: vec![Span::minutes(30), Span::minutes(5)],
@@ -170,25 +176,16 @@ impl Default for LeaseTerms {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Limits {
-    /// GPUs.
-    #[schemars(range(max = 1_000_000))]
-    pub gpus_per_user: u32,
-    /// Sandboxes.
-    #[schemars(range(max = 1_000_000))]
-    pub sandboxes_per_user: u32,
-    /// The allowed numbers of GPUs in one sandbox. Empty: any.
-    #[schemars(length(max = 65), inner(range(max = 64)))]
-    pub gpu_counts: Vec<u32>,
+pub struct QueueTerms {
+    /// How much later than it could be a waiting request is promised, as a percentage of its wait and at most its own
+    /// length. Short requests pass through the gaps, so the mean wait falls. 0 gives the tightest promise.
+    #[schemars(range(max = 1000))]
+    pub slack_percent: u32,
 }
 
-impl Default for Limits {
+impl Default for QueueTerms {
     fn default() -> Self {
-        Self {
-            gpus_per_user: 8,
-            sandboxes_per_user: 4,
-            gpu_counts: Vec::new(),
-        }
+        Self { slack_percent: 50 }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Size, Time, without_defaults};
+use super::{Condition, Maintenance, Size, Time, without_defaults};
 
 /// The condition that no other pool serves a node that this one selects.
 pub const NODES_EXCLUSIVE: &str = "NodesExclusive";
@@ -129,9 +129,18 @@ pub struct PoolNode {
     /// The Kata kernels of the catalogue whose RuntimeClass does not run there.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub missing_kernels: Vec<String>,
+    /// The maintenance that is under way or to come, earliest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<Maintenance>,
 }
 
 impl PoolNode {
+    pub fn maintenance_at(&self, time: Time) -> Option<&Maintenance> {
+        self.maintenance
+            .iter()
+            .find(|maintenance| maintenance.includes(time))
+    }
+
     pub fn total_gpus(&self) -> u32 {
         self.gpus.iter().map(|gpus| gpus.total).sum()
     }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    DNS_LABEL, DNS_NAME, Driver, IMAGE_URL, Kernel, OCI_REFERENCE, SandboxStatus, Size, Span, Time,
-    USER_NAME, WorkspaceRequest,
+    DNS_LABEL, DNS_NAME, Driver, EndRequest, IMAGE_URL, Kernel, OCI_REFERENCE, Promotion,
+    SandboxStatus, Size, Span, StartHours, Time, USER_NAME, WorkspaceRequest,
 };
 
 const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
@@ -122,6 +122,12 @@ pub struct SandboxSpec {
     /// When, and for how long.
     #[serde(default)]
     pub lease: LeaseRequest,
+    /// Puts it before all who wait, and ends nobody. Only an administrator may set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promoted: Option<Promotion>,
+    /// Ends it early, or before it has started, and keeps its record. Removing it gives the time back if there is room.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_request: Option<EndRequest>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -190,6 +196,9 @@ pub struct LeaseRequest {
     /// The earliest start, for booking ahead. It can change only while the sandbox is Queued.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Time>,
+    /// The hours in which it may start. It may run on beyond them. Absent: any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_between: Option<StartHours>,
     /// Until then it gets no idle notice and is not reclaimed. This does not extend the lease.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_until: Option<Time>,

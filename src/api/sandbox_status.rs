@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivityStatus, Condition, Driver, IdleRule, Image, RuntimeKind, Size, Span, Switches, Time,
-    WorkspaceRequest,
+    ActivityStatus, Condition, Driver, EndRequest, IdleRule, Image, Maintenance, Promotion,
+    RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest,
 };
 
 /// The condition that SSH answers.
@@ -43,8 +43,8 @@ pub struct SandboxStatus {
     /// Queued, Starting, Running, Ending, then Ended, which is final.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
-    /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NotBefore, HandOver, NoCapacity,
-    /// StatusNotStored) or why it ended (Expired, Deleted, Idle, Refused, StartFailed, AlreadyEnded).
+    /// Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NamespaceLimit, NotBefore, OutsideHours,
+    /// Maintenance, HandOver, NoCapacity, StatusNotStored) or why it ended (Expired, Deleted, EndRequested, Idle, Refused, StartFailed, AlreadyEnded).
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
     /// The reason in plain words.
@@ -56,9 +56,21 @@ pub struct SandboxStatus {
     /// The last time that its promised start had to move later, which the condition PromiseKept puts in words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<DelayStatus>,
-    /// The latest that it will start. It moves later only when capacity is lost.
+    /// The latest that it will start. It moves later only when capacity is lost, or an administrator says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promised_start: Option<Time>,
+    /// While it waits: a guess at its start, which can move either way and is no promise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_start: Option<Time>,
+    /// The `spec.promoted` that the planner has acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub promoted: Option<Promotion>,
+    /// The `spec.endRequest` that the controller has acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_request: Option<EndRequest>,
+    /// Maintenance that is booked on its node during its own time there. That ends no lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<Maintenance>,
     /// The start that it was promised first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_promise: Option<Time>,
@@ -182,6 +194,9 @@ pub struct Booking {
     /// How long the record stays after the end.
     #[serde(default)]
     pub keep_record: Span,
+    /// The earliest start that has been accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<Time>,
     /// The start of its place on the node's timeline.
     pub from: Time,
     /// The end of that place, with the start allowance and the shutdown.

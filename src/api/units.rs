@@ -237,6 +237,24 @@ impl FromStr for Size {
     }
 }
 
+/// A size that is stored as an empty string where there is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SizeLimit(pub Option<Size>);
+
+impl fmt::Display for SizeLimit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.map_or(Ok(()), |size| size.fmt(f))
+    }
+}
+
+impl FromStr for SizeLimit {
+    type Err = UnitError;
+    fn from_str(text: &str) -> Result<Self, UnitError> {
+        let size: Option<Size> = (!text.is_empty()).then(|| text.parse()).transpose()?;
+        Ok(Self(size.filter(|size| size.0 > 0)))
+    }
+}
+
 /// A Kubernetes quantity (`100m`, `1.5Gi`, `1e3`) times `multiplier`, rounded up.
 pub fn quantity(text: &str, multiplier: i128) -> Option<i64> {
     let (number, unit) = split_number(text);
@@ -324,8 +342,15 @@ stored_as_string!(Span, {
 stored_as_string!(Size, {
     "type": "string",
     "maxLength": 16,
-    "pattern": r"^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$"
+    "pattern": format!("^{SIZE}$")
 });
+stored_as_string!(SizeLimit, {
+    "type": "string",
+    "maxLength": 16,
+    "pattern": format!("^{SIZE}?$")
+});
+const SIZE: &str =
+    r"(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)";
 
 #[cfg(test)]
 mod tests {

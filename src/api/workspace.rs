@@ -46,6 +46,9 @@ pub struct WorkspaceStatus {
     /// The generation of the spec that this reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// The size that it may have. That is `spec.size`, unless its owner would pass `limits.storagePerUser`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted_size: Option<Size>,
     /// The sandbox that has it, or else the first that waits for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use_by: Option<String>,
@@ -92,6 +95,14 @@ pub struct WorkspaceRequest {
 impl Workspace {
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// `None` until the controller has decided. The first release had no limit, so what it has served has its whole size.
+    pub fn granted_size(&self) -> Option<Size> {
+        let status = self.status.as_ref()?;
+        status
+            .granted_size
+            .or(status.runtime.map(|_| self.spec.size))
     }
 
     pub fn nodes(&self) -> &[String] {

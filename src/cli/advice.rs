@@ -15,7 +15,7 @@ pub fn explain(error: &Error) -> Explanation {
     let own = error
         .find()
         .and_then(after_failure)
-        .or_else(|| error.find::<Refusal>()?.advice(as_flag));
+        .or_else(|| error.find::<Refusal>()?.advice(as_flag, clock::at));
     Explanation {
         cause,
         next_step: own.or_else(|| {
@@ -51,6 +51,8 @@ fn as_flag(setting: Setting) -> &'static str {
         Setting::NoGpus => "`--gpus 0`",
         Setting::Workspace => "--workspace",
         Setting::NoWorkspace => "--no-workspace",
+        Setting::WorkspaceSize => "--workspace-size",
+        Setting::Start => "--at",
     }
 }
 
@@ -75,10 +77,15 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::OutputNotFetched { name, dir, .. } => format!("{name} stays until its lease ends, with the output in {dir}; `glovebox delete {name}` gives it back"),
         Failure::NoPromise(_) => "it can be extended once it has a promised start".into(),
         Failure::ClockNotStarted { .. } => "use --by".into(),
-        Failure::EndsLaterAlready { name, .. } => format!("a lease is never shortened; `glovebox delete {name}` gives it back"),
+        Failure::EndsLaterAlready { name, .. } => format!("`glovebox end {name} --in DURATION` shortens it"),
         Failure::PastMaximum { name, max, granted, .. } if granted < max => format!("the most you can add is `glovebox extend {name} --by {}`", *max - *granted),
         Failure::PastMaximum { .. } => "this lease is as long as it can be; save your work, and book another with `glovebox create --at`".into(),
-        Failure::ExtensionUnanswered(_) => "the request stands; ask an administrator whether the controller is running".into(),
+        Failure::NotWaiting(_) => "only a request that waits can be put first".into(),
+        Failure::EndNeedsAReason { .. } => "add --reason TEXT".into(),
+        Failure::EndsSoonerAlready { name, .. } => format!("give a shorter time; `glovebox extend {name}` asks for more"),
+        Failure::NodeBooked { .. } => "leave out --at to take that time; or add --force, with --dry-run to see who would move".into(),
+        Failure::NoMaintenance { .. } => "`glovebox gpus` shows what is booked".into(),
+        Failure::Unanswered(_) => "the request stands; ask an administrator whether the controller is running".into(),
         Failure::SharedWithOwner { .. } => "name a colleague".into(),
         Failure::NotSharedWith { others, .. } if others.is_empty() => "it is shared with nobody".into(),
         Failure::NotSharedWith { others, .. } => format!("it is shared with {}", listed(others)),

@@ -46,6 +46,14 @@ pub fn future(text: &str) -> Result<Time, String> {
     parse(text, &Zoned::now())
 }
 
+pub fn now_or_future(text: &str) -> Result<Time, String> {
+    if text.trim().eq_ignore_ascii_case("now") {
+        Ok(Time::now())
+    } else {
+        future(text)
+    }
+}
+
 /// The end of a lease, which cannot be taken back. A bare time that has just gone is a slip, not tomorrow.
 pub fn end(text: &str) -> Result<Time, String> {
     parse_end(text, &Zoned::now())
@@ -123,14 +131,14 @@ fn wall_clock(text: &str, now: civil::DateTime) -> Option<civil::DateTime> {
     }
 }
 
-fn weekday(word: &str) -> Option<Weekday> {
+pub(super) fn weekday(word: &str) -> Option<Weekday> {
     Weekday::Monday
         .cycle_forward()
         .take(7)
         .find(|day| word.len() >= 3 && format!("{day:?}").to_lowercase().starts_with(word))
 }
 
-fn time_of_day(word: &str) -> Option<civil::Time> {
+pub(super) fn time_of_day(word: &str) -> Option<civil::Time> {
     let word = if word == "noon" { "12pm" } else { word };
     let half_day = [("am", 0), ("pm", 12)]
         .into_iter()

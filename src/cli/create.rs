@@ -1,17 +1,18 @@
+use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
 use super::output::Output;
 use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
 use super::terminal::note;
-use super::{clock, events};
-use crate::api::{Booking, Phase, SandboxPool, Size, Span, Time, WorkspaceRequest};
+use super::{between, clock, events};
+use crate::api::{Booking, Phase, SandboxPool, Size, Span, StartHours, Time, WorkspaceRequest};
 use crate::client::create::Draft;
 use crate::client::names::{self, short_user_name};
 use crate::client::start::{self, Started};
 use crate::error::{Error, Result};
-use crate::model::wording::root_disk_caveat;
-use crate::model::{Sandbox, finding};
+use crate::model::wording::{self, root_disk_caveat};
+use crate::model::{Sandbox, State, finding};
 use crate::policy::terms;
 
 /// A wait this long may well end when nobody is there to use the lease.
@@ -30,6 +31,9 @@ pub struct Args {
     /// Book ahead: 14:00, "tomorrow 9am", "mon 09:00" or RFC 3339, in your time zone
     #[arg(long, value_name = "TIME", value_parser = clock::future)]
     at: Option<Time>,
+    /// Start only within these hours, in your time zone: 08:00-18:00, or "mon-fri 08:00-18:00"
+    #[arg(long, value_name = "HOURS", value_parser = between::hours)]
+    between: Option<StartHours>,
     /// A kernel from the pool's catalogue, or an OCI image from `glovebox image push` [default: the image's own]
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     kernel: Option<String>,
@@ -69,6 +73,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let mut spec = args.flags.spec()?;
     spec.kernel = request::kernel(args.kernel.as_deref(), args.kernel_arguments.all());
     spec.lease.not_before = args.at;
+    spec.lease.start_between = args.between.clone();
     let connection = target.connect().await?;
     spec.owner = connection.user().await?;
     let mut name = args
@@ -142,32 +147,49 @@ fn workspace(args: &Args, name: &str, pool: &SandboxPool) -> Option<WorkspaceReq
 
 fn dry_run_line(preview: &Sandbox, held_up_by: Option<&str>) -> String {
     let name = preview.name_any();
-    let Some(Booking { node, from, .. }) = preview.booking() else {
+    let (Some(Booking { node, from, .. }), State::Queued { wait, .. }) =
+        (preview.booking(), preview.state())
+    else {
         return events::line(preview);
     };
     match held_up_by {
         Some(why) => format!("{name}: would be granted now, on {node}, but could not start: {why}"),
         None if *from <= Time::now() => format!("{name}: would start now, on {node}"),
         None => format!(
-            "{name}: would start by {}, on {node}",
-            clock::at_and_in(*from)
+            "{name}: would start {}, on {node}",
+            wording::start(*from, wait, clock::at_and_in)
         ),
     }
 }
 
 fn advise_on_time(args: &Args, preview: &Sandbox) {
+    let name = preview.name_any();
     if let Some(start) = args.at {
         note(format!(
-            "{}: to start no sooner than {}",
-            preview.name_any(),
+            "{name}: to start no sooner than {}",
             clock::with_zone(start)
         ));
-    } else if preview
+    }
+    if let Some(hours) = &args.between {
+        note(format!("{name}: to start only within {hours}"));
+    }
+    let now = Time::now();
+    let is_unbound = args.at.is_none() && args.between.is_none();
+    let Some(promised) = preview
         .booking()
-        .is_some_and(|booking| booking.from - Time::now() >= LONG_WAIT)
-    {
+        .map(|booking| booking.from)
+        .filter(|&from| is_unbound && from > now)
+    else {
+        return;
+    };
+    // It starts as soon as there is room, which can be at any time from now on.
+    if between::touches_the_night(now, promised, &TimeZone::system()) {
         note(
-            "hint: it starts as soon as it can, day or night, and its time runs from then; --at books a time that suits you",
+            "hint: it may start at night, and its time runs from then; --between 08:00-18:00 starts it only within those hours, and --at books a time that suits you",
+        );
+    } else if promised - now >= LONG_WAIT {
+        note(
+            "hint: it starts as soon as it can, and its time runs from then; --at books a time that suits you",
         );
     }
 }

@@ -61,7 +61,17 @@ pub fn line(sandbox: &Sandbox) -> String {
 
 pub fn alarm(alarm: Alarm) -> String {
     match alarm {
-        Alarm::EndingSoon { name, at } => format!(
+        Alarm::EndingSoon {
+            name,
+            request: Some(request),
+            ..
+        } => {
+            format!(
+                "{name} ends {}",
+                printable(&wording::end_request(request, clock::at_and_in))
+            )
+        }
+        Alarm::EndingSoon { name, at, .. } => format!(
             "{name} ends at {}; `glovebox extend {name} --by 1h` asks for more",
             clock::at_and_in(at)
         ),

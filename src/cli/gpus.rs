@@ -7,12 +7,13 @@ use super::clock::spoken;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::{
-    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, SandboxPool, SandboxSpec, Span, Time,
-    TimelineEntry,
+    GpuRequest, Maintenance, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, SandboxPool,
+    SandboxSpec, Span, Time, TimelineEntry,
 };
 use crate::client::names::short_user_name;
 use crate::error::Result;
 use crate::model::Sandbox;
+use crate::model::wording::because;
 use crate::policy::forecast::Forecast;
 use crate::policy::pool::count_models;
 use crate::policy::terms;
@@ -56,7 +57,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
 fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
     let mut forecast = Forecast::new(pool, namespace, sandboxes, now.timestamp().into());
-    let models = count_models(pool.nodes(), &forecast.timeline);
+    let models = count_models(pool.nodes(), &forecast.timeline, now.timestamp().into());
     let summary = pool
         .condition(READY)
         .map_or("no status; is `glovebox controller` running?", |ready| {
@@ -164,7 +165,14 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
     let horizon = by_node
         .values()
         .flatten()
-        .map(|entry| entry.until - start)
+        .map(|entry| entry.until)
+        .chain(
+            pool.nodes()
+                .iter()
+                .flat_map(|node| &node.maintenance)
+                .map(|maintenance| maintenance.until),
+        )
+        .map(|until| until - start)
         .max()
         .unwrap_or_default();
     let cell = CELL_LENGTHS
@@ -178,9 +186,9 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
         .filter(|node| !node.gpus.is_empty())
         .collect();
     nodes.sort_by_key(|node| (node.name.len(), &node.name));
-    let (idle, busy): (Vec<_>, Vec<_>) = nodes
-        .into_iter()
-        .partition(|node| !by_node.contains_key(&node.name) && trouble(node).is_none());
+    let (idle, busy): (Vec<_>, Vec<_>) = nodes.into_iter().partition(|node| {
+        !by_node.contains_key(&node.name) && trouble(node).is_none() && node.maintenance.is_empty()
+    });
     let name_width = busy
         .iter()
         .map(|node| short_name(&node.name).len())
@@ -200,6 +208,7 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
         let counts = count_models(
             std::slice::from_ref(node),
             &entries.iter().copied().cloned().collect::<Vec<_>>(),
+            start,
         );
         let free = format!(
             "{}/{}",
@@ -228,6 +237,13 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
         lines.push(format!(
             "Each mark is {cell}: a digit counts the GPUs booked, # is all, . is none."
         ));
+        for node in &busy {
+            lines.extend(
+                node.maintenance
+                    .iter()
+                    .map(|maintenance| draw_maintenance(node, maintenance, now)),
+            );
+        }
     }
     if !idle.is_empty() {
         let names = listed(idle.iter().map(|node| short_name(&node.name)));
@@ -239,8 +255,25 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
     lines.join("\n")
 }
 
+fn draw_maintenance(node: &PoolNode, maintenance: &Maintenance, now: &Zoned) -> String {
+    wrap(&format!(
+        "M is maintenance: {} from {} until {}{}.",
+        short_name(&node.name),
+        spoken(maintenance.from, now),
+        spoken(maintenance.until, now),
+        because(&maintenance.reason)
+    ))
+}
+
 /// The most GPUs that are booked at any one time in `from..from + length`.
 fn draw_cell(node: &PoolNode, entries: &[&TimelineEntry], from: Time, length: Span) -> char {
+    if node
+        .maintenance
+        .iter()
+        .any(|maintenance| maintenance.overlaps(from, from + length))
+    {
+        return 'M';
+    }
     let booked_at = |time| {
         entries
             .iter()
@@ -366,7 +399,8 @@ mod tests {
             (1..=4)
                 .map(|number| node(&format!("gpu-{number}"), H100, 8))
                 .chain([node("small-1", L4, 2)]),
-        );
+        )
+        .with_slack();
         world.node(3).unavailable = Some("cordoned".into());
         let h100s = |name, gpus, duration| {
             let mut sandbox = ask(name, gpus, duration);

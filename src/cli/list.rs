@@ -85,8 +85,15 @@ fn when(state: &State) -> String {
         } => "-".into(),
         State::Queued {
             place: Place::Promised(booking),
-            ..
-        } => format!("starts by {}", at_and_in(booking.from)),
+            wait,
+        } => match wait.guess_before(booking.from) {
+            Some(expected) => format!(
+                "starts about {}, by {}",
+                clock::at(expected),
+                clock::at(booking.from)
+            ),
+            None => format!("starts by {}", at_and_in(booking.from)),
+        },
         State::Starting { grant, .. } => format!("ends by {}", at_and_in(grant.expires_at)),
         State::Running { grant, .. } => format!("ends {}", at_and_in(grant.expires_at)),
         State::Ending { end, .. } | State::Ended { end, .. } => {

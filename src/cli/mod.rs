@@ -3,6 +3,7 @@
 mod advice;
 mod agent;
 mod attach;
+mod between;
 mod bind;
 mod check;
 mod clock;
@@ -16,6 +17,7 @@ mod delete;
 mod desktop;
 mod doctor;
 mod driver;
+mod end;
 mod events;
 mod extend;
 mod gpus;
@@ -27,10 +29,13 @@ mod list;
 mod local;
 mod logging;
 mod logs;
+mod maintain;
 mod network_probe;
 mod node;
 mod node_report;
+mod orders;
 mod output;
+mod promote;
 mod proxy;
 mod reap;
 #[cfg(test)]
@@ -75,6 +80,7 @@ enum Command {
     Show(show::Args),
     Extend(extend::Args),
     Keep(keep::Args),
+    End(end::Args),
     Delete(delete::Args),
     Gpus(gpus::Args),
     Usage(usage::Args),
@@ -101,6 +107,7 @@ enum Command {
     Image(image::Command),
     Doctor(doctor::Args),
     Verify(verify::Args),
+    Promote(promote::Args),
     #[command(subcommand)]
     Node(node::Command),
     Simulate(simulate::Args),
@@ -145,6 +152,8 @@ impl Command {
             Self::Show(args) => show::run(args, target).await,
             Self::Extend(args) => extend::run(args, target).await,
             Self::Keep(args) => keep::run(args, target).await,
+            Self::End(args) => end::run(args, target).await,
+            Self::Promote(args) => promote::run(args, target).await,
             Self::Usage(args) => usage::run(args, target).await,
             Self::Delete(args) => delete::run(args, target).await,
             Self::Gpus(args) => gpus::run(args, target).await,

@@ -1,8 +1,8 @@
 use super::clock::{self, at_and_in};
-use super::node_report;
 use super::output::{self, Output};
 use super::target::Target;
 use super::terminal::print_line;
+use super::{maintain, node_report};
 use crate::api::{Drain, GpuNode, NodeMode};
 use crate::client::nodes::{self, LocalWorkspaces, NodeClient, NodePlan, NodeWork};
 use crate::error::{Error, Result};
@@ -28,6 +28,10 @@ pub enum Command {
     Add(Work),
     /// Give a node back to containers, once its leases have ended
     Remove(Removal),
+    /// Book a node for maintenance, as a lease of all of it would
+    ///
+    /// Leases that end before it still start there. It ends no running lease, and without --force it delays nobody.
+    Maintain(maintain::Args),
     /// Stop new sandboxes on a node. Its running leases go on, and waiting ones are rebooked
     Quarantine {
         /// The node
@@ -130,6 +134,7 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             ));
             Ok(())
         }
+        Command::Maintain(args) => maintain::run(args, connection).await,
         Command::Restore { name } => follow(node(name), &node(name).restore().await?).await,
     }
 }

@@ -44,12 +44,26 @@ fn node_row(connection: &Connection, node: &GpuNode) -> Vec<String> {
     let trouble = listed_as
         .and_then(|node| node.unavailable.clone())
         .filter(|_| matches!(state, NodeState::Ready { .. }));
+    let maintenance = listed_as.and_then(|node| node.maintenance.first());
+    let notes = [
+        trouble
+            .clone()
+            .unwrap_or_else(|| wording::node(&state, clock::at)),
+        maintenance.map_or(String::new(), |next| {
+            format!("maintenance {}", wording::maintenance(next, clock::at))
+        }),
+    ];
+    let notes: Vec<_> = notes.into_iter().filter(|note| !note.is_empty()).collect();
     let reported_at = node.report().and_then(|report| report.reported_at);
     vec![
         name.clone(),
         pool.map_or("-".into(), ResourceExt::name_any),
         if trouble.is_some() {
             "Unavailable".into()
+        } else if matches!(state, NodeState::Ready { .. })
+            && maintenance.is_some_and(|next| next.includes(Time::now()))
+        {
+            "Maintenance".into()
         } else {
             phase(&state)
         },
@@ -57,7 +71,7 @@ fn node_row(connection: &Connection, node: &GpuNode) -> Vec<String> {
         reported_at.map_or("never".into(), |time| {
             format!("{} ago", (Time::now() - time).rounded())
         }),
-        trouble.unwrap_or_else(|| wording::node(&state, clock::at)),
+        notes.join("; "),
     ]
 }
 

@@ -5,7 +5,7 @@ use super::events;
 use super::output::{Output, table};
 use super::target::Target;
 use super::which::Which;
-use crate::api::Time;
+use crate::api::{Promotion, Time};
 use crate::client::Connection;
 use crate::client::enter::enterable;
 use crate::error::Result;
@@ -105,6 +105,7 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     ];
     facts.extend(extras.into_iter().filter(|(_, fact)| !fact.is_empty()));
     facts.extend(progress(sandbox));
+    facts.extend(orders(sandbox));
     facts.extend(idleness(sandbox));
     facts
 }
@@ -121,6 +122,7 @@ fn progress(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     });
     if let Some(asked) = sandbox.spec.lease.duration
         && let Some(shortfall) = &status.shortfall
+        && status.end_request.is_none()
         && !sandbox.is_over()
     {
         facts.push(("Asked for", format!("{asked}, but {}", shortfall.message)));
@@ -142,6 +144,45 @@ fn progress(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
             .and_then(|grant| Some(("Host key", grant.host_key.clone()?))),
     );
     facts
+}
+
+fn orders(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
+    if sandbox.is_over() {
+        return Vec::new();
+    }
+    let status = sandbox.status();
+    let hours = sandbox
+        .spec
+        .lease
+        .start_between
+        .as_ref()
+        .filter(|_| !sandbox.holds());
+    let promotion = |promotion: &Promotion| {
+        let by = promotion.by.as_deref().unwrap_or("an administrator");
+        format!("by {by}{}", wording::because(&promotion.reason))
+    };
+    let maintenance = |maintenance| {
+        format!(
+            "its node is booked {}",
+            wording::maintenance(maintenance, clock::at)
+        )
+    };
+    let facts = [
+        ("Starts within", hours.map(ToString::to_string)),
+        ("Put first", status.promotion.as_ref().map(promotion)),
+        (
+            "Ends early",
+            status
+                .end_request
+                .as_ref()
+                .map(|request| wording::end_request(request, clock::at)),
+        ),
+        ("Maintenance", status.maintenance.as_ref().map(maintenance)),
+    ];
+    facts
+        .into_iter()
+        .filter_map(|(label, fact)| Some((label, fact?)))
+        .collect()
 }
 
 fn idleness(sandbox: &Sandbox) -> Vec<(&'static str, String)> {

@@ -5,18 +5,19 @@ use serde::Serialize;
 
 use super::output::{Output, header, table};
 use super::terminal::note;
-use crate::api::Span;
+use crate::api::{QueueTerms, Span};
 use crate::error::{Context, Error, Result};
 use crate::host::files::{self, cannot};
 use crate::model::wording::describe_gpus;
-use crate::simulation::summary::{Summary, Waits, summarise};
-use crate::simulation::{self, Nodes, RequestOutcome, trace};
+use crate::simulation::summary::{Summary, WaitTable, Waits, summarise};
+use crate::simulation::trace::{self, Row, Trace};
+use crate::simulation::{self, Limits, Nodes, RequestOutcome, sacct};
 use crate::text::{count, listed};
 
 /// Replay a trace of requests through the planner, with no cluster
 #[derive(clap::Args)]
 pub struct Args {
-    /// A CSV file with the columns id, submit, gpus and lease, and optionally used, user, model and not_before; times in seconds. - is standard input
+    /// A CSV file with the columns id, submit, gpus and lease, and optionally used, user, namespace, model and not_before, with times in seconds; or an export of `sacct --parsable2`. - is standard input
     trace: PathBuf,
     /// How many nodes
     #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=100_000))]
@@ -33,12 +34,27 @@ pub struct Args {
     /// The time that each sandbox takes to shut down
     #[arg(long, value_name = "DURATION", default_value = "0s")]
     shutdown_grace: Span,
+    /// How much later than it could be a waiting request is promised, as a percentage of its wait
+    #[arg(long, value_name = "N", default_value_t = QueueTerms::default().slack_percent, value_parser = clap::value_parser!(u32).range(..=1000))]
+    slack_percent: u32,
     /// The most GPUs that one user holds at once [default: no limit]
     #[arg(long, value_name = "N")]
     gpus_per_user: Option<u32>,
     /// The most sandboxes that one user holds at once [default: no limit]
     #[arg(long, value_name = "N")]
     sandboxes_per_user: Option<u32>,
+    /// The most GPUs that one namespace, or one Slurm account, holds at once [default: no limit]
+    #[arg(long, value_name = "N")]
+    gpus_per_namespace: Option<u32>,
+    /// The most requests that one user has waiting [default: no limit]
+    #[arg(long, value_name = "N")]
+    queued_per_user: Option<u32>,
+    /// The most GPU-hours that one user has in any seven days [default: no limit]
+    #[arg(long, value_name = "N")]
+    gpu_hours_per_week: Option<u32>,
+    /// How far ahead a start can be booked [default: no limit]
+    #[arg(long, value_name = "DURATION")]
+    max_ahead: Option<Span>,
     #[command(flatten)]
     output: Output,
 }
@@ -70,26 +86,77 @@ fn nodes_of_a_model(text: &str) -> Result<Nodes, String> {
     read().ok_or("write it like h100=8x8, for up to 100000 nodes of up to 1024 GPUs".into())
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let file = if args.trace == Path::new("-") {
+impl Args {
+    /// As in a pool, 0 is no limit for those that have none by default.
+    fn limits(&self) -> Limits {
+        let unless_zero = |limit: Option<u32>| limit.filter(|&limit| limit > 0);
+        Limits {
+            gpus_per_user: self.gpus_per_user,
+            sandboxes_per_user: self.sandboxes_per_user,
+            gpus_per_namespace: unless_zero(self.gpus_per_namespace),
+            queued_per_user: unless_zero(self.queued_per_user),
+            gpu_hours_per_week: unless_zero(self.gpu_hours_per_week),
+            max_ahead: self.max_ahead,
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<Row>> {
+    let file = if path == Path::new("-") {
         Path::new("/dev/stdin")
     } else {
-        &args.trace
+        path
     };
-    let rows = trace::parse(&files::read_text(file)?).context(cannot("read", file));
-    let rows = rows.map_err(|error| {
-        error.hint("a trace starts `id,submit,gpus,lease,used`, and its times are whole seconds")
+    let Trace {
+        rows,
+        without_gpus,
+        never_started,
+        split,
+    } = trace::read(&files::read_text(file)?).or_else(|error| {
+        let hint = if error.is_of_sacct() {
+            format!("export it with `{}`", sacct::COMMAND)
+        } else {
+            "a trace starts `id,submit,gpus,lease,used`, and its times are whole seconds".into()
+        };
+        Err(error)
+            .context(cannot("read", file))
+            .map_err(|error| error.hint(hint))
     })?;
-    if let Some(row) = rows
-        .iter()
-        .find(|row| row.user.is_none() && args.gpus_per_user.or(args.sandboxes_per_user).is_some())
-    {
+    let remarks = [
+        (without_gpus, "left out, for having no GPUs"),
+        (never_started, "left out, for never having started"),
+        (split, "on several nodes, taken as a request for each node"),
+    ];
+    for (jobs, remark) in remarks.into_iter().filter(|(jobs, _)| *jobs > 0) {
+        note(format!("note: {} {remark}", count(jobs, "job")));
+    }
+    Ok(rows)
+}
+
+fn check_columns(rows: &[Row], limits: &Limits) -> Result<()> {
+    for row in rows {
+        let (column, of_sacct) = if limits.need_users() && row.user.is_none() {
+            ("user", "User")
+        } else if limits.gpus_per_namespace.is_some() && row.namespace.is_none() {
+            ("namespace", "Account")
+        } else {
+            continue;
+        };
         return Err(Error::new(format!(
-            "a limit per user needs to know whose request {:?} is",
+            "a limit per {column} needs to know whose request {:?} is",
             row.id
         ))
-        .hint("add a column `user` to the trace"));
+        .hint(format!(
+            "add a column `{column}` to the trace, or {of_sacct} to sacct's"
+        )));
     }
+    Ok(())
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let rows = read(&args.trace)?;
+    let limits = args.limits();
+    check_columns(&rows, &limits)?;
     let mut nodes = args.models;
     if nodes.is_empty() {
         let models: BTreeSet<_> = rows.iter().filter_map(|row| row.model.as_deref()).collect();
@@ -109,11 +176,11 @@ pub fn run(args: Args) -> Result<()> {
         nodes,
         start_allowance: args.start_allowance.0,
         shutdown_grace: args.shutdown_grace.0,
-        gpus_per_user: args.gpus_per_user,
-        sandboxes_per_user: args.sandboxes_per_user,
+        slack_percent: args.slack_percent,
+        limits,
     };
     let replay = simulation::replay(&rows, &pool);
-    let summary = summarise(&rows, &replay, pool.gpus());
+    let summary = summarise(&rows, &replay, &pool);
     args.output.print(
         &Report {
             requests: &replay.outcomes,
@@ -123,18 +190,52 @@ pub fn run(args: Args) -> Result<()> {
     )
 }
 
+fn hours(seconds: f64) -> String {
+    format!("{:.2} h", seconds / 3600.0)
+}
+
+/// The largest requests have a column, since they are who loses where whatever fits starts.
+fn comparison(summary: &Summary) -> String {
+    let largest = summary
+        .waits
+        .wait_by_gpus
+        .keys()
+        .last()
+        .copied()
+        .unwrap_or_default();
+    let row = |(policy, waits): (&str, &WaitTable)| {
+        let of_largest = waits
+            .wait_by_gpus
+            .get(&largest)
+            .map_or(0.0, |waits| waits.mean);
+        let figures = [waits.wait.mean, of_largest, waits.wait.max as f64].map(hours);
+        [policy.to_owned()].into_iter().chain(figures).collect()
+    };
+    let policies = [
+        ("glovebox", &summary.waits),
+        ("pending pods", &summary.baselines.pending_pods),
+        ("strict order", &summary.baselines.strict_order),
+    ];
+    let for_largest = format!("FOR {}", count(largest.unsigned_abs(), "GPU")).to_uppercase();
+    table(
+        [header(&["POLICY", "MEAN WAIT", &for_largest, "WORST"])]
+            .into_iter()
+            .chain(policies.map(row)),
+    )
+}
+
 fn text(nodes: &[Nodes], summary: &Summary) -> String {
     let row = |label: String, waits: &Waits| {
-        let hours = [
+        let figures = [
             waits.mean,
             waits.median as f64,
             waits.p95 as f64,
             waits.max as f64,
         ]
-        .map(|seconds| format!("{:.2} h", seconds / 3600.0));
+        .map(hours);
         [label, waits.requests.to_string()]
             .into_iter()
-            .chain(hours)
+            .chain(figures)
             .collect()
     };
     let mut rows = vec![header(&[
@@ -147,11 +248,12 @@ fn text(nodes: &[Nodes], summary: &Summary) -> String {
     ])];
     rows.extend(
         summary
+            .waits
             .wait_by_gpus
             .iter()
             .map(|(gpus, waits)| row(gpus.to_string(), waits)),
     );
-    rows.push(row("all".into(), &summary.wait));
+    rows.push(row("all".into(), &summary.waits.wait));
     let booking = &summary.booking;
     let rebooking = &summary.rebooking;
     let facts = [
@@ -164,7 +266,7 @@ fn text(nodes: &[Nodes], summary: &Summary) -> String {
         (
             "Refused",
             format!(
-                "{} (larger than a node or a limit, or of a model that no node has)",
+                "{} (larger than a node, over a limit, or of a model that no node has)",
                 summary.refused
             ),
         ),
@@ -191,8 +293,9 @@ fn text(nodes: &[Nodes], summary: &Summary) -> String {
         listed(nodes.iter().map(describe))
     );
     format!(
-        "{title}\n\n{}\n\n{}",
+        "{title}\n\n{}\n\n{}\n\n{}",
         table(rows),
+        comparison(summary),
         table(facts.map(|(label, fact)| vec![label.into(), fact]))
     )
 }

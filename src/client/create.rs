@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use kube::ResourceExt;
 use kube::api::PostParams;
 
-use super::{Connection, Event, Failure, delete, images};
+use super::{Connection, Event, Failure, delete, images, usage};
 use crate::api::{
     Booking, Driver, GpuRequest, IdleAction, SandboxPool, SandboxSpec, Time, Workspace,
 };
@@ -16,7 +16,10 @@ use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
 use crate::local::Plane;
 use crate::model::{Refusal, Sandbox, State, Status, nvlink};
 use crate::policy::forecast::Forecast;
-use crate::policy::{terms, workspace};
+use crate::policy::standing::Standing;
+use crate::policy::terms::{self, Terms};
+use crate::policy::weekly::WEEK;
+use crate::policy::{storage, workspace};
 use crate::runtime::{self, user_data};
 use crate::session::identities;
 
@@ -67,6 +70,8 @@ impl Draft {
         });
         check_schema(connection, &sandbox).await?;
         let forecast = Forecast::new(terms.pool, namespace, &others, now).state(&terms);
+        check_storage(&sandbox, &terms, &workspaces)?;
+        check_standing(connection, &sandbox, &terms, &others, &forecast).await?;
         let objection = match forecast.booking() {
             Some(booking) => objection(connection, terms.pool, booking, workspace).await?,
             // A request that no node can take just now has no size yet.
@@ -164,6 +169,52 @@ impl Draft {
         )
         .await
     }
+}
+
+fn check_storage(
+    sandbox: &Sandbox,
+    terms: &Terms,
+    workspaces: &[Workspace],
+) -> Result<(), Refusal> {
+    let size = terms
+        .booking
+        .workspace
+        .as_ref()
+        .and_then(|wanted| wanted.size);
+    match workspace::key_of(sandbox).zip(size) {
+        Some((key, size)) => storage::check(
+            terms.pool,
+            &sandbox.spec.owner,
+            &key,
+            size,
+            workspaces.iter(),
+        ),
+        None => Ok(()),
+    }
+}
+
+/// By this namespace and the history. The controller also counts what its owner has in other namespaces.
+async fn check_standing(
+    connection: &Connection,
+    sandbox: &Sandbox,
+    terms: &Terms<'_>,
+    others: &[Sandbox],
+    forecast: &State,
+) -> Result<()> {
+    let now = Time::now();
+    let history = match terms.limits.weekly_hours {
+        Some(_) => usage::recorded(connection, now - WEEK).await?.rows,
+        None => Vec::new(),
+    };
+    let owner = &sandbox.spec.owner;
+    let own = others.iter().filter(|other| other.spec.owner == *owner);
+    let states = own.map(|other| (other, other.state()));
+    let standing = Standing::new(owner, terms.pool, &connection.pools, states, &history, now);
+    standing.check_hours(&terms.booking, &terms.limits, now)?;
+    if forecast.booking().is_none_or(|booking| booking.from > now) {
+        standing.check_queue(&terms.booking.pool, &terms.limits)?;
+    }
+    Ok(())
 }
 
 async fn objection(

@@ -1,14 +1,12 @@
 //! Asking for more time.
 
 use kube::ResourceExt;
-use kube::api::{Patch, PatchParams};
 use serde_json::json;
-use tokio::time::timeout;
 
+use super::edit::Edit;
 use super::{Connection, Failure};
 use crate::api::{Span, Time};
 use crate::error::Result;
-use crate::k8s::deadline::{PATIENCE, with_timeout};
 use crate::model::{Sandbox, State};
 use crate::policy::terms;
 
@@ -59,27 +57,14 @@ pub(super) async fn ask_for(
     sandbox: &Sandbox,
     wanted: Span,
 ) -> Result<Sandbox> {
-    let name = sandbox.name_any();
-    let patch = Patch::Merge(
-        json!({"metadata": {"uid": sandbox.uid()}, "spec": {"lease": {"duration": wanted}}}),
-    );
-    let asked = with_timeout(
-        format!("cannot extend {name}"),
-        connection
-            .api()
-            .patch(&name, &PatchParams::default(), &patch),
-    )
-    .await?;
-    let is_decided = |latest: &Option<Sandbox>| {
-        latest.as_ref().is_none_or(|latest| {
-            latest.is_over() || latest.status().observed_generation >= asked.metadata.generation
-        })
-    };
-    let mut watched = connection.watch(&asked);
-    let Ok(Ok(decided)) = timeout(PATIENCE, watched.wait_for(is_decided)).await else {
-        return Err(Failure::ExtensionUnanswered(sandbox.clone().into()).into());
-    };
-    Ok(decided.clone().ok_or_else(|| Failure::deleted(&name))?)
+    let spec = json!({"lease": {"duration": wanted}});
+    Edit {
+        sandbox,
+        verb: "extend",
+        spec,
+    }
+    .carry_out(connection)
+    .await
 }
 
 fn duration(sandbox: &Sandbox) -> Result<Span, Failure> {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use kube::ResourceExt;
 
+use super::maintenance::Occupant;
 use crate::api::{ObjectKey, Span, Time, Workspace};
 use crate::error::Error;
 use crate::model::Sandbox;
@@ -93,7 +94,17 @@ pub enum Failure {
         granted: Span,
         wanted: Span,
     },
-    ExtensionUnanswered(Box<Sandbox>),
+    /// The controller has not acted on a change of its spec.
+    Unanswered(Box<Sandbox>),
+    NotWaiting(Box<Sandbox>),
+    EndNeedsAReason {
+        name: String,
+        owner: String,
+    },
+    EndsSoonerAlready {
+        name: String,
+        expiry: Time,
+    },
 
     SharedWithOwner {
         name: String,
@@ -119,6 +130,15 @@ pub enum Failure {
     },
     NoSuchNode {
         name: String,
+    },
+    NodeBooked {
+        node: String,
+        occupants: Vec<Occupant>,
+        free_from: Time,
+    },
+    NoMaintenance {
+        node: String,
+        at: Option<Time>,
     },
     NoNodesToConvert,
     NoRecycleJob {
@@ -199,6 +219,7 @@ impl Failure {
             | Self::Unwell(sandbox)
             | Self::NeverBooted(sandbox)
             | Self::Over(sandbox)
+            | Self::NotWaiting(sandbox)
             | Self::NoPromise(sandbox) => line(sandbox),
             Self::BootTimedOut(patience) => format!("SSH has not answered in {patience}"),
             Self::RestartTimedOut { name, allowance } => {
@@ -239,11 +260,35 @@ impl Failure {
             Self::PastMaximum {
                 pool, max, wanted, ..
             } => format!("pool {pool} allows leases up to {max}, not {wanted}"),
-            Self::ExtensionUnanswered(sandbox) => format!(
+            Self::Unanswered(sandbox) => format!(
                 "the controller has not answered, so {} is still {}",
                 sandbox.name_any(),
                 headline(sandbox)
             ),
+            Self::EndNeedsAReason { name, owner } => {
+                format!("{name} belongs to {owner}, who should be told why it ends")
+            }
+            Self::EndsSoonerAlready { name, expiry } => {
+                format!("{name} ends sooner than that already, by {}", time(*expiry))
+            }
+            Self::NodeBooked {
+                node,
+                occupants,
+                free_from,
+            } => {
+                let named = occupants
+                    .iter()
+                    .map(|one| format!("{} of {} until {}", one.key, one.owner, time(one.until)));
+                format!(
+                    "{node} is held or promised then: {}; it is first free for that long from {}",
+                    listed(named),
+                    time(*free_from)
+                )
+            }
+            Self::NoMaintenance { node, at: None } => format!("{node} has no maintenance booked"),
+            Self::NoMaintenance { node, at: Some(at) } => {
+                format!("{node} has no maintenance booked at {}", time(*at))
+            }
             Self::SharedWithOwner { name, user } => format!("{user} owns {name}"),
             Self::NotSharedWith { name, user, .. } => format!("{name} is not shared with {user}"),
             Self::NoSuchWorkspace { name, namespace } => {

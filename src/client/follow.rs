@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Event, Failure};
-use crate::api::{Phase, Time};
+use crate::api::{EndRequest, Phase, Time};
 use crate::error::{Error, Result};
 use crate::k8s::watch::{Update, follow};
 use crate::model::wording::{self, utc};
@@ -24,7 +24,11 @@ pub type Watched = watch::Receiver<Option<Sandbox>>;
 
 /// What somebody who is working in a sandbox must know.
 pub enum Alarm<'a> {
-    EndingSoon { name: &'a str, at: Time },
+    EndingSoon {
+        name: &'a str,
+        at: Time,
+        request: Option<&'a EndRequest>,
+    },
     ShuttingDown(&'a Sandbox),
 }
 
@@ -133,11 +137,18 @@ pub async fn keep_warning(watched: Watched, raise: impl Fn(Alarm)) -> ! {
             } else if let State::Running { grant, .. } = sandbox.state()
                 && now < grant.expires_at
             {
-                let due = life::due_warning(grant, now).map(|warning| grant.expires_at..warning);
+                let request = sandbox
+                    .status()
+                    .end_request
+                    .as_ref()
+                    .filter(|request| request.at == grant.expires_at);
+                let warning = life::due_warning(grant, now).or(request.map(|request| request.at));
+                let due = warning.map(|warning| grant.expires_at..warning);
                 if due.is_some() && due != warned_of {
                     raise(Alarm::EndingSoon {
                         name: &sandbox.name_any(),
                         at: grant.expires_at,
+                        request,
                     });
                     warned_of = due;
                 }

@@ -54,7 +54,7 @@ pub async fn list(connection: &Connection) -> Result<Vec<GpuNode>> {
 }
 
 impl<'a> NodeClient<'a> {
-    fn api(self) -> Api<GpuNode> {
+    pub(super) fn api(self) -> Api<GpuNode> {
         Api::all(self.connection.endpoint.client.clone())
     }
 

@@ -20,6 +20,21 @@ const PAGE: u32 = 100;
 pub async fn history(connection: &Connection, since: Time) -> Result<History> {
     // These first: one that ends in between is then in both lists, and never in neither.
     let unrecorded = unrecorded(connection).await?;
+    let Recorded {
+        mut rows,
+        capacities,
+    } = recorded(connection, since).await?;
+    rows.extend(unrecorded);
+    Ok(History::new(rows, capacities))
+}
+
+pub(super) struct Recorded {
+    pub rows: Vec<UsageRow>,
+    pub capacities: CapacityHistory,
+}
+
+/// What the UsageRecords have, from the day of `since` on.
+pub(super) async fn recorded(connection: &Connection, since: Time) -> Result<Recorded> {
     let mut rows = Vec::new();
     let mut capacities = CapacityHistory::default();
     let mut unreadable = 0;
@@ -57,8 +72,7 @@ pub async fn history(connection: &Connection, since: Time) -> Result<History> {
     if unreadable > 0 {
         connection.tell(Event::UsageRowsUnreadable(unreadable));
     }
-    rows.extend(unrecorded);
-    Ok(History::new(rows, capacities))
+    Ok(Recorded { rows, capacities })
 }
 
 /// Of every namespace that a pool serves, as far as the user may look.

@@ -16,7 +16,7 @@ pub fn log(sandbox: &Sandbox, notice: &Notice) {
         event = notice.reason(),
         sandbox = %sandbox.key(),
         owner = sandbox.spec.owner,
-        by = is_deleted.then(|| sandbox.deleted_by().unwrap_or("unknown")),
+        by = is_deleted.then(|| sandbox.deleted_by().unwrap_or("unknown")).or(notice.by()),
         node = booking.map(|booking| &booking.node),
         gpus = booking.map(|booking| booking.gpus),
         started_at = time(state.started_at()),

@@ -56,6 +56,7 @@ async fn review(leader: &Leader) -> Result<Duration> {
             sandboxes: &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
             sidelined: &BTreeMap::new(),
             adoptions: &BTreeMap::new(),
+            history: &BTreeMap::new(),
             now: Time::now(),
         };
         (idle::review(situation, &confirmed), sandboxes)

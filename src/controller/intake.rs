@@ -153,16 +153,21 @@ async fn prepare(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arrival> {
     let sandbox = user_data::keep_private(leader, &sandbox)
         .await
         .unwrap_or(sandbox);
+    let refuse = |refusal| Arrival::Closed(life::refused(&sandbox, &refusal, Time::now()).into());
     let mut arrival = arrival::judge(&sandbox, guest.as_ref(), Time::now());
     if arrival == Arrival::Request
         && let Some(error) = user_data::objection(leader.client(), &sandbox).await?
     {
-        arrival = Arrival::Closed(
-            life::refused(&sandbox, &Refusal::bad_user_data(error), Time::now()).into(),
-        );
+        arrival = refuse(Refusal::bad_user_data(error));
+    }
+    if arrival == Arrival::Request
+        && let Some(refusal) =
+            workspaces::provide_for_request(leader, &sandbox, &round.pools).await?
+    {
+        arrival = refuse(refusal);
     }
     match &arrival {
-        Arrival::Request => workspaces::provide_for_request(leader, &sandbox, &round.pools).await?,
+        Arrival::Request => {}
         Arrival::Adoption(_) => tracing::info!(sandbox = %key, "it has a guest already"),
         Arrival::Closed(status) => {
             _ = leader

@@ -141,8 +141,16 @@ impl OwnKind for GpuNode {
     }
 
     fn announce(notifier: &Notifier, old: &Self, new: Option<&Self>) {
-        if let Some(new) = new
-            && let Some(quarantine) = &new.spec.quarantine
+        let Some(new) = new else { return };
+        let [was, is] = [old, new].map(|node| {
+            node.status
+                .as_ref()
+                .map_or(&[][..], |status| &status.maintenance)
+        });
+        for notice in Notice::of_maintenance(was, is, Time::now()) {
+            notifier.send(new.subject(), notice);
+        }
+        if let Some(quarantine) = &new.spec.quarantine
             && old.spec.quarantine.is_none()
         {
             notifier.send(

@@ -20,10 +20,10 @@ use super::notify::Notifier;
 use super::orphans::{self, OrphanWorker, Orphans};
 use super::pools::PoolWorker;
 use super::store::Store;
-use super::usage::{HistoryWorker, UsageLog};
+use super::usage::{HistoryWorker, LastWeek, UsageLog};
 use super::workers::{self, Inbox, Waker};
 use super::workspaces::{WorkspaceLocks, WorkspaceWorker};
-use super::{Controller, idle, scheduler, sweep};
+use super::{Controller, idle, outlook, scheduler, sweep};
 use crate::api::{GpuNode, ObjectKey, SandboxPool, Workspace};
 use crate::k8s::cache::{Cache, Touched};
 use crate::k8s::writer::{Fence, Writer};
@@ -40,6 +40,7 @@ pub struct Leader {
     pub workspaces: Store<Workspace>,
     pub nodes: Store<GpuNode>,
     pub usage: UsageLog,
+    pub last_week: LastWeek,
     pub intake: Intake,
     pub orphans: Orphans,
     pub workspace_locks: WorkspaceLocks,
@@ -106,6 +107,7 @@ impl Leader {
             workspaces: Store::new(client, notifier, Cache::default()),
             nodes: Store::new(client, notifier, Cache::default()),
             usage: UsageLog::new(client),
+            last_week: LastWeek::default(),
             intake: Intake::default(),
             orphans: Orphans::default(),
             workspace_locks: WorkspaceLocks::default(),
@@ -200,6 +202,7 @@ pub async fn lead(leader: &Arc<Leader>, inboxes: Inboxes) {
             workers::run::<OrphanWorker>(leader, inboxes.orphans),
             follow_runtimes(leader, inboxes.runtimes),
             idle::keep_reviewing(leader),
+            outlook::keep_current(leader),
             sweep::keep_sweeping(leader),
             sweep::keep_resyncing(leader),
         );
@@ -218,6 +221,7 @@ async fn follow_sandboxes(leader: &Leader) {
     let changed = |Touched::<Sandbox> { key, removed }| {
         if let Some(sandbox) = removed {
             orphans::hold_guest_of(leader, &sandbox);
+            leader.last_week.note(&sandbox);
         }
         leader.wake.activity.wake(key.clone());
         leader.wake.sandbox.wake(key);
@@ -284,7 +288,17 @@ async fn follow_pools(leader: &Leader) {
 }
 
 async fn follow_workspaces(leader: &Leader) {
-    let changed = |Touched { key, .. }| {
+    let changed = |Touched::<Workspace> { key, removed }| {
+        // The room that it leaves may be what another of its owner's waits for.
+        if let Some(removed) = removed {
+            let all = leader.workspaces.all();
+            for other in all
+                .iter()
+                .filter(|other| other.spec.owner == removed.spec.owner)
+            {
+                leader.wake.workspace.wake(ObjectKey::of(&**other));
+            }
+        }
         leader.wake.workspace.wake(key);
         leader.replan();
     };

@@ -61,9 +61,9 @@ impl Worker for SandboxWorker {
             State::New => intake::receive(leader, &sandbox).await.map(|()| Next::IDLE),
             State::Queued { .. } => {
                 self.keep_private(leader, &sandbox).await;
-                workspaces::provide_as_booked(leader, &sandbox)
-                    .await
-                    .map(|()| Next::IDLE)
+                workspaces::provide_as_booked(leader, &sandbox).await?;
+                let end = sandbox.spec.end_request.as_ref();
+                Ok(end.map_or(Next::IDLE, |end| Next::After(end.at.remaining())))
             }
             State::Starting { .. } | State::Running { .. } => {
                 let sandbox = self.keep_private(leader, &sandbox).await;
@@ -133,7 +133,7 @@ impl SandboxWorker {
         seen?;
         mark_end(leader, &sandbox).await?;
         let until_deadline =
-            life::next_deadline(sandbox.state(), now).map_or(Duration::ZERO, Time::remaining);
+            life::next_deadline(&sandbox, now).map_or(Duration::ZERO, Time::remaining);
         Ok(Next::After(if self.is_steady {
             until_deadline
         } else {
@@ -161,7 +161,7 @@ async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
             .ensure(&granted, pool.as_deref())
             .await
     };
-    let deadline = life::next_deadline(sandbox.state(), Time::now());
+    let deadline = life::next_deadline(sandbox, Time::now());
     let patience = deadline
         .map_or(ENSURE_PATIENCE, Time::remaining)
         .min(ENSURE_PATIENCE);

@@ -18,6 +18,7 @@ mod network;
 mod nodes;
 mod notify;
 mod orphans;
+mod outlook;
 mod pools;
 pub mod reaper;
 mod scheduler;

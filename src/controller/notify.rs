@@ -107,7 +107,12 @@ impl Notifier {
     }
 
     pub fn send(&self, subject: Subject, notice: Notice) {
-        tracing::warn!(event = notice.reason(), about = %subject.key, "{}", printable(&notice.text()));
+        let text = printable(&notice.text());
+        if notice.is_audited() {
+            tracing::info!(audit = true, event = notice.reason(), node = %subject.key, by = notice.by(), "{text}");
+        } else {
+            tracing::warn!(event = notice.reason(), about = %subject.key, "{text}");
+        }
         self.deliver(subject, notice);
     }
 

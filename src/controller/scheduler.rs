@@ -11,13 +11,14 @@ use tokio::time::{Instant, sleep, timeout};
 use super::intake::Received;
 use super::leader::{LastRound, Leader};
 use super::sidelines::Sidelines;
+use super::usage::History;
 use crate::api::{ObjectKey, SandboxPool, Time, Workspace};
 use crate::error::{Context, Result};
 use crate::model::{Inventory, Sandbox, State};
 use crate::policy::schedule::{Schedule, Situation, Write, schedule};
 use crate::policy::{pool, terms};
 
-/// One release can move hundreds of bookings. After writing for this long, or for longer if planning was
+/// One lost node can move hundreds of bookings. After writing for this long, or for longer if planning was
 /// slow, the round starts afresh, so that a grant that has fallen due goes ahead of the rest.
 const WRITING_TIME: Duration = Duration::from_millis(500);
 /// Between rounds, so that a burst of changes is one round and other clients get their turn.
@@ -56,6 +57,7 @@ struct Inputs {
     sandboxes: Vec<Arc<Sandbox>>,
     sidelined: BTreeMap<ObjectKey, Option<State>>,
     received: Received,
+    history: Arc<History>,
 }
 
 /// Returns how long the next round can wait if nothing changes.
@@ -126,6 +128,9 @@ async fn gather(leader: &Leader, sidelines: &mut Sidelines) -> Inputs {
                 || !waits_on_an_unseen_pool(sandbox, &pools, &blind, &unreadable)
         }
     };
+    for ended in sandboxes.iter().filter(|sandbox| sandbox.is_over()) {
+        leader.last_week.note(ended);
+    }
     sandboxes.retain(|sandbox| takes_part(sandbox));
     Inputs {
         pools,
@@ -134,6 +139,7 @@ async fn gather(leader: &Leader, sidelines: &mut Sidelines) -> Inputs {
         sandboxes,
         sidelined,
         received,
+        history: leader.last_week.history(),
     }
 }
 
@@ -188,6 +194,7 @@ async fn take_inventory(
                     &mut inventory,
                     |name| leader.nodes.named(name),
                     &unreadable_nodes,
+                    Time::now(),
                 );
                 pool::take_inventory(pool, inventory, &mut served, Time::now());
             }
@@ -229,6 +236,7 @@ fn plan(inputs: &Inputs) -> Schedule {
         sandboxes: &inputs.sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
         sidelined: &inputs.sidelined,
         adoptions: &inputs.received.adoptions,
+        history: &inputs.history,
         now: Time::now(),
     })
 }

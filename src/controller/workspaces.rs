@@ -15,7 +15,8 @@ use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
 use crate::k8s::deadline::CALL_DEADLINE;
 use crate::k8s::listing;
-use crate::model::Sandbox;
+use crate::model::{Refusal, Sandbox};
+use crate::policy::storage::{self, Allowance};
 use crate::policy::{terms, workspace as rules};
 use crate::sync::lock;
 use crate::text::listed;
@@ -36,16 +37,22 @@ impl WorkspaceLocks {
         };
         own.lock_owned().await
     }
+
+    /// So that two of one owner's workspaces do not both grow into the same room. It is taken after a workspace's own.
+    async fn take_for_growth(&self, owner: &str) -> OwnedMutexGuard<()> {
+        self.take(&ObjectKey::cluster_wide(owner)).await
+    }
 }
 
 /// Makes or grows the workspace of a new request, unless that will be refused. The next round sees it as it is now.
+/// Returns a refusal that the round would not come to by itself.
 pub async fn provide_for_request(
     leader: &Leader,
     sandbox: &Sandbox,
     pools: &[SandboxPool],
-) -> Result<()> {
+) -> Result<Option<Refusal>> {
     let Some(key) = rules::key_of(sandbox) else {
-        return Ok(());
+        return Ok(None);
     };
     let _lock = leader.workspace_locks.take(&key).await;
     // Read afresh, since the owner may have deleted it a moment ago.
@@ -64,12 +71,58 @@ pub async fn provide_for_request(
         found.as_deref(),
         Time::now(),
     );
-    if let Some(size) = terms.ok().and_then(|terms| terms.booking.workspace?.size) {
-        found = Some(make_or_grow(leader, sandbox, &key, found, size).await?);
+    if let Ok(terms) = terms
+        && let Some(size) = terms.booking.workspace.and_then(|workspace| workspace.size)
+    {
+        let refusal = || {
+            let all = leader.workspaces.all();
+            storage::check(
+                terms.pool,
+                &sandbox.spec.owner,
+                &key,
+                size,
+                all.iter().map(Arc::as_ref),
+            )
+            .err()
+        };
+        let _owners_lock = match terms.limits.storage {
+            Some(_) => Some(
+                leader
+                    .workspace_locks
+                    .take_for_growth(&sandbox.spec.owner)
+                    .await,
+            ),
+            None => None,
+        };
+        if let Some(refusal) = refusal() {
+            return Ok(Some(refusal));
+        }
+        let mut provided = make_or_grow(leader, sandbox, &key, found, size).await?;
+        // So that the next of its owner's requests counts it.
+        if terms.limits.storage.is_some() && provided.granted_size() < Some(size) {
+            until_known(leader, &key, Some(&provided)).await?;
+            provided = store(
+                leader,
+                &provided,
+                &Allowance {
+                    size,
+                    refusal: None,
+                },
+                false,
+            )
+            .await?;
+        }
+        found = Some(provided);
     }
+    until_known(leader, &key, found.as_deref())
+        .await
+        .map(|()| None)
+}
+
+async fn until_known(leader: &Leader, key: &ObjectKey, found: Option<&Workspace>) -> Result<()> {
     let is_known = async {
-        while leader.workspaces.get(&key).and_then(|known| known.uid())
-            != found.as_ref().and_then(|found| found.uid())
+        while leader.workspaces.get(key).and_then(|known| known.uid())
+            != found.and_then(ResourceExt::uid)
         {
             sleep(Duration::from_millis(10)).await;
         }
@@ -162,7 +215,11 @@ impl Worker for WorkspaceWorker {
             .conditions
             .iter()
             .any(|condition| condition.type_ == SIZED && condition.status == "True");
-        let is_settling = user.as_ref().is_some_and(|user| user.holds()) && !is_sized;
+        let is_settling = user.as_ref().is_some_and(|user| user.holds())
+            && !is_sized
+            && old
+                .granted_size
+                .is_none_or(|size| size == workspace.spec.size);
         let has_changed = old.observed_generation != workspace.metadata.generation
             || old.in_use_by != user.map(|user| user.name_any());
         let nodes = (!workspace.nodes().is_empty()).then(|| all_nodes(leader));
@@ -216,24 +273,62 @@ async fn update(
     workspace: &Arc<Workspace>,
     look_at_volume: bool,
 ) -> Result<Arc<Workspace>> {
+    let pools = leader.pools.all();
+    let user = user_of(leader, workspace);
+    let pool = rules::pool_of(workspace, user.as_deref(), pools.iter().map(Arc::as_ref));
+    let owner = &workspace.spec.owner;
+    let namespace = workspace.namespace().unwrap_or_default();
+    let has_a_limit =
+        pool.is_some_and(|pool| pool.spec.limits.of(owner, &namespace).storage.is_some());
+    if !has_a_limit || workspace.granted_size() >= Some(workspace.spec.size) {
+        let whole = Allowance {
+            size: workspace.spec.size,
+            refusal: None,
+        };
+        return store(leader, workspace, &whole, look_at_volume).await;
+    }
+    let _owners_lock = leader.workspace_locks.take_for_growth(owner).await;
+    let all = leader.workspaces.all();
+    let allowance = Allowance::of(workspace, pool, all.iter().map(Arc::as_ref));
+    store(leader, workspace, &allowance, look_at_volume).await
+}
+
+async fn store(
+    leader: &Leader,
+    workspace: &Arc<Workspace>,
+    allowance: &Allowance,
+    look_at_volume: bool,
+) -> Result<Arc<Workspace>> {
     let user = user_of(leader, workspace);
     let made_for = workspace.status.as_ref().and_then(|status| status.runtime);
     let runtime = made_for.or(user
         .as_deref()
         .and_then(Sandbox::booking)
         .map(|booking| booking.runtime));
-    let volume = match runtime.filter(|_| look_at_volume) {
-        Some(runtime) => Some(leader.runtimes.get(runtime)?.grow_volume(workspace).await?),
+    let mut as_allowed = Workspace::clone(workspace);
+    as_allowed.spec.size = allowance.size;
+    let has_grown = workspace
+        .granted_size()
+        .is_some_and(|size| size < allowance.size);
+    let volume = match runtime.filter(|_| look_at_volume || has_grown) {
+        Some(runtime) => Some(
+            leader
+                .runtimes
+                .get(runtime)?
+                .grow_volume(&as_allowed)
+                .await?,
+        ),
         None => None,
     };
     let pools = leader.pools.all();
-    let status = rules::status(
+    let mut status = rules::status(
         workspace,
         user.as_deref(),
         pools.iter().map(Arc::as_ref),
         volume,
         Time::now(),
     );
+    allowance.write(&mut status, Time::now());
     leader
         .workspaces
         .update_status(

@@ -173,6 +173,8 @@ fn policies(snapshot: &Snapshot) -> Checked {
     let missing = listed(
         [
             "ownership",
+            "orders",
+            "maintenance",
             "user-data",
             "gpu-pods",
             "gpu-vms",

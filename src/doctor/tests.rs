@@ -57,7 +57,7 @@ fn healthy(runtime: &str) -> Value {
         "daemonsets": (["nvidia-sandbox-device-plugin-daemonset", "virt-handler"].map(set)),
         "cronjobs": [{"metadata": named("glovebox-reaper"), "status": {"lastSuccessfulTime": NOW}}],
         "leases": [{"metadata": named("glovebox-controller"), "spec": {"holderIdentity": "one", "renewTime": NOW}}],
-        "validatingadmissionpolicybindings": (["ownership", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"].map(|name| json!({"metadata": {"name": format!("glovebox-{name}")}}))),
+        "validatingadmissionpolicybindings": (["ownership", "orders", "maintenance", "user-data", "gpu-pods", "gpu-vms", "sandbox-vms", "agent"].map(|name| json!({"metadata": {"name": format!("glovebox-{name}")}}))),
         "storageclasses": [{"metadata": {"name": "fast", "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}, "volumeBindingMode": "WaitForFirstConsumer"}],
         "kubelets": [{"node": "n1", "kubeletconfig": {"runtimeRequestTimeout": "20m0s"}}],
         "runtimeclasses": [{"metadata": {"name": "kata-qemu-nvidia-gpu", "annotations": {"katacontainers.io/kata-version": "4.1.0"}}, "handler": "kata", "scheduling": {"nodeSelector": {"kata": "true"}}}],

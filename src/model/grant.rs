@@ -72,6 +72,7 @@ impl<'a> Granted<'a> {
             pod: None,
             warned_at: None,
             activity: None,
+            maintenance: None,
             ..self.sandbox.stored_status().cloned().unwrap_or_default()
         };
         Mirror {

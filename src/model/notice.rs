@@ -1,8 +1,8 @@
 //! What people are told. Each notice follows from a change of a stored object, so it is given once.
 
-use super::wording::{self, describe_gpus, utc};
-use super::{Delay, End, EndReason, GuestState, Sandbox, State};
-use crate::api::{Span, Time};
+use super::wording::{self, because, describe_gpus, utc};
+use super::{Delay, End, EndReason, GuestState, Sandbox, State, Status};
+use crate::api::{EndRequest, Maintenance, Promotion, Span, Time};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -24,10 +24,18 @@ pub enum Notice {
         until: Time,
     },
     PromiseMoved(Delay),
+    Promoted(Promotion),
+    EndScheduled(EndRequest),
+    EndCalledOff,
+    /// Its node is booked for maintenance during its lease.
+    MaintenanceAhead(Maintenance),
+    MaintenanceBooked(Maintenance),
+    MaintenanceCancelled(Maintenance),
     EndingSoon {
         sandbox: String,
         at: Time,
         left: Span,
+        can_be_extended: bool,
     },
     Idle {
         sandbox: String,
@@ -119,10 +127,65 @@ impl Notice {
                 sandbox: name.clone(),
                 at,
                 left: (at - now).rounded(),
+                can_be_extended: new
+                    .status()
+                    .end_request
+                    .as_ref()
+                    .is_none_or(|request| request.at > at),
             });
+        }
+        if !new.is_over() {
+            notices.extend(Self::orders(old.status(), new.status()));
         }
         notices.extend(Self::idle(old, new));
         notices
+    }
+
+    fn orders(old: &Status, new: &Status) -> impl Iterator<Item = Self> {
+        fn changed<T: Clone + PartialEq>(old: &Option<T>, new: &Option<T>) -> Option<T> {
+            new.clone().filter(|_| new != old)
+        }
+        let is_called_off = old.end_request.is_some() && new.end_request.is_none();
+        let notices = [
+            changed(&old.promotion, &new.promotion).map(Self::Promoted),
+            changed(&old.end_request, &new.end_request).map(Self::EndScheduled),
+            is_called_off.then_some(Self::EndCalledOff),
+            changed(&old.maintenance, &new.maintenance).map(Self::MaintenanceAhead),
+        ];
+        notices.into_iter().flatten()
+    }
+
+    /// What follows from a node's maintenance going from `old` to `new`.
+    pub fn of_maintenance(old: &[Maintenance], new: &[Maintenance], now: Time) -> Vec<Self> {
+        let only_in = |these: &[Maintenance], others: &[Maintenance]| -> Vec<_> {
+            let is_news = |entry: &&Maintenance| entry.until > now && !others.contains(entry);
+            these.iter().filter(is_news).cloned().collect()
+        };
+        let cancelled = only_in(old, new)
+            .into_iter()
+            .map(Self::MaintenanceCancelled);
+        cancelled
+            .chain(only_in(new, old).into_iter().map(Self::MaintenanceBooked))
+            .collect()
+    }
+
+    /// Who has asked for it, of one that somebody has.
+    pub fn by(&self) -> Option<&str> {
+        let by = match self {
+            Self::Promoted(Promotion { by, .. })
+            | Self::MaintenanceBooked(Maintenance { by, .. })
+            | Self::EndScheduled(EndRequest { by, .. })
+            | Self::Ended {
+                end:
+                    End {
+                        reason: EndReason::Requested(EndRequest { by, .. }),
+                        ..
+                    },
+                ..
+            } => by,
+            _ => return None,
+        };
+        Some(by.as_deref().unwrap_or("unknown"))
     }
 
     fn idle(old: &Sandbox, new: &Sandbox) -> Option<Self> {
@@ -146,6 +209,12 @@ impl Notice {
             Self::NotReady { .. } => "NotReady",
             Self::Extended { .. } => "Extended",
             Self::PromiseMoved(_) => "PromiseMoved",
+            Self::Promoted(_) => "Promoted",
+            Self::EndScheduled(_) => "EndScheduled",
+            Self::EndCalledOff => "EndCalledOff",
+            Self::MaintenanceAhead(_) => "MaintenanceAhead",
+            Self::MaintenanceBooked(_) => "MaintenanceBooked",
+            Self::MaintenanceCancelled(_) => "MaintenanceCancelled",
             Self::EndingSoon { .. } => "EndingSoon",
             Self::Idle {
                 reclaim_at: None, ..
@@ -169,7 +238,13 @@ impl Notice {
 
     pub fn is_warning(&self) -> bool {
         match self {
-            Self::Granted { .. } | Self::Ready { .. } | Self::Extended { .. } => false,
+            Self::Granted { .. }
+            | Self::Ready { .. }
+            | Self::Extended { .. }
+            | Self::Promoted(_)
+            | Self::EndCalledOff
+            | Self::MaintenanceBooked(_)
+            | Self::MaintenanceCancelled(_) => false,
             Self::Ended { end, .. } => matches!(
                 end.reason,
                 EndReason::StartFailed(_) | EndReason::Refused(_) | EndReason::Idle
@@ -187,6 +262,11 @@ impl Notice {
                 | Self::NotReady { .. }
                 | Self::Extended { .. }
                 | Self::Ended { .. }
+                | Self::Promoted(_)
+                | Self::EndScheduled(_)
+                | Self::EndCalledOff
+                | Self::MaintenanceBooked(_)
+                | Self::MaintenanceCancelled(_)
         )
     }
 
@@ -209,7 +289,29 @@ impl Notice {
             Self::NotReady { until, .. } => format!("not ready, but its lease runs until {until}"),
             Self::Extended { until } => format!("extended until {until}"),
             Self::PromiseMoved(_) => "rescheduled".into(),
-            Self::EndingSoon { sandbox, at, left } => format!(
+            Self::Promoted(_) => "put first in the queue".into(),
+            Self::EndScheduled(request) => format!("is to end at {}", request.at),
+            Self::EndCalledOff => "is no longer to end early".into(),
+            Self::MaintenanceAhead(Maintenance { from, until, .. }) => {
+                format!(
+                    "its node is booked for maintenance from {from} until {until}, which does not end this lease"
+                )
+            }
+            Self::MaintenanceBooked(Maintenance { from, until, .. }) => {
+                format!("booked for maintenance from {from} until {until}")
+            }
+            Self::MaintenanceCancelled(Maintenance { from, until, .. }) => {
+                format!("no longer booked for maintenance from {from} until {until}")
+            }
+            Self::EndingSoon {
+                at,
+                left,
+                can_be_extended: false,
+                ..
+            } => format!("ends in {left}, at {at}"),
+            Self::EndingSoon {
+                sandbox, at, left, ..
+            } => format!(
                 "ends in {left}, at {at}; `glovebox extend {sandbox} --by 1h` asks for more"
             ),
             Self::Idle {
@@ -263,7 +365,14 @@ impl Notice {
                 ..
             } => Some(format!("deleted by {user}")),
             Self::Ended { end, expires_at } => Some(wording::ending(end, *expires_at, utc)),
-            Self::NotReady { why: text, .. }
+            Self::Promoted(Promotion { reason, .. })
+            | Self::EndScheduled(EndRequest { reason, .. }) => {
+                Some(format!("asked for by {}{}", self.by()?, because(reason)))
+            }
+            Self::MaintenanceAhead(Maintenance { reason: text, .. })
+            | Self::MaintenanceBooked(Maintenance { reason: text, .. })
+            | Self::MaintenanceCancelled(Maintenance { reason: text, .. })
+            | Self::NotReady { why: text, .. }
             | Self::Panicked { message: text }
             | Self::NodeQuarantined { reason: text }
             | Self::StatusNotStored { why: text } => {
@@ -271,6 +380,7 @@ impl Notice {
             }
             Self::Ready { .. }
             | Self::Extended { .. }
+            | Self::EndCalledOff
             | Self::EndingSoon { .. }
             | Self::WorkspaceExpiring { .. } => None,
         }

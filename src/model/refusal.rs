@@ -1,8 +1,8 @@
 //! Why a request can never run.
 
 use super::Unsupported;
-use super::wording::describe_gpus;
-use crate::api::{ObjectKey, RuntimeKind, Size, Span};
+use super::wording::{TimeFormat, describe_gpus, gpu_hours, utc};
+use crate::api::{ObjectKey, RuntimeKind, Size, Span, Time};
 use crate::error::Error;
 use crate::text::{count, listed};
 
@@ -43,8 +43,14 @@ pub enum Refusal {
         max: Span,
         asked: Span,
     },
-    #[error("that start is more than a year away")]
-    TooFarAhead,
+    #[error("pool {pool} takes bookings up to {max} ahead, and that start is further away")]
+    TooFarAhead {
+        pool: String,
+        max: Span,
+        bookable_at: Time,
+    },
+    #[error("there is no time zone {zone:?}")]
+    NoSuchTimeZone { zone: String },
     #[error("pool {pool} does not allow {}", count(*asked, "GPU"))]
     GpuCountNotAllowed {
         pool: String,
@@ -56,6 +62,41 @@ pub enum Refusal {
         pool: String,
         limit: u32,
         asked: u32,
+    },
+    #[error("pool {pool} allows the namespace {namespace} {}, not {asked}", count(*limit, "GPU"))]
+    OverNamespaceLimit {
+        pool: String,
+        namespace: String,
+        limit: u32,
+        asked: u32,
+    },
+    #[error("pool {pool} allows each user {}, and you have {waiting}", count(*limit, "waiting request"))]
+    TooManyQueued {
+        pool: String,
+        limit: u32,
+        waiting: u32,
+        next_start: Option<Time>,
+    },
+    /// `used` and `asked` are in GPU-seconds.
+    #[error(
+        "pool {pool} allows each user {} in any seven days; you have used or booked {}, and this takes {}",
+        count(*limit, "GPU-hour"), gpu_hours(*used), gpu_hours(*asked)
+    )]
+    OverWeeklyHours {
+        pool: String,
+        limit: u32,
+        used: Span,
+        asked: Span,
+        fits_from: Option<Time>,
+    },
+    #[error(
+        "pool {pool} allows each user {limit} of workspaces; your others have {used}, and this one would have {asked}"
+    )]
+    OverStorageLimit {
+        pool: String,
+        limit: Size,
+        used: Size,
+        asked: Size,
     },
     #[error("pool {pool} allows no sandboxes")]
     NoSandboxesAllowed { pool: String },
@@ -165,6 +206,8 @@ pub enum Setting {
     NoGpus,
     Workspace,
     NoWorkspace,
+    WorkspaceSize,
+    Start,
 }
 
 impl Setting {
@@ -175,6 +218,8 @@ impl Setting {
             Self::NoGpus => "`spec.gpus.count: 0`",
             Self::Workspace => "spec.workspace",
             Self::NoWorkspace => "no spec.workspace",
+            Self::WorkspaceSize => "spec.workspace.size",
+            Self::Start => "spec.lease.notBefore",
         }
     }
 }
@@ -189,14 +234,14 @@ impl Refusal {
 
     /// The cause and the next step, as a Sandbox's status has them.
     pub fn for_status(&self) -> String {
-        match self.advice(Setting::as_field) {
+        match self.advice(Setting::as_field, utc) {
             Some(advice) => format!("{self}; {advice}"),
             None => self.to_string(),
         }
     }
 
     /// The next step, where the cause does not include it.
-    pub fn advice(&self, spell: fn(Setting) -> &'static str) -> Option<String> {
+    pub fn advice(&self, spell: fn(Setting) -> &'static str, time: TimeFormat) -> Option<String> {
         let another_workspace = format!(
             "name another with {}, or do without: {}",
             spell(Setting::Workspace),
@@ -220,7 +265,25 @@ impl Refusal {
             Self::OpenNetwork { .. } => "an administrator must run a network plugin that enforces them, or set the pool's network.unenforced to Allow".into(),
             Self::EmptyLease => "ask for a length such as 4h".into(),
             Self::LeaseTooLong { max, .. } => format!("ask for {max} or less"),
-            Self::TooFarAhead => "check the year, or book nearer the time".into(),
+            Self::TooFarAhead { bookable_at, .. } => format!("check the date, or book it from {} on", time(*bookable_at)),
+            Self::NoSuchTimeZone { .. } => "give a name such as Europe/Berlin or UTC".into(),
+            Self::OverNamespaceLimit { .. } => {
+                "ask for fewer, or ask an administrator to raise limits.gpusPerNamespace".into()
+            }
+            Self::TooManyQueued { next_start: Some(start), .. } => {
+                format!("delete one, or wait for the next to start, which it does by {}", time(*start))
+            }
+            Self::TooManyQueued { .. } => "delete one, or wait for one to start".into(),
+            Self::OverWeeklyHours { fits_from: Some(start), .. } => {
+                format!("it fits from {}, which {} books; or ask for less", time(*start), spell(Setting::Start))
+            }
+            Self::OverWeeklyHours { .. } => {
+                "ask for less, or ask an administrator to raise limits.gpuHoursPerWeek".into()
+            }
+            Self::OverStorageLimit { .. } => format!(
+                "`glovebox workspace delete` frees room at once; or ask for less with {}",
+                spell(Setting::WorkspaceSize)
+            ),
             Self::GpuCountNotAllowed { allowed, .. } => {
                 format!("the sizes it allows are: {}", listed(allowed))
             }
@@ -302,7 +365,7 @@ impl Refusal {
 
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
-        match refusal.advice(Setting::as_field) {
+        match refusal.advice(Setting::as_field, utc) {
             Some(advice) => Self::of(refusal).hint(advice),
             None => Self::of(refusal),
         }

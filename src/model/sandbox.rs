@@ -150,6 +150,16 @@ impl Sandbox {
         self.metadata.deletion_timestamp.is_some()
     }
 
+    /// Whether a request that has not started never will.
+    pub fn is_withdrawn(&self, now: Time) -> bool {
+        self.is_deleted()
+            || self
+                .spec
+                .end_request
+                .as_ref()
+                .is_some_and(|request| request.at <= now)
+    }
+
     pub fn has_our_finalizer(&self) -> bool {
         self.finalizers().iter().any(|name| name == FINALIZER)
     }

@@ -1,7 +1,7 @@
 //! Where a sandbox is in its life. `policy::life` draws how one state leads to the next.
 
 use super::{Activity, GuestState, Use};
-use crate::api::{Booking, HandOver, Phase, Span, Time};
+use crate::api::{Booking, EndRequest, HandOver, Maintenance, Phase, Promotion, Span, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -11,6 +11,12 @@ pub struct Status {
     pub delay: Option<Delay>,
     /// Why it has less time than it asks for.
     pub shortfall: Option<Shortfall>,
+    /// As the planner has acted on it.
+    pub promotion: Option<Promotion>,
+    /// Likewise.
+    pub end_request: Option<EndRequest>,
+    /// What is booked on its node during its own time there.
+    pub maintenance: Option<Maintenance>,
     /// Whether its row is in its pool's history.
     pub is_usage_recorded: bool,
 }
@@ -62,13 +68,18 @@ pub struct Wait {
     pub reason: WaitReason,
     /// From `wording`. It names no time, so that it suits a reader in any zone.
     pub message: String,
+    /// A guess, which is never after the promise.
+    pub expected: Option<Time>,
 }
 
 /// Why a request does not start now.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum WaitReason {
     NotBefore,
+    OutsideHours,
     UserLimit,
+    NamespaceLimit,
+    Maintenance,
     Workspace,
     Gpus,
     CpusOrMemory,
@@ -109,6 +120,7 @@ pub enum EndReason {
     Deleted {
         by: Option<String>,
     },
+    Requested(EndRequest),
     /// It was reclaimed for those who waited.
     Idle,
     /// With the words of the [`super::Refusal`].
@@ -184,6 +196,14 @@ pub enum LostCapacity {
         node: String,
         gpus: u32,
     },
+    Maintenance {
+        node: String,
+        reason: String,
+    },
+    Promotion {
+        sandbox: String,
+        reason: String,
+    },
     OpenNetwork,
     StartMissed,
     LessRoom,
@@ -193,8 +213,13 @@ pub enum LostCapacity {
 #[derive(Clone, Debug, PartialEq)]
 pub enum ExtensionLimit {
     PromisedTo { sandbox: String, owner: String },
-    UserLimit,
+    UserLimit { gpus: u32, sandboxes: u32 },
+    NamespaceLimit { gpus: u32 },
+    WeeklyHours { hours: u32 },
+    WeekUnread,
+    EndRequested,
     Workspace,
+    Maintenance { node: String },
     NodeUnavailable { node: String },
     Ceiling,
     PoolDeleted,
@@ -216,6 +241,9 @@ impl Status {
             observed_generation: self.observed_generation,
             delay: self.delay.clone(),
             shortfall: self.shortfall.clone(),
+            promotion: self.promotion.clone(),
+            end_request: self.end_request.clone(),
+            maintenance: self.maintenance.clone(),
             is_usage_recorded: self.is_usage_recorded,
         }
     }
@@ -295,6 +323,13 @@ impl State {
         }
     }
 
+    pub fn expected_start(&self) -> Option<Time> {
+        match self {
+            Self::Queued { wait, .. } => wait.expected,
+            _ => None,
+        }
+    }
+
     pub fn lost_promise(&self) -> Option<Time> {
         match self {
             Self::Queued {
@@ -307,9 +342,12 @@ impl State {
 }
 
 impl WaitReason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::NotBefore,
+        Self::OutsideHours,
         Self::UserLimit,
+        Self::NamespaceLimit,
+        Self::Maintenance,
         Self::Workspace,
         Self::Gpus,
         Self::CpusOrMemory,
@@ -322,7 +360,10 @@ impl WaitReason {
     pub fn name(self) -> &'static str {
         match self {
             Self::NotBefore => "NotBefore",
+            Self::OutsideHours => "OutsideHours",
             Self::UserLimit => "UserLimit",
+            Self::NamespaceLimit => "NamespaceLimit",
+            Self::Maintenance => "Maintenance",
             Self::Workspace => "WaitingForWorkspace",
             Self::Gpus => "WaitingForGPUs",
             Self::CpusOrMemory => "WaitingForMemory",
@@ -336,6 +377,7 @@ impl WaitReason {
 impl EndReason {
     pub const EXPIRED: &str = "Expired";
     pub const DELETED: &str = "Deleted";
+    pub const REQUESTED: &str = "EndRequested";
     pub const IDLE: &str = "Idle";
     pub const REFUSED: &str = "Refused";
     pub const START_FAILED: &str = "StartFailed";
@@ -346,6 +388,7 @@ impl EndReason {
         match self {
             Self::Expired => Self::EXPIRED,
             Self::Deleted { .. } => Self::DELETED,
+            Self::Requested(_) => Self::REQUESTED,
             Self::Idle => Self::IDLE,
             Self::Refused(_) => Self::REFUSED,
             Self::StartFailed(_) => Self::START_FAILED,

@@ -57,6 +57,9 @@ pub fn read(stored: &SandboxStatus, deleted_by: Option<&str>) -> Result<Status, 
         observed_generation: stored.observed_generation,
         delay: read_delay(stored),
         shortfall: read_shortfall(stored),
+        promotion: stored.promoted.clone(),
+        end_request: stored.end_request.clone(),
+        maintenance: stored.maintenance.clone(),
         is_usage_recorded: stored.usage_recorded,
     })
 }
@@ -104,6 +107,7 @@ fn read_wait(stored: &SandboxStatus) -> Wait {
     Wait {
         reason: known.unwrap_or(WaitReason::Gpus),
         message: stored.message.clone(),
+        expected: stored.expected_start,
     }
 }
 
@@ -146,6 +150,9 @@ fn read_end(stored: &SandboxStatus, deleted_by: Option<&str>) -> Result<End, Inc
         EndReason::DELETED => EndReason::Deleted {
             by: deleted_by.map(Into::into),
         },
+        EndReason::REQUESTED if let Some(request) = stored.end_request.clone() => {
+            EndReason::Requested(request)
+        }
         EndReason::IDLE => EndReason::Idle,
         EndReason::REFUSED => EndReason::Refused(message),
         EndReason::START_FAILED => EndReason::StartFailed(message),
@@ -215,6 +222,10 @@ pub fn write(status: &Status, previous: Previous, now: Time) -> SandboxStatus {
         observed_generation: status.observed_generation,
         phase: state.phase(),
         promised_start: state.booking().map(|booking| booking.from),
+        expected_start: state.expected_start(),
+        promoted: status.promotion.clone(),
+        end_request: status.end_request.clone(),
+        maintenance: status.maintenance.clone(),
         first_promise: previous
             .first_promise
             .or(state.booking().map(|booking| booking.from)),

@@ -6,7 +6,7 @@ use super::{
     Delay, End, EndReason, ExtensionLimit, GuestState, LostCapacity, NodeState, Place, Sandbox,
     Shortfall, State, Wait, WaitReason,
 };
-use crate::api::{Booking, IdleAction, IdleRule, Limits, Span, Time};
+use crate::api::{Booking, EndRequest, IdleAction, IdleRule, Maintenance, Span, Time, UserLimits};
 use crate::text::{count, listed, printable};
 
 pub type TimeFormat = fn(Time) -> String;
@@ -22,6 +22,55 @@ pub fn describe_gpus(gpus: u32, model: &str) -> String {
         (0, _) => "no GPUs".into(),
         (_, "") => count(gpus, "GPU"),
         _ => format!("{gpus} x {model}"),
+    }
+}
+
+/// "12" or "12.5", of so many GPU-seconds. It rounds up, so that what is over a limit never reads as within it.
+pub fn gpu_hours(gpu_time: Span) -> String {
+    ((gpu_time.0 as f64 / 360.0).ceil() / 10.0).to_string()
+}
+
+/// " (REASON)", or nothing where none was given.
+pub fn because(reason: &str) -> String {
+    if reason.is_empty() {
+        String::new()
+    } else {
+        format!(" ({reason})")
+    }
+}
+
+/// "from 14:00 until 16:00 (REASON)".
+pub fn maintenance(maintenance: &Maintenance, time: TimeFormat) -> String {
+    format!(
+        "from {} until {}{}",
+        time(maintenance.from),
+        time(maintenance.until),
+        because(&maintenance.reason)
+    )
+}
+
+/// "at 14:00, as asked by USER (REASON)".
+pub fn end_request(request: &EndRequest, time: TimeFormat) -> String {
+    let by = request
+        .by
+        .as_ref()
+        .map_or(String::new(), |user| format!(" by {user}"));
+    format!(
+        "at {}, as asked{by}{}",
+        time(request.at),
+        because(&request.reason)
+    )
+}
+
+/// "by 14:30", or "about 13:10, by 14:30 at the latest".
+pub fn start(promised: Time, wait: &Wait, time: TimeFormat) -> String {
+    match wait.guess_before(promised) {
+        Some(expected) => format!(
+            "about {}, by {} at the latest",
+            time(expected),
+            time(promised)
+        ),
+        None => format!("by {}", time(promised)),
     }
 }
 
@@ -52,7 +101,7 @@ pub fn headline(sandbox: &Sandbox, time: TimeFormat) -> String {
         } => match wait.reason {
             WaitReason::NotBefore => format!("{message}; starts at {}", time(booking.from)),
             WaitReason::HandOver => message,
-            _ => format!("{message}; starts by {}", time(booking.from)),
+            _ => format!("{message}; starts {}", start(booking.from, wait, time)),
         },
         State::Queued { .. } => message,
         State::Starting { grant, .. } if message.is_empty() => {
@@ -82,11 +131,13 @@ pub fn line(sandbox: &Sandbox, time: TimeFormat, now: Time) -> String {
         State::Queued {
             place: Place::Promised(booking),
             wait,
-        } if !matches!(wait.reason, WaitReason::NotBefore | WaitReason::HandOver) => {
-            format!(
-                "{line} (in {}), perhaps sooner",
-                (booking.from - now).rounded()
-            )
+        } if wait.guess_before(booking.from).is_none() => {
+            let left = (booking.from - now).rounded();
+            match wait.reason {
+                WaitReason::NotBefore | WaitReason::HandOver => line,
+                WaitReason::OutsideHours => format!("{line} (in {left})"),
+                _ => format!("{line} (in {left}), perhaps sooner"),
+            }
         }
         _ => line,
     }
@@ -118,6 +169,13 @@ pub fn ending(end: &End, expires_at: Option<Time>, time: TimeFormat) -> String {
         EndReason::Expired => format!("expired at {}", time(expires_at.unwrap_or(end.at))),
         EndReason::Deleted { by: Some(user) } => format!("deleted by {user} at {}", time(end.at)),
         EndReason::Deleted { by: None } => format!("deleted at {}", time(end.at)),
+        EndReason::Requested(request) => {
+            let by = request
+                .by
+                .as_ref()
+                .map_or("on request".into(), |user| format!("by {user}"));
+            format!("ended {by} at {}{}", time(end.at), because(&request.reason))
+        }
         EndReason::Idle => format!(
             "reclaimed at {}, since it was idle while others waited",
             time(end.at)
@@ -227,8 +285,14 @@ pub fn root_disk_caveat(booking: &Booking) -> Option<&'static str> {
 }
 
 impl Wait {
+    /// The expected start, if it says more than the promise does.
+    pub fn guess_before(&self, promised: Time) -> Option<Time> {
+        self.expected
+            .filter(|&expected| promised - expected >= Span::minutes(2))
+    }
+
     /// `is_tied` says that its workspace keeps it from some of the pool's nodes.
-    pub fn new(reason: WaitReason, booking: &Booking, limits: &Limits, is_tied: bool) -> Self {
+    pub fn new(reason: WaitReason, booking: &Booking, limits: &UserLimits, is_tied: bool) -> Self {
         let workspace = booking
             .workspace
             .as_ref()
@@ -254,9 +318,17 @@ impl Wait {
             WaitReason::HandOver => format!("waiting for the last guest to leave {}", booking.node),
             WaitReason::UserLimit => format!(
                 "waiting for its owner's other leases, since each user may have {} and {} at once",
-                count(limits.gpus_per_user, "GPU"),
-                count(limits.sandboxes_per_user, "sandbox")
+                count(limits.gpus, "GPU"),
+                count(limits.sandboxes, "sandbox")
             ),
+            WaitReason::NamespaceLimit => format!(
+                "waiting for its namespace's other leases, since that may have {} at once",
+                count(limits.namespace_gpus.unwrap_or_default(), "GPU")
+            ),
+            WaitReason::OutsideHours => "waiting for the hours in which it may start".into(),
+            WaitReason::Maintenance => {
+                "waiting for a node, since it would not end before maintenance".into()
+            }
             WaitReason::NoCapacity if is_tied => format!(
                 "no start can be promised: the workspace {workspace} is tied to a node that cannot take it now"
             ),
@@ -267,13 +339,18 @@ impl Wait {
             }
             WaitReason::StatusNotStored => return Self::status_not_stored(),
         };
-        Self { reason, message }
+        Self {
+            reason,
+            message,
+            expected: None,
+        }
     }
 
     pub fn no_capacity(why: impl fmt::Display) -> Self {
         Self {
             reason: WaitReason::NoCapacity,
             message: format!("no start can be promised: {why}"),
+            expected: None,
         }
     }
 
@@ -281,6 +358,7 @@ impl Wait {
         Self {
             reason: WaitReason::NoCapacity,
             message: why.to_string(),
+            expected: None,
         }
     }
 
@@ -288,6 +366,7 @@ impl Wait {
         Self {
             reason: WaitReason::StatusNotStored,
             message: "the API server would not take its status when its turn came".into(),
+            expected: None,
         }
     }
 }
@@ -298,47 +377,101 @@ impl fmt::Display for LostCapacity {
             Self::PoolDeleted { pool } => write!(f, "pool {pool} was deleted"),
             Self::NodeLeft { node } => write!(f, "node {node} has left the pool"),
             Self::NodeUnavailable { node, why } => write!(f, "node {node} is unavailable ({why})"),
-            Self::NodeUnsuitable { node } => write!(f, "node {node} no longer suits its workspace, its kernel or its GPUs"),
+            Self::NodeUnsuitable { node } => write!(
+                f,
+                "node {node} no longer suits its workspace, its kernel or its GPUs"
+            ),
             Self::GpusGone { node } => write!(f, "node {node} no longer offers those GPUs"),
-            Self::GpusMissing { node, offered, total } => write!(f, "node {node} offers {offered} of its {total} GPUs"),
-            Self::SlowDeparture { node } => write!(f, "an earlier guest is slow to leave node {node}"),
-            Self::ForeignPods { node, gpus } => write!(f, "pods that are not glovebox's hold {} on node {node}", count(*gpus, "GPU")),
-            Self::OpenNetwork => f.write_str("the pool starts no new guest while NetworkPolicies are not enforced"),
+            Self::GpusMissing {
+                node,
+                offered,
+                total,
+            } => write!(f, "node {node} offers {offered} of its {total} GPUs"),
+            Self::SlowDeparture { node } => {
+                write!(f, "an earlier guest is slow to leave node {node}")
+            }
+            Self::ForeignPods { node, gpus } => write!(
+                f,
+                "pods that are not glovebox's hold {} on node {node}",
+                count(*gpus, "GPU")
+            ),
+            Self::Maintenance { node, reason } => write!(
+                f,
+                "an administrator has booked node {node} for maintenance{}",
+                because(reason)
+            ),
+            Self::Promotion { sandbox, reason } => write!(
+                f,
+                "an administrator has put {sandbox} first{}",
+                because(reason)
+            ),
+            Self::OpenNetwork => {
+                f.write_str("the pool starts no new guest while NetworkPolicies are not enforced")
+            }
             Self::StartMissed => f.write_str("the controller could not start it on time"),
-            Self::LessRoom => f.write_str("the pool has less room than when the promise was made, and earlier promises come first"),
+            Self::LessRoom => f.write_str("an earlier promise or another pod now needs its place"),
         }
     }
 }
 
 impl From<ExtensionLimit> for Shortfall {
     fn from(limit: ExtensionLimit) -> Self {
-        let because = |reason: &str, message: &str| Self {
+        let shortfall = |reason: &str, message: &str| Self {
             reason: reason.into(),
             message: message.into(),
         };
         match limit {
-            ExtensionLimit::PromisedTo { sandbox, owner } => because(
+            ExtensionLimit::PromisedTo { sandbox, owner } => shortfall(
                 "Promised",
                 &format!("its place is then promised to {sandbox} ({owner})"),
             ),
-            ExtensionLimit::UserLimit => because(
+            ExtensionLimit::UserLimit { gpus, sandboxes } => shortfall(
                 "UserLimit",
-                "its owner's next lease would then pass the pool's limit for one user",
+                &format!(
+                    "its owner would then hold more than the {} and {} that the pool allows",
+                    count(gpus, "GPU"),
+                    count(sandboxes, "sandbox")
+                ),
             ),
-            ExtensionLimit::Workspace => because(
+            ExtensionLimit::NamespaceLimit { gpus } => shortfall(
+                "NamespaceLimit",
+                &format!(
+                    "its namespace would then hold more than the {} that the pool allows",
+                    count(gpus, "GPU")
+                ),
+            ),
+            ExtensionLimit::WeeklyHours { hours } => shortfall(
+                "WeeklyHours",
+                &format!(
+                    "its owner would then pass the pool's {} in seven days",
+                    count(hours, "GPU-hour")
+                ),
+            ),
+            ExtensionLimit::WeekUnread => shortfall(
+                "WeekUnread",
+                "the controller has not yet read how many GPU-hours its owner has used",
+            ),
+            ExtensionLimit::EndRequested => {
+                shortfall("EndRequested", "it has been asked to end then")
+            }
+            ExtensionLimit::Maintenance { node } => shortfall(
+                "Maintenance",
+                &format!("node {node} is then booked for maintenance"),
+            ),
+            ExtensionLimit::Workspace => shortfall(
                 "Workspace",
                 "its workspace is then promised to another of its owner's sandboxes",
             ),
-            ExtensionLimit::NodeUnavailable { node } => because(
+            ExtensionLimit::NodeUnavailable { node } => shortfall(
                 "NodeUnavailable",
                 &format!("node {node} takes no more bookings"),
             ),
-            ExtensionLimit::Ceiling => because(
+            ExtensionLimit::Ceiling => shortfall(
                 "Ceiling",
                 "its pod has a deadline, which was fixed when it started",
             ),
-            ExtensionLimit::PoolDeleted => because("PoolDeleted", "its pool was deleted"),
-            ExtensionLimit::PoolMaximum(max) => because(
+            ExtensionLimit::PoolDeleted => shortfall("PoolDeleted", "its pool was deleted"),
+            ExtensionLimit::PoolMaximum(max) => shortfall(
                 "PoolMaximum",
                 &format!("the pool allows leases up to {max}"),
             ),

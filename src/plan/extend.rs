@@ -1,10 +1,10 @@
-//! Giving a booking more time, as far as that breaks no promise.
+//! Giving a booking more time, as far as that breaks no promise and keeps nobody waiting longer.
 
-use super::{Id, Move, Plan, Seconds, Slot};
+use super::{Demand, Id, Limit, Move, Plan, Seconds, Slot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Extension {
-    /// Waiting bookings that went to other nodes, none of them later. Store these first.
+    /// Waiting bookings that moved, none of them later. Store these first.
     pub moves: Vec<Move>,
     pub until: Seconds,
     /// Why it got less than it asked for.
@@ -15,7 +15,9 @@ pub struct Extension {
 pub enum Obstacle {
     PromisedTo(Id),
     UserLimit,
+    TeamLimit,
     Workspace,
+    Downtime,
     /// Its node is closed, or has lost capacity.
     Node,
 }
@@ -23,7 +25,7 @@ pub enum Obstacle {
 impl Plan {
     /// Moves the end of `id` towards `wanted`, sending waiting bookings elsewhere if that is no later.
     pub fn extend(&mut self, id: Id, wanted: Seconds) -> Extension {
-        let mut moves = Vec::new();
+        let mut moves = self.call_forward(id, wanted);
         // Moves that have not yet gained anything. They are undone if they never do, since two
         // extensions could otherwise push one booking to and fro for ever.
         let mut trial: Vec<(Id, Slot)> = Vec::new();
@@ -39,24 +41,50 @@ impl Plan {
             let further = self.stretch(id, wanted);
             if further > until {
                 until = further;
-                for (moved, old) in trial.drain(..) {
-                    self.note_freed(moved, old);
-                    moves.push(Move {
-                        id: moved,
-                        to: self.slot(moved),
-                    });
-                }
+                moves.extend(self.moves_of(&std::mem::take(&mut trial)));
             }
         };
-        for (moved, old) in trial.into_iter().rev() {
-            self.lift(moved);
-            self.place(moved, old);
-        }
+        self.put_back(trial);
         Extension {
             moves,
             until,
             obstacle,
         }
+    }
+
+    /// The slack before a promise is for those who wait. So whoever could start on the node of `id` in the time that
+    /// it asks for is promised that start first.
+    fn call_forward(&mut self, id: Id, wanted: Seconds) -> Vec<Move> {
+        let demand = self.entries[id.0].demand;
+        let Some(slot) = self.slot(id).filter(|slot| slot.until < wanted) else {
+            return Vec::new();
+        };
+        let mut queue: Vec<_> = self
+            .waiting()
+            .filter(|(_, other)| other.from > slot.until)
+            .collect();
+        queue.sort_by_key(|&(other, _)| self.rank(other));
+        let mut moves = Vec::new();
+        for (other, promised) in queue {
+            let room_until = self.room_until(&demand, &slot, slot.until).min(wanted);
+            if room_until == slot.until {
+                break;
+            }
+            let needs = self.entries[other.0].demand;
+            if self.suits(&needs, slot.group)
+                && let Some(sooner) = self.without(other, |plan| {
+                    plan.earliest_on(
+                        slot.group,
+                        &needs,
+                        slot.until,
+                        room_until.min(promised.from) - 1,
+                    )
+                })
+            {
+                moves.push(self.shift(other, sooner));
+            }
+        }
+        moves
     }
 
     /// Moves the end of `id` towards `wanted` through time that nobody has, and returns that end.
@@ -66,11 +94,12 @@ impl Plan {
             return Seconds::MIN;
         };
         let until = wanted.min(self.room_until(&demand, &slot, slot.until));
-        if until <= slot.until || !self.node_of(slot.group).node.open {
+        let is_barred = !self.node_of(slot.group).node.open
+            || demand.limits().any(|limit| demand.gpus > limit.gpus);
+        if until <= slot.until || is_barred {
             return slot.until;
         }
-        self.lift(id);
-        self.place(id, Slot { until, ..slot });
+        self.shift(id, Slot { until, ..slot });
         self.entries[id.0].demand.length += until - slot.until;
         until
     }
@@ -81,35 +110,31 @@ impl Plan {
             .slot(id)
             .filter(|slot| self.node_of(slot.group).node.open)
             .ok_or(Obstacle::Node)?;
-        if self.within_limit_until(&self.entries[id.0].demand, slot.until) == slot.until {
-            return Err(Obstacle::UserLimit);
+        if let Some(obstacle) = self.fixed_obstacle(&self.entries[id.0].demand, &slot) {
+            return Err(obstacle);
         }
-        if self.workspace_free_until(&self.entries[id.0].demand, slot.until) == slot.until {
-            return Err(Obstacle::Workspace);
-        }
-        let node = self.groups[slot.group.0].node;
-        let in_the_way = |&(_, other): &(Id, Slot)| {
-            self.groups[other.group.0].node == node
-                && (other.from..other.until).contains(&slot.until)
+        let blockers = self.booked_at(slot.group, slot.until);
+        let first = blockers.first().map(|&(blocker, _)| blocker);
+        blockers
+            .into_iter()
+            .find(|&(blocker, _)| self.send_elsewhere(blocker, self.now))
+            .ok_or(first.map_or(Obstacle::Node, Obstacle::PromisedTo))
+    }
+
+    /// What no move of another booking would help with.
+    fn fixed_obstacle(&self, demand: &Demand, slot: &Slot) -> Option<Obstacle> {
+        let end = slot.until;
+        let is_passed = |limit: Limit| {
+            demand.gpus > limit.gpus || self.within_limit_until(demand, limit, end) == end
         };
-        let mut blockers: Vec<_> = self.waiting().filter(in_the_way).collect();
-        blockers.sort_by_key(|(_, other)| (other.group != slot.group, -other.from));
-        for &(blocker, old) in &blockers {
-            self.lift(blocker);
-            let elsewhere = |group: super::GroupId| self.groups[group.0].node != node;
-            let new = self.search(
-                &self.entries[blocker.0].demand,
-                self.now,
-                old.from,
-                elsewhere,
-            );
-            self.place(blocker, new.unwrap_or(old));
-            if new.is_some() {
-                return Ok((blocker, old));
-            }
+        if self.up_until(slot.group, end) == end {
+            Some(Obstacle::Downtime)
+        } else if demand.user.is_some_and(is_passed) {
+            Some(Obstacle::UserLimit)
+        } else if demand.team.is_some_and(is_passed) {
+            Some(Obstacle::TeamLimit)
+        } else {
+            (self.workspace_free_until(demand, end) == end).then_some(Obstacle::Workspace)
         }
-        Err(blockers.first().map_or(Obstacle::Node, |&(blocker, _)| {
-            Obstacle::PromisedTo(blocker)
-        }))
     }
 }

@@ -1,75 +1,49 @@
 //! Who holds what, when. No client and no clock: time is an argument.
 //!
 //! Every lease has a known end, so the future is known. A [`Plan`] keeps a timeline of what is free for
-//! each node's GPUs, each node's CPUs and memory, and each user's limits. What must stay true:
+//! each node's GPUs, each node's CPUs and memory, and each user's and team's quota. What must stay true:
 //!
 //! - No booking is placed where it does not fit beside all the others.
-//! - A booking moves later only in [`Plan::repair`], when it no longer fits where it was promised.
-//! - Every prefix of the [`Move`]s of a rebooking or an extension leaves a plan that fits.
+//! - A booking moves later only in [`Plan::repair`], when it no longer fits where it was promised,
+//!   and in [`Plan::promote`].
+//! - Every prefix of the [`Move`]s of a backfill or an extension leaves a plan that fits, or that a repair mends
+//!   with nobody later.
 
+mod backfill;
+mod book;
+mod displace;
 mod extend;
-mod rebook;
+mod hours;
+mod names;
+mod outlook;
+mod promote;
 mod repair;
+mod request;
 mod search;
 mod size;
+mod swap;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod wait;
 
 use std::collections::BTreeMap;
 
 pub use extend::Obstacle;
+pub use hours::Hours;
 pub use repair::Promise;
+pub use request::{Downtime, Node, Quota, Request};
 pub use size::{GuestSize, Resources, RuntimeCost, Want};
 use timeline::{Timeline, covers};
 
 pub type Seconds = i64;
-
-#[derive(Clone, Debug, Default)]
-pub struct Node {
-    pub name: String,
-    pub pool: String,
-    /// Whether it takes new bookings.
-    pub open: bool,
-    pub allocatable: Resources,
-    /// What is taken by others, with no known end.
-    pub foreign: Resources,
-    /// By resource name: the GPUs that glovebox may hand out.
-    pub gpus: Vec<(String, i64)>,
-    pub overhead: RuntimeCost,
-}
-
-#[derive(Clone, Debug)]
-pub struct Request {
-    pub pool: String,
-    pub user: Option<User>,
-    pub gpus: i64,
-    /// The resource names that would do.
-    pub resources: Vec<String>,
-    /// The nodes that would do. `None`: any.
-    pub nodes: Option<Vec<String>>,
-    /// Something that one booking at a time can have.
-    pub workspace: Option<String>,
-    pub cpus: Want,
-    pub memory: Want,
-    pub not_before: Seconds,
-    pub length: Seconds,
-}
-
-/// Someone with limits in a pool.
-#[derive(Clone, Debug)]
-pub struct User {
-    pub name: String,
-    pub gpus: i64,
-    pub sandboxes: i64,
-}
 
 /// A request that has been added to a plan. Earlier ones win ties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(usize);
 
 /// One node's GPUs of one model. Each node also has a GPU group of none, for requests without GPUs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct GroupId(usize);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,16 +67,16 @@ pub struct Plan {
     nodes: Vec<PlannedNode>,
     node_names: BTreeMap<String, usize>,
     groups: Vec<GpuGroup>,
-    users: Vec<UserState>,
-    user_names: BTreeMap<(String, String), usize>,
+    /// For each user and team, the GPUs and sandboxes that they have, as negative amounts. The limit comes with each request.
+    accounts: Vec<Timeline<2>>,
+    account_names: BTreeMap<(Whose, String, String), usize>,
+    hours: Vec<Hours>,
     /// The open GPU groups that suit a pool and a set of resource names, shared between requests.
     choices: Vec<Vec<GroupId>>,
     choice_names: BTreeMap<Choice, usize>,
     workspaces: Vec<WorkspaceState>,
     workspace_names: BTreeMap<String, usize>,
     entries: Vec<Entry>,
-    /// Counts each time that capacity comes back, so that rebooking looks only where something changed.
-    epoch: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +87,8 @@ struct PlannedNode {
     free: Timeline<2>,
     /// What no holder has, whenever they were due to leave.
     unheld: Resources,
+    /// All that have a slot on it.
+    entries: Vec<Id>,
 }
 
 #[derive(Clone, Debug)]
@@ -122,14 +98,20 @@ struct GpuGroup {
     capacity: i64,
     free: Timeline<1>,
     unheld: i64,
-    freed_at: u64,
 }
 
-#[derive(Clone, Debug)]
-struct UserState {
-    /// GPUs and sandboxes.
-    free: Timeline<2>,
-    freed_at: u64,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Whose {
+    User,
+    Team,
+}
+
+/// A [`Quota`] with its name looked up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Limit {
+    account: usize,
+    gpus: i64,
+    sandboxes: i64,
 }
 
 /// A pool, resource names and nodes.
@@ -140,7 +122,6 @@ struct WorkspaceState {
     free: Timeline<1>,
     /// Counted whenever they were due to leave: two guests on one disk would corrupt it.
     holders: i64,
-    freed_at: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -150,21 +131,39 @@ struct Entry {
     holds: bool,
     /// It keeps its place without holding anything yet, and no move may be asked of it.
     is_fixed: bool,
-    /// The epoch at which it could start no earlier.
-    settled_at: u64,
+    /// An administrator has put it first.
+    is_urgent: bool,
 }
 
 /// A request with its names looked up.
 #[derive(Clone, Copy, Debug)]
 struct Demand {
     choice: usize,
-    user: Option<usize>,
+    user: Option<Limit>,
+    team: Option<Limit>,
     workspace: Option<usize>,
     gpus: i64,
     cpus: Want,
     memory: Want,
     not_before: Seconds,
+    hours: Option<usize>,
     length: Seconds,
+}
+
+impl Demand {
+    fn limits(&self) -> impl Iterator<Item = Limit> + use<> {
+        self.user.into_iter().chain(self.team)
+    }
+
+    /// What the account of `limit` must show. A request that was accepted before the limit was lowered beneath
+    /// its size can still run alone.
+    fn need(&self, limit: Limit) -> [i64; 2] {
+        let gpus = match self.gpus {
+            0 => i64::MIN,
+            gpus => (gpus - limit.gpus).min(0),
+        };
+        [gpus, (1 - limit.sandboxes).min(0)]
+    }
 }
 
 impl Plan {
@@ -174,14 +173,14 @@ impl Plan {
             nodes: Vec::new(),
             node_names: BTreeMap::new(),
             groups: Vec::new(),
-            users: Vec::new(),
-            user_names: BTreeMap::new(),
+            accounts: Vec::new(),
+            account_names: BTreeMap::new(),
+            hours: Vec::new(),
             choices: Vec::new(),
             choice_names: BTreeMap::new(),
             workspaces: Vec::new(),
             workspace_names: BTreeMap::new(),
             entries: Vec::new(),
-            epoch: 1,
         };
         for node in nodes {
             plan.add_node(node);
@@ -191,55 +190,6 @@ impl Plan {
 
     pub fn advance(&mut self, now: Seconds) {
         self.now = now;
-    }
-
-    /// Makes a request known, with no place yet.
-    pub fn add(&mut self, request: &Request) -> Id {
-        let demand = Demand {
-            choice: self.choice(request),
-            user: request
-                .user
-                .as_ref()
-                .map(|user| self.user(&request.pool, user)),
-            workspace: request.workspace.as_ref().map(|name| self.workspace(name)),
-            gpus: request.gpus,
-            cpus: request.cpus,
-            memory: request.memory,
-            not_before: request.not_before,
-            length: request.length.max(1),
-        };
-        self.entries.push(Entry {
-            demand,
-            slot: None,
-            holds: false,
-            is_fixed: false,
-            settled_at: 0,
-        });
-        Id(self.entries.len() - 1)
-    }
-
-    /// The GPU group that a stored booking names. One that has gone is made anew, empty and closed.
-    pub fn group(&mut self, node: &str, resource: &str) -> GroupId {
-        let node = match self.node_names.get(node) {
-            Some(&known) => known,
-            None => self.add_node(Node {
-                name: node.into(),
-                ..Node::default()
-            }),
-        };
-        let known = self.nodes[node]
-            .groups
-            .iter()
-            .find(|group| self.groups[group.0].resource == resource);
-        known
-            .copied()
-            .unwrap_or_else(|| self.add_group(node, resource, 0))
-    }
-
-    /// A GPU group's node and resource name.
-    pub fn names(&self, group: GroupId) -> (&str, &str) {
-        let group = &self.groups[group.0];
-        (&self.nodes[group.node].node.name, &group.resource)
     }
 
     pub fn slot(&self, id: Id) -> Option<Slot> {
@@ -263,12 +213,17 @@ impl Plan {
         self.entries[id.0].is_fixed = true;
     }
 
-    /// Books `id` at the earliest time where it moves nobody, on the tightest node.
-    pub fn book(&mut self, id: Id) -> Option<Slot> {
-        let slot = self.earliest(id)?;
-        self.place(id, slot);
-        self.entries[id.0].settled_at = self.epoch;
-        Some(slot)
+    /// Puts `id` before all others whenever capacity comes back.
+    pub fn mark_urgent(&mut self, id: Id) {
+        self.entries[id.0].is_urgent = true;
+    }
+
+    /// The bookings whose time has come, in the order in which they were added.
+    pub fn due(&self) -> Vec<Id> {
+        let due = self.waiting().filter(|(_, slot)| slot.from <= self.now);
+        let mut due: Vec<_> = due.map(|(id, _)| id).collect();
+        due.sort_unstable();
+        due
     }
 
     /// Turns a booking that is due into a holder, unless a holder who has overstayed is in its way.
@@ -304,9 +259,7 @@ impl Plan {
     /// Gives back all that `id` holds or has booked.
     pub fn release(&mut self, id: Id) {
         self.set_holds(id, false);
-        if let Some(slot) = self.lift(id) {
-            self.note_freed(id, slot);
-        }
+        self.lift(id);
     }
 
     fn set_holds(&mut self, id: Id, holds: bool) {
@@ -335,13 +288,31 @@ impl Plan {
     fn place(&mut self, id: Id, slot: Slot) {
         self.account(id, slot, -1);
         self.entries[id.0].slot = Some(slot);
+        self.nodes[self.groups[slot.group.0].node].entries.push(id);
     }
 
     /// Takes a booking off the timelines.
     fn lift(&mut self, id: Id) -> Option<Slot> {
         let slot = self.entries[id.0].slot.take()?;
         self.account(id, slot, 1);
+        let node = &mut self.nodes[self.groups[slot.group.0].node];
+        node.entries.retain(|&other| other != id);
         Some(slot)
+    }
+
+    fn shift(&mut self, id: Id, to: Slot) -> Move {
+        self.lift(id);
+        self.place(id, to);
+        Move { id, to: Some(to) }
+    }
+
+    /// Looks at the plan as it would be if `id` had no slot.
+    fn without<T>(&mut self, id: Id, look: impl FnOnce(&Self) -> T) -> T {
+        let slot = self.entries[id.0].slot;
+        slot.inspect(|&slot| self.account(id, slot, 1));
+        let seen = look(self);
+        slot.inspect(|&slot| self.account(id, slot, -1));
+        seen
     }
 
     fn account(&mut self, id: Id, slot: Slot, sign: i64) {
@@ -352,29 +323,13 @@ impl Plan {
         self.nodes[group.node]
             .free
             .add(slot.from, slot.until, cost.times(sign).amounts());
-        if let Some(user) = demand.user {
-            self.users[user]
-                .free
-                .add(slot.from, slot.until, [sign * demand.gpus, sign]);
+        for limit in demand.limits() {
+            self.accounts[limit.account].add(slot.from, slot.until, [sign * demand.gpus, sign]);
         }
         if let Some(workspace) = demand.workspace {
             self.workspaces[workspace]
                 .free
                 .add(slot.from, slot.until, [sign]);
-        }
-    }
-
-    fn note_freed(&mut self, id: Id, slot: Slot) {
-        self.epoch += 1;
-        // CPUs and memory are shared by all of a node's GPU groups.
-        for group in &self.nodes[self.groups[slot.group.0].node].groups {
-            self.groups[group.0].freed_at = self.epoch;
-        }
-        if let Some(user) = self.entries[id.0].demand.user {
-            self.users[user].freed_at = self.epoch;
-        }
-        if let Some(workspace) = self.entries[id.0].demand.workspace {
-            self.workspaces[workspace].freed_at = self.epoch;
         }
     }
 
@@ -389,101 +344,15 @@ impl Plan {
         &self.nodes[self.groups[group.0].node]
     }
 
-    /// The bookings that have a place and have not started.
+    /// The bookings that have a place, have not started and may be moved.
     fn waiting(&self) -> impl Iterator<Item = (Id, Slot)> {
-        let entries = self
-            .entries
-            .iter()
-            .enumerate()
-            .filter(|(_, entry)| !entry.holds && !entry.is_fixed);
-        entries.filter_map(|(index, entry)| Some((Id(index), entry.slot?)))
+        self.nodes.iter().flat_map(|node| self.waiting_on(node))
     }
 
-    fn add_node(&mut self, node: Node) -> usize {
-        let index = self.nodes.len();
-        let ours = node.allocatable.minus(node.foreign);
-        let gpus = node.gpus.clone();
-        self.node_names.insert(node.name.clone(), index);
-        self.nodes.push(PlannedNode {
-            node,
-            groups: Vec::new(),
-            gpus: gpus.iter().map(|(_, count)| count).sum(),
-            free: Timeline::new(ours.amounts()),
-            unheld: ours,
-        });
-        self.add_group(index, "", 0);
-        for (resource, count) in gpus {
-            self.add_group(index, &resource, count);
-        }
-        index
-    }
-
-    fn add_group(&mut self, node: usize, resource: &str, capacity: i64) -> GroupId {
-        let id = GroupId(self.groups.len());
-        let free = Timeline::new([capacity]);
-        self.groups.push(GpuGroup {
-            node,
-            resource: resource.into(),
-            capacity,
-            free,
-            unheld: capacity,
-            freed_at: 1,
-        });
-        self.nodes[node].groups.push(id);
-        id
-    }
-
-    fn choice(&mut self, request: &Request) -> usize {
-        let resources = if request.gpus == 0 {
-            vec![String::new()]
-        } else {
-            request.resources.clone()
-        };
-        *self
-            .choice_names
-            .entry((request.pool.clone(), resources, request.nodes.clone()))
-            .or_insert_with_key(|(pool, resources, nodes)| {
-                let suits = |group: &GpuGroup| {
-                    let node = &self.nodes[group.node].node;
-                    node.open
-                        && node.pool == *pool
-                        && resources.contains(&group.resource)
-                        && nodes
-                            .as_ref()
-                            .is_none_or(|nodes| nodes.contains(&node.name))
-                };
-                let groups = self
-                    .groups
-                    .iter()
-                    .enumerate()
-                    .filter(|(_, group)| suits(group));
-                self.choices
-                    .push(groups.map(|(index, _)| GroupId(index)).collect());
-                self.choices.len() - 1
-            })
-    }
-
-    fn workspace(&mut self, name: &str) -> usize {
-        *self.workspace_names.entry(name.into()).or_insert_with(|| {
-            self.workspaces.push(WorkspaceState {
-                free: Timeline::new([1]),
-                holders: 0,
-                freed_at: 1,
-            });
-            self.workspaces.len() - 1
+    fn waiting_on(&self, node: &PlannedNode) -> impl Iterator<Item = (Id, Slot)> {
+        node.entries.iter().filter_map(|&id| {
+            let entry = &self.entries[id.0];
+            Some((id, entry.slot.filter(|_| !entry.holds && !entry.is_fixed)?))
         })
-    }
-
-    fn user(&mut self, pool: &str, user: &User) -> usize {
-        *self
-            .user_names
-            .entry((pool.into(), user.name.clone()))
-            .or_insert_with(|| {
-                self.users.push(UserState {
-                    free: Timeline::new([user.gpus, user.sandboxes]),
-                    freed_at: 1,
-                });
-                self.users.len() - 1
-            })
     }
 }

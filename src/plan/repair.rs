@@ -1,5 +1,7 @@
 //! Putting stored promises back on the timelines, and mending those that lost capacity has broken.
 
+use std::collections::BTreeSet;
+
 use super::{Id, Move, Plan, Seconds, Slot};
 
 #[derive(Clone, Copy, Debug)]
@@ -10,29 +12,42 @@ pub struct Promise {
     pub missed: bool,
 }
 
+/// The accounts in which a booking has been moved on top of the others' promises. Only there is a promise held to
+/// a limit again, since one that was made stands when a limit is lowered.
+type Disturbed = BTreeSet<usize>;
+
 impl Plan {
     /// Places `promises` once the holders are in. Those that no longer fit are mended in promised order.
     ///
     /// Store the moves in the order returned. The stored state then repairs to the same order of
     /// service, wherever the storing stops.
-    pub fn repair(&mut self, mut promises: Vec<Promise>) -> Vec<Move> {
+    pub fn repair(&mut self, promises: Vec<Promise>) -> Vec<Move> {
+        self.repair_around(promises, None)
+    }
+
+    /// `intruder` has been placed with no regard for `promises`.
+    pub(super) fn repair_around(
+        &mut self,
+        mut promises: Vec<Promise>,
+        intruder: Option<Id>,
+    ) -> Vec<Move> {
+        let mut disturbed: Disturbed = intruder
+            .iter()
+            .flat_map(|&id| self.accounts_of(id))
+            .collect();
         promises.sort_by_key(|promise| (promise.slot.from, promise.id));
         let broken: Vec<usize> = (0..promises.len())
-            .filter(|&index| !self.keep(&promises[index]))
+            .filter(|&index| !self.keep(&promises[index], &disturbed))
             .collect();
 
         let mut moves = Vec::new();
         let mut first_late = None;
         for index in broken {
             let Promise { id, slot, .. } = promises[index];
-            match self.search(&self.entries[id.0].demand, self.now, slot.from, |_| true) {
+            match self.no_later_than(id, slot.from) {
                 Some(elsewhere) => {
-                    self.place(id, elsewhere);
                     promises[index].slot = elsewhere;
-                    moves.push(Move {
-                        id,
-                        to: Some(elsewhere),
-                    });
+                    moves.push(self.shift(id, elsewhere));
                 }
                 None => first_late = first_late.or(Some(index)),
             }
@@ -45,7 +60,7 @@ impl Plan {
         }
         let mut delays = Vec::new();
         for promise @ &Promise { id, slot, .. } in behind {
-            if !self.keep(promise) {
+            if !self.keep(promise, &disturbed) {
                 let to = self.search(
                     &self.entries[id.0].demand,
                     slot.from.max(self.now),
@@ -53,6 +68,7 @@ impl Plan {
                     |_| true,
                 );
                 to.inspect(|&slot| self.place(id, slot));
+                disturbed.extend(self.accounts_of(id));
                 delays.push(Move { id, to });
             }
         }
@@ -60,11 +76,54 @@ impl Plan {
         moves
     }
 
-    fn keep(&mut self, promise: &Promise) -> bool {
-        let kept = !promise.missed && self.fits(&self.entries[promise.id.0].demand, &promise.slot);
+    /// Moves the promises that overlap a downtime out of it, where they can start no later elsewhere. The rest stand.
+    pub fn clear_downtimes(&mut self) -> Vec<Move> {
+        let mut overlapping: Vec<_> = self
+            .waiting()
+            .filter(|(_, slot)| self.up_until(slot.group, slot.from.max(self.now)) < slot.until)
+            .collect();
+        overlapping.sort_by_key(|&(id, slot)| (slot.from, id));
+        let move_out = |(id, old): (Id, Slot)| {
+            let slot = self.without(id, |plan| plan.no_later_than(id, old.from))?;
+            Some(self.shift(id, slot))
+        };
+        overlapping.into_iter().filter_map(move_out).collect()
+    }
+
+    /// At that very time if it can be, since that is what its owner has planned by.
+    fn no_later_than(&self, id: Id, promised: Seconds) -> Option<Slot> {
+        let demand = &self.entries[id.0].demand;
+        let from = |from: Seconds| self.search(demand, from, promised, |_| true);
+        from(promised.max(self.now)).or_else(|| from(self.now))
+    }
+
+    fn accounts_of(&self, id: Id) -> impl Iterator<Item = usize> + use<> {
+        self.entries[id.0]
+            .demand
+            .limits()
+            .map(|limit| limit.account)
+    }
+
+    fn keep(&mut self, promise: &Promise, disturbed: &Disturbed) -> bool {
+        let kept = !promise.missed && self.can_keep(promise, disturbed);
         if kept {
             self.place(promise.id, promise.slot);
         }
         kept
+    }
+
+    /// For the part of it that lies ahead.
+    fn can_keep(&self, Promise { id, slot, .. }: &Promise, disturbed: &Disturbed) -> bool {
+        let demand = &self.entries[id.0].demand;
+        let from = slot.from.max(self.now);
+        let mut downtimes = self.node_of(slot.group).node.downtimes.iter();
+        let mut limits = demand
+            .limits()
+            .filter(|limit| disturbed.contains(&limit.account));
+        self.suits(demand, slot.group)
+            && self.node_free_until(demand, slot, from) >= slot.until
+            && self.workspace_free_until(demand, from) >= slot.until
+            && !downtimes.any(|downtime| downtime.is_forced && downtime.overlaps(from, slot.until))
+            && limits.all(|limit| self.within_limit_until(demand, limit, from) >= slot.until)
     }
 }

@@ -1,51 +1,24 @@
-//! Finding the earliest place for a request, and saying what keeps it from starting now.
+//! Finding the earliest place for a request.
 
-use super::{Demand, GroupId, GuestSize, Id, Plan, Resources, Seconds, Slot};
-use crate::model::WaitReason;
+use super::{Demand, GroupId, GuestSize, Id, Limit, Plan, Resources, Seconds, Slot};
 
 /// A sandbox without GPUs takes by default no more than this part of a node.
 const SHARES_WITHOUT_GPUS: i64 = 4;
 
 impl Plan {
-    /// Where [`Plan::book`] would put `id`.
+    /// The first place for `id` that moves nobody, on the tightest node.
     pub fn earliest(&self, id: Id) -> Option<Slot> {
         self.search(&self.entries[id.0].demand, self.now, Seconds::MAX, |_| true)
     }
 
-    pub fn why_waiting(&mut self, id: Id) -> WaitReason {
-        let Some(slot) = self.lift(id) else {
-            return WaitReason::NoCapacity;
-        };
+    /// The first place that `id` could have instead of its own, with nobody moved.
+    pub fn soonest(&mut self, id: Id) -> Option<Slot> {
+        let promised = self.slot(id)?;
         let demand = self.entries[id.0].demand;
-        let soonest = self.now.max(demand.not_before);
-        let length = demand.length;
-        // What stops it one second before its start is what it waits for.
-        let just_before = soonest.max(slot.from - 1);
-        let over_limit = demand.user.is_some_and(|user| {
-            self.users[user]
-                .free
-                .earliest(just_before, just_before, length, [demand.gpus, 1])
-                .is_none()
+        let sooner = self.without(id, |plan| {
+            plan.search(&demand, plan.now, promised.from - 1, |_| true)
         });
-        let gpus = &self.groups[slot.group.0].free;
-        let wait = if slot.from <= self.now {
-            WaitReason::HandOver
-        } else if slot.from <= soonest {
-            WaitReason::NotBefore
-        } else if self.workspace_free_until(&demand, just_before) == just_before {
-            WaitReason::Workspace
-        } else if over_limit {
-            WaitReason::UserLimit
-        } else if gpus
-            .earliest(just_before, just_before, length, [demand.gpus])
-            .is_none()
-        {
-            WaitReason::Gpus
-        } else {
-            WaitReason::CpusOrMemory
-        };
-        self.place(id, slot);
-        wait
+        Some(sooner.unwrap_or(promised))
     }
 
     /// The earliest slot that starts in `from..=latest` on a GPU group worth a look; the tightest of equals.
@@ -56,7 +29,7 @@ impl Plan {
         mut latest: Seconds,
         worth_a_look: impl Fn(GroupId) -> bool,
     ) -> Option<Slot> {
-        let from = from.max(demand.not_before);
+        let from = self.first_allowed(demand, from, latest)?;
         let mut best: Option<([i64; 2], Slot)> = None;
         for &group in &self.choices[demand.choice] {
             if !worth_a_look(group) || self.groups[group.0].capacity < demand.gpus {
@@ -76,7 +49,7 @@ impl Plan {
 
     /// How long `slot` would break into a node that is wholly free, and then the GPU-time free around it.
     /// Keeping both low leaves whole nodes for the requests that need them.
-    fn looseness(&self, slot: &Slot) -> [i64; 2] {
+    pub(super) fn looseness(&self, slot: &Slot) -> [i64; 2] {
         let group = &self.groups[slot.group.0];
         group.free.stretches(slot.from, slot.until).fold(
             [0, 0],
@@ -89,26 +62,37 @@ impl Plan {
         )
     }
 
-    /// Whether `slot` is one that `demand` could be given, for the part of it that lies ahead.
-    pub(super) fn fits(&self, demand: &Demand, slot: &Slot) -> bool {
-        self.choices[demand.choice]
-            .binary_search_by_key(&slot.group.0, |group| group.0)
-            .is_ok()
-            && self.room_until(demand, slot, slot.from.max(self.now)) >= slot.until
-    }
-
     /// The first moment from `from` on when there is no room for another such as `slot`.
     pub(super) fn room_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
-        let gpus = self.groups[slot.group.0]
-            .free
-            .free_until(from, [demand.gpus]);
-        let host = self
-            .node_of(slot.group)
-            .free
-            .free_until(from, self.cost(demand, slot).amounts());
-        gpus.min(host)
-            .min(self.within_limit_until(demand, from))
-            .min(self.workspace_free_until(demand, from))
+        self.node_free_until(demand, slot, from)
+            .min(self.up_until(slot.group, from))
+            .min(self.allowed_until(demand, from))
+    }
+
+    /// By GPUs, CPUs and memory alone.
+    pub(super) fn node_free_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
+        let gpus = &self.groups[slot.group.0].free;
+        let host = &self.node_of(slot.group).free;
+        gpus.free_until(from, [demand.gpus])
+            .min(host.free_until(from, self.cost(demand, slot).amounts()))
+    }
+
+    /// The first moment from `from` on when the node of `group` is down.
+    pub(super) fn up_until(&self, group: GroupId, from: Seconds) -> Seconds {
+        let downtimes = self.node_of(group).node.downtimes.iter();
+        let ahead = downtimes.filter(|downtime| from < downtime.until);
+        ahead
+            .map(|downtime| downtime.from.max(from))
+            .min()
+            .unwrap_or(Seconds::MAX)
+    }
+
+    /// By its workspace and its limits, which are the same on every node.
+    pub(super) fn allowed_until(&self, demand: &Demand, from: Seconds) -> Seconds {
+        demand
+            .limits()
+            .map(|limit| self.within_limit_until(demand, limit, from))
+            .fold(self.workspace_free_until(demand, from), Seconds::min)
     }
 
     pub(super) fn workspace_free_until(&self, demand: &Demand, from: Seconds) -> Seconds {
@@ -117,13 +101,50 @@ impl Plan {
         })
     }
 
-    pub(super) fn within_limit_until(&self, demand: &Demand, from: Seconds) -> Seconds {
-        demand.user.map_or(Seconds::MAX, |user| {
-            self.users[user].free.free_until(from, [demand.gpus, 1])
-        })
+    pub(super) fn within_limit_until(
+        &self,
+        demand: &Demand,
+        limit: Limit,
+        from: Seconds,
+    ) -> Seconds {
+        self.accounts[limit.account].free_until(from, demand.need(limit))
     }
 
-    fn earliest_on(
+    /// The first moment from `from` on that its owner would have it start at.
+    pub(super) fn first_wanted(&self, demand: &Demand, from: Seconds) -> Option<Seconds> {
+        let from = from.max(demand.not_before);
+        demand
+            .hours
+            .map_or(Some(from), |hours| self.hours[hours].first_from(from))
+    }
+
+    /// The first start in `from..=latest` that its owner's wishes, its workspace and its limits all allow.
+    pub(super) fn first_allowed(
+        &self,
+        demand: &Demand,
+        mut from: Seconds,
+        latest: Seconds,
+    ) -> Option<Seconds> {
+        loop {
+            let mut next = self
+                .first_wanted(demand, from)
+                .filter(|&next| next <= latest)?;
+            for limit in demand.limits() {
+                let account = &self.accounts[limit.account];
+                next = account.earliest(next, latest, demand.length, demand.need(limit))?;
+            }
+            if let Some(workspace) = demand.workspace {
+                let free = &self.workspaces[workspace].free;
+                next = free.earliest(next, latest, demand.length, [1])?;
+            }
+            if next == from {
+                return Some(from);
+            }
+            from = next;
+        }
+    }
+
+    pub(super) fn earliest_on(
         &self,
         group: GroupId,
         demand: &Demand,
@@ -139,16 +160,12 @@ impl Plan {
         let cost = node.node.overhead.cost(guest, demand.gpus);
         loop {
             let mut next = node.free.earliest(start, latest, length, cost.amounts())?;
-            if let Some(user) = demand.user {
-                next = self.users[user]
-                    .free
-                    .earliest(next, latest, length, [demand.gpus, 1])?;
+            for downtime in &node.node.downtimes {
+                if downtime.overlaps(next, next + length) {
+                    next = downtime.until;
+                }
             }
-            if let Some(workspace) = demand.workspace {
-                next = self.workspaces[workspace]
-                    .free
-                    .earliest(next, latest, length, [1])?;
-            }
+            next = self.first_allowed(demand, next, latest)?;
             if next == start {
                 return Some(Slot {
                     group,
@@ -161,7 +178,12 @@ impl Plan {
         }
     }
 
-    fn guest_on(&self, group: GroupId, demand: &Demand) -> Option<GuestSize> {
+    /// Whether `group` is open, and of the pool, the model and the nodes that `demand` asks for.
+    pub(super) fn suits(&self, demand: &Demand, group: GroupId) -> bool {
+        self.choices[demand.choice].binary_search(&group).is_ok()
+    }
+
+    pub(super) fn guest_on(&self, group: GroupId, demand: &Demand) -> Option<GuestSize> {
         let state = self.node_of(group);
         let node = &state.node;
         let (part, whole) = match demand.gpus {

@@ -32,7 +32,7 @@ impl Forecast {
             .chain(elsewhere)
             .collect();
         timeline.sort_by_key(|entry| (entry.from, !entry.holds));
-        let mut plan = Plan::new(now.0, ledger::nodes(pool));
+        let mut plan = Plan::new(now.0, ledger::nodes(pool, now));
         for entry in &timeline {
             ledger::fix(&mut plan, entry, Some(pool));
         }
@@ -48,16 +48,18 @@ impl Forecast {
         let id = self.plan.add(&terms.request);
         let booking = self
             .plan
-            .book(id)
+            .book(id, terms.pool.spec.queue.slack_percent.into())
             .map(|slot| ledger::placed(&terms.booking, &self.plan, slot, terms.pool));
         let reason = self.plan.why_waiting(id);
+        let expected = self.plan.soonest(id).map(|slot| Time(slot.from));
         self.plan.release(id);
         let mut wait = Wait::new(
             reason,
             booking.as_ref().unwrap_or(&terms.booking),
-            &terms.pool.spec.limits,
+            &terms.limits,
             terms.tied,
         );
+        wait.expected = expected;
         if booking
             .as_ref()
             .is_some_and(|booking| booking.from <= self.now)

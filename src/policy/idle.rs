@@ -169,12 +169,12 @@ fn choose<'a>(
         .iter()
         .map(|lease| (lease.index, lease.would_end(now)))
         .collect();
-    let today = what_if.starts(&BTreeMap::new());
-    let mut best = what_if.starts(&ends);
+    let today = what_if.starts(&BTreeMap::new(), horizon);
+    let mut best = what_if.starts(&ends, horizon);
     let mut chosen = BTreeMap::new();
     for lease in candidates {
         ends.remove(&lease.index);
-        let without = what_if.starts(&ends);
+        let without = what_if.starts(&ends, horizon);
         let gains = |(request, start): (&usize, &Time)| {
             let is_sooner_than = |others: &BTreeMap<usize, Time>| others.get(request) > Some(start);
             (*start <= horizon && is_sooner_than(&without) && is_sooner_than(&today))

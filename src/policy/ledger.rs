@@ -1,10 +1,15 @@
 //! Between the API's objects and the planner's.
 
+use jiff::fmt::temporal::DateTimeParser;
 use kube::ResourceExt;
 
-use crate::api::{Booking, PoolNode, SandboxPool, Size, Span, Time, TimelineEntry};
-use crate::model::{Sandbox, State, nvlink};
-use crate::plan::{GuestSize, Id, Node, Plan, Request, Resources, Slot, User, Want};
+use crate::api::{
+    Booking, PoolNode, SandboxPool, Size, Span, StartHours, Time, TimelineEntry, UserLimits,
+};
+use crate::model::{Refusal, Sandbox, State, nvlink};
+use crate::plan::{
+    Downtime, GuestSize, Hours, Id, Node, Plan, Quota, Request, Resources, Slot, Want,
+};
 
 /// A start or a departure this late is ordinary: it comes out of the start allowance and moves nobody.
 pub fn slack(booking: &Booking) -> Span {
@@ -21,7 +26,7 @@ pub fn occupancy_in(state: &State, sandbox: &Sandbox, now: Time) -> Option<Timel
     let booking = state.booking()?;
     let key = sandbox.key();
     let holds = state.holds();
-    let is_waiting = matches!(state, State::Queued { .. }) && !sandbox.is_deleted();
+    let is_waiting = matches!(state, State::Queued { .. }) && !sandbox.is_withdrawn(now);
     (holds || is_waiting).then(|| TimelineEntry {
         namespace: key.namespace,
         name: key.name,
@@ -66,7 +71,7 @@ fn expected_departure(booking: &Booking, now: Time) -> Time {
         .unwrap_or(now)
 }
 
-pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
+pub fn nodes(pool: &SandboxPool, now: Time) -> impl Iterator<Item = Node> {
     let overhead = pool
         .status
         .as_ref()
@@ -88,23 +93,62 @@ pub fn nodes(pool: &SandboxPool) -> impl Iterator<Item = Node> {
             .gpus
             .iter()
             .map(|gpus| {
-                (
-                    gpus.resource.clone(),
-                    gpus.offered.saturating_sub(gpus.foreign).into(),
-                )
+                let is_excused = node
+                    .maintenance
+                    .iter()
+                    .any(|maintenance| maintenance.excuse(now).is_some());
+                let counted_on = if is_excused {
+                    gpus.total
+                } else {
+                    gpus.offered.saturating_sub(gpus.foreign)
+                };
+                (gpus.resource.clone(), counted_on.into())
             })
             .collect(),
         overhead: overhead.into(),
+        downtimes: node
+            .maintenance
+            .iter()
+            .map(|maintenance| Downtime {
+                from: maintenance.from.0,
+                until: maintenance.until.0,
+                is_forced: maintenance.force,
+            })
+            .collect(),
     })
 }
 
-pub fn user(pool: &SandboxPool, owner: &str) -> User {
-    let limits = &pool.spec.limits;
-    User {
+pub fn user(owner: &str, limits: &UserLimits) -> Quota {
+    Quota {
         name: owner.into(),
-        gpus: limits.gpus_per_user.into(),
-        sandboxes: limits.sandboxes_per_user.into(),
+        gpus: limits.gpus.into(),
+        sandboxes: limits.sandboxes.into(),
     }
+}
+
+pub fn team(namespace: &str, limits: &UserLimits) -> Option<Quota> {
+    Some(Quota {
+        name: namespace.into(),
+        gpus: limits.namespace_gpus?.into(),
+        sandboxes: Quota::UNLIMITED,
+    })
+}
+
+pub fn hours(asked: &StartHours) -> Result<Hours, Refusal> {
+    let read = || {
+        Some(Hours {
+            from: asked.from.parse().ok()?,
+            to: asked.to.parse().ok()?,
+            days: asked.days.iter().map(|day| day.weekday()).collect(),
+            zone: DateTimeParser::new()
+                .parse_time_zone(&asked.time_zone)
+                .ok()?,
+        })
+    };
+    // The schema has checked all but the zone.
+    read().ok_or_else(|| Refusal::NoSuchTimeZone {
+        zone: asked.time_zone.clone(),
+    })
 }
 
 pub fn workspace_id(namespace: &str, name: &str) -> String {
@@ -125,9 +169,11 @@ pub fn slot(plan: &mut Plan, entry: &TimelineEntry) -> Slot {
 
 /// Puts `entry` on the timelines for good. Its pool may have been deleted.
 pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -> Id {
+    let limits = pool.map(|pool| pool.spec.limits.of(&entry.owner, &entry.namespace));
     let id = plan.add(&Request {
         pool: pool.map(ResourceExt::name_any).unwrap_or_default(),
-        user: pool.map(|pool| user(pool, &entry.owner)),
+        user: limits.map(|limits| user(&entry.owner, &limits)),
+        team: limits.and_then(|limits| team(&entry.namespace, &limits)),
         gpus: entry.gpus.into(),
         resources: vec![entry.resource.clone()],
         nodes: None,
@@ -136,6 +182,7 @@ pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -
         cpus: Want::Exactly(entry.cpus.into()),
         memory: Want::Exactly(entry.memory.0),
         not_before: 0,
+        hours: None,
         length: (entry.until - entry.from).0,
     });
     let slot = slot(plan, entry);

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! Queued ──grant──▶ Starting ──SSH answers, or the allowance is up──▶ Running
-//!    │                 │ the VM never ran                                │ expired, deleted or reclaimed
+//!    │                 │ the VM never ran                                │ expired, deleted, ended or reclaimed
 //!    ▼ refused         ▼                                                 ▼
 //!  Ended ◀──────────────────── everything made for it is gone ─────── Ending
 //! ```
@@ -11,22 +11,58 @@
 //! makes a booking larger: only the planner may.
 
 use super::ledger;
-use crate::api::{HandOver, Span, Time};
+use crate::api::{EndRequest, HandOver, Span, Time};
 use crate::model::{
     Departure, End, EndReason, Grant, GuestState, Observation, Place, Refusal, Sandbox, State,
     Status, Teardown, Wait, wording,
 };
 
-/// The status that ends a lease, if its time is up by `margin` or its sandbox has been deleted.
+/// The status that ends a sandbox, if its time is up by `margin` or its lease has been deleted.
 pub fn end_if_due(sandbox: &Sandbox, now: Time, margin: Span) -> Option<Status> {
-    let (State::Starting { grant, .. } | State::Running { grant, .. }) = sandbox.state() else {
-        return None;
+    let expires_at = match sandbox.state() {
+        State::Starting { grant, .. } | State::Running { grant, .. } => Some(grant.expires_at),
+        State::New | State::Queued { .. } if !sandbox.is_deleted() => None,
+        _ => return None,
     };
-    if now >= grant.expires_at + margin {
+    let is_due = |request: &&EndRequest| {
+        now >= request.at + margin && expires_at.is_none_or(|time| request.at <= time)
+    };
+    if let Some(request) = sandbox.spec.end_request.as_ref().filter(is_due) {
+        Some(Status {
+            end_request: Some(request.clone()),
+            ..ending(sandbox.status(), EndReason::Requested(request.clone()), now)
+        })
+    } else if now >= expires_at? + margin {
         Some(ending(sandbox.status(), EndReason::Expired, now))
     } else {
         sandbox.is_deleted().then(|| deleted(sandbox, now))
     }
+}
+
+/// `status` with an end that has been asked for taken in, if that is news. A clock that has not started is cut short when it does.
+pub fn heeding_end_request(sandbox: &Sandbox, status: &Status, now: Time) -> Option<Status> {
+    let request = sandbox.spec.end_request.as_ref();
+    let cut_at = request.map(|request| request.at);
+    let needs_a_cut = matches!(&status.state, State::Running { grant, .. } if cut_at.is_some_and(|at| at < grant.expires_at));
+    let is_news = needs_a_cut || status.end_request.as_ref() != request;
+    // One whose time has come is about to end.
+    if !is_news || status.state.end().is_some() || cut_at.is_some_and(|at| at <= now) {
+        return None;
+    }
+    let mut status = Status {
+        end_request: request.cloned(),
+        ..status.clone()
+    };
+    if let State::Running {
+        grant, started_at, ..
+    } = &mut status.state
+        && let Some(at) = cut_at.filter(|_| needs_a_cut)
+    {
+        grant.expires_at = at;
+        grant.booking.duration = at - *started_at;
+        grant.booking.until = at + grant.booking.shutdown_grace;
+    }
+    Some(status)
 }
 
 pub fn deleted(sandbox: &Sandbox, now: Time) -> Status {
@@ -133,6 +169,7 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> Status {
         let deadline = start_deadline(grant);
         if seen.state == GuestState::Ready || now >= deadline && grant.booted_at.is_some() {
             status.state = start_clock(grant.clone(), guest.clone(), now.min(deadline));
+            status = heeding_end_request(sandbox, &status, now).unwrap_or(status);
         }
     }
     if let State::Running {
@@ -193,13 +230,15 @@ pub fn due_warning(grant: &Grant, now: Time) -> Option<Time> {
 }
 
 /// When there is next something to decide about a Starting or Running sandbox, whatever its guest does.
-pub fn next_deadline(state: &State, now: Time) -> Option<Time> {
+pub fn next_deadline(sandbox: &Sandbox, now: Time) -> Option<Time> {
+    let state = sandbox.state();
     let grant = state.grant()?;
     let start = matches!(state, State::Starting { .. }).then(|| start_deadline(grant));
     warning_times(grant)
         .chain(start)
         .filter(|&time| time > now)
         .chain([grant.expires_at])
+        .chain(sandbox.spec.end_request.as_ref().map(|request| request.at))
         .min()
 }
 

@@ -14,10 +14,14 @@ pub mod node;
 pub mod node_health;
 mod placement;
 pub mod pool;
+pub mod rehearsal;
 pub mod schedule;
+pub mod standing;
+pub mod storage;
 mod support;
 pub mod terms;
 #[cfg(test)]
 pub mod tests;
 pub mod usage;
+pub mod weekly;
 pub mod workspace;

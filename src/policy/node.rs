@@ -76,7 +76,11 @@ pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
     if !wants_recycling || is_blocked && is_edited {
         status.recycling_from_boot = None;
     }
-    let fault = judge_report(&mut status, node.metadata.generation, circumstances.now);
+    status.maintenance = spec.maintenance.clone();
+    let fault = match node.excused_until(circumstances.now) {
+        Some(_) => None,
+        None => judge_report(&mut status, node.metadata.generation, circumstances.now),
+    };
 
     let is_settled = state.is_at_rest() && !is_edited && circumstances.was_compared;
     let tasks = [
@@ -87,11 +91,18 @@ pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
     Agenda {
         call_off: spec.mode.is_none()
             && (is_blocked || matches!(state, NodeState::Converting { .. })),
-        forget: !circumstances.is_in_a_pool && *spec == GpuNodeSpec::default(),
+        forget: !circumstances.is_in_a_pool && asks_nothing(spec, circumstances.now),
         fault: fault.filter(|_| !wants_recycling && spec.mode != Some(NodeMode::Container)),
         tasks: tasks.into_iter().flatten().collect(),
         status,
     }
+}
+
+fn asks_nothing(spec: &GpuNodeSpec, now: Time) -> bool {
+    let mut spec = spec.clone();
+    spec.maintenance
+        .retain(|maintenance| maintenance.until > now);
+    spec == GpuNodeSpec::default()
 }
 
 /// Sets the baseline and the condition Healthy, and returns what is wrong.
@@ -190,6 +201,7 @@ mod tests {
             mode: Some(NodeMode::Passthrough),
             recycle_requested_at: Some(Time(0)),
             quarantine: Some(Quarantine::default()),
+            maintenance: Vec::new(),
         };
         assert_eq!(
             agenda_of(both, READY, true).tasks,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::{gpu_choice, ledger};
-use crate::api::{PoolNode, SandboxPool, SandboxSpec, Workspace};
+use crate::api::{PoolNode, SandboxPool, SandboxSpec, Time, Workspace};
 use crate::model::{Refusal, nvlink};
 use crate::plan::{Node, Plan, Request, Resources};
 
@@ -117,23 +117,28 @@ pub fn check(
 fn fits_a_node(pool: &SandboxPool, request: &Request) -> bool {
     let request = Request {
         user: None,
+        team: None,
+        hours: None,
         ..request.clone()
     };
-    ledger::nodes(pool).zip(pool.nodes()).any(|(node, listed)| {
-        let gpus = listed
-            .gpus
-            .iter()
-            .map(|gpus| (gpus.resource.clone(), gpus.total.into()));
-        let at_best = Node {
-            open: true,
-            foreign: Resources::default(),
-            gpus: gpus.collect(),
-            ..node
-        };
-        let mut plan = Plan::new(0, [at_best]);
-        let id = plan.add(&request);
-        plan.earliest(id).is_some()
-    })
+    ledger::nodes(pool, Time::default())
+        .zip(pool.nodes())
+        .any(|(node, listed)| {
+            let gpus = listed
+                .gpus
+                .iter()
+                .map(|gpus| (gpus.resource.clone(), gpus.total.into()));
+            let at_best = Node {
+                open: true,
+                foreign: Resources::default(),
+                gpus: gpus.collect(),
+                downtimes: Vec::new(),
+                ..node
+            };
+            let mut plan = Plan::new(0, [at_best]);
+            let id = plan.add(&request);
+            plan.earliest(id).is_some()
+        })
 }
 
 /// `None` if that many GPUs would work on one of `nodes`.

@@ -38,7 +38,7 @@ pub fn take_inventory(
 
     let open = nodes
         .iter()
-        .filter(|node| node.unavailable.is_none())
+        .filter(|node| node.unavailable.is_none() && node.maintenance_at(now).is_none())
         .count();
     let gpus: u32 = nodes
         .iter()
@@ -53,7 +53,7 @@ pub fn take_inventory(
     summary.extend(inventory.notes.iter().cloned());
     let ready = if let Err(refusal) = isolation {
         ConditionValue::no("NetworkPolicyNotEnforced", refusal.for_status())
-    } else if open > 0 {
+    } else if nodes.iter().any(|node| node.unavailable.is_none()) {
         ConditionValue::yes("NodesAvailable", summary.join("; "))
     } else {
         ConditionValue::no("NoNodes", summary.join("; "))
@@ -93,11 +93,13 @@ pub fn take_inventory(
     status.nodes = nodes;
 }
 
-/// Closes the nodes whose GPUNode says so, or might, and names the GPUs that only their agent can.
+/// Closes the nodes whose GPUNode says so, or might, and names the GPUs that only their agent can. One that is
+/// down for maintenance stays open, since the promises for afterwards would otherwise be lost.
 pub fn heed_gpu_nodes(
     inventory: &mut Inventory,
     record: impl Fn(&str) -> Option<Arc<GpuNode>>,
     unreadable: &BTreeSet<ObjectKey>,
+    now: Time,
 ) {
     for node in &mut inventory.nodes {
         let unknown = unreadable
@@ -109,6 +111,14 @@ pub fn heed_gpu_nodes(
             .as_ref()
             .and_then(|record| record.closed())
             .or(unknown);
+        if let Some(record) = &record {
+            node.maintenance = record.spec.maintenance.clone();
+            node.maintenance
+                .retain(|maintenance| maintenance.until > now);
+            node.maintenance.sort_by_key(|maintenance| maintenance.from);
+            node.unavailable
+                .take_if(|_| record.excused_until(now).is_some());
+        }
         node.unavailable = closed.map(Into::into).or(node.unavailable.take());
         if let Some(report) = record.as_ref().and_then(|record| record.report()) {
             for gpus in &mut node.gpus {
@@ -198,13 +208,13 @@ pub fn take_bookings<'a>(
     let mut timeline: Vec<_> = entries
         .filter(|entry| names.contains(&entry.node))
         .collect();
-    status.models = count_models(&status.nodes, &timeline);
+    status.models = count_models(&status.nodes, &timeline, now);
     timeline.sort_by_key(|entry| (!entry.holds, entry.from));
     timeline.truncate(TIMELINE_LIMIT);
     status.timeline = timeline;
 }
 
-pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry]) -> Vec<ModelCount> {
+pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry], now: Time) -> Vec<ModelCount> {
     let mut held = BTreeMap::<_, u32>::new();
     for entry in timeline.iter().filter(|entry| entry.holds) {
         *held.entry((&entry.node, &entry.resource)).or_default() += entry.gpus;
@@ -230,7 +240,7 @@ pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry]) -> Vec<Model
         count.leased += leased;
         count.foreign += gpus.foreign;
         count.missing += gpus.total.saturating_sub(gpus.offered);
-        if node.unavailable.is_none() {
+        if node.unavailable.is_none() && node.maintenance_at(now).is_none() {
             count.free += gpus.offered.saturating_sub(gpus.foreign + leased);
         }
     }

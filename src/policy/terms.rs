@@ -6,13 +6,14 @@ use kube::ResourceExt;
 
 use super::gpu_choice::{self, matching, models, wanted_model};
 use super::{catalog, ledger, network, placement, support, workspace};
-use crate::api::{Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, Workspace};
+use crate::api::{
+    Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, UserLimits, Workspace,
+};
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
 use crate::model::{Refusal, Sandbox, hears_guests, user_data};
 use crate::plan::{Request, Want};
 
-const FURTHEST_BOOKING: Span = Span::days(366);
 /// VFIO zeroes and pins all of a guest's memory before it boots. The pool's start allowance covers this much.
 const MEMORY_WITHIN_THE_ALLOWANCE: Size = Size::gibibytes(512);
 const MEMORY_PINNED_IN_A_MINUTE: Size = Size::gibibytes(64);
@@ -22,6 +23,7 @@ pub struct Terms<'a> {
     pub pool: &'a SandboxPool,
     pub booking: Booking,
     pub request: Request,
+    pub limits: UserLimits,
     /// Whether its workspace keeps it from some of the pool's nodes.
     pub tied: bool,
 }
@@ -64,11 +66,14 @@ pub fn resolve<'a>(
         warn_before: lease.warn_before.clone(),
         idle: hears_guests(pool.spec.runtime, Some(&pool.spec)).then_some(pool.spec.idle),
         keep_record: lease.keep_record,
+        not_before: spec.lease.not_before,
         ..Booking::default()
     };
-    check_spec(spec, &booking, now)?;
+    let limits = pool.spec.limits.of(&spec.owner, namespace);
+    check_spec(spec, &booking)?;
+    check_start(spec, pool, now)?;
     gpu_choice::check(spec, pool, gpus)?;
-    check_limits(pool, &booking)?;
+    check_limits(pool, namespace, &limits, &booking)?;
     let request = request(spec, namespace, &booking, pool, found);
     let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
     support::check(&pool.spec, spec, &booking, Size(memory))?;
@@ -80,6 +85,7 @@ pub fn resolve<'a>(
         pool,
         booking,
         request,
+        limits,
         tied: placement::is_tied(pool, found),
     })
 }
@@ -192,10 +198,12 @@ pub fn request(
             .collect(),
     };
     let defaults = &pool.spec.defaults;
+    let limits = pool.spec.limits.of(&spec.owner, namespace);
     let shares = i64::from(booking.gpus.max(1));
     Request {
         pool: booking.pool.clone(),
-        user: Some(ledger::user(pool, &spec.owner)),
+        user: Some(ledger::user(&spec.owner, &limits)),
+        team: ledger::team(namespace, &limits),
         gpus: booking.gpus.into(),
         resources,
         nodes: placement::suitable_nodes(spec, pool, booking.gpus, workspace),
@@ -212,7 +220,16 @@ pub fn request(
             .map_or(Want::AtMost(defaults.memory_per_gpu.0 * shares), |memory| {
                 Want::Exactly(memory.0)
             }),
-        not_before: spec.lease.not_before.map_or(0, |time| time.0),
+        not_before: spec
+            .lease
+            .not_before
+            .max(booking.not_before)
+            .map_or(0, |time| time.0),
+        hours: spec
+            .lease
+            .start_between
+            .as_ref()
+            .and_then(|asked| ledger::hours(asked).ok()),
         length: booking.length().0,
     }
 }
@@ -233,19 +250,12 @@ pub fn pool_of<'a>(sandbox: &Sandbox, pools: &'a [SandboxPool]) -> Option<&'a Sa
     }
 }
 
-fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<(), Refusal> {
+fn check_spec(spec: &SandboxSpec, booking: &Booking) -> Result<(), Refusal> {
     if booking.duration <= Span(0) {
         return Err(Refusal::EmptyLease);
     }
     if booking.disk < Size::gibibytes(1) {
         return Err(Refusal::DiskTooSmall(booking.disk));
-    }
-    if spec
-        .lease
-        .not_before
-        .is_some_and(|start| start > now + FURTHEST_BOOKING)
-    {
-        return Err(Refusal::TooFarAhead);
     }
     if !spec.user_data.is_empty() {
         user_data::check(&spec.user_data).map_err(Refusal::bad_user_data)?;
@@ -260,8 +270,30 @@ fn check_spec(spec: &SandboxSpec, booking: &Booking, now: Time) -> Result<(), Re
     }
 }
 
-fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<(), Refusal> {
-    let limits = &pool.spec.limits;
+fn check_start(spec: &SandboxSpec, pool: &SandboxPool, now: Time) -> Result<(), Refusal> {
+    spec.lease
+        .start_between
+        .as_ref()
+        .map(ledger::hours)
+        .transpose()?;
+    let max = pool.spec.lease.max_ahead;
+    match spec.lease.not_before {
+        Some(start) if start > now + max => Err(Refusal::TooFarAhead {
+            pool: pool.name_any(),
+            max,
+            bookable_at: start - max,
+        }),
+        _ => Ok(()),
+    }
+}
+
+fn check_limits(
+    pool: &SandboxPool,
+    namespace: &str,
+    limits: &UserLimits,
+    booking: &Booking,
+) -> Result<(), Refusal> {
+    let counts = &pool.spec.limits.gpu_counts;
     let max = pool.spec.lease.max;
     let asked = booking.gpus;
     // A request that no node could take is better told that.
@@ -277,19 +309,29 @@ fn check_limits(pool: &SandboxPool, booking: &Booking) -> Result<(), Refusal> {
             max,
             asked: booking.duration,
         })
-    } else if !limits.gpu_counts.is_empty() && !limits.gpu_counts.contains(&asked) {
+    } else if !counts.is_empty() && !counts.contains(&asked) {
         Err(Refusal::GpuCountNotAllowed {
             pool,
             asked,
-            allowed: limits.gpu_counts.clone(),
+            allowed: counts.clone(),
         })
-    } else if asked > limits.gpus_per_user && fits_a_node {
+    } else if asked > limits.gpus && fits_a_node {
         Err(Refusal::OverUserLimit {
             pool,
-            limit: limits.gpus_per_user,
+            limit: limits.gpus,
             asked,
         })
-    } else if limits.sandboxes_per_user == 0 {
+    } else if let Some(limit) = limits
+        .namespace_gpus
+        .filter(|&limit| asked > limit && fits_a_node)
+    {
+        Err(Refusal::OverNamespaceLimit {
+            pool,
+            namespace: namespace.into(),
+            limit,
+            asked,
+        })
+    } else if limits.sandboxes == 0 {
         Err(Refusal::NoSandboxesAllowed { pool })
     } else {
         Ok(())

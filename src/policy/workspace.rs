@@ -46,8 +46,15 @@ pub fn resolve(
     if let Some(found) = found {
         check_usable(found, &spec.owner, pool.spec.runtime)?;
     }
+    // A growth that was refused cannot be taken back, and must not keep its owner from their files.
+    let present_size = |found: &Workspace| {
+        found
+            .granted_size()
+            .filter(|&size| size > Size(0))
+            .unwrap_or(found.spec.size)
+    };
     let size = size
-        .max(found.map(|found| found.spec.size))
+        .max(found.map(present_size))
         .unwrap_or(pool.spec.storage.workspace_size);
     if size < SMALLEST {
         return Err(Refusal::WorkspaceTooSmall {
@@ -104,11 +111,29 @@ pub fn user<'a>(
         .min_by_key(|sandbox| !sandbox.holds())
 }
 
+/// The pool of its user, or else the one that last served it, or else its namespace's first.
+pub fn pool_of<'a>(
+    workspace: &Workspace,
+    user: Option<&Sandbox>,
+    mut pools: impl Iterator<Item = &'a SandboxPool>,
+) -> Option<&'a SandboxPool> {
+    let last = workspace
+        .status
+        .as_ref()
+        .and_then(|status| status.pool.as_ref());
+    let name = user
+        .and_then(Sandbox::booking)
+        .map(|booking| &booking.pool)
+        .or(last);
+    let namespace = workspace.namespace().unwrap_or_default();
+    pools.find(|pool| name.map_or(pool.serves(&namespace), |name| *name == pool.name_any()))
+}
+
 /// `volume` is given only if it has just been looked at.
 pub fn status<'a>(
     workspace: &Workspace,
     user: Option<&Sandbox>,
-    mut pools: impl Iterator<Item = &'a SandboxPool>,
+    pools: impl Iterator<Item = &'a SandboxPool>,
     volume: Option<Option<Volume>>,
     now: Time,
 ) -> WorkspaceStatus {
@@ -117,13 +142,7 @@ pub fn status<'a>(
         status.pool = Some(booking.pool.clone());
         status.runtime = status.runtime.or(Some(booking.runtime));
     }
-    let namespace = workspace.namespace().unwrap_or_default();
-    let pool = pools.find(|pool| {
-        status
-            .pool
-            .as_ref()
-            .map_or(pool.serves(&namespace), |name| *name == pool.name_any())
-    });
+    let pool = pool_of(workspace, user, pools);
     // The first release stored only the date, which it had counted from then.
     let unused_since = status.unused_since.or(status
         .delete_after

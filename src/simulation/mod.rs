@@ -1,15 +1,20 @@
 //! Replaying a trace of requests through the planner, with no cluster.
 
+mod baseline;
+mod limits;
+pub mod sacct;
 pub mod summary;
 pub mod trace;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use crate::plan::{Id, Node, Plan, Request, Resources, Seconds, Slot, User, Want};
+use crate::plan::{Id, Node, Plan, Request, Resources, Seconds, Want};
+use limits::Account;
+pub use limits::Limits;
 use trace::Row;
 
 /// The pool to try. Every sandbox is taken to use its whole allowance and its whole grace.
@@ -18,8 +23,8 @@ pub struct Pool {
     pub nodes: Vec<Nodes>,
     pub start_allowance: Seconds,
     pub shutdown_grace: Seconds,
-    pub gpus_per_user: Option<u32>,
-    pub sandboxes_per_user: Option<u32>,
+    pub slack_percent: u32,
+    pub limits: Limits,
 }
 
 /// So many nodes of one kind.
@@ -33,7 +38,10 @@ pub struct Nodes {
 
 impl Nodes {
     /// By words, so that `h100` is an `H100 SXM5 80GB` and the other way round, but an `A100` is no `A10`.
-    fn suit(&self, model: &str) -> bool {
+    fn suit(&self, row: &Row) -> bool {
+        let Some(model) = row.model.as_deref().filter(|_| row.gpus > 0) else {
+            return true;
+        };
         let words = |name: &str| {
             let words = name
                 .split(|c: char| !c.is_alphanumeric())
@@ -55,6 +63,16 @@ impl Pool {
             .iter()
             .map(|nodes| f64::from(nodes.count) * f64::from(nodes.gpus_each))
             .sum()
+    }
+
+    fn each_node(&self) -> impl Iterator<Item = &Nodes> {
+        self.nodes
+            .iter()
+            .flat_map(|nodes| std::iter::repeat_n(nodes, nodes.count as usize))
+    }
+
+    fn time_held(&self, row: &Row) -> Seconds {
+        self.start_allowance + row.used.min(row.lease) + self.shutdown_grace
     }
 }
 
@@ -102,10 +120,6 @@ pub struct Replay {
 }
 
 pub fn replay(rows: &[Row], pool: &Pool) -> Replay {
-    let kinds = pool
-        .nodes
-        .iter()
-        .flat_map(|nodes| std::iter::repeat_n(nodes, nodes.count as usize));
     let node = |(kind, number): (&Nodes, u32)| Node {
         name: format!("node-{number}"),
         open: true,
@@ -126,9 +140,10 @@ pub fn replay(rows: &[Row], pool: &Pool) -> Replay {
     let mut simulation = Simulation {
         rows,
         pool,
-        plan: Plan::new(0, kinds.zip(1..).map(node)),
-        waiting: BTreeSet::new(),
-        booked: Default::default(),
+        plan: Plan::new(0, pool.each_node().zip(1..).map(node)),
+        booked: BTreeMap::new(),
+        waiting: 0,
+        accounts: BTreeMap::new(),
         releases: BinaryHeap::new(),
         replay: Replay {
             outcomes,
@@ -145,10 +160,10 @@ pub fn replay(rows: &[Row], pool: &Pool) -> Replay {
     {
         simulation.plan.advance(now);
         simulation.release(now);
-        simulation.start_due(now);
+        simulation.start_all(now);
         // One at a time, since what starts now may also end now.
         if let Some(row) = arrivals.pop_if(|row| rows[*row].submit == now) {
-            simulation.book(row);
+            simulation.book(row, now);
         }
     }
     simulation.replay
@@ -158,42 +173,34 @@ struct Simulation<'a> {
     rows: &'a [Row],
     pool: &'a Pool,
     plan: Plan,
-    /// By promised start.
-    waiting: BTreeSet<(Seconds, Id)>,
-    /// Each booking's row and promised start.
-    booked: std::collections::BTreeMap<Id, (usize, Seconds)>,
+    /// The row of each booking.
+    booked: BTreeMap<Id, usize>,
+    waiting: usize,
+    accounts: BTreeMap<Option<&'a str>, Account>,
     releases: BinaryHeap<Reverse<(Seconds, Id)>>,
     replay: Replay,
 }
 
 impl Simulation<'_> {
     fn next_event(&self) -> Option<Seconds> {
-        self.waiting
-            .first()
-            .into_iter()
-            .chain(self.releases.peek().map(|Reverse(next)| next))
-            .map(|&(time, _)| time)
-            .min()
+        let release = self.releases.peek().map(|Reverse((time, _))| *time);
+        release.into_iter().chain(self.plan.next_opening()).min()
     }
 
-    fn book(&mut self, index: usize) {
-        let row = &self.rows[index];
+    fn account(&mut self, index: usize) -> &mut Account {
+        self.accounts
+            .entry(self.rows[index].user.as_deref())
+            .or_default()
+    }
+
+    fn request(&self, row: &Row) -> Request {
         let pool = self.pool;
-        let limit = |limit: Option<u32>| limit.unwrap_or(u32::MAX).into();
-        let limited = pool.gpus_per_user.or(pool.sandboxes_per_user).is_some();
-        let user = |name| User {
-            name,
-            gpus: limit(pool.gpus_per_user),
-            sandboxes: limit(pool.sandboxes_per_user),
-        };
-        let suitable = pool
-            .nodes
-            .iter()
-            .filter(|nodes| row.model.as_ref().is_none_or(|model| nodes.suit(model)));
+        let suitable = pool.nodes.iter().filter(|nodes| nodes.suit(row));
         let resources: BTreeSet<_> = suitable.map(Nodes::resource).collect();
-        let request = Request {
+        Request {
             pool: String::new(),
-            user: row.user.clone().filter(|_| limited).map(user),
+            user: pool.limits.user(row),
+            team: pool.limits.team(row),
             gpus: row.gpus,
             resources: resources.into_iter().collect(),
             nodes: None,
@@ -201,63 +208,91 @@ impl Simulation<'_> {
             cpus: Want::Exactly(0),
             memory: Want::Exactly(0),
             not_before: row.not_before.unwrap_or_default(),
+            hours: None,
             length: pool.start_allowance + row.lease + pool.shutdown_grace,
-        };
-        let (id, slot) = self.replay.booking.time(|| {
-            let id = self.plan.add(&request);
-            (id, self.plan.book(id))
-        });
-        let Some(Slot { from, .. }) = slot else {
+        }
+    }
+
+    fn book(&mut self, index: usize, now: Seconds) {
+        let row = &self.rows[index];
+        let Pool {
+            limits,
+            slack_percent,
+            ..
+        } = *self.pool;
+        if limits.rule_out(row) || !self.account(index).has_hours_for(row, &limits) {
+            return;
+        }
+        let id = self.plan.add(&self.request(row));
+        let Some(slot) = self
+            .replay
+            .booking
+            .time(|| self.plan.book(id, slack_percent.into()))
+        else {
             return;
         };
-        self.replay.outcomes[index].promised = Some(from);
-        self.booked.insert(id, (index, from));
-        self.waiting.insert((from, id));
+        let account = self.account(index);
+        if slot.from > now
+            && limits
+                .queued_per_user
+                .is_some_and(|limit| account.waiting >= limit)
+        {
+            return self.plan.release(id);
+        }
+        account.waiting += 1;
+        account.note(index, row, row.eligible(), slot.from, row.lease);
+        self.waiting += 1;
+        self.replay.outcomes[index].promised = Some(slot.from);
+        self.booked.insert(id, index);
+        if slot.from > now {
+            self.start_all(now);
+        } else {
+            self.start(id, now);
+        }
     }
 
     fn release(&mut self, now: Seconds) {
-        let mut early = false;
-        while let Some(&Reverse((_, id))) = self
-            .releases
-            .peek()
-            .filter(|Reverse((time, _))| *time <= now)
+        while let Some(&Reverse((time, id))) = self.releases.peek()
+            && time <= now
         {
             self.releases.pop();
-            early |= self.plan.slot(id).is_some_and(|slot| slot.until > now);
             self.plan.release(id);
-        }
-        if !early {
-            return;
-        }
-        for step in self.replay.rebooking.time(|| self.plan.rebook()) {
-            if let (Some((_, from)), Some(slot)) = (self.booked.get_mut(&step.id), step.to) {
-                self.waiting
-                    .remove(&(std::mem::replace(from, slot.from), step.id));
-                self.waiting.insert((slot.from, step.id));
+            if let Some(index) = self.booked.remove(&id)
+                && let Some(start) = self.replay.outcomes[index].start
+            {
+                let row = &self.rows[index];
+                self.account(index)
+                    .note(index, row, start, start, row.used.min(row.lease));
             }
         }
     }
 
-    fn start_due(&mut self, now: Seconds) {
-        while let Some(&(_, id)) = self.waiting.first().filter(|(from, _)| *from <= now) {
-            self.waiting.pop_first();
-            let (Some(slot), Some((index, _)), true) = (
-                self.plan.slot(id),
-                self.booked.remove(&id),
-                self.plan.start(id),
-            ) else {
-                continue;
-            };
-            let row = &self.rows[index];
-            let end = slot.until - (row.lease - row.used).max(0);
-            let outcome = &mut self.replay.outcomes[index];
-            (outcome.node, outcome.start, outcome.end) = (
-                Some(self.plan.names(slot.group).0.into()),
-                Some(now),
-                Some(end),
-            );
-            self.releases.push(Reverse((end, id)));
+    /// Those whose time has come, and those that fit the GPUs that are left.
+    fn start_all(&mut self, now: Seconds) {
+        if self.waiting > 0 {
+            self.replay.rebooking.time(|| self.plan.backfill(|_| true));
+            for id in self.plan.due() {
+                self.start(id, now);
+            }
         }
-        self.replay.most_waiting = self.replay.most_waiting.max(self.waiting.len());
+        self.replay.most_waiting = self.replay.most_waiting.max(self.waiting);
+    }
+
+    fn start(&mut self, id: Id, now: Seconds) {
+        let Some(slot) = self.plan.slot(id).filter(|_| self.plan.start(id)) else {
+            return;
+        };
+        let index = self.booked[&id];
+        let row = &self.rows[index];
+        let end = now + self.pool.time_held(row);
+        let outcome = &mut self.replay.outcomes[index];
+        outcome.node = Some(self.plan.names(slot.group).0.into());
+        outcome.start = Some(now);
+        outcome.end = Some(end);
+        self.releases.push(Reverse((end, id)));
+        self.waiting -= 1;
+        let account = self.account(index);
+        account.waiting -= 1;
+        account.note(index, row, now, now, row.lease);
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::baseline::{self, Baseline};
 use super::trace::Row;
-use super::{Effort, Replay};
+use super::{Effort, Pool, Replay};
+use crate::plan::Seconds;
 
 /// Times are in seconds.
 #[derive(Serialize)]
@@ -17,10 +19,26 @@ pub struct Summary {
     pub most_waiting: usize,
     /// The share of all GPU time, from the first request to the last end, that sandboxes held.
     pub utilisation: f64,
-    pub wait: Waits,
-    pub wait_by_gpus: BTreeMap<i64, Waits>,
+    #[serde(flatten)]
+    pub waits: WaitTable,
+    pub baselines: Baselines,
     pub booking: Timing,
     pub rebooking: Timing,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WaitTable {
+    pub wait: Waits,
+    pub wait_by_gpus: BTreeMap<i64, Waits>,
+}
+
+/// The requests that were not refused, under other policies.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baselines {
+    pub pending_pods: WaitTable,
+    pub strict_order: WaitTable,
 }
 
 #[derive(Serialize)]
@@ -39,19 +57,16 @@ pub struct Timing {
     pub max: f64,
 }
 
-pub fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
+pub fn summarise(rows: &[Row], replay: &Replay, pool: &Pool) -> Summary {
     let served: Vec<_> = rows
         .iter()
         .zip(&replay.outcomes)
         .filter_map(|(row, outcome)| Some((row, outcome.start?, outcome.end?)))
         .collect();
-    let mut waits = BTreeMap::<_, Vec<_>>::new();
-    for (row, start, _) in &served {
-        waits
-            .entry(row.gpus)
-            .or_default()
-            .push(start - row.eligible());
-    }
+    let under = |policy: Baseline| {
+        let rows = served.iter().map(|(row, ..)| *row).collect();
+        WaitTable::of(baseline::starts(policy, rows, pool))
+    };
     let held: f64 = served
         .iter()
         .map(|(row, start, end)| row.gpus as f64 * (end - start) as f64)
@@ -81,17 +96,36 @@ pub fn summarise(rows: &[Row], replay: &Replay, gpus: f64) -> Summary {
             .count(),
         most_waiting: replay.most_waiting,
         utilisation: if span > 0 {
-            held / (gpus * span as f64)
+            held / (pool.gpus() * span as f64)
         } else {
             0.0
         },
-        wait: Waits::of(waits.values().flatten().copied().collect()),
-        wait_by_gpus: waits
-            .into_iter()
-            .map(|(gpus, waits)| (gpus, Waits::of(waits)))
-            .collect(),
+        waits: WaitTable::of(served.iter().map(|&(row, start, _)| (row, start))),
+        baselines: Baselines {
+            pending_pods: under(Baseline::PendingPods),
+            strict_order: under(Baseline::StrictOrder),
+        },
         booking: timing(replay.booking),
         rebooking: timing(replay.rebooking),
+    }
+}
+
+impl WaitTable {
+    fn of<'a>(starts: impl IntoIterator<Item = (&'a Row, Seconds)>) -> Self {
+        let mut waits = BTreeMap::<_, Vec<_>>::new();
+        for (row, start) in starts {
+            waits
+                .entry(row.gpus)
+                .or_default()
+                .push(start - row.eligible());
+        }
+        Self {
+            wait: Waits::of(waits.values().flatten().copied().collect()),
+            wait_by_gpus: waits
+                .into_iter()
+                .map(|(gpus, waits)| (gpus, Waits::of(waits)))
+                .collect(),
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::plan::Seconds;
 
 const REQUIRED: [&str; 4] = ["id", "submit", "gpus", "lease"];
 /// Beyond any real time or count, and far from overflowing a sum.
-const LARGEST: i64 = 100_000_000_000;
+pub(super) const LARGEST: i64 = 100_000_000_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -20,6 +20,7 @@ pub struct Row {
     pub lease: Seconds,
     pub used: Seconds,
     pub user: Option<String>,
+    pub namespace: Option<String>,
     /// `None`: any would do.
     pub model: Option<String>,
     /// The start that it was booked for.
@@ -31,6 +32,16 @@ impl Row {
     pub fn eligible(&self) -> Seconds {
         self.submit.max(self.not_before.unwrap_or_default())
     }
+}
+
+/// The requests of a file, and how many of Slurm's jobs did not become one request each.
+#[derive(Debug, Default, PartialEq)]
+pub struct Trace {
+    pub rows: Vec<Row>,
+    pub without_gpus: u32,
+    pub never_started: u32,
+    /// Those on several nodes, which have become a request for each.
+    pub split: u32,
 }
 
 /// The requests that were made in `period`, with times from its start. One that still runs, or that gave up
@@ -47,6 +58,7 @@ pub fn of_history(rows: &[UsageRow], period: &Range<Time>) -> Vec<Row> {
             lease,
             used: started_at.map_or(lease, |start| (row.ended_at - start).0.clamp(0, lease)),
             user: Some(row.owner.clone()),
+            namespace: Some(row.namespace.clone()),
             model: row.is_model_named.then(|| row.model.clone()),
             not_before: row.not_before.map(|time| (time - period.start).0.max(0)),
         }
@@ -80,6 +92,44 @@ pub enum TraceError {
     OpenQuote(u64),
     #[error("it has no requests")]
     Empty,
+    #[error("it is from sacct, and lacks the column {0}")]
+    SacctLacks(&'static str),
+    #[error(
+        "line {0} does not have a cell for each column; a job's text may hold a bar or a line break"
+    )]
+    SacctCells(u64),
+    #[error(
+        "line {line}: {column} is {value:?}, which is not sacct's usual form; unset SLURM_TIME_FORMAT if it is set"
+    )]
+    SacctValue {
+        line: u64,
+        column: &'static str,
+        value: String,
+    },
+    #[error(
+        "it has no job that ran with GPUs; Slurm counts those only if AccountingStorageTRES names gres/gpu"
+    )]
+    NoGpuJobs,
+}
+
+impl TraceError {
+    pub fn is_of_sacct(&self) -> bool {
+        matches!(
+            self,
+            Self::SacctLacks(_) | Self::SacctCells(_) | Self::SacctValue { .. } | Self::NoGpuJobs
+        )
+    }
+}
+
+/// Our own columns, or else Slurm's.
+pub fn read(text: &str) -> Result<Trace, TraceError> {
+    match parse(text) {
+        Err(TraceError::NoHeader) => super::sacct::parse(text).unwrap_or(Err(TraceError::NoHeader)),
+        rows => Ok(Trace {
+            rows: rows?,
+            ..Trace::default()
+        }),
+    }
 }
 
 /// The header may come after a title, and the delimiter is whichever makes it a header.
@@ -96,7 +146,7 @@ pub fn parse(text: &str) -> Result<Vec<Row>, TraceError> {
         if let Some(header) = records.find(is_header) {
             if let Some(name) = REQUIRED
                 .into_iter()
-                .chain(["used", "user", "not_before"])
+                .chain(["used", "user", "namespace", "not_before"])
                 .find(|name| columns(&header, name).count() > 1)
             {
                 return Err(TraceError::Repeated(name));
@@ -214,13 +264,18 @@ fn row(header: &StringRecord, record: &StringRecord, line: u64) -> Result<Row, T
         lease,
         used,
         user: text("user"),
+        namespace: text("namespace"),
         model: text("model"),
         not_before,
     })
 }
 
-/// Takes a spreadsheet's `3600.00` too. `3.000` could be three or three thousand, so it is refused.
+/// Takes a spreadsheet's `3600.00` and `2.9820E+04` too. `3.000` could be three or three thousand, so it is refused.
 fn whole_number(text: &str) -> Option<i64> {
+    if text.contains(['e', 'E']) {
+        let number: f64 = text.replace(',', ".").parse().ok()?;
+        return (number.fract() == 0.0).then_some(number as i64);
+    }
     match text.split_once(['.', ',']) {
         Some((whole, "0" | "00")) => whole.parse().ok(),
         _ => text.parse().ok(),
@@ -243,12 +298,16 @@ mod tests {
                 lease: 3600,
                 used: 60,
                 user: None,
+                namespace: None,
                 model: None,
                 not_before: None
             }
         );
         let exported = "Requests;;;\n\nGPUs;ID; Submit ;Lease;Used;Note\n8;\"a\";0;3600,00;60;x\n;;;;;\n1;b;5;7200.0;;\n";
         assert_eq!(parse(exported).unwrap(), clean);
+        let scientific =
+            "id;submit;gpus;lease;used\na;0,00E+00;8;3.6000E+03;6e1\nb;5;1;7,2E+03;7200\n";
+        assert_eq!(parse(scientific).unwrap(), clean);
     }
 
     #[test]
@@ -259,6 +318,7 @@ mod tests {
                 .to_string()
         };
         assert!(error("a,0,1,3.000").starts_with("line 2: lease is \"3.000\""));
+        assert!(error("a,0,1,1.5E+00").starts_with("line 2: lease is \"1.5E+00\""));
         assert!(error("a,-1,1,60").starts_with("line 2: submit is \"-1\""));
         assert!(error("a,0,1").starts_with("line 2: lease is \"\""));
         assert!(error("a,0,1,3,600").starts_with("line 2 has more cells"));

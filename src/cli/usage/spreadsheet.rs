@@ -85,6 +85,7 @@ pub fn trace(requests: &[Row]) -> Result<Vec<u8>> {
         "user",
         "model",
         "not_before",
+        "namespace",
     ];
     let lines = requests.iter().map(|row| {
         vec![
@@ -96,6 +97,7 @@ pub fn trace(requests: &[Row]) -> Result<Vec<u8>> {
             text(row.user.as_deref().unwrap_or_default()),
             text(row.model.as_deref().unwrap_or_default()),
             optional(row.not_before),
+            text(row.namespace.as_deref().unwrap_or_default()),
         ]
     });
     write(&header, lines)

@@ -49,12 +49,13 @@ impl Worker for NodeWorker {
         let was_compared = self
             .compared_at
             .is_some_and(|time| time.elapsed() < SETTLED_PERIOD);
+        let now = Time::now();
         let agenda = node::agenda(
             &node,
             Circumstances {
                 is_in_a_pool,
                 was_compared,
-                now: Time::now(),
+                now,
             },
         );
         if agenda.call_off {
@@ -89,10 +90,10 @@ impl Worker for NodeWorker {
         // Not the generation of a spec that a task has itself just changed.
         status.observed_generation = generation;
         set_status(leader, &node, state.write(status)).await?;
-        Ok(if state.is_at_rest() {
-            Next::IDLE
-        } else {
-            Next::After(BUSY_PERIOD)
+        Ok(match node.excused_until(now) {
+            _ if !state.is_at_rest() => Next::After(BUSY_PERIOD),
+            Some(time) => Next::After(time.remaining()),
+            None => Next::IDLE,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Writing UsageRecords. None is watched or kept in memory.
+//! Writing UsageRecords. None is watched.
 //!
 //! A row goes in the first part of its day that is not full, by a write that carries that part's version. A part that
 //! is full takes no more rows. So whoever tries again, after a lost reply or a crash, finds the row and leaves it at one.
@@ -12,7 +12,7 @@ use kube::api::{ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use tokio::sync::Mutex;
 
-use crate::api::{Capacity, DAY_LABEL, Time, UsageRecord, UsageRecordSpec};
+use crate::api::{Capacity, DAY_LABEL, Span, Time, UsageRecord, UsageRecordSpec};
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
 use crate::k8s::failure::{status_code, unless_404};
@@ -93,6 +93,26 @@ impl UsageLog {
             self.store(&part).await
         })
         .await
+    }
+
+    /// A pool's leases that have ended since `time`. A row that cannot be read is left out.
+    pub async fn read(&self, pool: &str, time: Time) -> Result<Vec<UsageRow>> {
+        let day_before = day_number(day_of(time - Span::days(1)));
+        let recent = ListParams::default()
+            .fields(&format!("spec.pool={pool}"))
+            .labels(&format!("{DAY_LABEL}>{day_before}"));
+        let records = self
+            .api
+            .list(&recent)
+            .await
+            .context("cannot list the UsageRecords")?;
+        let rows = records
+            .iter()
+            .flat_map(|record| UsageRow::parse_all(&record.spec.rows))
+            .flatten();
+        Ok(rows
+            .filter(|row| row.started_at.is_some() && row.ended_at > time)
+            .collect())
     }
 
     /// Removes a pool's records of the days that had ended by `time`.

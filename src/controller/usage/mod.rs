@@ -1,6 +1,7 @@
 //! Keeping each pool's history. A row is written once its GPUs are free, so that no failure here holds any.
 
 mod log;
+mod week;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use crate::model::{Sandbox, State, Status};
 use crate::policy::usage::{self, day_of};
 
 pub use log::UsageLog;
+pub use week::{History, LastWeek};
 
 /// How long a deleted sandbox keeps its name while the API server refuses its row outright.
 const REFUSAL_PATIENCE: Span = Span::minutes(1);
@@ -93,7 +95,7 @@ fn log_as_lost(sandbox: &Sandbox, error: &str) {
     tracing::error!(audit = true, event = "UsageNotRecorded", sandbox = %sandbox.key(), row, error, "its usage row is only in this line");
 }
 
-/// A pool's third worker, which notes its capacity and removes its old records.
+/// A pool's third worker, which reads its last week, notes its capacity and removes its old records.
 #[derive(Default)]
 pub struct HistoryWorker {
     noted: Option<(Date, BTreeMap<String, u32>)>,
@@ -105,8 +107,12 @@ impl Worker for HistoryWorker {
 
     async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         let Some(pool) = leader.pools.get(key) else {
+            leader.last_week.forget(&key.name);
             return Ok(Next::Never);
         };
+        if leader.last_week.follow(&pool, &leader.usage).await? {
+            leader.replan();
+        }
         let Some(status) = &pool.status else {
             return Ok(Next::IDLE);
         };

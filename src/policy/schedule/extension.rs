@@ -3,13 +3,29 @@
 use kube::ResourceExt;
 
 use super::{Member, Round};
-use crate::api::{Booking, Span};
+use crate::api::{Booking, SandboxPool, Span};
 use crate::model::{ExtensionLimit, Place, State, Use};
 use crate::plan::{Id, Obstacle};
-use crate::policy::life;
+use crate::policy::weekly::{self, Claim};
+use crate::policy::{life, standing};
 
 const AUTOMATIC_STEP: Span = Span::hours(1);
 const AUTOMATIC_LEAD: Span = Span::minutes(5);
+
+/// The most that a lease may gain, and why.
+struct Cap {
+    gain: Span,
+    limit: ExtensionLimit,
+}
+
+impl Cap {
+    fn new(gain: Span, limit: ExtensionLimit) -> Self {
+        Self {
+            gain: gain.max(Span(0)),
+            limit,
+        }
+    }
+}
 
 impl Round<'_> {
     pub(super) fn extend(&mut self, id: Id) {
@@ -29,20 +45,17 @@ impl Round<'_> {
             return;
         };
 
-        let max = member
-            .pool
-            .map_or(granted, |pool| pool.spec.lease.max.max(granted));
-        let wanted = slot.until + (asked.min(max) - granted).0;
-        let allowed = member
-            .booking
-            .ceiling
-            .map_or(wanted, |ceiling| wanted.min(ceiling.0));
-        let extension = self.plan.extend(id, allowed);
+        let wanted = asked - granted;
+        let cap = self
+            .caps(id, wanted)
+            .into_iter()
+            .min_by_key(|cap| cap.gain)
+            .filter(|cap| cap.gain < wanted);
+        let allowed = cap.as_ref().map_or(wanted, |cap| cap.gain);
+        let extension = self.plan.extend(id, slot.until + allowed.0);
         let limit = match extension.obstacle {
             Some(obstacle) => Some(self.limit(obstacle, id)),
-            None if extension.until < wanted => Some(ExtensionLimit::Ceiling),
-            None if member.pool.is_none() => Some(ExtensionLimit::PoolDeleted),
-            None => (asked > max).then_some(ExtensionLimit::PoolMaximum(max)),
+            None => cap.map(|cap| cap.limit),
         };
         for step in extension.moves {
             self.record_move(step);
@@ -59,7 +72,58 @@ impl Round<'_> {
             self.journal.edit(index, |status| {
                 lengthen(&mut status.state, &member.booking, gain)
             });
+            if let Some(pool) = member.pool {
+                self.forget_standing(index, pool);
+            }
         }
+    }
+
+    /// All that limits its extension, whatever room there is.
+    fn caps(&mut self, id: Id, wanted: Span) -> Vec<Cap> {
+        let member = &self.members[&id];
+        let index = member.sandbox;
+        let booking = &member.booking;
+        let Some(pool) = member.pool else {
+            return vec![Cap::new(Span(0), ExtensionLimit::PoolDeleted)];
+        };
+        let mut caps = Vec::new();
+        if let State::Running { grant, .. } = &self.journal.status(index).state
+            && let Some(request) = &self.sandbox(index).spec.end_request
+        {
+            caps.push(Cap::new(
+                request.at - grant.expires_at,
+                ExtensionLimit::EndRequested,
+            ));
+        }
+        caps.extend(
+            booking
+                .ceiling
+                .map(|ceiling| Cap::new(ceiling - booking.until, ExtensionLimit::Ceiling)),
+        );
+        let max = pool.spec.lease.max.max(booking.duration);
+        caps.push(Cap::new(
+            max - booking.duration,
+            ExtensionLimit::PoolMaximum(max),
+        ));
+        caps.extend(self.weekly_cap(index, pool, wanted.min(max)));
+        caps
+    }
+
+    fn weekly_cap(&mut self, index: usize, pool: &SandboxPool, wanted: Span) -> Option<Cap> {
+        let limits = self.limits(index, pool);
+        let hours = limits.weekly_hours?;
+        if self.lacks_history(pool, &limits) {
+            return Some(Cap::new(Span(0), ExtensionLimit::WeekUnread));
+        }
+        let own = standing::claim(&self.journal.status(index).state, self.now)?;
+        let more = Claim {
+            from: own.from + own.length,
+            until: own.until + wanted,
+            length: wanted,
+            ..own
+        };
+        let fitting = weekly::longest_fit(self.standing(index, pool).claims(), more, hours);
+        (fitting < wanted).then(|| Cap::new(fitting, ExtensionLimit::WeeklyHours { hours }))
     }
 
     /// Just before its first warning, so that a lease that goes on raises no alarm.
@@ -88,6 +152,11 @@ impl Round<'_> {
     }
 
     fn limit(&self, obstacle: Obstacle, id: Id) -> ExtensionLimit {
+        let member = &self.members[&id];
+        let node = member.booking.node.clone();
+        let Some(limits) = member.pool.map(|pool| self.limits(member.sandbox, pool)) else {
+            return ExtensionLimit::PoolDeleted;
+        };
         match obstacle {
             Obstacle::PromisedTo(other) => {
                 let next = self.sandbox(self.members[&other].sandbox);
@@ -96,11 +165,16 @@ impl Round<'_> {
                     owner: next.spec.owner.clone(),
                 }
             }
-            Obstacle::UserLimit => ExtensionLimit::UserLimit,
-            Obstacle::Workspace => ExtensionLimit::Workspace,
-            Obstacle::Node => ExtensionLimit::NodeUnavailable {
-                node: self.members[&id].booking.node.clone(),
+            Obstacle::UserLimit => ExtensionLimit::UserLimit {
+                gpus: limits.gpus,
+                sandboxes: limits.sandboxes,
             },
+            Obstacle::TeamLimit => ExtensionLimit::NamespaceLimit {
+                gpus: limits.namespace_gpus.unwrap_or_default(),
+            },
+            Obstacle::Workspace => ExtensionLimit::Workspace,
+            Obstacle::Downtime => ExtensionLimit::Maintenance { node },
+            Obstacle::Node => ExtensionLimit::NodeUnavailable { node },
         }
     }
 }

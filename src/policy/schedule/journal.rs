@@ -35,6 +35,10 @@ impl<'a> Journal<'a> {
         }
     }
 
+    pub fn has_changed(&self, sandbox: usize) -> bool {
+        self.last_writes.contains_key(&sandbox)
+    }
+
     /// A change that others' bookings may rest on, so it keeps its place in the order.
     pub fn write(&mut self, sandbox: usize, status: Status) {
         match self.writes.last_mut() {
@@ -55,12 +59,17 @@ impl<'a> Journal<'a> {
     /// Gives a request another place in the queue. Why it waits there is filled in at the end of the round.
     pub fn place(&mut self, sandbox: usize, place: Place) {
         self.edit(sandbox, |status| {
-            let wait = match &status.state {
+            let mut wait = match &status.state {
                 State::Queued { wait, .. } => wait.clone(),
                 _ => Wait {
                     reason: WaitReason::Gpus,
                     message: String::new(),
+                    expected: None,
                 },
+            };
+            wait.expected = match &place {
+                Place::Promised(booking) => wait.expected.min(Some(booking.from)),
+                Place::Unplaced { .. } => None,
             };
             status.state = State::Queued { place, wait };
         });

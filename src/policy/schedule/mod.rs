@@ -1,23 +1,29 @@
 //! One round of planning: from the stored bookings to the status writes that should follow.
 //!
-//! The order of a round is the order of rank: mend broken promises, start what is due, hand freed
-//! capacity to those who wait, book newcomers, and only then grant extensions.
+//! The order of a round is the order of rank: mend broken promises, put the promoted first, start what is due, fill
+//! idle GPUs with those who wait, book newcomers, and only then grant extensions.
 
+mod admission;
+mod explain;
 mod extension;
 mod frozen;
 mod journal;
 mod promises;
+mod promotion;
 mod start;
 mod what_if;
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use super::{activity, arrival, ledger, life, network, placement, terms, workspace};
-use crate::api::{Booking, ObjectKey, SandboxPool, Span, Time, Workspace};
-use crate::model::{Delay, ExtensionLimit, Place, Sandbox, State, Status, Wait};
+use super::standing::Standing;
+use super::{arrival, ledger, life, terms, workspace};
+use crate::api::{Booking, Maintenance, ObjectKey, SandboxPool, Span, Time, Workspace};
+use crate::model::{ExtensionLimit, Place, Sandbox, State, Status, UsageRow};
 use crate::plan::{Id, Move, Plan, Promise, Request};
 use journal::Journal;
 
+pub use explain::outlook;
 pub use journal::Write;
 pub use what_if::WhatIf;
 
@@ -33,6 +39,8 @@ pub struct Situation<'a> {
     pub sidelined: &'a BTreeMap<ObjectKey, Option<State>>,
     /// New sandboxes that have a guest already, each with that guest's status.
     pub adoptions: &'a BTreeMap<ObjectKey, Status>,
+    /// By pool: the leases that have ended within a week. Only pools that count hours have it, once it has been read.
+    pub history: &'a BTreeMap<String, Vec<UsageRow>>,
     pub now: Time,
 }
 
@@ -47,23 +55,29 @@ pub fn schedule(situation: Situation) -> Schedule {
     let mut round = Round::new(situation);
     let mut queue = round.load();
     round.repair(queue.promises);
-    round.pin_promises_of_closed_pools();
-    round.start_due();
-    for step in round.plan.rebook() {
-        round.record_move(step);
-    }
-    round.start_due();
     let turn = |&sandbox: &usize| {
-        round
-            .journal
-            .status(sandbox)
-            .state
-            .lost_promise()
-            .unwrap_or(Time(i64::MAX))
+        let lost_promise = round.journal.status(sandbox).state.lost_promise();
+        lost_promise.unwrap_or(Time(i64::MAX))
     };
     queue.unplaced.sort_by_key(turn);
-    for sandbox in queue.unplaced {
+    let (promoted, others): (Vec<_>, Vec<_>) = queue
+        .unplaced
+        .iter()
+        .partition(|&&sandbox| round.sandbox(sandbox).spec.promoted.is_some());
+    for sandbox in promoted {
         round.admit(sandbox);
+    }
+    round.promote();
+    round.bring_forward();
+    round.start_due();
+    round.backfill();
+    let booked = round.members.len();
+    for sandbox in others {
+        round.admit(sandbox);
+    }
+    // A newcomer may start after all, if bookings make way for it.
+    if round.members.len() > booked {
+        round.backfill();
     }
     for id in round.ids() {
         round.extend(id);
@@ -88,6 +102,10 @@ struct Round<'a> {
     journal: Journal<'a>,
     /// Nodes with freed GPUs that are not checked yet, and since when. A new guest might be given those very ones.
     unchecked: BTreeMap<&'a str, Time>,
+    maintenance: BTreeMap<&'a str, &'a [Maintenance]>,
+    owners: OnceCell<BTreeMap<&'a str, Vec<usize>>>,
+    /// By pool and owner.
+    standings: BTreeMap<(String, &'a str), Standing>,
 }
 
 /// A sandbox that is in the plan, and whose status the round may change.
@@ -119,12 +137,26 @@ impl<'a> Round<'a> {
                 .collect(),
             plan: Plan::new(
                 situation.now.0,
-                situation.pools.iter().flat_map(ledger::nodes),
+                situation
+                    .pools
+                    .iter()
+                    .flat_map(|pool| ledger::nodes(pool, situation.now)),
             ),
             members: BTreeMap::new(),
             journal: Journal::new(situation.sandboxes),
             unchecked: start::unchecked_nodes(situation.sandboxes),
+            maintenance: explain::maintenance_by_node(situation.pools),
+            owners: OnceCell::new(),
+            standings: BTreeMap::new(),
         }
+    }
+
+    /// With the holders and the promises, and nothing decided beyond repairs.
+    fn as_stored(situation: Situation<'a>) -> Self {
+        let mut round = Self::new(situation);
+        let queue = round.load();
+        round.repair(queue.promises);
+        round
     }
 
     fn ids(&self) -> Vec<Id> {
@@ -176,13 +208,19 @@ impl<'a> Round<'a> {
     fn load(&mut self) -> Queue {
         let mut queue = Queue::default();
         for (index, sandbox) in self.situation.sandboxes.iter().enumerate() {
+            if self.is_frozen(sandbox) {
+                self.reserve(sandbox);
+                continue;
+            }
+            if sandbox.phase().is_some() {
+                self.heed_end_request(index);
+            }
             match sandbox.state() {
-                _ if self.is_frozen(sandbox) => self.reserve(sandbox),
                 State::Starting { .. } | State::Running { .. } | State::Ending { .. } => {
                     self.hold(index)
                 }
                 State::Ended { .. } => {}
-                _ if sandbox.is_deleted() => {}
+                _ if sandbox.is_withdrawn(self.now) => {}
                 State::Queued {
                     place: Place::Promised(booking),
                     ..
@@ -197,6 +235,14 @@ impl<'a> Round<'a> {
             }
         }
         queue
+    }
+
+    fn heed_end_request(&mut self, index: usize) {
+        if let Some(status) =
+            life::heeding_end_request(self.sandbox(index), self.journal.status(index), self.now)
+        {
+            self.journal.write(index, status);
+        }
     }
 
     fn hold(&mut self, index: usize) {
@@ -232,60 +278,6 @@ impl<'a> Round<'a> {
         }
     }
 
-    fn admit(&mut self, index: usize) {
-        let sandbox = self.sandbox(index);
-        let namespace = sandbox.key().namespace;
-        match terms::resolve(
-            &sandbox.spec,
-            &namespace,
-            self.situation.pools,
-            self.workspace(index),
-            self.now,
-        ) {
-            Ok(mut terms) => {
-                if sandbox.phase().is_some() {
-                    let told = sandbox.booking().map(|booking| booking.idle);
-                    terms.booking.idle =
-                        told.unwrap_or(terms.booking.idle.map(activity::without_reclaim));
-                }
-                self.book(index, terms.booking, &terms.request)
-            }
-            Err(refusal) if sandbox.phase().is_none() => self
-                .journal
-                .write(index, life::refused(sandbox, &refusal, self.now)),
-            // It could run once, so it is the pool that has changed, and may change back.
-            Err(refusal) => {
-                let before = self.journal.status(index);
-                let place = Place::Unplaced {
-                    lost_promise: before.state.lost_promise(),
-                };
-                let mut status = before.entering(State::Queued {
-                    place,
-                    wait: Wait::no_capacity(refusal),
-                });
-                status.observed_generation = sandbox.metadata.generation;
-                self.journal.amend(index, status);
-            }
-        }
-    }
-
-    fn book(&mut self, index: usize, booking: Booking, request: &Request) {
-        let id = self.plan.add(request);
-        self.join(id, index, booking);
-        let lost_promise = self.journal.status(index).state.lost_promise();
-        let to = self.plan.book(id);
-        self.record_move(Move { id, to });
-        if let Some((from, slot)) = lost_promise.zip(to) {
-            self.journal.edit(index, |status| {
-                status.delay = Some(Delay::PromisedAgain {
-                    from,
-                    to: Time(slot.from),
-                })
-            });
-        }
-        self.start_if_due(id);
-    }
-
     fn record_move(&mut self, Move { id, to }: Move) {
         let Some((slot, member)) = to.zip(self.members.get_mut(&id)) else {
             return;
@@ -294,36 +286,6 @@ impl<'a> Round<'a> {
         member.booking = ledger::placed(&member.booking, &self.plan, slot, pool);
         self.journal
             .place(member.sandbox, Place::Promised(member.booking.clone()));
-    }
-
-    /// Says why it waits, and why it has less time than it asks for.
-    fn explain(&mut self, id: Id) {
-        let member = &self.members[&id];
-        let mut status = self.journal.status(member.sandbox).clone();
-        match (&mut status.state, member.pool) {
-            (State::Ending { .. } | State::Ended { .. }, _) => return,
-            (State::New | State::Queued { .. }, Some(pool)) => {
-                let is_tied = placement::is_tied(pool, self.workspace(member.sandbox));
-                let wait = match network::check(pool) {
-                    Err(refusal) => Wait::for_a_closed_pool(refusal),
-                    Ok(()) => Wait::new(
-                        self.plan.why_waiting(id),
-                        &member.booking,
-                        &pool.spec.limits,
-                        is_tied,
-                    ),
-                };
-                let place = match status.state {
-                    State::Queued { place, .. } => place,
-                    _ => Place::Unplaced { lost_promise: None },
-                };
-                status.state = State::Queued { place, wait };
-            }
-            _ => {}
-        }
-        status.shortfall = member.limit.clone().map(Into::into);
-        status.observed_generation = self.sandbox(member.sandbox).metadata.generation;
-        self.journal.amend(member.sandbox, status);
     }
 
     fn wake_at(&self) -> Option<Time> {
@@ -340,6 +302,7 @@ impl<'a> Round<'a> {
         of_members
             .flatten()
             .chain(of_checks)
+            .chain(self.plan.next_opening().map(Time))
             .filter(|&moment| moment > self.now)
             .min()
     }

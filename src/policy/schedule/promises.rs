@@ -3,7 +3,7 @@
 use super::Round;
 use crate::api::{Booking, Span, Time};
 use crate::model::{Delay, LostCapacity, Place, Sandbox};
-use crate::plan::Promise;
+use crate::plan::{Move, Promise};
 use crate::policy::ledger;
 
 impl Round<'_> {
@@ -24,7 +24,13 @@ impl Round<'_> {
             self.withdraw_promise(index, booking.from, LostCapacity::OpenNetwork);
             return None;
         }
-        if asked.not_before > Some(booking.from) {
+        let is_within_its_hours =
+            |asked| ledger::hours(asked).is_ok_and(|hours| hours.include(booking.from.0));
+        let is_edited = self.journal.status(index).observed_generation
+            != self.sandbox(index).metadata.generation;
+        if asked.not_before > Some(booking.from)
+            || is_edited && !asked.start_between.iter().all(is_within_its_hours)
+        {
             self.journal
                 .place(index, Place::Unplaced { lost_promise: None });
             return None;
@@ -36,6 +42,16 @@ impl Round<'_> {
             booking.duration = shorter;
             booking.until = booking.from + booking.length();
             self.journal.place(index, Place::Promised(booking.clone()));
+        }
+        if asked.not_before < booking.not_before {
+            let forward = Booking {
+                not_before: asked.not_before,
+                ..booking.clone()
+            };
+            if self.may_come_forward(index, &forward, pool) {
+                booking = forward;
+                self.journal.place(index, Place::Promised(booking.clone()));
+            }
         }
         let entry = ledger::occupancy_in(
             &self.journal.status(index).state,
@@ -70,26 +86,55 @@ impl Round<'_> {
     pub(super) fn repair(&mut self, promises: Vec<Promise>) {
         for step in self.plan.repair(promises) {
             let member = &self.members[&step.id];
-            let index = member.sandbox;
-            let from = member.booking.from;
-            let cause = self.lost_capacity(index, &member.booking);
+            self.record_repair(step, self.lost_capacity(member.sandbox, &member.booking));
+        }
+        self.pin_promises_of_closed_pools();
+        for step in self.plan.clear_downtimes() {
             self.record_move(step);
-            match step.to.map(|slot| Time(slot.from)) {
-                None => self.withdraw_promise(index, from, cause),
-                Some(to) if to > from => self.journal.edit(index, |status| {
-                    status.delay = Some(Delay::Moved {
-                        from,
-                        to,
-                        cause: cause.to_string(),
-                    })
-                }),
-                Some(_) => {}
+        }
+    }
+
+    /// A booking whose owner has just chosen an earlier time is promised that, or the first time after it.
+    pub(super) fn bring_forward(&mut self) {
+        for id in self.ids() {
+            let member = &self.members[&id];
+            let sandbox = self.sandbox(member.sandbox);
+            let stored = sandbox.booking().and_then(|stored| stored.not_before);
+            let chosen = member
+                .booking
+                .not_before
+                .filter(|&chosen| chosen > self.now);
+            if chosen.is_some()
+                && chosen < stored
+                && !sandbox.holds()
+                && let Some(step) = self.plan.bring_forward(id)
+            {
+                self.record_move(step);
             }
         }
     }
 
+    /// Its owner is told of `cause` if it starts later for that.
+    pub(super) fn record_repair(&mut self, step: Move, cause: LostCapacity) {
+        let member = &self.members[&step.id];
+        let index = member.sandbox;
+        let from = member.booking.from;
+        self.record_move(step);
+        match step.to.map(|slot| Time(slot.from)) {
+            None => self.withdraw_promise(index, from, cause),
+            Some(to) if to > from => self.journal.edit(index, |status| {
+                status.delay = Some(Delay::Moved {
+                    from,
+                    to,
+                    cause: cause.to_string(),
+                })
+            }),
+            Some(_) => {}
+        }
+    }
+
     /// A closed pool withdraws each promise that falls due, so moving one earlier would only lose it sooner.
-    pub(super) fn pin_promises_of_closed_pools(&mut self) {
+    fn pin_promises_of_closed_pools(&mut self) {
         for (&id, member) in &self.members {
             if member
                 .pool
@@ -113,6 +158,15 @@ impl Round<'_> {
         };
         if let Some(why) = listed.unavailable.clone() {
             return LostCapacity::NodeUnavailable { node, why };
+        }
+        let mut maintenance = listed.maintenance.iter();
+        if let Some(forced) =
+            maintenance.find(|entry| entry.force && entry.overlaps(booking.from, booking.until))
+        {
+            return LostCapacity::Maintenance {
+                node,
+                reason: forced.reason.clone(),
+            };
         }
         let suitable = self.request(index, booking, pool).nodes;
         let has_overstayed = |sandbox: &&Sandbox| {

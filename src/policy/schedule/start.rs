@@ -42,8 +42,19 @@ fn lease_id(sandbox: &Sandbox) -> String {
 
 impl Round<'_> {
     pub(super) fn start_due(&mut self) {
-        for id in self.ids() {
+        for id in self.plan.due() {
             self.start_if_due(id);
+        }
+    }
+
+    /// Starts those who wait on GPUs that would otherwise idle.
+    pub(super) fn backfill(&mut self) {
+        for step in self
+            .plan
+            .backfill(|node| !self.unchecked.contains_key(node))
+        {
+            self.record_move(step);
+            self.start_if_due(step.id);
         }
     }
 

@@ -10,16 +10,12 @@ pub struct WhatIf<'a>(Round<'a>);
 
 impl<'a> WhatIf<'a> {
     pub fn new(situation: Situation<'a>) -> Self {
-        let mut round = Round::new(situation);
-        let queue = round.load();
-        round.repair(queue.promises);
-        round.pin_promises_of_closed_pools();
-        round.plan.rebook();
-        Self(round)
+        Self(Round::as_stored(situation))
     }
 
-    /// When each request would start if these leases had these `ends`. Both go by a sandbox's index.
-    pub fn starts(&self, ends: &BTreeMap<usize, Time>) -> BTreeMap<usize, Time> {
+    /// When each request would start if these leases had these `ends`, or its promise if that is not by `horizon`.
+    /// Both go by a sandbox's index.
+    pub fn starts(&self, ends: &BTreeMap<usize, Time>, horizon: Time) -> BTreeMap<usize, Time> {
         let Self(round) = self;
         let mut plan = round.plan.clone();
         for (&id, member) in &round.members {
@@ -29,13 +25,9 @@ impl<'a> WhatIf<'a> {
                 plan.hold(id, Slot { until, ..slot });
             }
         }
-        plan.rebook();
-        let requests = round
-            .members
-            .iter()
-            .filter(|(_, member)| !round.sandbox(member.sandbox).holds());
-        requests
-            .filter_map(|(&id, member)| Some((member.sandbox, Time(plan.slot(id)?.from))))
+        let starts = plan.played_until(horizon.0).into_iter();
+        starts
+            .filter_map(|(id, start)| Some((round.members.get(&id)?.sandbox, Time(start))))
             .collect()
     }
 }

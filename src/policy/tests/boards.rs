@@ -263,7 +263,7 @@ fn gpus_that_share_a_resource_name_go_by_their_agents_word() {
         let node = serde_json::json!({"metadata": {"name": name}, "spec": {}, "status": {"reportedAt": at("09:00"), "devices": devices}});
         Some(std::sync::Arc::new(serde_json::from_value(node).unwrap()))
     };
-    crate::policy::pool::heed_gpu_nodes(&mut inventory, record, &[].into());
+    crate::policy::pool::heed_gpu_nodes(&mut inventory, record, &[].into(), at("09:00"));
     let mut world = kata(inventory.nodes);
     for (name, model, gpus) in [
         ("small", "l4", 2),

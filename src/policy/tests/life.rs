@@ -164,7 +164,7 @@ fn a_short_lease_is_warned_halfway() {
     let mut world = one_gpu();
     world.run(ask("a", 1, "2m"));
     assert_eq!(
-        rules::next_deadline(world.get("a").state(), world.now),
+        rules::next_deadline(world.get("a"), world.now),
         Some(at("09:01"))
     );
 }

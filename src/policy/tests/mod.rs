@@ -2,11 +2,15 @@
 
 mod boards;
 mod histories;
+mod hours;
 mod idle;
 mod life;
+mod limits;
 mod network;
+mod orders;
 mod queue;
 mod refusals;
+mod slack;
 mod usage;
 mod workspaces;
 
@@ -14,10 +18,10 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 
-use super::schedule::{Situation, Write, schedule};
+use super::schedule::{Situation, Write, outlook, schedule};
 use super::{life as rules, pool};
 use crate::api::*;
-use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, Status, Teardown};
+use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, Status, Teardown, UsageRow};
 
 pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 pub const L4: &str = "nvidia.com/AD104GL_L4";
@@ -67,6 +71,16 @@ pub fn ask(name: &str, gpus: u32, duration: &str) -> Sandbox {
     sandbox
 }
 
+pub fn owned_by(owner: &str, mut sandbox: Sandbox) -> Sandbox {
+    sandbox.spec.owner = owner.into();
+    sandbox
+}
+
+pub fn booked_for(time: Time, mut sandbox: Sandbox) -> Sandbox {
+    sandbox.spec.lease.not_before = Some(time);
+    sandbox
+}
+
 #[derive(Clone)]
 pub struct World {
     pub now: Time,
@@ -74,15 +88,24 @@ pub struct World {
     pub pools: Vec<(SandboxPool, Vec<PoolNode>)>,
     pub sandboxes: Vec<Sandbox>,
     pub workspaces: Vec<Workspace>,
+    pub history: BTreeMap<String, Vec<UsageRow>>,
     /// Each as "NAME REASON: TEXT".
     pub notices: Vec<String>,
 }
 
 impl World {
-    /// At 09:00, with the default pool: 15 minutes to start, and one to shut down.
+    /// At 09:00, with the default pool's 15 minutes to start and one to shut down. It has no slack, so that a promise
+    /// shows just when there is room.
     pub fn new(nodes: impl IntoIterator<Item = PoolNode>) -> Self {
+        let queue = QueueTerms { slack_percent: 0 };
         let pools = vec![(
-            SandboxPool::new("default", PoolSpec::default()),
+            SandboxPool::new(
+                "default",
+                PoolSpec {
+                    queue,
+                    ..PoolSpec::default()
+                },
+            ),
             nodes.into_iter().collect(),
         )];
         let mut world = Self {
@@ -90,10 +113,16 @@ impl World {
             pools,
             sandboxes: Vec::new(),
             workspaces: Vec::new(),
+            history: [("default".into(), Vec::new())].into(),
             notices: Vec::new(),
         };
         world.settle();
         world
+    }
+
+    pub fn with_slack(mut self) -> Self {
+        self.pool().queue = QueueTerms::default();
+        self
     }
 
     pub fn pool(&mut self) -> &mut PoolSpec {
@@ -141,6 +170,7 @@ impl World {
             sandboxes: &self.sandboxes.iter().collect::<Vec<_>>(),
             sidelined: &BTreeMap::new(),
             adoptions: &BTreeMap::new(),
+            history: &self.history,
             now: self.now,
         })
     }
@@ -158,7 +188,10 @@ impl World {
     /// Plans until nothing changes.
     pub fn settle(&mut self) {
         for _ in 0..5 {
-            let writes = self.plan();
+            let mut writes = self.plan();
+            if writes.is_empty() {
+                writes = self.decide(outlook);
+            }
             if writes.is_empty() {
                 return;
             }
@@ -217,8 +250,12 @@ impl World {
     }
 
     pub fn edit_lease(&mut self, name: &str, edit: impl FnOnce(&mut LeaseRequest)) {
+        self.edit(name, |spec| edit(&mut spec.lease));
+    }
+
+    pub fn edit(&mut self, name: &str, edit: impl FnOnce(&mut SandboxSpec)) {
         let index = self.index(name);
-        edit(&mut self.sandboxes[index].spec.lease);
+        edit(&mut self.sandboxes[index].spec);
         self.sandboxes[index].metadata.generation = self.sandboxes[index]
             .metadata
             .generation

@@ -45,22 +45,22 @@ fn freed_capacity_goes_to_the_smallest_first_and_nobody_moves_later() {
     world.submit(ask("large", 8, "4h"));
     world.submit(ask("small", 8, "1h"));
     world.delete("holder");
-    assert_eq!(
-        (world.promise("small"), world.promise("large")),
-        (Some((at("09:00"), "n1")), Some((at("10:16"), "n1")))
-    );
+    assert_eq!(world.status("small").phase, Some(Phase::Starting));
+    assert_eq!(world.promise("large"), Some((at("17:01"), "n1")));
+    assert_eq!(world.status("large").expected_start, Some(at("10:16")));
     world.see("small", GuestState::Ready);
     assert_eq!(
-        world.promise("large"),
-        Some((at("10:01"), "n1")),
+        world.status("large").expected_start,
+        Some(at("10:01")),
         "the unused allowance is given back"
     );
+    world.pass_to(at("10:00"));
+    world.gone("small");
+    assert_eq!(world.promise("large"), Some((at("10:00"), "n1")));
 }
 
 fn booked_ahead(name: &str, time: &str) -> Sandbox {
-    let mut sandbox = ask(name, 8, "1h");
-    sandbox.spec.lease.not_before = Some(at(time));
-    sandbox
+    booked_for(at(time), ask(name, 8, "1h"))
 }
 
 #[test]
@@ -128,10 +128,7 @@ fn a_booking_can_be_put_off_and_brought_forward_while_it_waits() {
 #[test]
 fn a_users_limit_holds_over_the_whole_timeline() {
     let mut world = World::new([node("n1", H100, 8), node("n2", H100, 8)]);
-    let alices = |mut sandbox: Sandbox| {
-        sandbox.spec.owner = "alice".into();
-        sandbox
-    };
+    let alices = |sandbox| owned_by("alice", sandbox);
     world.submit(alices(booked_ahead("later", "10:00")));
     world.submit(alices(ask("overlaps", 1, "2h")));
     world.run(alices(ask("fits-before", 1, "30m")));
@@ -193,10 +190,8 @@ fn lost_capacity_is_repaired_in_promised_order_and_each_owner_is_told() {
 fn promises_that_no_node_could_keep_come_back_in_their_order() {
     let mut world = World::new([node("n1", H100, 8)]);
     world.run(ask("holder", 8, "1h"));
-    world.submit(ask("long-holder", 8, "9h"));
-    world.submit(ask("large", 8, "8h"));
+    world.submit(booked_for(at("12:00"), ask("large", 8, "8h")));
     world.submit(ask("small", 8, "1h"));
-    world.delete("long-holder");
     let promises = |world: &World| ["small", "large"].map(|name| world.status(name).promised_start);
     let before = promises(&world);
     assert!(before[0] < before[1]);
@@ -243,7 +238,8 @@ fn a_node_that_comes_back_with_no_gpus_takes_no_booking_and_shows_them_missing()
 
 #[test]
 fn a_forecast_is_what_the_planner_then_promises() {
-    let mut world = whole_node_waiting();
+    let mut world = whole_node_waiting().with_slack();
+    world.settle();
     for (index, gpus) in [8, 4, 4, 2, 8].into_iter().enumerate() {
         let sandbox = ask(&format!("s{index}"), gpus, "3h");
         let pools = [world.pools[0].0.clone()];

@@ -58,6 +58,7 @@ pub fn survey(
             gpus,
             switches: switches(node, &foreign),
             missing_kernels: Vec::new(),
+            maintenance: Vec::new(),
         });
     }
     if nodes.is_empty() {

@@ -1,0 +1,88 @@
+//! The one loop that keeps the reasons and expected starts of those who wait up to date. Nothing rests on them, so
+//! it writes a few at a time, and a release that changes them for a thousand requests causes no burst.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::leader::Leader;
+use crate::api::{Phase, Time};
+use crate::error::{Context, Result};
+use crate::k8s::cache::version;
+use crate::model::{Sandbox, Status};
+use crate::policy::schedule::{Situation, Write, outlook};
+
+const PERIOD: Duration = Duration::from_secs(5);
+const WRITES_IN_A_PERIOD: usize = 8;
+/// The next look is at least this many times as long after as the last took, which bounds its share of a core.
+const REST: u32 = 200;
+
+struct News {
+    sandbox: Arc<Sandbox>,
+    status: Status,
+}
+
+pub async fn keep_current(leader: &Leader) {
+    let mut unwritten = VecDeque::new();
+    let mut next_look = Instant::now();
+    loop {
+        sleep(PERIOD).await;
+        let began = Instant::now();
+        if began >= next_look {
+            unwritten = look(leader).await.unwrap_or_else(|error| {
+                tracing::warn!(
+                    error = error.explain(),
+                    "cannot work out the expected starts"
+                );
+                VecDeque::new()
+            });
+            next_look = began + began.elapsed() * REST;
+        }
+        unwritten.retain(|news| {
+            let latest = leader.sandboxes.get(&news.sandbox.key());
+            latest.is_some_and(|latest| version(&*latest) == version(&*news.sandbox))
+        });
+        let batch = unwritten.drain(..unwritten.len().min(WRITES_IN_A_PERIOD));
+        // The store reports one that is refused again and again.
+        let store = async |news: News| {
+            leader
+                .sandboxes
+                .set_status(&news.sandbox, news.status)
+                .await
+                .ok()
+        };
+        join_all(batch.map(store)).await;
+    }
+}
+
+async fn look(leader: &Leader) -> Result<VecDeque<News>> {
+    let sandboxes = leader.sandboxes_and_orphans();
+    if sandboxes
+        .iter()
+        .all(|sandbox| sandbox.phase() != Some(Phase::Queued))
+    {
+        return Ok(VecDeque::new());
+    }
+    let workspaces = leader.workspaces.all();
+    let round = leader.last_round.borrow().clone();
+    let looking = tokio::task::spawn_blocking(move || {
+        let writes = outlook(Situation {
+            pools: &round.pools,
+            workspaces: &workspaces.iter().map(Arc::as_ref).collect::<Vec<_>>(),
+            sandboxes: &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
+            sidelined: &BTreeMap::new(),
+            adoptions: &BTreeMap::new(),
+            history: &BTreeMap::new(),
+            now: Time::now(),
+        });
+        let news = |Write { sandbox, status }| News {
+            sandbox: sandboxes[sandbox].clone(),
+            status,
+        };
+        writes.into_iter().map(news).collect()
+    });
+    looking.await.context("the planner has crashed")
+}
