@@ -122,8 +122,8 @@ spec:
                 type: object
               endRequest:
                 description: >-
-                  Ends it early, or before it has started, and keeps its record. Removing it
-                  gives the time back if there is room.
+                  Ends it early, or before it has started, and keeps its record. Without it
+                  again, the lease gets `lease.duration` back if there is room.
                 nullable: true
                 properties:
                   at:

@@ -125,7 +125,7 @@ pub struct SandboxSpec {
     /// Puts it before all who wait, and ends nobody. Only an administrator may set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promoted: Option<Promotion>,
-    /// Ends it early, or before it has started, and keeps its record. Removing it gives the time back if there is room.
+    /// Ends it early, or before it has started, and keeps its record. Without it again, the lease gets `lease.duration` back if there is room.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_request: Option<EndRequest>,
 }

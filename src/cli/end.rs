@@ -11,6 +11,7 @@ use crate::client::end::{self, PlannedEnd};
 use crate::client::names::sandbox_name;
 use crate::error::Result;
 use crate::model::Sandbox;
+use crate::text::printable;
 
 /// End a lease early, with its usual warnings, and keep its record
 ///
@@ -44,7 +45,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         if let Some(shortfall) = &kept.status().shortfall {
             note(format!(
                 "note: it has not got all of its time back, because {}",
-                crate::text::printable(&shortfall.message)
+                printable(&shortfall.message)
             ));
         }
         return args.output.print(&kept, || events::line(&kept));
@@ -58,7 +59,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         if ending.is_over() {
             events::line(&ending)
         } else {
-            format!("{}: ends {}", ending.name_any(), when(planned.at))
+            let end = ending
+                .expires_at()
+                .map_or(planned.at, |expiry| expiry.min(planned.at));
+            format!("{}: ends {}", ending.name_any(), when(end))
         }
     })
 }

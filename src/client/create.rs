@@ -210,7 +210,11 @@ async fn check_standing(
     let own = others.iter().filter(|other| other.spec.owner == *owner);
     let states = own.map(|other| (other, other.state()));
     let standing = Standing::new(owner, terms.pool, &connection.pools, states, &history, now);
-    standing.check_hours(&terms.booking, &terms.limits, now)?;
+    standing.check_hours(
+        forecast.booking().unwrap_or(&terms.booking),
+        &terms.limits,
+        now,
+    )?;
     if forecast.booking().is_none_or(|booking| booking.from > now) {
         standing.check_queue(&terms.booking.pool, &terms.limits)?;
     }

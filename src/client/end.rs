@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::k8s::failure::status_code;
 use crate::model::Sandbox;
 use crate::policy::rehearsal::Comparison;
+use crate::policy::terms;
 
 /// What a colleague gets to save their work in, unless more or less is asked for.
 const USUAL_NOTICE: Span = Span::minutes(10);
@@ -51,7 +52,7 @@ pub async fn plan<'a>(
         .spec
         .lease
         .duration
-        .or(sandbox.booking().map(|booking| booking.duration));
+        .max(sandbox.booking().map(|booking| booking.duration));
     let edit = Edit {
         sandbox,
         verb: "end",
@@ -77,7 +78,8 @@ pub async fn plan<'a>(
 impl PlannedEnd<'_> {
     /// Those who would start at another time. `None` if the user may not see the whole queue.
     pub async fn shifts(&self, connection: &Connection) -> Result<Option<Vec<Shift>>> {
-        let before = match connection.rehearsal().await {
+        let pool = terms::pool_of(&self.edited, &connection.pools);
+        let before = match connection.rehearsal(pool).await {
             Err(error) if status_code(&error) == Some(403) => return Ok(None),
             rehearsal => rehearsal?.with_outlook(),
         };

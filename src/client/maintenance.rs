@@ -44,7 +44,7 @@ impl NodeClient<'_> {
         let Self { connection, name } = self;
         let booked = self.maintenance().await?;
         let before = connection
-            .rehearsal()
+            .rehearsal(self.pool())
             .await?
             .with_maintenance(name, &booked);
         let from = wanted.from.unwrap_or_else(Time::now);

@@ -8,6 +8,7 @@ use super::{Connection, Failure};
 use crate::api::Promotion;
 use crate::error::Result;
 use crate::model::Sandbox;
+use crate::policy::terms;
 
 /// A promotion that the API server would allow, and that has not been sent.
 pub struct PlannedPromotion<'a> {
@@ -36,7 +37,9 @@ pub async fn plan<'a>(
         spec: json!({"promoted": promoted}),
     };
     let edited = edit.try_out(connection).await?;
-    let before = connection.rehearsal().await?;
+    let before = connection
+        .rehearsal(terms::pool_of(sandbox, &connection.pools))
+        .await?;
     let after = before.with_spec(&sandbox.key(), &edited.spec);
     Ok(PlannedPromotion {
         edit,

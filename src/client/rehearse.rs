@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use kube::Api;
 
 use super::Connection;
-use crate::api::{ObjectKey, Time};
+use crate::api::{ObjectKey, SandboxPool, Time};
 use crate::error::Result;
+use crate::model::Sandbox;
 use crate::policy::rehearsal::{Comparison, Rehearsal, likely_start};
 
 /// A request whose start a change moves.
@@ -29,7 +30,7 @@ pub struct Start {
 
 impl Shift {
     pub(super) fn of(Comparison { before, after }: Comparison) -> Self {
-        let start = |sandbox: &crate::model::Sandbox| {
+        let start = |sandbox: &Sandbox| {
             let booking = sandbox.booking()?;
             Some(Start {
                 node: booking.node.clone(),
@@ -56,14 +57,10 @@ pub(super) fn promises_moved(before: &Rehearsal, after: &Rehearsal) -> Vec<Shift
 }
 
 impl Connection {
-    /// It takes the right to list the sandboxes of every namespace that a pool serves.
-    pub(super) async fn rehearsal(&self) -> Result<Rehearsal> {
+    /// It takes the right to list the sandboxes of every namespace that `pool` serves.
+    pub(super) async fn rehearsal(&self, pool: Option<&SandboxPool>) -> Result<Rehearsal> {
         let client = &self.endpoint.client;
-        let namespaces: BTreeSet<_> = self
-            .pools
-            .iter()
-            .flat_map(|pool| &pool.spec.namespaces)
-            .collect();
+        let namespaces: BTreeSet<_> = pool.iter().flat_map(|pool| &pool.spec.namespaces).collect();
         let mut sandboxes = Vec::new();
         let mut workspaces = Vec::new();
         for namespace in namespaces {

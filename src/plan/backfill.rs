@@ -228,7 +228,9 @@ impl Plan {
                 return None;
             }
             let mut blockers = self.booked_at(group, blocked_at);
-            blockers.retain(|&(blocker, old)| blocker != id && old.from > self.now);
+            blockers.retain(|&(blocker, old)| {
+                blocker != id && old.from > self.now && self.yields_to(blocker, &demand)
+            });
             let sent = blockers.into_iter().find(|&(blocker, old)| {
                 let is_sent = !stuck.contains(&blocker) && self.send_elsewhere(blocker, old.from);
                 if !is_sent {

@@ -1,6 +1,6 @@
 //! Trying whether waiting bookings can make way, which both a backfill and an extension do.
 
-use super::{GroupId, Id, Move, Plan, Seconds, Slot};
+use super::{Demand, GroupId, Id, Move, Plan, Seconds, Slot};
 
 impl Plan {
     /// The waiting bookings that have the node of `group` at `time`. The likeliest to be in the way come first.
@@ -11,6 +11,15 @@ impl Plan {
             .collect();
         booked.sort_by_key(|&(id, slot)| (slot.group != group, -slot.from, id));
         booked
+    }
+
+    /// A larger booking that could start now is only waiting for its node to clear, and would lose that node by making way.
+    pub(super) fn yields_to(&mut self, id: Id, starter: &Demand) -> bool {
+        let demand = self.entries[id.0].demand;
+        demand.gpus <= starter.gpus
+            || self
+                .without(id, |plan| plan.first_allowed(&demand, plan.now, plan.now))
+                .is_none()
     }
 
     /// Moves a booking to another node, where it starts from `soonest` on and no later than it does now.

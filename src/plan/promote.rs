@@ -4,7 +4,8 @@ use super::{GroupId, Id, Move, Plan, Promise, Seconds, Slot};
 
 impl Plan {
     /// Gives `id` the earliest place that holders and other urgent bookings leave, if that is by `latest` and is sooner
-    /// than the one it has. The promises in its way are mended as after a loss of capacity. Its own move comes last.
+    /// than the one it has. The promises in its way are mended as after a loss of capacity. Its own move comes
+    /// first, so that the next repair finishes the work if the rest is not stored.
     pub fn promote(&mut self, id: Id, latest: Seconds) -> Vec<Move> {
         let demand = &self.entries[id.0].demand;
         let has_vacancy = |group: &GroupId| self.groups[group.0].unheld >= demand.gpus;
@@ -28,9 +29,8 @@ impl Plan {
         for other in &others {
             self.lift(other.id);
         }
-        let own = self.shift(id, slot);
-        let mut moves = self.repair_around(others, Some(id));
-        moves.push(own);
+        let mut moves = vec![self.shift(id, slot)];
+        moves.extend(self.repair_around(others, Some(id)));
         moves
     }
 

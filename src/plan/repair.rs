@@ -1,8 +1,6 @@
 //! Putting stored promises back on the timelines, and mending those that lost capacity has broken.
 
-use std::collections::BTreeSet;
-
-use super::{Id, Move, Plan, Seconds, Slot};
+use super::{Entry, Id, Limit, Move, Plan, Seconds, Slot};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Promise {
@@ -12,9 +10,12 @@ pub struct Promise {
     pub missed: bool,
 }
 
-/// The accounts in which a booking has been moved on top of the others' promises. Only there is a promise held to
-/// a limit again, since one that was made stands when a limit is lowered.
-type Disturbed = BTreeSet<usize>;
+/// Where a booking has been put with no regard for the promises of its user or team. Only there is a promise held to a
+/// limit again, since one that was made stands when a limit is lowered.
+struct Disturbance {
+    account: usize,
+    slot: Slot,
+}
 
 impl Plan {
     /// Places `promises` once the holders are in. Those that no longer fit are mended in promised order.
@@ -31,11 +32,11 @@ impl Plan {
         mut promises: Vec<Promise>,
         intruder: Option<Id>,
     ) -> Vec<Move> {
-        let mut disturbed: Disturbed = intruder
+        let mut disturbed: Vec<_> = intruder
             .iter()
-            .flat_map(|&id| self.accounts_of(id))
+            .flat_map(|&id| self.disturbances(id))
             .collect();
-        promises.sort_by_key(|promise| (promise.slot.from, promise.id));
+        promises.sort_by_key(|promise| self.turn(promise.id, &promise.slot));
         let broken: Vec<usize> = (0..promises.len())
             .filter(|&index| !self.keep(&promises[index], &disturbed))
             .collect();
@@ -68,7 +69,7 @@ impl Plan {
                     |_| true,
                 );
                 to.inspect(|&slot| self.place(id, slot));
-                disturbed.extend(self.accounts_of(id));
+                disturbed.extend(self.disturbances(id));
                 delays.push(Move { id, to });
             }
         }
@@ -97,14 +98,22 @@ impl Plan {
         from(promised.max(self.now)).or_else(|| from(self.now))
     }
 
-    fn accounts_of(&self, id: Id) -> impl Iterator<Item = usize> + use<> {
-        self.entries[id.0]
-            .demand
-            .limits()
-            .map(|limit| limit.account)
+    /// The order in which promises are kept.
+    pub(super) fn turn(&self, id: Id, slot: &Slot) -> impl Ord + use<> {
+        (!self.entries[id.0].is_urgent, slot.from, id)
     }
 
-    fn keep(&mut self, promise: &Promise, disturbed: &Disturbed) -> bool {
+    fn disturbances(&self, id: Id) -> impl Iterator<Item = Disturbance> + use<> {
+        let Entry { demand, slot, .. } = self.entries[id.0];
+        demand.limits().filter_map(move |limit| {
+            Some(Disturbance {
+                account: limit.account,
+                slot: slot?,
+            })
+        })
+    }
+
+    fn keep(&mut self, promise: &Promise, disturbed: &[Disturbance]) -> bool {
         let kept = !promise.missed && self.can_keep(promise, disturbed);
         if kept {
             self.place(promise.id, promise.slot);
@@ -113,17 +122,24 @@ impl Plan {
     }
 
     /// For the part of it that lies ahead.
-    fn can_keep(&self, Promise { id, slot, .. }: &Promise, disturbed: &Disturbed) -> bool {
+    fn can_keep(&self, Promise { id, slot, .. }: &Promise, disturbed: &[Disturbance]) -> bool {
         let demand = &self.entries[id.0].demand;
         let from = slot.from.max(self.now);
         let mut downtimes = self.node_of(slot.group).node.downtimes.iter();
-        let mut limits = demand
-            .limits()
-            .filter(|limit| disturbed.contains(&limit.account));
+        let passes = |limit: Limit| {
+            disturbed
+                .iter()
+                .filter(|disturbance| disturbance.account == limit.account)
+                .any(|disturbance| {
+                    let from = from.max(disturbance.slot.from);
+                    let until = slot.until.min(disturbance.slot.until);
+                    from < until && self.within_limit_until(demand, limit, from) < until
+                })
+        };
         self.suits(demand, slot.group)
             && self.node_free_until(demand, slot, from) >= slot.until
             && self.workspace_free_until(demand, from) >= slot.until
             && !downtimes.any(|downtime| downtime.is_forced && downtime.overlaps(from, slot.until))
-            && limits.all(|limit| self.within_limit_until(demand, limit, from) >= slot.until)
+            && !demand.limits().any(passes)
     }
 }

@@ -25,8 +25,8 @@ impl Plan {
         let blocked_at = free_until(self);
         let booked = self.booked_at(group, blocked_at).into_iter();
         let (blocker, _) = booked
-            .max_by_key(|&(id, slot)| (slot.from, id))
-            .filter(|(_, slot)| slot.from > self.now)?;
+            .max_by_key(|&(id, slot)| self.turn(id, &slot))
+            .filter(|&(id, slot)| slot.from > self.now && self.yields_to(id, demand))?;
         let until = self.without(blocker, free_until);
         Some(Swap {
             group,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::life;
 use super::schedule::{Situation, Write, outlook, schedule};
+use super::{ledger, life};
 use crate::api::{Maintenance, ObjectKey, SandboxPool, SandboxSpec, Span, Time, Workspace};
 use crate::model::{Sandbox, State, Teardown};
 
@@ -98,7 +98,7 @@ impl Rehearsal {
     /// Those that hold `node` during `maintenance`, or are promised it then.
     pub fn in_the_way(&self, node: &str, maintenance: &Maintenance) -> Vec<&Sandbox> {
         let overlaps = |sandbox: &&Sandbox| {
-            super::ledger::occupancy(sandbox, self.now).is_some_and(|entry| {
+            ledger::occupancy(sandbox, self.now).is_some_and(|entry| {
                 entry.node == node && maintenance.overlaps(entry.from, entry.until)
             })
         };
@@ -120,7 +120,7 @@ impl Rehearsal {
             let rehearsed =
                 self.with_maintenance(node, &[booked, std::slice::from_ref(&tried)].concat());
             let in_the_way = rehearsed.in_the_way(node, &tried).into_iter();
-            let ends = in_the_way.filter_map(|sandbox| super::ledger::occupancy(sandbox, self.now));
+            let ends = in_the_way.filter_map(|sandbox| ledger::occupancy(sandbox, self.now));
             let Some(clear_at) = ends.map(|entry| entry.until).max() else {
                 return tried;
             };

@@ -61,7 +61,7 @@ impl Standing {
         self.claims.extend(claim(state, now));
     }
 
-    /// For a request on the terms of `booking`, which has no place yet.
+    /// For a request on the terms of `booking`, which could run at any time until its promise, if it has one.
     pub fn check_hours(
         &self,
         booking: &Booking,
@@ -69,7 +69,10 @@ impl Standing {
         now: Time,
     ) -> Result<(), Refusal> {
         let start = booking.not_before.map_or(now, |time| time.max(now));
-        let new = Claim::exact(booking.gpus, start, booking.duration);
+        let new = Claim {
+            until: start.max(booking.from) + booking.duration,
+            ..Claim::exact(booking.gpus, start, booking.duration)
+        };
         match limits.weekly_hours {
             Some(limit) if !weekly::fits(&self.claims, new, limit) => {
                 Err(Refusal::OverWeeklyHours {

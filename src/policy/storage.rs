@@ -20,8 +20,16 @@ pub fn check<'a>(
         return Ok(());
     };
     let mut used = Size(0);
+    // One that is deleted stays for as long as a sandbox names it.
+    let is_going = |workspace: &Workspace| {
+        workspace.is_deleted()
+            && workspace
+                .status
+                .as_ref()
+                .is_none_or(|status| status.in_use_by.is_none())
+    };
     for workspace in
-        workspaces.filter(|workspace| workspace.spec.owner == owner && !workspace.is_deleted())
+        workspaces.filter(|workspace| workspace.spec.owner == owner && !is_going(workspace))
     {
         let other = ObjectKey::of(workspace);
         if other == *key && workspace.granted_size() >= Some(size) {

@@ -67,14 +67,30 @@ pub fn fits(others: &[Claim], new: Claim, hours: u32) -> bool {
     new.gpus == 0 || fullest_week(others, new) <= Span::hours(hours.into())
 }
 
-/// The first whole hour at which `new` could start instead. `None` if it is too large by itself.
+/// The first whole hour at which `new` could start instead, or beyond a fortnight the first week. `None` if it is too large by itself.
 pub fn first_fit(others: &[Claim], new: Claim, hours: u32) -> Option<Time> {
     if !fits(&[], new, hours) {
         return None;
     }
-    let first = Time(new.from.0 / HOUR.0 * HOUR.0) + HOUR;
-    let mut starts = std::iter::successors(Some(first), |&start| Some(start + HOUR));
-    starts.find(|&start| fits(others, Claim::exact(new.gpus, start, new.length), hours))
+    let fits_at = |start: Time| fits(others, Claim::exact(new.gpus, start, new.length), hours);
+    // If it is only the wait that takes it into a full week, no time before the end of that wait helps.
+    let after = if fits_at(new.from) {
+        new.until - new.length
+    } else {
+        new.from
+    };
+    let first = Time(after.0 / HOUR.0 * HOUR.0) + HOUR;
+    let next = |&start: &Time| {
+        Some(
+            start
+                + if start - first <= WEEK + WEEK {
+                    HOUR
+                } else {
+                    WEEK
+                },
+        )
+    };
+    std::iter::successors(Some(first), next).find(|&start| fits_at(start))
 }
 
 /// The most of `new`, from its start, that fits.

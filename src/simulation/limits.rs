@@ -65,7 +65,7 @@ pub(super) struct Account {
 }
 
 impl Account {
-    pub fn has_hours_for(&mut self, row: &Row, limits: &Limits) -> bool {
+    pub fn has_hours_for(&mut self, row: &Row, promised: Seconds, limits: &Limits) -> bool {
         let Some(hours) = limits.gpu_hours_per_week else {
             return true;
         };
@@ -74,7 +74,7 @@ impl Account {
         let others: Vec<_> = self.claims.values().copied().collect();
         weekly::fits(
             &others,
-            claim(row, row.eligible(), row.eligible(), row.lease),
+            claim(row, row.eligible(), promised, row.lease),
             hours,
         )
     }

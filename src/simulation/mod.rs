@@ -220,7 +220,7 @@ impl Simulation<'_> {
             slack_percent,
             ..
         } = *self.pool;
-        if limits.rule_out(row) || !self.account(index).has_hours_for(row, &limits) {
+        if limits.rule_out(row) {
             return;
         }
         let id = self.plan.add(&self.request(row));
@@ -232,11 +232,11 @@ impl Simulation<'_> {
             return;
         };
         let account = self.account(index);
-        if slot.from > now
+        let is_queue_full = slot.from > now
             && limits
                 .queued_per_user
-                .is_some_and(|limit| account.waiting >= limit)
-        {
+                .is_some_and(|limit| account.waiting >= limit);
+        if is_queue_full || !account.has_hours_for(row, slot.from, &limits) {
             return self.plan.release(id);
         }
         account.waiting += 1;

@@ -74,6 +74,7 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
         [act::delete, act::start_a_gpu_pod, act::start_a_gpu_vm]
             .iter()
             .all(|action| action(&bob).is_err())
+            && act::put_first(&Api::new(&cluster.dir.join("alice"))).is_err()
     };
     until("the policies apply", policies_apply);
     (cluster, controller)
@@ -275,8 +276,56 @@ mod act {
         secret(api, "new.user-data-1", "glovebox.dev/user-data")
     }
 
+    pub fn store_the_pools_webhook(api: &Api) -> Answer {
+        secret(api, "chat", "Opaque")
+    }
+
     pub fn create_any_other_secret(api: &Api) -> Answer {
-        secret(api, "new.user-data-1", "Opaque")
+        secret(api, "new.user-data-1", "example.com/other")
+    }
+
+    pub fn end_early(api: &Api) -> Answer {
+        let request = json!({"at": "2099-01-01T00:00:00Z"});
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"spec": {"endRequest": request}}),
+        )
+    }
+
+    pub fn put_first(api: &Api) -> Answer {
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"spec": {"promoted": {"reason": "x"}}}),
+        )
+    }
+
+    pub fn book_maintenance(api: &Api) -> Answer {
+        maintenance_by(api, Value::Null)
+    }
+
+    pub fn maintenance_by(api: &Api, by: Value) -> Answer {
+        let maintenance =
+            json!([{"from": "2099-01-01T00:00:00Z", "until": "2099-01-02T00:00:00Z", "by": by}]);
+        write(
+            api,
+            "PATCH",
+            &format!("{GLOVEBOX}/gpunodes/sandboxes-1"),
+            json!({"spec": {"maintenance": maintenance}}),
+        )
+    }
+
+    pub fn give_an_order_in_anothers_name(api: &Api) -> Answer {
+        let request = json!({"at": "2099-01-01T00:00:00Z", "by": "erin@example.com"});
+        on_box(
+            api,
+            "PATCH",
+            "/box",
+            json!({"spec": {"endRequest": request}}),
+        )
     }
 
     pub fn blame_a_deletion_on_another(api: &Api) -> Answer {
@@ -381,6 +430,11 @@ table! {
     share:                     yes    no            no        yes
     delete:                    yes    no            no        yes
     delete_the_workspace:      yes    no            no        yes
+    end_early:                 yes    no            no        yes
+    put_first:                 no     no            no        yes
+    book_maintenance:          no     no            no        yes
+    give_an_order_in_anothers_name: no no           no        no
+    store_the_pools_webhook:   no     no            no        yes
     quarantine_a_node:         no     no            no        yes
     open_the_console:          yes    yes           no        yes
     reach_ssh:                 yes    yes           no        yes
@@ -404,6 +458,79 @@ fn an_administrator_may_read_all_that_doctor_looks_at() {
     assert!(
         said.contains("admission-policies") && !said.contains("you may not"),
         "{said}"
+    );
+}
+
+#[test]
+fn an_owner_can_neither_promote_a_new_request_nor_undo_an_administrators_end() {
+    let alice = api_of("alice");
+    let spec = json!({"owner": "alice@example.com", "promoted": {}});
+    let promoted = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "Sandbox", "metadata": {"name": "pushy"}, "spec": spec});
+    expect(
+        false,
+        alice.request("POST", &(LAB.path("sandboxes") + "?dryRun=All"), promoted),
+    );
+    expect(
+        false,
+        act::maintenance_by(&api_of("dana"), json!("erin@example.com")),
+    );
+
+    LAB.alice.ok("create ordered --gpus 0 --at 'tomorrow 9am'");
+    LAB.alice.ok("end ordered --in 3d");
+    LAB.alice.ok("end ordered --cancel");
+    LAB.alice
+        .run("promote ordered --reason me")
+        .fails(1, "only an administrator may put a request first");
+    let dana = INSTALLED.0.user("dana", "orders");
+    dana.ok("promote ordered --reason outage");
+    dana.ok("end ordered --in 3d --reason outage");
+    for undo in ["end ordered --cancel", "end ordered --in 4d"] {
+        LAB.alice
+            .run(undo)
+            .fails(1, "only an administrator may change an end");
+    }
+    LAB.alice.ok("extend ordered --by 1m");
+    LAB.alice.ok("delete ordered");
+}
+
+#[test]
+fn an_administrator_can_take_each_step_of_their_pages_and_an_upgrade_keeps_their_settings() {
+    let dana = INSTALLED.0.user("dana", "week");
+    for step in [
+        "gpus",
+        "usage",
+        "node list",
+        "node maintain sandboxes-1 --at '2098-01-04 09:00' --for 2h",
+        "node maintain sandboxes-1 --cancel",
+        "end box --in 10m --reason x --dry-run",
+    ] {
+        dana.ok(step);
+    }
+    let api = api_of("dana");
+    expect(
+        true,
+        api.request(
+            "GET",
+            "/api/v1/events?fieldSelector=reason=StatusNotStored",
+            Value::Null,
+        ),
+    );
+    let no_such_pod = api.request(
+        "GET",
+        "/api/v1/namespaces/glovebox/pods/none/log",
+        Value::Null,
+    );
+    assert!(matches!(no_such_pod, Err((404, _))), "{no_such_pod:?}");
+
+    let pool = format!("{GLOVEBOX}/sandboxpools/default");
+    api.patch(&pool, json!({"spec": {"limits": {"queuedPerUser": 99}}}));
+    INSTALLED
+        .0
+        .helm("upgrade glovebox CHART --reuse-values --no-hooks")
+        .ok();
+    assert_eq!(
+        api.get(&pool).unwrap()["spec"]["limits"]["queuedPerUser"],
+        99
     );
 }
 

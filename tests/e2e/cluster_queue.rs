@@ -19,7 +19,7 @@ fn a_queue_on_64_gpus_keeps_its_promises() {
         "gpu",
         8,
         8,
-        json!({"limits": {"gpusPerUser": 64, "sandboxesPerUser": 16}}),
+        json!({"limits": {"gpusPerUser": 64, "sandboxesPerUser": 16}, "queue": {"slackPercent": 0}}),
     );
     let alice = &lab.alice;
     let bob = &lab.bob;
@@ -136,7 +136,7 @@ fn a_booking_hides_no_running_sandbox_but_delete_wants_a_name() {
     assert!(
         lab.alice
             .ok("create --gpus 8 --dry-run")
-            .starts_with("alice-next: would start by")
+            .starts_with("alice-next: would start about")
     );
     lab.alice.ok("create later --at 'tomorrow 9am'");
     assert!(lab.alice.ok("extend --by 1h").starts_with("alice: ends at"));

@@ -25,6 +25,8 @@ mod local_plane;
 mod neighbours;
 mod network_probe;
 mod own_setup;
+mod queue_limits;
+mod queue_orders;
 mod recovery;
 mod rig;
 mod simulate;

@@ -40,6 +40,10 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE]}
   matchConditions:
+    # Such as the pool's webhook. Another type could be a service account's token.
+    - name: is-not-an-administrators-plain-secret
+      expression: >-
+        !(object.?type.orValue('Opaque') == 'Opaque' && {{ include "glovebox.cel.isManager" . }})
     - name: has-the-right-from-this-chart
       expression: >-
         authorizer.group('glovebox.dev').resource('sandboxes').namespace(request.namespace).check('create').allowed() &&

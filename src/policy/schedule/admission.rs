@@ -72,12 +72,9 @@ impl<'a> Round<'a> {
             booking.idle = told.unwrap_or(booking.idle.map(activity::without_reclaim));
         }
         // One that has lost its promise had passed its limits when that was made.
-        if lost_promise.is_none() {
-            if self.lacks_history(pool, &limits) {
-                return Ok(());
-            }
-            self.standing(index, pool)
-                .check_hours(&booking, &limits, now)?;
+        let counts_hours = lost_promise.is_none() && limits.weekly_hours.is_some();
+        if counts_hours && self.lacks_history(pool, &limits) {
+            return Ok(());
         }
 
         let id = self.plan.add(&request);
@@ -88,12 +85,20 @@ impl<'a> Round<'a> {
             0
         };
         let to = self.plan.book(id, slack_percent.into());
-        if is_new && to.is_none_or(|slot| slot.from > now.0) {
-            let verdict = self
+        booking.from = to.map_or(Time::default(), |slot| Time(slot.from));
+        let mut verdict = Ok(());
+        if counts_hours {
+            verdict = self
                 .standing(index, pool)
-                .check_queue(&booking.pool, &limits);
-            verdict.inspect_err(|_| self.plan.release(id))?;
+                .check_hours(&booking, &limits, now);
         }
+        if is_new && to.is_none_or(|slot| slot.from > now.0) {
+            verdict = verdict.and(
+                self.standing(index, pool)
+                    .check_queue(&booking.pool, &limits),
+            );
+        }
+        verdict.inspect_err(|_| self.plan.release(id))?;
 
         self.join(id, index, booking);
         self.record_move(Move { id, to });
@@ -176,6 +181,7 @@ impl<'a> Round<'a> {
         let Situation {
             pools,
             sandboxes,
+            sidelined,
             history,
             now,
             ..
@@ -183,7 +189,14 @@ impl<'a> Round<'a> {
         let owner = &self.sandbox(index).spec.owner;
         let own = &self.owners.get_or_init(|| by_owner(sandboxes))[owner.as_str()];
         let counted = own.iter().filter(|&&other| Some(other) != left_out);
-        let states = counted.map(|&other| (sandboxes[other], &self.journal.status(other).state));
+        // A newcomer whose first status is still in doubt counts as it would be then.
+        let state = |other: usize| match &self.journal.status(other).state {
+            State::New if let Some(Some(attempted)) = sidelined.get(&sandboxes[other].key()) => {
+                attempted
+            }
+            state => state,
+        };
+        let states = counted.map(|&other| (sandboxes[other], state(other)));
         let rows = history.get(&pool.name_any()).map_or(&[][..], Vec::as_slice);
         Standing::new(owner, pool, pools, states, rows, now)
     }

@@ -1,6 +1,6 @@
 //! Taking in the starts that were promised, and mending those that lost capacity has broken.
 
-use super::Round;
+use super::{Round, promotion};
 use crate::api::{Booking, Span, Time};
 use crate::model::{Delay, LostCapacity, Place, Sandbox};
 use crate::plan::{Move, Promise};
@@ -59,6 +59,9 @@ impl Round<'_> {
             self.now,
         )?;
         let id = self.plan.add(&self.request(index, &booking, pool));
+        if promotion::has_been_put_first(self.sandbox(index)) {
+            self.plan.mark_urgent(id);
+        }
         let promise = Promise {
             id,
             slot: ledger::slot(&mut self.plan, &entry),
@@ -84,9 +87,15 @@ impl Round<'_> {
     }
 
     pub(super) fn repair(&mut self, promises: Vec<Promise>) {
-        for step in self.plan.repair(promises) {
+        let moves = self.plan.repair(promises);
+        let promotion = self.promotion_behind(&moves);
+        for step in moves {
             let member = &self.members[&step.id];
-            self.record_repair(step, self.lost_capacity(member.sandbox, &member.booking));
+            let cause = match self.lost_capacity(member.sandbox, &member.booking) {
+                LostCapacity::LessRoom => promotion.clone().unwrap_or(LostCapacity::LessRoom),
+                cause => cause,
+            };
+            self.record_repair(step, cause);
         }
         self.pin_promises_of_closed_pools();
         for step in self.plan.clear_downtimes() {

@@ -3,8 +3,23 @@
 use kube::ResourceExt;
 
 use super::Round;
-use crate::model::LostCapacity;
-use crate::plan::{Id, Seconds};
+use crate::api::Promotion;
+use crate::model::{LostCapacity, Sandbox};
+use crate::plan::{Id, Move, Seconds};
+
+/// Whether the place that is stored came of its promotion.
+pub fn has_been_put_first(sandbox: &Sandbox) -> bool {
+    sandbox.spec.promoted.is_some()
+        && sandbox.spec.promoted == sandbox.status().promotion
+        && sandbox.booking().is_some()
+}
+
+fn as_a_cause(sandbox: &Sandbox, promotion: &Promotion) -> LostCapacity {
+    LostCapacity::Promotion {
+        sandbox: sandbox.name_any(),
+        reason: promotion.reason.clone(),
+    }
+}
 
 impl Round<'_> {
     /// A promotion moves others once, for the earliest place there is. After that it moves them only to start at once.
@@ -17,20 +32,10 @@ impl Round<'_> {
                     .pool
                     .is_some_and(|pool| pool.open_network().is_none())
         };
-        let (known, fresh): (Vec<_>, Vec<_>) = self
-            .members
-            .keys()
-            .copied()
-            .filter(is_promoted)
-            .partition(|id| {
-                self.sandbox(self.members[id].sandbox)
-                    .status()
-                    .promotion
-                    .is_some()
-            });
-        for &id in &known {
-            self.plan.mark_urgent(id);
-        }
+        let promoted: Vec<_> = self.members.keys().copied().filter(is_promoted).collect();
+        let (known, fresh): (Vec<_>, Vec<_>) = promoted
+            .iter()
+            .partition(|id| has_been_put_first(self.sandbox(self.members[id].sandbox)));
         for id in known {
             self.put_first(id, self.now.0);
         }
@@ -46,16 +51,35 @@ impl Round<'_> {
         let Some(promotion) = &sandbox.spec.promoted else {
             return;
         };
-        let cause = LostCapacity::Promotion {
-            sandbox: sandbox.name_any(),
-            reason: promotion.reason.clone(),
-        };
-        for step in self.plan.promote(id, latest) {
-            self.record_repair(step, cause.clone());
-        }
         if self.journal.status(index).promotion.as_ref() != Some(promotion) {
             self.journal
                 .edit(index, |status| status.promotion = Some(promotion.clone()));
         }
+        for step in self.plan.promote(id, latest) {
+            self.record_repair(step, as_a_cause(sandbox, promotion));
+            if step.id == id {
+                self.start_if_due(id);
+            }
+        }
+    }
+
+    /// The promotion that has taken the place of one of the `moved`, in a round whose writes were not all stored.
+    pub(super) fn promotion_behind(&self, moved: &[Move]) -> Option<LostCapacity> {
+        self.situation.sandboxes.iter().find_map(|sandbox| {
+            let promotion = sandbox.status().promotion.as_ref()?;
+            let own = sandbox.booking()?;
+            let overlaps = |step: &Move| {
+                let member = &self.members[&step.id];
+                let other = &member.booking;
+                other.node == own.node
+                    && other.from < own.until
+                    && own.from < other.until
+                    && self.sandbox(member.sandbox).status().promotion.is_none()
+            };
+            moved
+                .iter()
+                .any(overlaps)
+                .then(|| as_a_cause(sandbox, promotion))
+        })
     }
 }

@@ -189,6 +189,22 @@ fn neither_an_extension_nor_a_booking_that_is_brought_forward_passes_the_week() 
 }
 
 #[test]
+fn a_request_counts_in_the_week_that_its_wait_takes_it_into() {
+    let mut world = two_nodes();
+    world.run(ask("bob", 8, "2d"));
+    world.run(ask("carol", 8, "2d"));
+    world.pool().limits.gpu_hours_per_week = 100;
+    world.submit(booked_for(world.now + Span::days(8), anns("next-week", 8, "12h")));
+    world.submit(anns("waits", 8, "12h"));
+    assert!(
+        world
+            .status("waits")
+            .message
+            .contains("used or booked 96, and this takes 96")
+    );
+}
+
+#[test]
 fn nobody_with_a_weekly_limit_is_answered_before_their_week_is_read() {
     let mut world = most_of_a_week_used();
     let history = std::mem::take(&mut world.history);

@@ -192,6 +192,54 @@ fn a_promotion_takes_the_node_where_it_moves_fewest_and_any_that_comes_back_earl
 }
 
 #[test]
+fn a_promotion_is_finished_with_its_reason_when_each_round_stores_only_one_write() {
+    let mut world = World::new([node("n1", H100, 8)]);
+    world.run(ask("runs", 8, "1h"));
+    for (name, duration) in [("a", "44m"), ("b", "44m"), ("urgent", "1h44m")] {
+        world.submit(ask(name, 8, duration));
+    }
+    world.edit("urgent", |spec| spec.promoted = Some(Promotion::default()));
+    for _round in 0..3 {
+        let first = world.plan().remove(0);
+        world.store(first.sandbox, first.status);
+    }
+    assert_eq!(world.plan(), []);
+    assert_eq!(
+        ["urgent", "a", "b"].map(|name| world.promise(name).unwrap().0),
+        [at("10:01"), at("12:01"), at("13:01")]
+    );
+    assert!(world.told("b PromiseMoved")[0].ends_with("has put urgent first"));
+}
+
+#[test]
+fn a_promotion_waits_for_a_node_to_come_back_and_leaves_promises_that_a_lowered_limit_would_not_allow()
+ {
+    let mut world = World::new([node("n1", H100, 8), node("n2", H100, 8)]);
+    for name in ["a", "b"] {
+        world.submit(booked_for(at("20:00"), ask(name, 8, "1h")));
+    }
+    world.pool().limits.gpus_per_namespace = 8;
+    world.run(ask("runs", 8, "1h"));
+    world.submit(ask("patient", 8, "44m"));
+    world.submit(ask("urgent", 8, "44m"));
+    promote(&mut world, "urgent");
+    assert_eq!(
+        ["a", "b", "urgent"].map(|name| world.promise(name).unwrap().0),
+        [at("20:00"), at("20:00"), at("10:01")]
+    );
+
+    let mut world = World::new([node("n1", H100, 8)]);
+    world.run(ask("runs", 8, "1h"));
+    world.submit(ask("patient", 8, "44m"));
+    world.node(0).unavailable = Some("cordoned".into());
+    world.submit(ask("urgent", 8, "44m"));
+    promote(&mut world, "urgent");
+    world.node(0).unavailable = None;
+    world.settle();
+    assert_eq!(world.promise("urgent").unwrap().0, at("10:01"));
+}
+
+#[test]
 fn an_end_comes_with_its_warnings_and_leaves_the_reason_in_the_record() {
     let mut world = World::new([node("n1", H100, 8)]);
     world.run(ask("a", 8, "8h"));

@@ -313,7 +313,8 @@ fn writes_of_a_settled_pool() {
                 .unwrap(),
         )
     });
-    std::thread::sleep(Duration::from_secs(5));
+    // The expected starts follow within a few seconds.
+    std::thread::sleep(Duration::from_secs(15));
     let settling = std::mem::take(&mut *relay.writes.lock().unwrap());
     std::thread::sleep(Duration::from_secs(70));
     let (lock, others): (Vec<_>, Vec<_>) = relay

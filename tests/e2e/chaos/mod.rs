@@ -5,6 +5,7 @@
 
 mod faults;
 mod observer;
+mod orders;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -104,7 +105,8 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
             let owner = dice.below(OWNERS);
             let gpus = [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize];
             let workspace = (dice.below(4) == 0).then(|| json!({"name": format!("home-{owner}")}));
-            let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7))}});
+            let hours = (dice.below(20) == 0).then(orders::hours_from_the_next_minute);
+            let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7)), "startBetween": hours}});
             submitted += 1;
             lab.submit(&format!("lease-{submitted}"), spec).ok();
         }
@@ -117,6 +119,7 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
                     &path,
                     json!({"spec": {"lease": {"duration": "10s"}}}),
                 )),
+                3 => orders::give_one(lab, dice, &path),
                 _ => {}
             }
         }
@@ -136,9 +139,10 @@ fn the_promises_hold_through_faults() {
         "chaos",
         8,
         8,
-        json!({"lease": {"startAllowance": "2m", "shutdownGrace": "2s", "warnBefore": []}}),
+        json!({"lease": {"startAllowance": "2m", "shutdownGrace": "2s", "warnBefore": []}, "limits": {"queuedPerUser": orders::QUEUED_PER_USER}}),
     );
     provide_storage(&lab);
+    let windows = orders::book_maintenance(&lab);
     let origin = lab.api.get("/api/v1/namespaces").unwrap()["metadata"]["resourceVersion"].take();
 
     let (reaper_relay, reaper) = Relay::start(&cluster, "reaper", seed);
@@ -190,6 +194,7 @@ fn the_promises_hold_through_faults() {
     verdict
         .violations
         .extend(observer::check_usage(&history, &records));
+    verdict.violations.extend(orders::check(&history, &windows));
     println!("seed {seed}, {} s: {}", now() - started, verdict.summary);
     println!(
         "faults: {tally:?}, and {injected} conflicts, 429s, lost replies and dropped or delayed watches"

@@ -12,7 +12,7 @@ use crate::rig::{RUNTIME, seconds};
 
 const GPUS_PER_NODE: u64 = 8;
 /// The reaper's period, with an API server's restart on top.
-const LATEST_END: i64 = 60;
+pub const LATEST_END: i64 = 60;
 /// What a start may be late by before that is a moved promise.
 const START_SLACK: i64 = 32;
 const KINDS: [&str; 10] = [
@@ -29,9 +29,9 @@ const KINDS: [&str; 10] = [
 ];
 
 pub struct Change {
-    kind: &'static str,
-    is_removal: bool,
-    object: Value,
+    pub kind: &'static str,
+    pub is_removal: bool,
+    pub object: Value,
 }
 
 pub fn history(lab: &Lab, origin: &str) -> Vec<Change> {
@@ -118,14 +118,14 @@ fn leads_to(changes: &[Change], present: &Value, origin: &str) -> bool {
                 .collect()
 }
 
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object
         .pointer(pointer)
         .and_then(Value::as_str)
         .unwrap_or_default()
 }
 
-fn time(object: &Value, pointer: &str) -> Option<i64> {
+pub fn time(object: &Value, pointer: &str) -> Option<i64> {
     object.pointer(pointer).map(seconds)
 }
 
@@ -140,7 +140,7 @@ fn sandbox_of(object: &Value) -> &str {
         .unwrap_or(text(object, "/metadata/name"))
 }
 
-fn is_deleted(object: &Value) -> bool {
+pub fn is_deleted(object: &Value) -> bool {
     object["metadata"]["deletionTimestamp"].is_string()
 }
 
@@ -283,6 +283,8 @@ impl<'a> World<'a> {
         let is_due = time(new, "/status/expiresAt");
         self.ends
             .extend(is_due.map(|end| (text(new, "/status/leaseId"), end)));
+        let asked_end = time(new, "/spec/endRequest/at");
+        let was_due = was_due.map(|end| end.min(asked_end.unwrap_or(end)));
         let ends_early = match phases {
             ["Running", "Running"] => is_due < was_due,
             ["Starting" | "Running", "Ending" | "Ended"] if !is_deleted(new) => {
