@@ -81,6 +81,7 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::PastMaximum { name, max, granted, .. } if granted < max => format!("the most you can add is `glovebox extend {name} --by {}`", *max - *granted),
         Failure::PastMaximum { .. } => "this lease is as long as it can be; save your work, and book another with `glovebox create --at`".into(),
         Failure::NotWaiting(_) => "only a request that waits can be put first".into(),
+        Failure::AskedToEnd { name, .. } => format!("whoever asked can call that off with `glovebox end {name} --cancel`"),
         Failure::EndNeedsAReason { .. } => "add --reason TEXT".into(),
         Failure::EndsSoonerAlready { name, .. } => format!("give a shorter time; `glovebox extend {name}` asks for more"),
         Failure::NodeBooked { .. } => "leave out --at to take that time; or add --force, with --dry-run to see who would move".into(),

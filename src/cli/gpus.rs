@@ -7,8 +7,8 @@ use super::clock::spoken;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::{
-    GpuRequest, Maintenance, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, SandboxPool,
-    SandboxSpec, Span, Time, TimelineEntry,
+    GpuRequest, ModelCount, NODES_EXCLUSIVE, PoolNode, READY, SandboxPool, SandboxSpec, Span, Time,
+    TimelineEntry,
 };
 use crate::client::names::short_user_name;
 use crate::error::Result;
@@ -79,6 +79,11 @@ fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned)
             .iter()
             .filter_map(|node| Some(format!("{}: {}", node.name, node.unavailable.as_ref()?)));
         parts.extend(Some(wrap(&listed(closed))).filter(|closed| !closed.is_empty()));
+        parts.extend(
+            pool.nodes()
+                .iter()
+                .flat_map(|node| draw_maintenance(node, now)),
+        );
     }
     parts.join("\n\n")
 }
@@ -237,13 +242,7 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
         lines.push(format!(
             "Each mark is {cell}: a digit counts the GPUs booked, # is all, . is none."
         ));
-        for node in &busy {
-            lines.extend(
-                node.maintenance
-                    .iter()
-                    .map(|maintenance| draw_maintenance(node, maintenance, now)),
-            );
-        }
+        lines.extend(busy.iter().flat_map(|node| draw_maintenance(node, now)));
     }
     if !idle.is_empty() {
         let names = listed(idle.iter().map(|node| short_name(&node.name)));
@@ -255,14 +254,16 @@ fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> St
     lines.join("\n")
 }
 
-fn draw_maintenance(node: &PoolNode, maintenance: &Maintenance, now: &Zoned) -> String {
-    wrap(&format!(
-        "M is maintenance: {} from {} until {}{}.",
-        short_name(&node.name),
-        spoken(maintenance.from, now),
-        spoken(maintenance.until, now),
-        because(&maintenance.reason)
-    ))
+fn draw_maintenance(node: &PoolNode, now: &Zoned) -> impl Iterator<Item = String> {
+    node.maintenance.iter().map(|maintenance| {
+        wrap(&format!(
+            "Maintenance (M): {} from {} until {}{}.",
+            short_name(&node.name),
+            spoken(maintenance.from, now),
+            spoken(maintenance.until, now),
+            because(&maintenance.reason)
+        ))
+    })
 }
 
 /// The most GPUs that are booked at any one time in `from..from + length`.
@@ -382,7 +383,8 @@ fn wrap(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::policy::tests::{H100, L4, World, ask, node};
+    use crate::api::Maintenance;
+    use crate::policy::tests::{H100, L4, World, ask, at, node};
 
     fn drawn(world: &World) -> String {
         draw(
@@ -425,6 +427,26 @@ mod tests {
             "\n{}",
             drawn(&world)
         );
+    }
+
+    #[test]
+    fn maintenance_is_drawn_on_a_node_that_is_otherwise_free() {
+        let mut world = World::new([node("gpu-1", H100, 8)]);
+        world.node(0).maintenance = vec![Maintenance {
+            from: at("11:00"),
+            until: at("13:00"),
+            reason: "fans".into(),
+            ..Maintenance::default()
+        }];
+        world.settle();
+        let drawing = drawn(&world);
+        for line in [
+            "H100 SXM5 80GB  8/8   13:00",
+            "gpu-1  8/8    ........MMMMMMMM........",
+            "Maintenance (M): gpu-1 from 11:00 until 13:00 (fans).",
+        ] {
+            assert!(drawing.contains(line), "{drawing}");
+        }
     }
 
     #[test]

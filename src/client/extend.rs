@@ -26,6 +26,19 @@ pub struct Extended {
 
 pub async fn extend(connection: &Connection, sandbox: &Sandbox, more: More) -> Result<Extended> {
     let before = duration(sandbox)?;
+    // Asking now would overwrite the length that it gets back if that end is called off.
+    if let Some(request) = sandbox
+        .spec
+        .end_request
+        .as_ref()
+        .filter(|request| Some(request.at) <= sandbox.expires_at())
+    {
+        return Err(Failure::AskedToEnd {
+            name: sandbox.name_any(),
+            request: request.clone(),
+        }
+        .into());
+    }
     let asked = match more {
         More::By(span) => span,
         More::Until(time) => span_until(sandbox, time)?,

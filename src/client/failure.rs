@@ -5,7 +5,7 @@ use std::fmt;
 use kube::ResourceExt;
 
 use super::maintenance::Occupant;
-use crate::api::{ObjectKey, Span, Time, Workspace};
+use crate::api::{EndRequest, ObjectKey, Span, Time, Workspace};
 use crate::error::Error;
 use crate::model::Sandbox;
 use crate::model::wording::{self, TimeFormat, utc};
@@ -97,6 +97,10 @@ pub enum Failure {
     /// The controller has not acted on a change of its spec.
     Unanswered(Box<Sandbox>),
     NotWaiting(Box<Sandbox>),
+    AskedToEnd {
+        name: String,
+        request: EndRequest,
+    },
     EndNeedsAReason {
         name: String,
         owner: String,
@@ -265,6 +269,9 @@ impl Failure {
                 sandbox.name_any(),
                 headline(sandbox)
             ),
+            Self::AskedToEnd { name, request } => {
+                format!("{name} ends {}", wording::end_request(request, time))
+            }
             Self::EndNeedsAReason { name, owner } => {
                 format!("{name} belongs to {owner}, who should be told why it ends")
             }

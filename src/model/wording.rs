@@ -327,7 +327,7 @@ impl Wait {
             ),
             WaitReason::OutsideHours => "waiting for the hours in which it may start".into(),
             WaitReason::Maintenance => {
-                "waiting for a node, since it would not end before maintenance".into()
+                "waiting for maintenance to pass, since it would not end before that".into()
             }
             WaitReason::NoCapacity if is_tied => format!(
                 "no start can be promised: the workspace {workspace} is tied to a node that cannot take it now"

@@ -50,7 +50,7 @@ fn maintenance_takes_a_free_time_unless_it_is_forced_and_engineers_see_it() {
         (0..60).contains(&until_free) && free["shifts"] == json!([]),
         "{free}"
     );
-    lab.until_pool_says("M is maintenance: repairs-1 from");
+    lab.until_pool_says("Maintenance (M): repairs-1 from");
     assert_eq!(seconds(&lab.bob.status("waits")["promisedStart"]), promised);
     lab.admin.ok("node maintain repairs-1 --cancel");
 
@@ -119,7 +119,7 @@ fn a_promoted_request_gets_the_gpus_of_a_lease_that_is_ended_for_it() {
     until_told(&lab, "runs", "EndScheduled");
     lab.alice
         .run("extend runs --by 1h")
-        .fails(1, "it has been asked to end then");
+        .fails(1, "as asked by admin (customer down)");
     lab.admin.ok("end runs --in 1s --reason 'customer down'");
     lab.bob.until_phase("outage", "Running");
     let record = lab.alice.ok("show runs");

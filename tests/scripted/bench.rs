@@ -12,6 +12,8 @@ const HOURS: [u32; 7] = [1, 2, 4, 8, 12, 24, 48];
 const RELEASES: usize = 5;
 /// With no write for this long, the controller has finished.
 const QUIET: Duration = Duration::from_secs(3);
+/// The first sweep after a guest has started looks at it once more, which for thousands at once would be all that is measured.
+const FIRST_SWEEP: Duration = Duration::from_secs(100);
 
 fn is_status_write(request: &&Request) -> bool {
     request.method == "PATCH" && request.path.ends_with("/status")
@@ -44,6 +46,7 @@ async fn release_leases(nodes: usize, waiting: usize) {
         );
     }
     settle(&scene).await;
+    sleep(FIRST_SWEEP).await;
     let queued = scene.metric(r#"sandboxes{pool="pool",phase="Queued"}"#);
     println!("\n== {} GPUs, {queued} waiting", nodes * 8);
     for release in 0..RELEASES {
@@ -69,6 +72,6 @@ async fn release_leases(nodes: usize, waiting: usize) {
 #[tokio::test]
 #[ignore = "a benchmark: `make bench`"]
 async fn from_a_release_to_the_last_write() {
-    release_leases(8, 20).await;
+    release_leases(8, 1000).await;
     release_leases(1250, 2000).await;
 }

@@ -194,7 +194,10 @@ fn a_request_counts_in_the_week_that_its_wait_takes_it_into() {
     world.run(ask("bob", 8, "2d"));
     world.run(ask("carol", 8, "2d"));
     world.pool().limits.gpu_hours_per_week = 100;
-    world.submit(booked_for(world.now + Span::days(8), anns("next-week", 8, "12h")));
+    world.submit(booked_for(
+        world.now + Span::days(8),
+        anns("next-week", 8, "12h"),
+    ));
     world.submit(anns("waits", 8, "12h"));
     assert!(
         world

@@ -34,6 +34,15 @@ pub fn survey(
     }
     let operator = facts.settings.operator.as_ref();
     let fault = operator.and_then(|operator| operator.fault(mode));
+    let resources: BTreeSet<_> = facts
+        .nodes
+        .values()
+        .flat_map(|node| node.capacity.keys())
+        .collect();
+    let kinds = resources
+        .into_iter()
+        .map(|resource| (resource, classify(resource, &pool.spec.devices)))
+        .collect();
     let mut nodes = Vec::new();
     let mut notes = BTreeSet::from_iter(fault.clone());
     for (name, node) in facts.nodes.iter().filter(|_| fault.is_none()) {
@@ -41,7 +50,7 @@ pub fn survey(
             continue;
         }
         let foreign = foreign.remove(name.as_str()).unwrap_or_default();
-        let gpus = gpus(node, &foreign, pool, &mut notes);
+        let gpus = gpus(node, &foreign, &kinds, &mut notes);
         // Where passthrough is the default it is also the mode of nodes that have no GPU.
         if gpus.is_empty() && !node.labels.contains_key(WORKLOAD_LABEL) {
             continue;
@@ -89,18 +98,18 @@ pub fn survey(
 fn gpus(
     node: &NodeFacts,
     foreign: &Amounts,
-    pool: &SandboxPool,
+    kinds: &BTreeMap<&String, Resource>,
     notes: &mut BTreeSet<String>,
 ) -> Vec<NodeGpus> {
     let mut found = Vec::new();
     for resource in node.capacity.keys() {
         let count = |amounts| u32::try_from(amount(amounts, resource)).unwrap_or(0);
-        match classify(resource, &pool.spec.devices) {
+        match &kinds[resource] {
             Resource::Gpu(model) => found.push(NodeGpus {
                 total: count(&node.capacity),
                 offered: count(&node.allocatable),
                 foreign: count(foreign),
-                ..model
+                ..model.clone()
             }),
             Resource::Unidentified(id) if count(&node.capacity) > 0 => {
                 notes.insert(format!(

@@ -47,7 +47,7 @@ pub fn book_maintenance(lab: &Lab) -> Vec<Window> {
     until("the node has its record", || {
         maintain(lab, PLANNED_NODE, &windows, false)
     });
-    lab.until_pool_says("M is maintenance");
+    lab.until_pool_says("Maintenance (M)");
     windows
 }
 
@@ -97,7 +97,9 @@ pub fn check(history: &[Change], windows: &[Window]) -> Vec<String> {
         let is_own = |other: &&Value| other["spec"]["owner"] == object["spec"]["owner"];
         let own: Vec<_> = sandboxes.values().copied().filter(is_own).collect();
         let found = match [old, object].map(|sandbox| text(sandbox, "/status/phase")) {
-            ["", "Queued"] => too_many_queued(&own).or(misplaced(object, windows)),
+            ["", "Queued"] if had_to_wait(object) => {
+                too_many_queued(&own).or(misplaced(object, windows))
+            }
             ["Queued", "Starting"] => too_many_gpus(object, &own).or(misplaced(object, windows)),
             [_, "Queued" | "Starting" | "Running"] => misplaced(object, windows),
             ["Starting" | "Running", "Ending"] => ended_late(object),
@@ -107,6 +109,11 @@ pub fn check(history: &[Change], windows: &[Window]) -> Vec<String> {
     }
     violations.dedup();
     violations
+}
+
+/// One that could start at once is not held to the limit, though it may be queued until the last guest has left.
+fn had_to_wait(sandbox: &Value) -> bool {
+    !["HandOver", "StatusNotStored"].contains(&text(sandbox, "/status/reason"))
 }
 
 fn too_many_queued(own: &[&Value]) -> Option<&'static str> {
