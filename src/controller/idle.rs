@@ -1,6 +1,6 @@
 //! The one loop that gives idle notices and reclaims leases, so that no two are ever ended for the sake of one place.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use tokio::time::{Instant, sleep};
 
 use super::activity;
 use super::leader::Leader;
+use super::review::{Decision, decide};
 use crate::api::Time;
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::k8s::failure::is_stale;
 use crate::model::{Lease, Sandbox};
 use crate::policy::idle;
-use crate::policy::schedule::{Situation, Write};
 
 const PERIOD: Duration = Duration::from_secs(5);
 /// The pause is at least this many times as long as the review took, which bounds its share of a core in a large pool.
@@ -45,33 +45,17 @@ async fn review(leader: &Leader) -> Result<Duration> {
         return Ok(Duration::ZERO);
     }
     let confirmed = ask_those_due(leader).await;
-    let sandboxes = leader.sandboxes_and_orphans();
-    let workspaces = leader.workspaces.all();
-    let round = leader.last_round.borrow().clone();
     let began = Instant::now();
-    let deciding = tokio::task::spawn_blocking(move || {
-        let situation = Situation {
-            pools: &round.pools,
-            workspaces: &workspaces.iter().map(Arc::as_ref).collect::<Vec<_>>(),
-            sandboxes: &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
-            sidelined: &BTreeMap::new(),
-            adoptions: &BTreeMap::new(),
-            history: &BTreeMap::new(),
-            now: Time::now(),
-        };
-        (idle::review(situation, &confirmed), sandboxes)
-    });
-    let (writes, sandboxes) = deciding.await.context("the review has crashed")?;
+    let decisions = decide(leader, move |situation| idle::review(situation, &confirmed)).await?;
     let took = began.elapsed();
-    let store = async |Write { sandbox, status }| {
-        let sandbox: &Arc<Sandbox> = &sandboxes[sandbox];
-        if let Err(error) = leader.sandboxes.set_status(sandbox, status).await
+    let store = async |Decision { sandbox, status }| {
+        if let Err(error) = leader.sandboxes.set_status(&sandbox, status).await
             && !is_stale(&error)
         {
             tracing::warn!(sandbox = %sandbox.key(), error = error.explain(), "will try again");
         }
     };
-    join_all(writes.into_iter().map(store)).await;
+    join_all(decisions.into_iter().map(store)).await;
     Ok(took)
 }
 

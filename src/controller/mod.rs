@@ -21,6 +21,7 @@ mod orphans;
 mod outlook;
 mod pools;
 pub mod reaper;
+mod review;
 mod scheduler;
 mod sidelines;
 mod store;

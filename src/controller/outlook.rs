@@ -1,29 +1,23 @@
 //! The one loop that keeps the reasons and expected starts of those who wait up to date. Nothing rests on them, so
 //! it writes a few at a time, and a release that changes them for a thousand requests causes no burst.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::leader::Leader;
-use crate::api::{Phase, Time};
-use crate::error::{Context, Result};
+use super::review::{Decision, decide};
+use crate::api::Phase;
+use crate::error::Result;
 use crate::k8s::cache::version;
-use crate::model::{Sandbox, Status};
-use crate::policy::schedule::{Situation, Write, outlook};
+use crate::policy::schedule::outlook;
 
 const PERIOD: Duration = Duration::from_secs(5);
 const WRITES_IN_A_PERIOD: usize = 8;
 /// The next look is at least this many times as long after as the last took, which bounds its share of a core.
 const REST: u32 = 200;
-
-struct News {
-    sandbox: Arc<Sandbox>,
-    status: Status,
-}
 
 pub async fn keep_current(leader: &Leader) {
     let mut unwritten = VecDeque::new();
@@ -47,7 +41,7 @@ pub async fn keep_current(leader: &Leader) {
         });
         let batch = unwritten.drain(..unwritten.len().min(WRITES_IN_A_PERIOD));
         // The store reports one that is refused again and again.
-        let store = async |news: News| {
+        let store = async |news: Decision| {
             leader
                 .sandboxes
                 .set_status(&news.sandbox, news.status)
@@ -58,31 +52,13 @@ pub async fn keep_current(leader: &Leader) {
     }
 }
 
-async fn look(leader: &Leader) -> Result<VecDeque<News>> {
-    let sandboxes = leader.sandboxes_and_orphans();
+async fn look(leader: &Leader) -> Result<VecDeque<Decision>> {
+    let sandboxes = leader.sandboxes.all();
     if sandboxes
         .iter()
         .all(|sandbox| sandbox.phase() != Some(Phase::Queued))
     {
         return Ok(VecDeque::new());
     }
-    let workspaces = leader.workspaces.all();
-    let round = leader.last_round.borrow().clone();
-    let looking = tokio::task::spawn_blocking(move || {
-        let writes = outlook(Situation {
-            pools: &round.pools,
-            workspaces: &workspaces.iter().map(Arc::as_ref).collect::<Vec<_>>(),
-            sandboxes: &sandboxes.iter().map(Arc::as_ref).collect::<Vec<_>>(),
-            sidelined: &BTreeMap::new(),
-            adoptions: &BTreeMap::new(),
-            history: &BTreeMap::new(),
-            now: Time::now(),
-        });
-        let news = |Write { sandbox, status }| News {
-            sandbox: sandboxes[sandbox].clone(),
-            status,
-        };
-        writes.into_iter().map(news).collect()
-    });
-    looking.await.context("the planner has crashed")
+    decide(leader, outlook).await.map(Into::into)
 }
