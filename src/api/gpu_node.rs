@@ -207,11 +207,7 @@ impl GpuNode {
 
     /// Until when it may be off, or without its GPUs, because it is being maintained.
     pub fn excused_until(&self, now: Time) -> Option<Time> {
-        self.spec
-            .maintenance
-            .iter()
-            .filter_map(|maintenance| maintenance.excuse(now))
-            .max()
+        super::excused_until(&self.spec.maintenance, now)
     }
 
     /// The status, if an agent has written to it.

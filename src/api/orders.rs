@@ -66,10 +66,16 @@ impl Maintenance {
     pub fn includes(&self, time: Time) -> bool {
         (self.from..self.until).contains(&time)
     }
+}
 
-    /// Until when its node may be off, or without its GPUs, and yet be counted on for afterwards.
-    pub fn excuse(&self, now: Time) -> Option<Time> {
-        let until = self.until - LAST_OF_MAINTENANCE;
-        (self.from..until).contains(&now).then_some(until)
-    }
+/// Until when a node with this maintenance may be off, or without its GPUs, and yet be counted on for afterwards.
+pub fn excused_until(all: &[Maintenance], now: Time) -> Option<Time> {
+    let end_of_that_at = |time: Time| {
+        all.iter()
+            .filter(|entry| entry.includes(time))
+            .map(|entry| entry.until)
+            .max()
+    };
+    let end = std::iter::successors(end_of_that_at(now), |&end| end_of_that_at(end)).last()?;
+    Some(end - LAST_OF_MAINTENANCE).filter(|&until| now < until)
 }

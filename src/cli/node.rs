@@ -28,7 +28,7 @@ pub enum Command {
     Add(Work),
     /// Give a node back to containers, once its leases have ended
     Remove(Removal),
-    /// Book a node for maintenance, as a lease of all of it would
+    /// Reserve a whole node for maintenance
     ///
     /// Leases that end before it still start there. It ends no running lease, and without --force it delays nobody.
     Maintain(maintain::Args),

@@ -65,9 +65,13 @@ async fn round(leader: &Arc<Leader>, sidelines: &mut Sidelines) -> Result<Durati
     let began = Instant::now();
     let inputs = gather(leader, sidelines).await;
     // Off this thread, so that a large pool's planning delays no worker.
-    let planning = tokio::task::spawn_blocking(move || (plan(&inputs), inputs));
+    let metrics = leader.metrics.clone();
+    let planning = tokio::task::spawn_blocking(move || {
+        let planned = plan(&inputs);
+        metrics.count_round(began.elapsed());
+        (planned, inputs)
+    });
     let (planned, inputs) = planning.await.context("the planner has crashed")?;
-    leader.metrics.count_round(began.elapsed());
 
     let deadline = Instant::now() + WRITING_TIME.max(began.elapsed() * 3);
     let has_stored_all = store_in_order(

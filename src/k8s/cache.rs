@@ -93,7 +93,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Cache<K> {
     pub fn all(&self) -> Vec<Arc<K>> {
         let contents = lock(&self.contents);
         let mut all: Vec<_> = contents.objects.values().collect();
-        all.sort_by_key(|entry| (entry.object.creation_timestamp(), entry.first_version));
+        all.sort_by_cached_key(|entry| (entry.object.creation_timestamp(), entry.first_version));
         all.into_iter().map(|entry| entry.object.clone()).collect()
     }
 

@@ -6,7 +6,7 @@ impl Plan {
     /// Gives `id` the earliest place that holders and other urgent bookings leave, if that is by `latest` and is sooner
     /// than the one it has. The promises in its way are mended as after a loss of capacity. Its own move comes
     /// first, so that the next repair finishes the work if the rest is not stored.
-    pub fn promote(&mut self, id: Id, latest: Seconds) -> Vec<Move> {
+    pub fn promote(&mut self, id: Id, latest: Seconds, usable: impl Fn(&str) -> bool) -> Vec<Move> {
         let demand = &self.entries[id.0].demand;
         let has_vacancy = |group: &GroupId| self.groups[group.0].unheld >= demand.gpus;
         let is_worth_a_look =
@@ -23,7 +23,8 @@ impl Plan {
                 missed: false,
             })
             .collect();
-        let Some(slot) = self.least_disturbing(id, &others, latest.min(old.from - 1)) else {
+        let Some(slot) = self.least_disturbing(id, &others, latest.min(old.from - 1), usable)
+        else {
             return Vec::new();
         };
         for other in &others {
@@ -34,8 +35,15 @@ impl Plan {
         moves
     }
 
-    /// Of the earliest slots that `id` could have without `others`, the one that takes least from them.
-    fn least_disturbing(&self, id: Id, others: &[Promise], latest: Seconds) -> Option<Slot> {
+    /// Of the earliest slots that `id` could have without `others`, the one that takes least from them. One that starts
+    /// at once must be on a `usable` node.
+    fn least_disturbing(
+        &self,
+        id: Id,
+        others: &[Promise],
+        latest: Seconds,
+        usable: impl Fn(&str) -> bool,
+    ) -> Option<Slot> {
         let demand = &self.entries[id.0].demand;
         let mut rest = self.clone();
         rest.lift(id);
@@ -55,7 +63,9 @@ impl Plan {
         self.choices[demand.choice]
             .iter()
             .filter_map(|&group| cleared.earliest_on(group, demand, start, start))
-            .filter(|slot| latest > self.now || self.is_vacant(demand, slot))
+            .filter(|slot| {
+                start > self.now || self.is_vacant(demand, slot) && usable(self.names(slot.group).0)
+            })
             .min_by_key(|slot| (shortage(slot), rest.looseness(slot)))
     }
 }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 
 use crate::api::{
     Booking, PoolNode, SandboxPool, Size, Span, StartHours, Time, TimelineEntry, UserLimits,
+    excused_until,
 };
 use crate::model::{Refusal, Sandbox, State, nvlink};
 use crate::plan::{
@@ -93,10 +94,7 @@ pub fn nodes(pool: &SandboxPool, now: Time) -> impl Iterator<Item = Node> {
             .gpus
             .iter()
             .map(|gpus| {
-                let is_excused = node
-                    .maintenance
-                    .iter()
-                    .any(|maintenance| maintenance.excuse(now).is_some());
+                let is_excused = excused_until(&node.maintenance, now).is_some();
                 let counted_on = if is_excused {
                     gpus.total
                 } else {

@@ -88,10 +88,18 @@ impl Round<'_> {
 
     pub(super) fn repair(&mut self, promises: Vec<Promise>) {
         let moves = self.plan.repair(promises);
-        let promotion = self.promotion_behind(&moves);
-        for step in moves {
+        let with_its_cause = |step: Move| {
             let member = &self.members[&step.id];
-            let cause = match self.lost_capacity(member.sandbox, &member.booking) {
+            (step, self.lost_capacity(member.sandbox, &member.booking))
+        };
+        let moves: Vec<_> = moves.into_iter().map(with_its_cause).collect();
+        let crowded_out = moves
+            .iter()
+            .filter(|(_, cause)| *cause == LostCapacity::LessRoom);
+        let promotion =
+            self.promotion_behind(&Vec::from_iter(crowded_out.map(|(step, _)| step.id)));
+        for (step, cause) in moves {
+            let cause = match cause {
                 LostCapacity::LessRoom => promotion.clone().unwrap_or(LostCapacity::LessRoom),
                 cause => cause,
             };

@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::Round;
 use crate::api::Promotion;
 use crate::model::{LostCapacity, Sandbox};
-use crate::plan::{Id, Move, Seconds};
+use crate::plan::{Id, Seconds};
 
 /// Whether the place that is stored came of its promotion.
 pub fn has_been_put_first(sandbox: &Sandbox) -> bool {
@@ -55,7 +55,10 @@ impl Round<'_> {
             self.journal
                 .edit(index, |status| status.promotion = Some(promotion.clone()));
         }
-        for step in self.plan.promote(id, latest) {
+        for step in self
+            .plan
+            .promote(id, latest, |node| !self.unchecked.contains_key(node))
+        {
             self.record_repair(step, as_a_cause(sandbox, promotion));
             if step.id == id {
                 self.start_if_due(id);
@@ -63,20 +66,20 @@ impl Round<'_> {
         }
     }
 
-    /// The promotion that has taken the place of one of the `moved`, in a round whose writes were not all stored.
-    pub(super) fn promotion_behind(&self, moved: &[Move]) -> Option<LostCapacity> {
+    /// The promotion that has taken the place of one of the `crowded_out`, in a round whose writes were not all stored.
+    pub(super) fn promotion_behind(&self, crowded_out: &[Id]) -> Option<LostCapacity> {
         self.situation.sandboxes.iter().find_map(|sandbox| {
             let promotion = sandbox.status().promotion.as_ref()?;
-            let own = sandbox.booking()?;
-            let overlaps = |step: &Move| {
-                let member = &self.members[&step.id];
+            let own = sandbox.booking().filter(|_| !sandbox.is_over())?;
+            let overlaps = |id: &Id| {
+                let member = &self.members[id];
                 let other = &member.booking;
                 other.node == own.node
                     && other.from < own.until
                     && own.from < other.until
                     && self.sandbox(member.sandbox).status().promotion.is_none()
             };
-            moved
+            crowded_out
                 .iter()
                 .any(overlaps)
                 .then(|| as_a_cause(sandbox, promotion))

@@ -62,10 +62,12 @@ impl Round<'_> {
     pub(super) fn start_if_due(&mut self, id: Id) {
         let member = &self.members[&id];
         let is_waiting = !self.journal.status(member.sandbox).state.holds();
-        let is_due = self
-            .plan
-            .slot(id)
-            .is_some_and(|slot| slot.from <= self.now.0);
+        // While moves are being recorded, the plan is ahead of the booking, which may still have a place on the way.
+        let is_due = member.booking.from <= self.now
+            && self
+                .plan
+                .slot(id)
+                .is_some_and(|slot| slot.from <= self.now.0);
         let is_refused = member
             .pool
             .is_some_and(|pool| pool.open_network().is_some());

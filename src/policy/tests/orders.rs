@@ -118,11 +118,14 @@ fn a_node_that_is_off_for_its_maintenance_keeps_the_promises_for_afterwards() {
     let mut world = World::new([node("n1", H100, 8)]);
     world.submit(booked_for(at("15:00"), ask("afterwards", 8, "1h")));
     let spec = GpuNodeSpec {
-        maintenance: vec![maintenance("09:00", "14:00", false)],
+        maintenance: vec![
+            maintenance("09:00", "12:00", false),
+            maintenance("12:00", "14:00", true),
+        ],
         ..GpuNodeSpec::default()
     };
     let record = Arc::new(GpuNode::new("n1", spec));
-    for (time, is_kept) in [("12:00", true), ("13:59:45", false)] {
+    for (time, is_kept) in [("11:59:45", true), ("13:59:45", false)] {
         let off = PoolNode {
             unavailable: Some("not Ready".into()),
             ..node("n1", H100, 0)

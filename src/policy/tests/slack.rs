@@ -95,6 +95,29 @@ fn two_bookings_change_places_so_that_idle_gpus_are_used_even_if_the_controller_
 }
 
 #[test]
+fn a_booking_that_makes_way_and_then_starts_in_the_same_round_is_granted_its_last_place() {
+    let mut world = World::new([node("a", H100, 4), node("b", H100, 8), node("c", H100, 4)]);
+    let on = |node: &str, mut sandbox: Sandbox| {
+        sandbox.spec.node = Some(node.into());
+        sandbox
+    };
+    world.run(on("b", ask("fills-b", 8, "59m")));
+    world.run(on("c", ask("half-of-c", 2, "59m")));
+    world.submit(on("a", booked_for(at("10:00"), ask("ahead", 4, "44m"))));
+    world.submit(on("a", ask("long", 2, "8h")));
+    world.submit(on("c", ask("wide", 4, "3h")));
+    for name in ["ahead", "long", "wide"] {
+        world.edit(name, |spec| spec.node = None);
+    }
+    world.settle();
+    assert_eq!(
+        ["ahead", "wide", "long"].map(|name| world.promise(name).unwrap()),
+        [(at("10:00"), "b"), (at("09:00"), "a"), (at("09:00"), "c")]
+    );
+    assert_eq!(world.told("long Granted").len(), 1);
+}
+
+#[test]
 fn one_release_with_a_thousand_waiting_causes_few_writes() {
     let nodes = (1..=8).map(|number| node(&format!("n{number}"), H100, 8));
     let mut world = World::new(nodes).with_slack();
