@@ -118,9 +118,10 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
 
 #[test]
 fn the_next_vm_is_made_only_after_the_last_pod_has_gone() {
-    let lab = lab("linger", 1, 1, json!({}));
+    let lab = lab("linger", 1, 1, json!({"queue": {"slackPercent": 0}}));
     lab.script("a", |script| script.lingers = true);
-    lab.alice.ok("create a --for 3s --no-wait");
+    lab.alice.ok("create a");
+    lab.alice.ok("end a --in 3s");
     lab.bob.ok("create b --no-wait");
     lab.alice.until_phase("a", "Ending");
     throughout(40, "b has no VM", || lab.get("virtualmachines/b").is_none());
