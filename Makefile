@@ -25,7 +25,7 @@ CONFINED_TEST := TEST_IMAGE="$(TEST_IMAGE)" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GN
 
 .PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
 .PHONY: test test-all test-cluster test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
-.PHONY: demo chaos break-promises lab images lint generate bench image build setup
+.PHONY: demo chaos break-promises lab images lint generate bench bench-starts image build setup
 .NOTPARALLEL:
 
 demo: build
@@ -53,7 +53,7 @@ test-lab: lab
 test-all: test test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
 
 test-guests: images
-	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: guest_activity:: local_guests:: local_lab:: recovery::any_process
+	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: guest_activity:: local_guests:: local_lab:: saved_images:: recovery::any_process
 
 # The importer, the Kata runtime and the network probe on a real kubelet, a full disk, and an online guest.
 test-confined: lab
@@ -79,7 +79,7 @@ test-vfio: images
 # Without KVM, this and test-driver can each take over half an hour.
 test-kernel: images
 	$(AS_ROOT)scripts/prepare-lab "$(CACHE)/test-programs/lab"
-	$(SLOW_TEST) kernel_lab::a_kernel
+	$(SLOW_TEST) kernel_lab::a_kernel kept_roots::
 
 test-driver: images
 	"$(GLOVEBOX)" image build debian --driver 550 --with kernel-dev
@@ -138,7 +138,14 @@ generate:
 bench: images
 	cargo build --locked --release
 	scripts/bench-planner "$(CARGO_TARGET_DIR)/release/glovebox" $(wildcard ../shared/traces/*.csv)
-	cargo test --locked --release --lib --test e2e -- --ignored --nocapture --test-threads 1 bench::
+	cargo test --locked --release --lib --test e2e -- --ignored --nocapture --test-threads 1 bench:: --skip bench::starts
+	$(MAKE) bench-starts
+
+# Without KVM this takes about half an hour. It takes root.
+bench-starts: images
+	$(AS_ROOT)scripts/prepare-mirror "$(CACHE)/test-programs/mirror"
+	CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" \
+	cargo test --locked --profile $(PROFILE) --test e2e -- --ignored --nocapture bench::starts
 
 build: setup
 	@echo "== Building glovebox (3 to 10 minutes the first time)"

@@ -372,6 +372,17 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              template:
+                description: >-
+                  An entry of the pool's catalogue. The controller copies from it what the
+                  sandbox itself leaves open.
+                maxLength: 63
+                nullable: true
+                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                type: string
+              templateApplied:
+                description: Set once the template has been copied.
+                type: boolean
               tools:
                 description: "Tools to install at the first boot: `cuda`, `nsight`, `docker`, `kernel-dev`, or the pool's own."
                 items:
@@ -398,10 +409,22 @@ spec:
                 description: "The disk at `/workspace`, with the user's home on it. It is made on first use. Absent: none."
                 nullable: true
                 properties:
+                  keepRoot:
+                    description: |-
+                      Whether to boot the root disk that is kept with the workspace, or else to keep this lease's. It can be switched
+                      on while the sandbox is Running. Otherwise the lease has a root disk of its own, and a kept one is left alone.
+                    nullable: true
+                    type: boolean
                   name:
                     description: A Workspace of the same namespace and owner.
                     maxLength: 63
                     pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                    type: string
+                  replaceRoot:
+                    description: "With `keepRoot`: the Workspace's `status.root.id`, to delete that root disk when this lease starts and keep a fresh one."
+                    maxLength: 253
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                     type: string
                   size:
                     description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
@@ -418,49 +441,52 @@ spec:
             type: object
             x-kubernetes-validations:
             - message: owner cannot change; create another sandbox
-              rule: >-
-                has(self.owner) == has(oldSelf.owner) && (!has(self.owner) || self.owner ==
-                oldSelf.owner)
-            - message: pool cannot change; create another sandbox
-              rule: >-
-                has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool ==
-                oldSelf.pool)
-            - message: node cannot change; create another sandbox
-              rule: >-
-                has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node ==
-                oldSelf.node)
-            - message: gpus cannot change; create another sandbox
-              rule: >-
-                has(self.gpus) == has(oldSelf.gpus) && (!has(self.gpus) || self.gpus ==
-                oldSelf.gpus)
-            - message: cpus cannot change; create another sandbox
-              rule: >-
-                has(self.cpus) == has(oldSelf.cpus) && (!has(self.cpus) || self.cpus ==
-                oldSelf.cpus)
-            - message: memory cannot change; create another sandbox
-              rule: >-
-                has(self.memory) == has(oldSelf.memory) && (!has(self.memory) || self.memory ==
-                oldSelf.memory)
-            - message: disk cannot change; create another sandbox
-              rule: >-
-                has(self.disk) == has(oldSelf.disk) && (!has(self.disk) || self.disk ==
-                oldSelf.disk)
-            - message: image cannot change; create another sandbox
-              rule: >-
-                has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image ==
-                oldSelf.image)
-            - message: driver cannot change; create another sandbox
-              rule: >-
-                has(self.driver) == has(oldSelf.driver) && (!has(self.driver) || self.driver ==
-                oldSelf.driver)
-            - message: tools cannot change; create another sandbox
-              rule: "has(self.tools) && size(self.tools) > 0 ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools) || size(oldSelf.tools) == 0"
-            - message: mounts cannot change; create another sandbox
-              rule: "has(self.mounts) && size(self.mounts) > 0 ? has(oldSelf.mounts) && self.mounts == oldSelf.mounts : !has(oldSelf.mounts) || size(oldSelf.mounts) == 0"
+              rule: self.owner == oldSelf.owner
+            - message: template cannot change; create another sandbox
+              rule: self.?template == oldSelf.?template
+            - message: templateApplied cannot change; create another sandbox
+              rule: self.?templateApplied.orValue(false) || !oldSelf.?templateApplied.orValue(false)
             - message: workspace cannot change; create another sandbox
               rule: >-
-                has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) ||
-                self.workspace == oldSelf.workspace)
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?workspace.?name == oldSelf.?workspace.?name && self.?workspace.?size ==
+                oldSelf.?workspace.?size)
+            - message: pool cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?pool == oldSelf.?pool)
+            - message: node cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?node == oldSelf.?node)
+            - message: gpus cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?gpus == oldSelf.?gpus)
+            - message: cpus cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?cpus == oldSelf.?cpus)
+            - message: memory cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?memory == oldSelf.?memory)
+            - message: disk cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?disk == oldSelf.?disk)
+            - message: image cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?image == oldSelf.?image)
+            - message: driver cannot change; create another sandbox
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                (self.?driver == oldSelf.?driver)
+            - message: tools cannot change; create another sandbox
+              rule: "has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) || (has(self.tools) && size(self.tools) > 0 ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools) || size(oldSelf.tools) == 0)"
+            - message: mounts cannot change; create another sandbox
+              rule: "has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) || (has(self.mounts) && size(self.mounts) > 0 ? has(oldSelf.mounts) && self.mounts == oldSelf.mounts : !has(oldSelf.mounts) || size(oldSelf.mounts) == 0)"
           status:
             description: What the controller has decided and seen.
             nullable: true
@@ -756,10 +782,22 @@ spec:
                     description: The workspace, with its size filled in.
                     nullable: true
                     properties:
+                      keepRoot:
+                        description: |-
+                          Whether to boot the root disk that is kept with the workspace, or else to keep this lease's. It can be switched
+                          on while the sandbox is Running. Otherwise the lease has a root disk of its own, and a kept one is left alone.
+                        nullable: true
+                        type: boolean
                       name:
                         description: A Workspace of the same namespace and owner.
                         maxLength: 63
                         pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                        type: string
+                      replaceRoot:
+                        description: "With `keepRoot`: the Workspace's `status.root.id`, to delete that root disk when this lease starts and keep a fresh one."
+                        maxLength: 253
+                        nullable: true
+                        pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                         type: string
                       size:
                         description: "The size to make it, or to grow it to. Absent: as it is, or the pool's default."
@@ -786,7 +824,7 @@ spec:
               conditions:
                 description: |-
                   Ready: SSH answers. LeaseGranted: all the time asked for is granted. PromiseKept: present,
-                  and false, if the promised start had to move later.
+                  and false, if the promised start had to move later. RootKept: the root disk stays, where that is asked for.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -915,13 +953,20 @@ spec:
                 type: string
               expiresAt:
                 description: >-
-                  When the lease ends. Set with the grant, and brought forward when the clock
-                  starts.
+                  When the lease ends. Set with the grant, brought forward when the clock starts,
+                  and put off by the time of set-up.
                 format: date-time
                 maxLength: 40
                 nullable: true
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                type: string
+              firstDuration:
+                description: The length that it was booked for first, before any extension.
+                maxLength: 32
+                minLength: 2
+                nullable: true
+                pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                 type: string
               firstPromise:
                 description: The start that it was promised first.
@@ -1066,8 +1111,32 @@ spec:
                   Why it waits (WaitingForGPUs, WaitingForMemory, WaitingForWorkspace, UserLimit, NamespaceLimit, NotBefore, OutsideHours,
                   Maintenance, HandOver, NoCapacity, StatusNotStored) or why it ended (Expired, Deleted, EndRequested, Idle, Refused, StartFailed, AlreadyEnded).
                 type: string
+              setUp:
+                description: "The installing of its driver and tools. Absent: it has none, or its clock has not started."
+                nullable: true
+                properties:
+                  from:
+                    description: When SSH first answered.
+                    format: date-time
+                    maxLength: 40
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  until:
+                    description: "When it ended, as the guest reports. Absent: it is under way, or the guest has not said."
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                required:
+                - from
+                type: object
               startedAt:
-                description: "When the lease's clock started: when SSH first answered, or the start allowance ran out."
+                description: |-
+                  When the lease's clock started: when SSH first answered, or the start allowance ran out. It moves later by
+                  the time that is given back for set-up.
                 format: date-time
                 maxLength: 40
                 nullable: true
@@ -1097,6 +1166,14 @@ spec:
           rule: >-
             oldSelf.?status.?phase.orValue('Queued') == 'Queued' ||
             self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore
+        - message: >-
+            workspace.keepRoot can only be switched on, and only while the sandbox is
+            Running
+          rule: >-
+            has(oldSelf.spec.template) && !oldSelf.spec.?templateApplied.orValue(false) ||
+            self.spec.?workspace.?keepRoot == oldSelf.spec.?workspace.?keepRoot &&
+            self.spec.?workspace.?replaceRoot == oldSelf.spec.?workspace.?replaceRoot ||
+            oldSelf.?status.?phase.orValue('') == 'Running' && self.spec.?workspace.?keepRoot.orValue(false)
     selectableFields:
     - jsonPath: .spec.owner
     - jsonPath: .status.phase

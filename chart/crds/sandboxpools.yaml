@@ -35,6 +35,7 @@ spec:
                   images: []
                   kernels: []
                   mounts: []
+                  templates: []
                   tools: []
                 description: Named entries, added to the built-in ones.
                 properties:
@@ -151,6 +152,269 @@ spec:
                       - name
                       - path
                       - server
+                      type: object
+                    maxItems: 128
+                    type: array
+                  templates:
+                    default: []
+                    description: A team's usual sandboxes, for `create --template`.
+                    items:
+                      properties:
+                        description:
+                          description: What it is for, in a line.
+                          maxLength: 256
+                          type: string
+                        name:
+                          description: What `--template` calls it.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                          type: string
+                        spec:
+                          default: {}
+                          description: >-
+                            What a sandbox gets where it does not say. An edit holds for requests that are
+                            made after it.
+                          properties:
+                            cpus:
+                              description: Virtual CPUs.
+                              format: uint32
+                              maximum: 4096.0
+                              minimum: 1.0
+                              nullable: true
+                              type: integer
+                            disk:
+                              description: The size of the root disk.
+                              maxLength: 16
+                              nullable: true
+                              pattern: >-
+                                ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                              type: string
+                            driver:
+                              description: The NVIDIA driver.
+                              nullable: true
+                              properties:
+                                flavor:
+                                  description: "Which kernel modules. Absent: `Open`, which needs Turing or later."
+                                  enum:
+                                  - Open
+                                  - Proprietary
+                                  - null
+                                  nullable: true
+                                  type: string
+                                moduleOptions:
+                                  description: Options for the `nvidia` module, such as `NVreg_EnableGpuFirmware=0`.
+                                  items:
+                                    maxLength: 256
+                                    pattern: ^[A-Za-z0-9_]+=[-A-Za-z0-9_=;:,.+/]+$
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                profiling:
+                                  description: "Whether the guest's user may read GPU counters and use `perf` without sudo. Absent: true."
+                                  nullable: true
+                                  type: boolean
+                                version:
+                                  description: >-
+                                    A branch such as `580`, an exact version such as `580.65.06`, or `none` to
+                                    install nothing.
+                                  maxLength: 16
+                                  nullable: true
+                                  pattern: ^(none|[0-9]{3,4}(\.[0-9]{1,3}){0,2})$
+                                  type: string
+                              type: object
+                            gpus:
+                              description: The GPUs.
+                              properties:
+                                count:
+                                  description: How many.
+                                  format: uint32
+                                  maximum: 64.0
+                                  minimum: 0.0
+                                  nullable: true
+                                  type: integer
+                                model:
+                                  description: Words of the model's name, a PCI id or a resource name.
+                                  maxLength: 128
+                                  minLength: 1
+                                  nullable: true
+                                  type: string
+                              type: object
+                            hostPorts:
+                              description: "On one machine: the ports of its loopback that the guest may reach."
+                              items:
+                                format: uint16
+                                maximum: 65535.0
+                                minimum: 1.0
+                                type: integer
+                              maxItems: 64
+                              type: array
+                            image:
+                              description: What to boot.
+                              nullable: true
+                              properties:
+                                name:
+                                  description: An entry of the pool's catalogue.
+                                  maxLength: 253
+                                  nullable: true
+                                  pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                                  type: string
+                                reference:
+                                  description: >-
+                                    An OCI image that holds a disk, as KubeVirt's containerDisk does; for Kata, a
+                                    container image.
+                                  maxLength: 512
+                                  nullable: true
+                                  pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                                  type: string
+                                url:
+                                  description: "A qcow2 or raw cloud image: `http`, `https` or, on one machine, `file`."
+                                  maxLength: 2048
+                                  nullable: true
+                                  pattern: ^(https?|file)://[^\x00-\x20\x7f]+$
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set exactly one of name, reference, url
+                                rule: "[has(self.name), has(self.reference), has(self.url)].exists_one(set, set)"
+                            kernel:
+                              description: The kernel and its arguments.
+                              nullable: true
+                              properties:
+                                args:
+                                  description: >-
+                                    Arguments for it, one an item, in ASCII with no quote or backslash. A value may
+                                    have blanks.
+                                  items:
+                                    maxLength: 256
+                                    pattern: ^[A-Za-z0-9_][ !#-&(-\[\]-~]*$
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                name:
+                                  description: >-
+                                    An entry of the pool's catalogue. With neither this nor `reference`, the
+                                    image's own kernel boots.
+                                  maxLength: 253
+                                  nullable: true
+                                  pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                                  type: string
+                                reference:
+                                  description: >-
+                                    An OCI image with `/boot/vmlinuz` and `/boot/initrd.img`, as `glovebox image
+                                    push` makes it.
+                                  maxLength: 512
+                                  nullable: true
+                                  pattern: ^[a-zA-Z0-9][-a-zA-Z0-9._/:@]*$
+                                  type: string
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set at most one of name, reference
+                                rule: "!has(self.name) || !has(self.reference)"
+                            lease:
+                              description: When, and for how long.
+                              properties:
+                                autoExtend:
+                                  description: Whether it extends itself while it is busy and nobody waits.
+                                  nullable: true
+                                  type: boolean
+                                duration:
+                                  description: How long.
+                                  maxLength: 32
+                                  minLength: 2
+                                  nullable: true
+                                  pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                                  type: string
+                                startBetween:
+                                  description: The hours in which it may start.
+                                  nullable: true
+                                  properties:
+                                    days:
+                                      description: "The days on which they begin. Empty: all."
+                                      items:
+                                        enum:
+                                        - Mon
+                                        - Tue
+                                        - Wed
+                                        - Thu
+                                        - Fri
+                                        - Sat
+                                        - Sun
+                                        type: string
+                                      maxItems: 7
+                                      type: array
+                                    from:
+                                      description: When the hours begin, such as `08:00`.
+                                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                      type: string
+                                    timeZone:
+                                      description: A name such as `Europe/Berlin` or `UTC`, or a POSIX rule such as `JST-9`.
+                                      maxLength: 64
+                                      minLength: 1
+                                      pattern: ^[!-~]+$
+                                      type: string
+                                    to:
+                                      description: When they end. Unless it is after `from`, that is on the next day.
+                                      pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                                      type: string
+                                  required:
+                                  - from
+                                  - timeZone
+                                  - to
+                                  type: object
+                              type: object
+                            memory:
+                              description: The guest's memory.
+                              maxLength: 16
+                              nullable: true
+                              pattern: >-
+                                ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                              type: string
+                            mounts:
+                              description: NFS exports from the pool's catalogue.
+                              items:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                                type: string
+                              maxItems: 32
+                              type: array
+                            node:
+                              description: The one node that it may run on.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                              type: string
+                            pool:
+                              description: The pool.
+                              maxLength: 253
+                              nullable: true
+                              pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
+                              type: string
+                            tools:
+                              description: Tools to install.
+                              items:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$
+                                type: string
+                              maxItems: 32
+                              type: array
+                            workspace:
+                              description: For a sandbox that has a workspace.
+                              properties:
+                                keepRoot:
+                                  description: Whether the root disk stays with it.
+                                  nullable: true
+                                  type: boolean
+                                size:
+                                  description: The size to make it, or to grow it to.
+                                  maxLength: 16
+                                  nullable: true
+                                  pattern: >-
+                                    ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                                  type: string
+                              type: object
+                          type: object
+                      required:
+                      - name
                       type: object
                     maxItems: 128
                     type: array
@@ -964,6 +1228,7 @@ spec:
                 default:
                   className: ""
                   persistentRoot: true
+                  prefetch: Catalog
                   volumeMode: Filesystem
                   workspaceSize: 100Gi
                 description: Where disks are kept.
@@ -986,6 +1251,16 @@ spec:
                       Whether KubeVirt's root disks are sized volumes, where there is a storage class. Otherwise a
                       guest starts sooner, but its disk has the image's size and does not survive a poweroff.
                     type: boolean
+                  prefetch:
+                    default: Catalog
+                    description: |-
+                      Which images KubeVirt's nodes pull before any GPU waits for them. `Booked`: those of requests that are about to
+                      start there. `Catalog`: also the default image and all of `catalog.images`. `None`: none.
+                    enum:
+                    - Catalog
+                    - Booked
+                    - None
+                    type: string
                   volumeMode:
                     default: Filesystem
                     description: |-

@@ -84,10 +84,11 @@
 {{- include "glovebox.rules.endLeases.namespace" . }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create, patch]}
-- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, patch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch]}
+- {apiGroups: [cdi.kubevirt.io], resources: [datavolumes], verbs: [list, create, patch]}
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [workspaces/status], verbs: [update]}
-# The network probe's, the importer's and Kata's.
+# The network probe's, the importer's, Kata's, and those that pull images ahead.
 - {apiGroups: [""], resources: [pods], verbs: [create]}
 {{- if include "glovebox.hasKata" . }}
 - {apiGroups: [""], resources: [pods], verbs: [patch]}

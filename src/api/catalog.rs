@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::sandbox::exactly_one;
-use super::{DNS_LABEL, DNS_NAME, IMAGE_URL, KERNEL_ARGUMENT, OCI_REFERENCE};
+use super::{DNS_LABEL, DNS_NAME, IMAGE_URL, KERNEL_ARGUMENT, OCI_REFERENCE, Preset};
 
 const ABSOLUTE_PATH: &str = "^/[-A-Za-z0-9_.+@/]*$";
 
@@ -23,6 +23,23 @@ pub struct Catalog {
     /// NFS exports, for `create --mount`.
     #[schemars(length(max = 128))]
     pub mounts: Vec<CatalogMount>,
+    /// A team's usual sandboxes, for `create --template`.
+    #[schemars(length(max = 128))]
+    pub templates: Vec<CatalogTemplate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CatalogTemplate {
+    /// What `--template` calls it.
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub name: String,
+    /// What it is for, in a line.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(max = 256))]
+    pub description: String,
+    /// What a sandbox gets where it does not say. An edit holds for requests that are made after it.
+    #[serde(default)]
+    pub spec: Preset,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

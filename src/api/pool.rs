@@ -240,6 +240,16 @@ pub struct Storage {
     /// How long a workspace stays once no sandbox names it. Absent: until its owner deletes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_workspace: Option<Span>,
+    /// Which images KubeVirt's nodes pull before any GPU waits for them. `Booked`: those of requests that are about to
+    /// start there. `Catalog`: also the default image and all of `catalog.images`. `None`: none.
+    pub prefetch: Prefetch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Prefetch {
+    Catalog,
+    Booked,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -256,6 +266,7 @@ impl Default for Storage {
             volume_mode: VolumeMode::Filesystem,
             workspace_size: Size::gibibytes(100),
             keep_workspace: None,
+            prefetch: Prefetch::Catalog,
         }
     }
 }

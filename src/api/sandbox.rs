@@ -12,7 +12,8 @@ use super::{
     SandboxStatus, Size, Span, StartHours, Time, USER_NAME, WorkspaceRequest,
 };
 
-const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
+pub(super) const PUBLIC_KEY: &str =
+    r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-\x1f\x7f]*)?$";
 
 /// A virtual machine with whole GPUs and its own kernel, leased for a time.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -40,10 +41,18 @@ const PUBLIC_KEY: &str = r"^(ssh|ecdsa|sk)-[-a-z0-9@.]+ [A-Za-z0-9+/=]+( [^\x00-
         .message("the name becomes a host name: use up to 63 lower-case letters, digits and hyphens"),
     validation = Rule::new(
         "oldSelf.?status.?phase.orValue('Queued') == 'Queued' || self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore"
-    ).message("lease.notBefore can change only while the sandbox is Queued")
+    ).message("lease.notBefore can change only while the sandbox is Queued"),
+    validation = Rule::new(
+        "has(oldSelf.spec.template) && !oldSelf.spec.?templateApplied.orValue(false) || \
+         !has(self.spec.workspace) || !has(oldSelf.spec.workspace) || \
+         self.spec.workspace.?keepRoot.orValue(false) == oldSelf.spec.workspace.?keepRoot.orValue(false) && \
+         has(self.spec.workspace.replaceRoot) == has(oldSelf.spec.workspace.replaceRoot) && \
+         (!has(self.spec.workspace.replaceRoot) || self.spec.workspace.replaceRoot == oldSelf.spec.workspace.replaceRoot) || \
+         oldSelf.?status.?phase.orValue('') == 'Running' && self.spec.?workspace.?keepRoot.orValue(false)"
+    ).message("workspace.keepRoot can only be switched on, and only while the sandbox is Running")
 )]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = immutable(&["owner", "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver", "tools", "mounts", "workspace"])))]
+#[schemars(extend("x-kubernetes-validations" = what_cannot_change()))]
 pub struct SandboxSpec {
     /// The Kubernetes user who holds the lease.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
@@ -63,6 +72,13 @@ pub struct SandboxSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub collaborators: Vec<Collaborator>,
+    /// An entry of the pool's catalogue. The controller copies from it what the sandbox itself leaves open.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
+    pub template: Option<String>,
+    /// Set once the template has been copied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub template_applied: bool,
     /// The pool to lease from. Optional where only one can serve the request.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
@@ -208,20 +224,47 @@ pub struct LeaseRequest {
 }
 
 /// Rules on the parent, since one on an optional field does not stop its removal.
-fn immutable(fields: &[&str]) -> Value {
-    let rule = |field| {
-        // An empty list is left out when it is written back, which is no change.
-        let rule = match field {
-            &"tools" | &"mounts" => format!(
-                "has(self.{field}) && size(self.{field}) > 0 ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}) || size(oldSelf.{field}) == 0"
-            ),
-            _ => format!(
-                "has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
-            ),
-        };
-        json!({"rule": rule, "message": format!("{field} cannot change; create another sandbox")})
+fn what_cannot_change() -> Value {
+    let awaits_template = "has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false)";
+    // Comparing optionals would be shorter, but the API server cannot bound what that costs.
+    let same = |field: &str| {
+        format!(
+            "has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
+        )
     };
-    fields.iter().map(rule).collect()
+    // An empty list is left out when it is written back, which is no change.
+    let same_list = |field: &str| {
+        format!(
+            "has(self.{field}) && size(self.{field}) > 0 ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field}) || size(oldSelf.{field}) == 0"
+        )
+    };
+    let rule = |field: &str, rule: String| json!({"rule": rule, "message": format!("{field} cannot change; create another sandbox")});
+    let once_filled_in =
+        |field, test: String| rule(field, format!("{awaits_template} || ({test})"));
+
+    let mut rules = vec![
+        rule("owner", "self.owner == oldSelf.owner".into()),
+        rule("template", same("template")),
+        rule(
+            "templateApplied",
+            "self.?templateApplied.orValue(false) || !oldSelf.?templateApplied.orValue(false)"
+                .into(),
+        ),
+        once_filled_in(
+            "workspace",
+            format!(
+                "has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) || {} && {})",
+                same("workspace.name"),
+                same("workspace.size")
+            ),
+        ),
+    ];
+    let values = [
+        "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver",
+    ];
+    rules.extend(values.map(|field| once_filled_in(field, same(field))));
+    rules.extend(["tools", "mounts"].map(|field| once_filled_in(field, same_list(field))));
+    rules.into()
 }
 
 pub(super) fn exactly_one(fields: &[&str]) -> Value {
@@ -269,6 +312,17 @@ impl fmt::Display for ObjectKey {
 }
 
 impl SandboxSpec {
+    pub fn keeps_root(&self) -> bool {
+        self.workspace
+            .as_ref()
+            .is_some_and(WorkspaceRequest::keeps_root)
+    }
+
+    /// The template that has yet to be copied.
+    pub fn pending_template(&self) -> Option<&str> {
+        self.template.as_deref().filter(|_| !self.template_applied)
+    }
+
     pub fn has_user_data(&self) -> bool {
         !self.user_data.is_empty() || self.user_data_secret.is_some()
     }

@@ -14,6 +14,8 @@ pub const READY: &str = "Ready";
 pub const LEASE_GRANTED: &str = "LeaseGranted";
 /// The condition, present only when false, that the promised start has never moved later.
 pub const PROMISE_KEPT: &str = "PromiseKept";
+/// The condition, present only where that is asked for, that the root disk stays with the workspace.
+pub const ROOT_KEPT: &str = "RootKept";
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -74,6 +76,9 @@ pub struct SandboxStatus {
     /// The start that it was promised first.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_promise: Option<Time>,
+    /// The length that it was booked for first, before any extension.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_duration: Option<Span>,
     /// The promise that it had, while no node can keep one. It keeps its turn by this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost_promise: Option<Time>,
@@ -87,10 +92,14 @@ pub struct SandboxStatus {
     /// When its virtual machine was first seen to run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub booted_at: Option<Time>,
-    /// When the lease's clock started: when SSH first answered, or the start allowance ran out.
+    /// When the lease's clock started: when SSH first answered, or the start allowance ran out. It moves later by
+    /// the time that is given back for set-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
-    /// When the lease ends. Set with the grant, and brought forward when the clock starts.
+    /// The installing of its driver and tools. Absent: it has none, or its clock has not started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_up: Option<SetUp>,
+    /// When the lease ends. Set with the grant, brought forward when the clock starts, and put off by the time of set-up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
     /// When the owner was last warned of this `expiresAt`.
@@ -115,7 +124,7 @@ pub struct SandboxStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pod: Option<String>,
     /// Ready: SSH answers. LeaseGranted: all the time asked for is granted. PromiseKept: present,
-    /// and false, if the promised start had to move later.
+    /// and false, if the promised start had to move later. RootKept: the root disk stays, where that is asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -212,7 +221,22 @@ pub struct HandOver {
     pub requested_at: Time,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SetUp {
+    /// When SSH first answered.
+    pub from: Time,
+    /// When it ended, as the guest reports. Absent: it is under way, or the guest has not said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
 impl Booking {
+    pub fn keeps_root(&self) -> bool {
+        self.workspace
+            .as_ref()
+            .is_some_and(WorkspaceRequest::keeps_root)
+    }
+
     /// How long it needs its GPUs, at most.
     pub fn length(&self) -> Span {
         self.start_allowance + self.duration + self.shutdown_grace

@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, DNS_LABEL, RuntimeKind, Size, Span, Time, USER_NAME};
+use super::sandbox::PUBLIC_KEY;
+use super::{
+    Condition, DNS_LABEL, DNS_NAME, Driver, Image, Preset, RuntimeKind, Size, Span, Time, USER_NAME,
+};
 
 /// The condition that the volume has the size that the spec asks for.
 pub const SIZED: &str = "Sized";
@@ -31,12 +34,17 @@ pub const SIZED: &str = "Sized";
     {"rule": "self.owner == oldSelf.owner", "message": "owner cannot change"},
     {"rule": "!quantity(self.size).isLessThan(quantity(oldSelf.size))", "message": "a workspace can grow, but not shrink"},
 ]))]
+#[serde(rename_all = "camelCase")]
 pub struct WorkspaceSpec {
     /// The Kubernetes user whose sandboxes may use it.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
     pub owner: String,
     /// It can be raised. A guest sees the new size from its next start.
     pub size: Size,
+    /// The `status.root.id` of a kept root disk to delete, once no lease has the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub discard_root: Option<String>,
 }
 
 /// Where it is, who has it, and how long it stays.
@@ -49,6 +57,15 @@ pub struct WorkspaceStatus {
     /// The size that it may have. That is `spec.size`, unless its owner would pass `limits.storagePerUser`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granted_size: Option<Size>,
+    /// The root disk that stays with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root: Option<KeptRoot>,
+    /// What counts against `limits.storagePerUser` for a root disk that is kept, or is about to be.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_size: Option<Size>,
+    /// The request that last had it, which `glovebox again` repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_request: Option<LastRequest>,
     /// The sandbox that has it, or else the first that waits for it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub in_use_by: Option<String>,
@@ -83,6 +100,40 @@ pub struct WorkspaceStatus {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeptRoot {
+    /// No other root disk has this id.
+    pub id: String,
+    /// What it was made from.
+    pub image: Image,
+    /// Its size.
+    pub size: Size,
+    /// The driver that its first lease asked for, which later ones get unless they ask for another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Driver>,
+    /// When it was made.
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastRequest {
+    /// The sandbox's name.
+    pub sandbox: String,
+    /// When it was asked for.
+    pub at: Time,
+    /// What it asked for, without any extension.
+    pub spec: Preset,
+    /// Its owner's keys.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 4096), regex(pattern = PUBLIC_KEY)))]
+    pub ssh_keys: Vec<String>,
+    /// Whether it had user data, which goes with its Sandbox.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_user_data: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct WorkspaceRequest {
     /// A Workspace of the same namespace and owner.
     #[schemars(length(max = 63), regex(pattern = DNS_LABEL))]
@@ -90,9 +141,37 @@ pub struct WorkspaceRequest {
     /// The size to make it, or to grow it to. Absent: as it is, or the pool's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<Size>,
+    /// Whether to boot the root disk that is kept with the workspace, or else to keep this lease's. It can be switched
+    /// on while the sandbox is Running. Otherwise the lease has a root disk of its own, and a kept one is left alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_root: Option<bool>,
+    /// With `keepRoot`: the Workspace's `status.root.id`, to delete that root disk when this lease starts and keep a fresh one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253), regex(pattern = DNS_NAME))]
+    pub replace_root: Option<String>,
+}
+
+impl WorkspaceRequest {
+    pub fn keeps_root(&self) -> bool {
+        self.keep_root == Some(true)
+    }
 }
 
 impl Workspace {
+    /// Its kept root disk, unless that is to be deleted.
+    pub fn root(&self) -> Option<&KeptRoot> {
+        let root = self.status.as_ref()?.root.as_ref();
+        root.filter(|root| self.spec.discard_root.as_ref() != Some(&root.id))
+    }
+
+    /// What its root disk takes of its owner's limit.
+    pub fn root_size(&self) -> Size {
+        let status = self.status.as_ref();
+        status
+            .and_then(|status| status.root_size)
+            .unwrap_or_default()
+    }
+
     pub fn is_deleted(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }

@@ -53,6 +53,8 @@ fn as_flag(setting: Setting) -> &'static str {
         Setting::NoWorkspace => "--no-workspace",
         Setting::WorkspaceSize => "--workspace-size",
         Setting::Start => "--at",
+        Setting::FreshRoot => "--fresh-root",
+        Setting::NoKeptRoot => "--no-keep-root",
     }
 }
 
@@ -65,11 +67,18 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::NameOfAnother { .. } => "give another: `glovebox create NAME`".into(),
         Failure::NameOfATool { .. } => "remove it there, or give another name: `glovebox create NAME`".into(),
         Failure::NameInUse(sandbox) => format!("enter it with `glovebox ssh {}`, or give another name: `glovebox create NAME`", sandbox.name_any()),
+        Failure::NothingToRepeat { .. } => "`glovebox create` makes a first one, and `glovebox workspace list` shows the workspaces".into(),
+        Failure::NotRunning(_) => "try again once it is ready".into(),
+        Failure::NoWorkspaceForRoot { .. } => "`glovebox image save` keeps what is on its root disk".into(),
+        Failure::NoKeptRoot { .. } => "`glovebox workspace list` shows those that do".into(),
+        Failure::ImageNeedsARegistry { .. } => "give a reference that you may push to and the nodes may pull, such as registry.example.com/team/name:tag".into(),
+        Failure::ImageNameTaken { .. } => "choose another name".into(),
+        Failure::NeverBooted(sandbox) if sandbox.spec.keeps_root() => format!("`glovebox logs {0}` shows its boot; if its kept root disk is broken, `glovebox delete {0}` and then `glovebox again {0} --fresh-root` start from a new one and leave /workspace alone", sandbox.name_any()),
         Failure::NotStarted(_) => "it has no guest until it starts".into(),
         Failure::HostKeyUnknown(_) => "try again in a moment".into(),
         Failure::NeverBooted(sandbox) => format!("`glovebox logs {0}` shows its boot; `glovebox delete {0}` gives it back", sandbox.name_any()),
         Failure::RestartTimedOut { name, .. } => format!("`glovebox show {name}` and `glovebox logs {name}` say why"),
-        Failure::Over(sandbox) if sandbox.has_booted() && !sandbox.is_deleted() => format!("`glovebox logs {0}` has the last of its console; `glovebox create {0}` makes a new one", sandbox.name_any()),
+        Failure::Over(sandbox) if sandbox.has_booted() && !sandbox.is_deleted() => format!("`glovebox logs {0}` has the last of its console; `glovebox again {0}` asks for the same again", sandbox.name_any()),
         Failure::Over(sandbox) => format!("`glovebox create {}` makes a new one", sandbox.name_any()),
         Failure::NotGone { name, .. } => format!("the deletion stands; `glovebox show {name}` says how far it is"),
         Failure::ConsoleClosed { name } => format!("`glovebox show {name}` says which"),

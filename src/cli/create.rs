@@ -1,19 +1,30 @@
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
 use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
+use super::config::Config;
+use super::keep_root::confirm_loss;
+use super::manifest::Manifest;
 use super::output::Output;
 use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
 use super::terminal::note;
 use super::{between, clock, events};
-use crate::api::{Booking, Phase, SandboxPool, Size, Span, StartHours, Time, WorkspaceRequest};
+use crate::api::{
+    Booking, Image, Phase, Preset, PresetLease, PresetWorkspace, Size, Span, StartHours, Time,
+};
+use crate::client::Connection;
+use crate::client::again::usable_keys;
 use crate::client::create::Draft;
 use crate::client::names::{self, short_user_name};
+use crate::client::request::{Request, WorkspaceChoice, kept_root};
 use crate::client::start::{self, Started};
 use crate::error::{Error, Result};
 use crate::model::wording::{self, root_disk_caveat};
 use crate::model::{Sandbox, State, finding};
-use crate::policy::terms;
+use crate::policy::kept_root::check_suits;
 
 /// A wait this long may well end when nobody is there to use the lease.
 const LONG_WAIT: Span = Span::hours(2);
@@ -26,8 +37,18 @@ pub struct Args {
     /// Its name [default: a short form of your user name]
     #[arg(value_parser = names::name)]
     name: Option<String>,
+    /// A Sandbox manifest, such as `--dry-run -o yaml` writes; flags win over it, and it is made as yours
+    #[arg(long, short, value_name = "FILE")]
+    file: Option<PathBuf>,
     #[command(flatten)]
-    flags: SandboxFlags,
+    options: Options,
+}
+
+/// What `again` takes too.
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    pub flags: SandboxFlags,
     /// Book ahead: 14:00, "tomorrow 9am", "mon 09:00" or RFC 3339, in your time zone
     #[arg(long, value_name = "TIME", value_parser = clock::future)]
     at: Option<Time>,
@@ -46,8 +67,20 @@ pub struct Args {
     #[arg(long, value_name = "SIZE")]
     workspace_size: Option<Size>,
     /// Keep nothing after the lease
-    #[arg(long, conflicts_with_all = ["workspace", "workspace_size"])]
+    #[arg(long, conflicts_with_all = ["workspace", "workspace_size", "keep_root", "fresh_root"])]
     no_workspace: bool,
+    /// Keep the root disk with the workspace, so that the next lease boots it [default: if the workspace has one]
+    #[arg(long)]
+    keep_root: bool,
+    /// Boot a root disk that ends with the lease, and leave a kept one alone
+    #[arg(long, conflicts_with_all = ["keep_root", "fresh_root"])]
+    no_keep_root: bool,
+    /// Delete the kept root disk when this lease starts, and keep a new one; /workspace and your home stay
+    #[arg(long)]
+    fresh_root: bool,
+    /// Do not ask before --fresh-root
+    #[arg(long, short)]
+    yes: bool,
     /// Return without waiting for it to start
     #[arg(long)]
     no_wait: bool,
@@ -59,30 +92,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    if let Some(path) = args
-        .kernel
-        .as_ref()
-        .filter(|text| request::is_kernel_path(text) && text.contains(['/', '.']))
-    {
-        return Err(
-            Error::new("--kernel takes a catalogue name or an OCI image, not a file").hint(
-                format!("create the sandbox without it, then run `glovebox kernel boot {path}`"),
-            ),
-        );
-    }
-    let mut spec = args.flags.spec()?;
-    spec.kernel = request::kernel(args.kernel.as_deref(), args.kernel_arguments.all());
-    spec.lease.not_before = args.at;
-    spec.lease.start_between = args.between.clone();
+    let options = &args.options;
+    let config = Config::read()?;
+    let manifest = args.file.as_deref().map(Manifest::read).transpose()?;
+    // So that a mistake in a flag needs no cluster to be found.
+    let mut request = options.over(config.request())?;
     let connection = target.connect().await?;
-    spec.owner = connection.user().await?;
-    let mut name = args
-        .name
-        .clone()
-        .unwrap_or_else(|| short_user_name(&spec.owner));
+    let user = connection.user().await?;
+    let named = args.name.or_else(|| manifest.as_ref()?.name_for(&user));
+    let mut name = named.clone().unwrap_or_else(|| short_user_name(&user));
     // To ask when another could start, nobody should have to think of a name for it.
-    if args.dry_run
-        && args.name.is_none()
+    if options.dry_run
+        && named.is_none()
         && connection
             .get(&name)
             .await?
@@ -90,28 +111,134 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     {
         name += "-next";
     }
-    let pool = terms::choose_pool(&spec, &connection.namespace, &connection.pools)?;
-    spec.workspace = workspace(&args, &name, pool);
+    if let Some(manifest) = manifest {
+        request = options.over(manifest.request_for(&user, config.request()))?;
+        request.rest.ssh_keys = usable_keys(&connection, &name, &request.rest.ssh_keys).await?;
+    }
+    request.rest.owner = user;
+    let key_files = config.key_files(&options.flags.ssh_keys);
+    lease(&connection, &name, &request, &key_files, options).await
+}
 
-    let draft = Draft::new(&connection, &name, spec, &args.flags.ssh_keys).await?;
+impl Options {
+    /// `request`, with what these say in place of what it does.
+    pub fn over(&self, request: Request) -> Result<Request> {
+        let is_a_file = |text: &&String| request::is_kernel_path(text) && text.contains(['/', '.']);
+        if let Some(path) = self.kernel.as_ref().filter(is_a_file) {
+            return Err(
+                Error::new("--kernel takes a catalogue name or an OCI image, not a file").hint(
+                    format!(
+                        "create the sandbox without it, then run `glovebox kernel boot {path}`"
+                    ),
+                ),
+            );
+        }
+        let kernel = request::kernel(self.kernel.as_deref(), self.kernel_arguments.all());
+        let mut request = self.flags.over(request, kernel)?;
+        let keep_root = match (self.keep_root || self.fresh_root, self.no_keep_root) {
+            (false, false) => None,
+            (keep, _) => Some(keep),
+        };
+        let asked = Preset {
+            workspace: PresetWorkspace {
+                size: self.workspace_size,
+                keep_root,
+            },
+            lease: PresetLease {
+                start_between: self.between.clone(),
+                ..PresetLease::default()
+            },
+            ..Preset::default()
+        };
+        let wants_a_workspace = self.workspace_size.is_some() || keep_root == Some(true);
+        request.asked = asked.or(request.asked);
+        request.rest.lease.not_before = self.at.or(request.rest.lease.not_before);
+        request.workspace = match (&self.workspace, request.workspace) {
+            (Some(name), _) => WorkspaceChoice::Named(name.clone()),
+            _ if self.no_workspace => WorkspaceChoice::None,
+            (None, WorkspaceChoice::None) if wants_a_workspace => WorkspaceChoice::Usual,
+            (None, earlier) => earlier,
+        };
+        Ok(request)
+    }
+}
+
+/// Where its kept root disk is not to be booted, its owner is asked whether that may go.
+async fn draft(
+    connection: &Connection,
+    name: &str,
+    request: &Request,
+    key_files: &[PathBuf],
+    options: &Options,
+) -> Result<Draft> {
+    let workspaces = connection.workspaces().await?;
+    let mut spec = request.spec(connection, name, &workspaces)?;
+    if let Some(root) = kept_root(&spec, &workspaces).filter(|_| spec.keeps_root()) {
+        let misfit = check_suits(root, &spec).err();
+        let may_ask = std::io::stdin().is_terminal() && !options.yes && !options.dry_run;
+        if options.fresh_root || misfit.is_some() && may_ask {
+            let workspace = spec.workspace.get_or_insert_default();
+            if let Some(misfit) = misfit.filter(|_| !options.fresh_root) {
+                note(misfit.to_string());
+            }
+            if !options.yes && !options.dry_run {
+                confirm_loss(
+                    &workspace.name,
+                    root,
+                    "Delete it when this lease starts, and keep a new one?",
+                )?;
+            }
+            workspace.replace_root = Some(root.id.clone());
+            // Fresh is not another system.
+            spec.image.get_or_insert_with(|| as_asked_for(&root.image));
+            spec.disk.get_or_insert(root.size);
+        }
+    }
+    Draft::new(connection, name, spec, key_files).await
+}
+
+fn as_asked_for(resolved: &Image) -> Image {
+    match &resolved.name {
+        Some(name) => Image {
+            name: Some(name.clone()),
+            ..Image::default()
+        },
+        None => resolved.clone(),
+    }
+}
+
+/// `request.rest.owner` must be set.
+pub async fn lease(
+    connection: &Connection,
+    name: &str,
+    request: &Request,
+    key_files: &[PathBuf],
+    args: &Options,
+) -> Result<()> {
+    let draft = draft(connection, name, request, key_files, args).await?;
+    let pool = connection
+        .pools
+        .iter()
+        .find(|pool| pool.name_any() == draft.booking.pool);
+    let keep = pool.and_then(|pool| pool.spec.storage.keep_workspace);
     let preview = draft.preview();
-    advise_on_time(&args, &preview);
-    advise_on_files(&args, &name, &draft.booking, pool);
+    advise_on_time(&preview);
+    advise_on_files(request, name, &draft, keep);
     if args.dry_run {
         return args.output.print(&preview, || {
             dry_run_line(&preview, draft.held_up_by.as_deref())
         });
     }
-    let sandbox = draft.submit(&connection).await?;
+    let sandbox = draft.submit(connection).await?;
     let start = async {
-        if args.no_wait || args.at.is_some() {
-            let sandbox = start::until_answered(&connection, &sandbox).await?;
+        if args.no_wait || sandbox.spec.lease.not_before.is_some() {
+            let sandbox = start::until_answered(connection, &sandbox).await?;
             Ok(Started {
                 sandbox,
                 findings: Vec::new(),
             })
         } else {
-            start::until_set_up(&connection, &sandbox).await
+            start::until_set_up(connection, &sandbox).await
         }
     };
     let Started { sandbox, findings } = tokio::select! {
@@ -122,27 +249,21 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         }
         started = start => started?,
     };
-    let kept = match pool.spec.storage.keep_workspace {
+    let what = if sandbox.spec.keeps_root() {
+        "/workspace and the root disk are"
+    } else {
+        "/workspace is"
+    };
+    let kept = match keep {
         _ if sandbox.spec.workspace.is_none() || sandbox.phase() != Some(Phase::Running) => {
             String::new()
         }
-        Some(time) => format!("; /workspace is kept for {time} after that"),
-        None => "; /workspace is kept after that".into(),
+        Some(time) => format!("; {what} kept for {time} after that"),
+        None => format!("; {what} kept after that"),
     };
     args.output
         .print(&sandbox, || events::line(&sandbox) + &kept)?;
-    finding::verdict(&name, &findings)
-}
-
-/// Where the pool can make none, one that was not asked for is left out.
-fn workspace(args: &Args, name: &str, pool: &SandboxPool) -> Option<WorkspaceRequest> {
-    let is_asked_for = args.workspace.is_some() || args.workspace_size.is_some();
-    let by_default =
-        !args.no_workspace && pool.status.as_ref().is_some_and(|status| status.workspaces);
-    (is_asked_for || by_default).then(|| WorkspaceRequest {
-        name: args.workspace.clone().unwrap_or(name.into()),
-        size: args.workspace_size,
-    })
+    finding::verdict(name, &findings)
 }
 
 fn dry_run_line(preview: &Sandbox, held_up_by: Option<&str>) -> String {
@@ -162,19 +283,20 @@ fn dry_run_line(preview: &Sandbox, held_up_by: Option<&str>) -> String {
     }
 }
 
-fn advise_on_time(args: &Args, preview: &Sandbox) {
+fn advise_on_time(preview: &Sandbox) {
+    let lease = &preview.spec.lease;
     let name = preview.name_any();
-    if let Some(start) = args.at {
+    if let Some(start) = lease.not_before {
         note(format!(
             "{name}: to start no sooner than {}",
             clock::with_zone(start)
         ));
     }
-    if let Some(hours) = &args.between {
+    if let Some(hours) = &lease.start_between {
         note(format!("{name}: to start only within {hours}"));
     }
     let now = Time::now();
-    let is_unbound = args.at.is_none() && args.between.is_none();
+    let is_unbound = lease.not_before.is_none() && lease.start_between.is_none();
     let Some(promised) = preview
         .booking()
         .map(|booking| booking.from)
@@ -194,23 +316,31 @@ fn advise_on_time(args: &Args, preview: &Sandbox) {
     }
 }
 
-fn advise_on_files(args: &Args, name: &str, booking: &Booking, pool: &SandboxPool) {
-    let kept = match pool.spec.storage.keep_workspace {
+fn advise_on_files(request: &Request, name: &str, draft: &Draft, keep: Option<Span>) {
+    let booking = &draft.booking;
+    let kept = match keep {
         Some(time) => format!("for {time} after the lease"),
         None => "until you delete it".into(),
     };
+    let rest = if draft.boots_kept_root {
+        "it boots the root disk that is kept with that"
+    } else if booking.keeps_root() {
+        "so is its root disk"
+    } else {
+        "all else ends with the lease"
+    };
     note(match &booking.workspace {
         Some(workspace) => format!(
-            "{name}: /workspace and your home are on the workspace {} ({}), which is kept {kept}; all else ends with the lease",
+            "{name}: /workspace and your home are on the workspace {} ({}), which is kept {kept}; {rest}",
             workspace.name,
             workspace.size.unwrap_or_default()
         ),
-        None if args.no_workspace => {
+        None if request.workspace == WorkspaceChoice::None => {
             format!("{name}: it has no workspace, so none of its files outlives the lease")
         }
         None => format!(
             "warning: pool {} has no storage class, and so no workspaces: none of your files outlives the lease",
-            pool.name_any()
+            booking.pool
         ),
     });
     if let Some(caveat) = root_disk_caveat(booking) {

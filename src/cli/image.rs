@@ -1,20 +1,26 @@
 use std::path::PathBuf;
 
 use kube::ResourceExt;
+use serde_json::json;
 
+use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::request;
 use super::target::Target;
-use super::terminal::{print_line, reporter};
+use super::terminal::{note, print_line, reporter};
+use super::which::In;
 use crate::api::{Driver, Flavor, Image, SandboxPool};
 use crate::client::PlaneIsDown;
 use crate::client::images::ImageBuilder;
+use crate::client::names;
+use crate::client::save::{self, Destination};
 use crate::error::{Error, Result};
 use crate::host::dirs::Dirs;
-use crate::image::{self, RECIPES, Recipe};
+use crate::host::process;
+use crate::image::{self, RECIPES, Recipe, saved};
 use crate::policy::catalog;
 
-/// List, build and push guest images
+/// List, build, save and push guest images
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the images that --image knows by name
@@ -27,6 +33,20 @@ pub enum Command {
     /// `create --image` and `image push` take that path. This needs root or sudo.
     /// GLOVEBOX_DEBIAN_MIRROR names a mirror to use.
     Build(Build),
+    /// Make an image of a running sandbox's root disk, and print what --image takes to boot it
+    ///
+    /// The guest goes on running, though its writes to the root disk wait until that is copied. The image has nothing of
+    /// the workspace, and no keys, machine id, user data, proxy or logs. It has every other file of the root disk.
+    Save(Save),
+    /// Delete an image that was saved on this machine; sandboxes that were made from it go on working
+    Delete {
+        /// The image
+        #[arg(value_parser = names::name)]
+        name: String,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+    },
     /// Upload a disk or a kernel to a registry, laid out as KubeVirt wants it, and print its reference by digest
     ///
     /// It needs no Docker engine, and uses the login that `docker login` has stored.
@@ -57,10 +77,73 @@ pub struct Build {
     driver_flavor: Option<Flavor>,
 }
 
+#[derive(clap::Args)]
+pub struct Save {
+    /// A reference such as registry.example.com/team/name:tag or, on one machine, also a plain name
+    #[arg(id = "image", value_name = "NAME")]
+    image: String,
+    #[command(flatten)]
+    sandbox: In,
+    /// Do not ask before replacing an image that was saved on this machine
+    #[arg(long, short)]
+    yes: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+async fn save(args: Save, target: &Target, dirs: &Dirs) -> Result<()> {
+    let connection = target.connect().await?;
+    let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
+    let destination = Destination::check(&connection, &args.image).await?;
+    if let Destination::Cache(name) = &destination
+        && saved::find(dirs, name).is_some()
+        && !args.yes
+    {
+        confirm_loss(name, "Replace it?")?;
+    }
+    let image = tokio::select! {
+        saved = save::save(&connection, &sandbox, destination) => saved?,
+        () = process::termination() => {
+            return Err(Error::new(format!("interrupted, so nothing is saved; {} goes on", sandbox.name_any())));
+        }
+    };
+    note(format!("saved; `glovebox create --image {image}` boots it"));
+    args.output
+        .print(&json!({"image": image}), || image.clone())
+}
+
+fn delete(name: &str, yes: bool, dirs: &Dirs) -> Result<()> {
+    if saved::find(dirs, name).is_none() {
+        return Err(
+            Error::new(format!("no image {name} was saved on this machine"))
+                .hint("`glovebox image list` marks those that were"),
+        );
+    }
+    if !yes {
+        confirm_loss(name, "Delete it?")?;
+    }
+    saved::remove(dirs, name)?;
+    print_line(format!("the image {name} is deleted"));
+    Ok(())
+}
+
+fn confirm_loss(name: &str, question: &str) -> Result<()> {
+    if confirm(
+        &format!("the image {name} was saved on this machine"),
+        question,
+    )? {
+        Ok(())
+    } else {
+        Err(Error::new(format!("the image {name} stays as it is")))
+    }
+}
+
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     let dirs = Dirs::from_env()?;
     match command {
         Command::List { output } => return list(&output, target, &dirs).await,
+        Command::Save(args) => return save(args, target, &dirs).await,
+        Command::Delete { name, yes } => return delete(&name, yes, &dirs),
         Command::Build(args) => print_line(build(args, target, dirs).await?.to_string_lossy()),
         Command::Push {
             source,
@@ -112,11 +195,23 @@ async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
         }
         Err(error) => return Err(error),
     };
+    let saved_here = |pool: &SandboxPool| {
+        let is_here = pool.spec.runtime.capabilities().is_on_this_machine;
+        let names = saved::names(dirs).into_iter().filter(move |_| is_here);
+        names.filter_map(|name| {
+            let image = saved::find(dirs, &name)?;
+            Some(Image {
+                name: Some(name),
+                ..image
+            })
+        })
+    };
     let entries: Vec<_> = pools
         .iter()
         .flat_map(|pool| {
             catalog::images(pool)
                 .into_iter()
+                .chain(saved_here(pool))
                 .map(move |image| (pool, image))
         })
         .collect();
@@ -134,6 +229,10 @@ async fn list(output: &Output, target: &Target, dirs: &Dirs) -> Result<()> {
 fn row(pool: &SandboxPool, image: &Image, dirs: &Dirs) -> Vec<String> {
     let recipe = Recipe::of(image);
     let cached = image::cached(dirs, image).is_some();
+    let is_saved = image
+        .url
+        .as_ref()
+        .is_some_and(|url| saved::at(dirs, url).is_some());
     let notes = [
         (
             image.name.as_ref() == Some(&pool.spec.defaults.image),
@@ -141,7 +240,7 @@ fn row(pool: &SandboxPool, image: &Image, dirs: &Dirs) -> Vec<String> {
         ),
         (
             cached && pool.spec.runtime.capabilities().is_on_this_machine,
-            "cached",
+            if is_saved { "saved" } else { "cached" },
         ),
     ];
     let source = image

@@ -1,6 +1,7 @@
 //! The command line: one file a command. Doc comments here become `--help`.
 
 mod advice;
+mod again;
 mod agent;
 mod attach;
 mod between;
@@ -8,6 +9,7 @@ mod bind;
 mod check;
 mod clock;
 mod completions;
+mod config;
 mod confirm;
 mod console;
 mod controller;
@@ -24,12 +26,14 @@ mod gpus;
 mod image;
 mod importer;
 mod keep;
+mod keep_root;
 mod kernel;
 mod list;
 mod local;
 mod logging;
 mod logs;
 mod maintain;
+mod manifest;
 mod network_probe;
 mod node;
 mod node_report;
@@ -49,11 +53,13 @@ mod simulate;
 mod ssh;
 mod ssh_config;
 mod target;
+mod templates;
 mod terminal;
 mod usage;
 mod verify;
 mod which;
 mod workspace;
+mod yaml_file;
 
 use std::process::ExitCode;
 
@@ -76,13 +82,16 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Create(Box<create::Args>),
+    Again(Box<again::Args>),
     List(list::Args),
     Show(show::Args),
     Extend(extend::Args),
     Keep(keep::Args),
+    KeepRoot(keep_root::Args),
     End(end::Args),
     Delete(delete::Args),
     Gpus(gpus::Args),
+    Templates(templates::Args),
     Usage(usage::Args),
     Ssh(ssh::Args),
     Console(console::Args),
@@ -148,6 +157,9 @@ impl Command {
             Self::Importer(command) => importer::run(command),
             Self::NetworkProbe(command) => network_probe::run(command).await,
             Self::Create(args) => create::run(*args, target).await,
+            Self::Again(args) => again::run(*args, target).await,
+            Self::KeepRoot(args) => keep_root::run(args, target).await,
+            Self::Templates(args) => templates::run(args, target).await,
             Self::List(args) => list::run(args, target).await,
             Self::Show(args) => show::run(args, target).await,
             Self::Extend(args) => extend::run(args, target).await,

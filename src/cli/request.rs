@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::NonEmptyStringValueParser;
 
-use crate::api::{
-    Driver, Flavor, GpuRequest, Image, Kernel, LeaseRequest, SandboxSpec, Size, Span,
-};
+use crate::api::{Driver, Flavor, Image, Kernel, Preset, PresetGpus, PresetLease, Size, Span};
 use crate::client::names;
+use crate::client::request::Request;
 use crate::error::{Error, Result};
 use crate::host::files;
 use crate::image;
@@ -15,6 +14,9 @@ use crate::model::user_data;
 
 #[derive(clap::Args)]
 pub struct SandboxFlags {
+    /// One of the pool's templates, for all that is not given here; `glovebox templates` lists them
+    #[arg(long, value_name = "NAME", value_parser = catalog_name)]
+    template: Option<String>,
     /// How many GPUs [default: 1, or 0 where the pool has none]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=64))]
     gpus: Option<u32>,
@@ -59,7 +61,7 @@ pub struct SandboxFlags {
     mounts: Vec<String>,
     /// A cloud-config, a script or a MIME archive of them for the first boot, merged with glovebox's own; colleagues cannot read it
     #[arg(long, value_name = "FILE")]
-    user_data: Option<PathBuf>,
+    pub user_data: Option<PathBuf>,
     /// On one machine, let the guest reach these TCP ports of its loopback, at 10.0.2.2
     #[arg(long = "host-port", value_name = "PORTS", value_delimiter = ',', value_parser = clap::value_parser!(u16).range(1..))]
     host_ports: Vec<u16>,
@@ -140,46 +142,54 @@ fn once_each(names: &[String]) -> Vec<String> {
 }
 
 impl SandboxFlags {
-    /// With no owner, keys, kernel or workspace yet.
-    pub fn spec(&self) -> Result<SandboxSpec> {
+    /// `request`, with what these flags say in place of what it does.
+    pub fn over(&self, mut request: Request, kernel: Option<Kernel>) -> Result<Request> {
         if self.gpus == Some(0) && self.model.is_some() {
             return Err(Error::new("--model asks for GPUs, and --gpus 0 for none")
                 .hint("leave one of them out"));
         }
-        let count = self.gpus.or(self.model.as_ref().map(|_| 1));
         let driver = Driver {
             version: self.driver.clone(),
             flavor: self.driver_flavor,
             profiling: self.no_profiling.then_some(false),
             module_options: self.module_options.clone(),
         };
-        Ok(SandboxSpec {
+        let asked = Preset {
             pool: self.pool.clone(),
-            gpus: count.map(|count| GpuRequest {
-                count,
+            gpus: PresetGpus {
+                count: self.gpus,
                 model: self.model.clone(),
-            }),
+            },
             cpus: self.cpus,
             memory: self.memory,
             disk: self.disk,
             image: self.image.as_deref().map(image_source).transpose()?,
+            kernel,
             driver: Some(driver).filter(|driver| *driver != Driver::default()),
             tools: once_each(&self.tools),
             mounts: once_each(&self.mounts),
-            user_data: self
-                .user_data
-                .as_deref()
-                .map(read_user_data)
-                .transpose()?
-                .unwrap_or_default(),
             host_ports: self.host_ports.clone(),
-            lease: LeaseRequest {
+            lease: PresetLease {
                 duration: self.duration,
-                auto_extend: self.auto_extend,
-                ..LeaseRequest::default()
+                auto_extend: self.auto_extend.then_some(true),
+                ..PresetLease::default()
             },
-            ..SandboxSpec::default()
-        })
+            ..Preset::default()
+        };
+        if self.template.is_some() {
+            // Being a flag, it wins over a file or an earlier request too.
+            request.template = self.template.clone();
+            request.defaults = std::mem::take(&mut request.asked).or(request.defaults);
+        }
+        request.asked = asked.or(request.asked);
+        if let Some(file) = &self.user_data {
+            request.rest.user_data = read_user_data(file)?;
+            request.rest.user_data_secret = None;
+        }
+        if !self.ssh_keys.is_empty() {
+            request.rest.ssh_keys.clear();
+        }
+        Ok(request)
     }
 }
 

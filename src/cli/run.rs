@@ -1,10 +1,12 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::config::Config;
 use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
-use crate::api::{SandboxSpec, Span};
+use crate::api::Span;
 use crate::client::names;
+use crate::client::request::{Request, WorkspaceChoice};
 use crate::client::run::{NewSandbox, Run, RunEnd, Venue};
 use crate::error::{Error, Result};
 use crate::host::process;
@@ -94,14 +96,18 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
 
     let venue = match args.name {
         Some(name) => Venue::Existing(name),
-        None => Venue::New(Box::new(NewSandbox {
-            spec: SandboxSpec {
-                kernel: at_creation,
-                ..args.flags.spec()?
-            },
-            key_files: args.flags.ssh_keys,
-            boot_timeout: args.boot_timeout,
-        })),
+        None => {
+            let config = Config::read()?;
+            let request = Request {
+                workspace: WorkspaceChoice::None,
+                ..config.request()
+            };
+            Venue::New(Box::new(NewSandbox {
+                request: args.flags.over(request, at_creation)?,
+                key_files: config.key_files(&args.flags.ssh_keys),
+                boot_timeout: args.boot_timeout,
+            }))
+        }
     };
     let run = Run {
         venue,

@@ -50,10 +50,16 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     facts.extend((!others.is_empty()).then_some(("Shared with", others)));
     facts.extend(sandbox.phase().map(|phase| ("Phase", format!("{phase:?}"))));
     if let Some(booking) = sandbox.booking() {
-        let disk = crate::model::wording::root_disk_caveat(booking).map_or(
-            format!("{}, kept until the lease ends", booking.disk),
-            Into::into,
-        );
+        let size = booking.disk;
+        let disk = match (
+            wording::root_disk_caveat(booking),
+            &sandbox.status().root_not_kept,
+        ) {
+            (Some(caveat), _) => caveat.into(),
+            _ if booking.keeps_root() => format!("{size}, kept with the workspace"),
+            (None, Some(why)) => format!("{size}, NOT kept after the lease: {why}"),
+            (None, None) => format!("{size}, kept until the lease ends"),
+        };
         facts.extend([
             (
                 "Place",
@@ -92,6 +98,7 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
                 .map(|workspace| workspace.name.clone())
                 .unwrap_or_default(),
         ),
+        ("Template", spec.template.clone().unwrap_or_default()),
         ("Kernel", kernel.cloned().collect::<Vec<_>>().join(" ")),
         (
             "Driver",
@@ -114,6 +121,7 @@ fn progress(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
     let state = sandbox.state();
     let status = sandbox.status();
     let mut facts = Vec::new();
+    facts.extend(wording::start_times(sandbox, Time::now()).map(|times| ("Start took", times)));
     facts.extend(state.started_at().map(|time| ("Started", at_and_in(time))));
     facts.extend(match state {
         State::Starting { grant, .. } => Some(("Ends by", at_and_in(grant.expires_at))),

@@ -28,6 +28,7 @@ pub struct Draft {
     sandbox: Sandbox,
     /// With the place that it would get, if it would get one.
     pub booking: Booking,
+    pub boots_kept_root: bool,
     /// The state that it would first be in.
     forecast: State,
     /// A quota that others have used up, where its turn is now.
@@ -92,6 +93,7 @@ impl Draft {
         let draft = Self {
             sandbox,
             booking,
+            boots_kept_root: terms.boots_kept_root,
             forecast,
             held_up_by,
             ended_record: taken.cloned(),
@@ -124,6 +126,7 @@ impl Draft {
                 .and_then(Driver::to_install)
                 .is_some();
         if installs
+            && !self.boots_kept_root
             && connection.endpoint.is_local
             && Plane::new(&connection.endpoint.dirs).is_offline()
         {
@@ -146,7 +149,8 @@ impl Draft {
         let dirs = &connection.endpoint.dirs;
         let failed = format!("cannot create {}", self.sandbox.name_any());
         if connection.endpoint.is_local && self.booking.runtime.capabilities().is_on_this_machine {
-            images::prepare(connection, &mut self.sandbox, &self.booking).await?;
+            let image = Some(&self.booking.image).filter(|_| !self.boots_kept_root);
+            images::prepare(connection, &mut self.sandbox, &self.booking.pool, image).await?;
         }
         if self.sandbox.spec.ssh_keys.is_empty() {
             self.sandbox.spec.ssh_keys = identities::generate(dirs, &connection.sink()).await?;
@@ -176,17 +180,12 @@ fn check_storage(
     terms: &Terms,
     workspaces: &[Workspace],
 ) -> Result<(), Refusal> {
-    let size = terms
-        .booking
-        .workspace
-        .as_ref()
-        .and_then(|wanted| wanted.size);
-    match workspace::key_of(sandbox).zip(size) {
-        Some((key, size)) => storage::check(
+    match workspace::key_of(sandbox).zip(storage::Need::of(&terms.booking)) {
+        Some((key, need)) => storage::check(
             terms.pool,
             &sandbox.spec.owner,
             &key,
-            size,
+            need,
             workspaces.iter(),
         ),
         None => Ok(()),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Connection;
-use crate::api::{Booking, IdleRule, Span, Workspace};
+use crate::api::{Booking, IdleRule, LastRequest, Span, Workspace};
 use crate::error::Error;
 use crate::host::progress::Sink;
 use crate::k8s::listing::Unreadable;
@@ -21,6 +21,19 @@ pub enum Event<'a> {
         name: &'a str,
         booking: &'a Booking,
         connection: &'a Connection,
+    },
+    /// The sandbox `name` is going to be as that was.
+    Repeating {
+        name: &'a str,
+        last: &'a LastRequest,
+    },
+    /// That of the sandbox that is repeated.
+    UserDataGone {
+        name: &'a str,
+    },
+    /// Before a root disk is saved.
+    OtherFilesGoAlong {
+        has_workspace: bool,
     },
     NvlinkOff,
     /// Its lease can be reclaimed under this rule.

@@ -37,7 +37,13 @@ pub enum Failure {
     },
     NameInUse(Box<Sandbox>),
 
+    NothingToRepeat {
+        name: Option<String>,
+        namespace: String,
+    },
+
     NotStarted(Box<Sandbox>),
+    NotRunning(Box<Sandbox>),
     HostKeyUnknown(Box<Sandbox>),
     /// Its guest cannot be used, for the reason that its status gives.
     Unwell(Box<Sandbox>),
@@ -129,6 +135,19 @@ pub enum Failure {
         sandbox: String,
     },
 
+    NoWorkspaceForRoot {
+        name: String,
+    },
+    NoKeptRoot {
+        workspace: String,
+    },
+    ImageNeedsARegistry {
+        name: String,
+    },
+    ImageNameTaken {
+        name: String,
+    },
+
     NodeInNoPool {
         name: String,
     },
@@ -218,7 +237,30 @@ impl Failure {
                 sandbox.name_any(),
                 headline(sandbox)
             ),
+            Self::NothingToRepeat {
+                name: Some(name),
+                namespace,
+            } => format!(
+                "you have neither a sandbox nor a used workspace called {name} in the namespace {namespace}"
+            ),
+            Self::NothingToRepeat {
+                name: None,
+                namespace,
+            } => format!(
+                "you have had no sandbox in the namespace {namespace} that is still on record"
+            ),
+            Self::NoWorkspaceForRoot { name } => {
+                format!("a root disk is kept with a workspace, and {name} has none")
+            }
+            Self::NoKeptRoot { workspace } => {
+                format!("the workspace {workspace} keeps no root disk")
+            }
+            Self::ImageNeedsARegistry { name } => {
+                format!("a cluster boots images from a registry, and {name:?} names none")
+            }
+            Self::ImageNameTaken { name } => format!("the pool has an image called {name} already"),
             Self::NotStarted(sandbox)
+            | Self::NotRunning(sandbox)
             | Self::HostKeyUnknown(sandbox)
             | Self::Unwell(sandbox)
             | Self::NeverBooted(sandbox)

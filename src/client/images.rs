@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use kube::ResourceExt;
 
 use super::{Connection, Event};
-use crate::api::{Booking, Driver, Image, SandboxPool};
+use crate::api::{Driver, Image, SandboxPool};
 use crate::error::{Error, Result};
 use crate::guest::{Software, scripts};
 use crate::host::dirs::Dirs;
@@ -113,25 +113,26 @@ impl ImageBuilder {
 pub(super) async fn prepare(
     connection: &Connection,
     sandbox: &mut Sandbox,
-    booking: &Booking,
+    pool: &str,
+    image: Option<&Image>,
 ) -> Result<()> {
     let dirs = &connection.endpoint.dirs;
     let sink = connection.sink();
     let pool = connection
         .pools
         .iter()
-        .find(|pool| pool.name_any() == booking.pool);
+        .find(|found| found.name_any() == pool);
     let web = with_timeout(
         "cannot read the pool's proxy settings",
         web_of(&connection.endpoint.client, pool),
     )
     .await?;
-    if let Some(recipe) = Recipe::of(&booking.image) {
+    if let Some(recipe) = image.and_then(Recipe::of) {
         recipe.build(dirs, &web, "", &sink).await?;
     }
     let kernel = pool.and_then(|pool| kernel::external(&sandbox.spec, &pool.spec).ok()?);
     let kernel = kernel.as_ref().map(|kernel| kernel.reference.as_str());
-    let files = qemu::prefetch(dirs, &web, Some(&booking.image), kernel, &sink).await?;
+    let files = qemu::prefetch(dirs, &web, image, kernel, &sink).await?;
     reservation::make(dirs, sandbox, &files, kernel)?;
     if files.image.is_some_and(|image| image.direct_boot.is_none()) {
         machine::firmware()?;

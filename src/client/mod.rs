@@ -1,6 +1,7 @@
 //! What a user can do, as typed calls. Each acts with the user's own rights, returns a value or a [`Failure`],
 //! and tells an [`Observer`] what happens meanwhile. Wording those is left to the face that has called.
 
+pub mod again;
 mod connection;
 pub mod create;
 pub mod delete;
@@ -17,14 +18,17 @@ mod find;
 pub mod follow;
 pub mod images;
 pub mod keep;
+pub mod kept_root;
 pub mod logs;
 pub mod maintenance;
 pub mod names;
 pub mod nodes;
 pub mod promote;
 pub mod rehearse;
+pub mod request;
 pub mod restart;
 pub mod run;
+pub mod save;
 pub mod share;
 pub mod start;
 pub mod usage;

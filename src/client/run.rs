@@ -6,8 +6,9 @@ use tokio::time::sleep;
 
 use super::create::Draft;
 use super::follow::unless_it_ends;
+use super::request::Request;
 use super::{Connection, Event, Failure, delete, evidence, start};
-use crate::api::{Kernel, Phase, SandboxSpec, Span};
+use crate::api::{Kernel, Phase, Span};
 use crate::error::{Error, Result};
 use crate::host::process;
 use crate::k8s::deadline::with_timeout;
@@ -34,7 +35,7 @@ pub enum Venue {
 }
 
 pub struct NewSandbox {
-    pub spec: SandboxSpec,
+    pub request: Request,
     pub key_files: Vec<PathBuf>,
     /// How long a kernel that the spec names has until SSH must answer.
     pub boot_timeout: Span,
@@ -89,7 +90,7 @@ impl Run {
             Venue::Existing(name) => reuse(connection, name).await?,
             Venue::New(new) => match lease(connection, &job.name, new).await {
                 Err(error)
-                    if new.spec.kernel.is_some()
+                    if new.request.asked.kernel.is_some()
                         && matches!(
                             error.find(),
                             Some(Failure::NeverBooted(_) | Failure::BootTimedOut(_))
@@ -192,11 +193,10 @@ impl Run {
 }
 
 async fn lease(connection: &Connection, name: &str, new: &NewSandbox) -> Result<Sandbox> {
-    let is_under_test = new.spec.kernel.as_ref().is_some_and(Kernel::is_external);
-    let spec = SandboxSpec {
-        owner: connection.user().await?,
-        ..new.spec.clone()
-    };
+    let mut request = new.request.clone();
+    request.rest.owner = connection.user().await?;
+    let spec = request.spec(connection, name, &[])?;
+    let is_under_test = spec.kernel.as_ref().is_some_and(Kernel::is_external);
     let sandbox = Draft::new(connection, name, spec, &new.key_files)
         .await?
         .submit(connection)

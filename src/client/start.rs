@@ -5,15 +5,19 @@ use std::time::Duration;
 use kube::ResourceExt;
 use tokio::time::timeout;
 
-use super::follow::{self, unless_it_ends};
+use super::follow::{self, Watched, unless_it_ends};
 use super::{Connection, Event, Failure};
+use crate::api::{Span, Time};
 use crate::error::{Context, Result};
 use crate::model::Sandbox;
 use crate::model::finding::Finding;
-use crate::policy::terms;
+use crate::policy::{set_up, terms};
 use crate::session::check;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(5);
+/// A shorter one changes no time that is shown.
+const NOTICEABLE_SET_UP: Span = Span::minutes(1);
+const SETTLING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Started {
     pub sandbox: Sandbox,
@@ -65,8 +69,22 @@ pub async fn until_set_up(connection: &Connection, sandbox: &Sandbox) -> Result<
             Vec::new()
         }
     };
+    let watched = session.watched.clone();
     drop(session);
+    let sandbox = with_time_given_back(sandbox, watched).await;
     Ok(Started { sandbox, findings })
+}
+
+/// The controller hears of set-up's end some seconds after we have seen it.
+async fn with_time_given_back(sandbox: Sandbox, mut watched: Watched) -> Sandbox {
+    let is_owed = |sandbox: &Sandbox| sandbox.state().grant().is_some_and(set_up::is_awaited);
+    let took = sandbox.state().started_at().map(|time| Time::now() - time);
+    if is_owed(&sandbox) && took >= Some(NOTICEABLE_SET_UP) {
+        let settled = watched.wait_for(|latest| !latest.as_ref().is_some_and(is_owed));
+        timeout(SETTLING_PATIENCE, settled).await.map(drop).ok();
+    }
+    let latest = watched.borrow().clone();
+    latest.filter(Sandbox::is_ready).unwrap_or(sandbox)
 }
 
 /// Checks a sandbox from inside, as it is now.

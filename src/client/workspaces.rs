@@ -12,17 +12,21 @@ use crate::error::Result;
 use crate::k8s::deadline::{PATIENCE, with_timeout};
 use crate::policy::workspace;
 
-/// The workspace of this name, if no sandbox uses it.
-pub async fn find_unused(connection: &Connection, name: &str) -> Result<Workspace> {
+pub async fn find(connection: &Connection, name: &str) -> Result<Workspace> {
     let found = connection
         .workspaces()
         .await?
         .into_iter()
         .find(|workspace| workspace.name_any() == name);
-    let found = found.ok_or_else(|| Failure::NoSuchWorkspace {
+    Ok(found.ok_or_else(|| Failure::NoSuchWorkspace {
         name: name.into(),
         namespace: connection.namespace.clone(),
-    })?;
+    })?)
+}
+
+/// The workspace of this name, if no sandbox uses it.
+pub async fn find_unused(connection: &Connection, name: &str) -> Result<Workspace> {
+    let found = find(connection, name).await?;
     match workspace::user(&found, connection.sandboxes().await?.iter()) {
         Some(user) => Err(Failure::WorkspaceInUse {
             name: name.into(),

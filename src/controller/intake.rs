@@ -15,10 +15,12 @@ use super::{user_data, workspaces};
 use crate::api::{ObjectKey, SandboxPool, Time};
 use crate::error::{Context, Result};
 use crate::k8s::deadline::CALL_DEADLINE;
+use crate::k8s::merge_patch;
 use crate::model::{Refusal, Sandbox, Status};
 use crate::policy::arrival::{self, Arrival};
-use crate::policy::life;
+use crate::policy::{life, template};
 use crate::sync::lock;
+use serde_json::json;
 
 /// Newcomers are planned in their order of arrival. One that takes longer than this to receive is passed.
 const HEAD_START: Duration = Duration::from_secs(1);
@@ -33,6 +35,8 @@ pub struct Intake {
 struct Newcomer {
     uid: Option<String>,
     began: Instant,
+    /// That of its spec once it was received, which may have changed it.
+    generation: Option<i64>,
     /// `None` until it has been received.
     arrival: Option<Arrival>,
 }
@@ -65,7 +69,9 @@ impl Intake {
             let newcomer = newcomers
                 .get(&key)
                 .filter(|newcomer| newcomer.uid == sandbox.metadata.uid);
-            match newcomer.and_then(|newcomer| newcomer.arrival.as_ref()) {
+            let current =
+                newcomer.filter(|newcomer| newcomer.generation <= sandbox.metadata.generation);
+            match current.and_then(|newcomer| newcomer.arrival.as_ref()) {
                 Some(Arrival::Adoption(status)) => {
                     _ = received.adoptions.insert(key, Status::clone(status))
                 }
@@ -99,13 +105,15 @@ impl Intake {
         let newcomer = Newcomer {
             uid: sandbox.uid(),
             began: Instant::now(),
+            generation: None,
             arrival: None,
         };
         lock(&self.newcomers).insert(sandbox.key(), newcomer);
     }
 
-    fn finish(&self, key: &ObjectKey, arrival: Arrival) {
+    fn finish(&self, key: &ObjectKey, generation: Option<i64>, arrival: Arrival) {
         if let Some(newcomer) = lock(&self.newcomers).get_mut(key) {
+            newcomer.generation = generation;
             newcomer.arrival = Some(arrival);
         }
     }
@@ -135,12 +143,18 @@ pub async fn receive(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<()> {
         Ok(arrival) => arrival?,
         Err(_slow) => work.await?,
     };
-    intake.finish(&sandbox.key(), arrival);
+    let key = sandbox.key();
+    let latest = leader.sandboxes.get(&key);
+    intake.finish(
+        &key,
+        latest.and_then(|latest| latest.metadata.generation),
+        arrival,
+    );
     leader.replan();
     Ok(())
 }
 
-/// Adds the finalizer, hides the user data, looks for a guest that it may have had before a restore, and makes its
+/// Adds the finalizer, hides the user data, copies the template, looks for a guest that it may have had before a restore, and makes its
 /// workspace. One that is not to be planned at all gets its status here.
 async fn prepare(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arrival> {
     let key = sandbox.key();
@@ -153,8 +167,17 @@ async fn prepare(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arrival> {
     let sandbox = user_data::keep_private(leader, &sandbox)
         .await
         .unwrap_or(sandbox);
+    let (sandbox, unknown_template) = match fill_in(leader, &sandbox, &round.pools).await? {
+        Ok(filled) => (filled, None),
+        Err(refusal) => (sandbox, Some(refusal)),
+    };
     let refuse = |refusal| Arrival::Closed(life::refused(&sandbox, &refusal, Time::now()).into());
     let mut arrival = arrival::judge(&sandbox, guest.as_ref(), Time::now());
+    if arrival == Arrival::Request
+        && let Some(refusal) = unknown_template
+    {
+        arrival = refuse(refusal);
+    }
     if arrival == Arrival::Request
         && let Some(error) = user_data::objection(leader.client(), &sandbox).await?
     {
@@ -177,6 +200,25 @@ async fn prepare(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arrival> {
         }
     }
     Ok(arrival)
+}
+
+/// Copies its template into its spec.
+async fn fill_in(
+    leader: &Leader,
+    sandbox: &Arc<Sandbox>,
+    pools: &[SandboxPool],
+) -> Result<Result<Arc<Sandbox>, Refusal>> {
+    let spec = &sandbox.spec;
+    let Some(name) = spec.pending_template() else {
+        return Ok(Ok(sandbox.clone()));
+    };
+    let key = sandbox.key();
+    let filled = match template::find(name, spec.pool.as_deref(), &key.namespace, pools) {
+        Ok(found) => template::applied(spec.clone(), &key.name, found),
+        Err(refusal) => return Ok(Err(refusal)),
+    };
+    let patch = json!({"spec": merge_patch::between(&json!(spec), &json!(filled))});
+    leader.sandboxes.patch(sandbox, patch).await.map(Ok)
 }
 
 /// A newcomer's pool may have been applied in the same breath, and it must not be refused for want of it.

@@ -19,6 +19,7 @@ use super::nodes::NodeWorker;
 use super::notify::Notifier;
 use super::orphans::{self, OrphanWorker, Orphans};
 use super::pools::PoolWorker;
+use super::prefetch::PrefetchWorker;
 use super::store::Store;
 use super::usage::{HistoryWorker, LastWeek, UsageLog};
 use super::workers::{self, Inbox, Waker};
@@ -69,6 +70,7 @@ pub struct Wakers {
     pub pool: Waker,
     pub history: Waker,
     pub network: Waker,
+    pub prefetch: Waker,
     pub workspace: Waker,
     pub node: Waker,
     pub orphan: Waker,
@@ -81,6 +83,7 @@ pub struct Inboxes {
     pools: Inbox,
     histories: Inbox,
     networks: Inbox,
+    prefetches: Inbox,
     workspaces: Inbox,
     nodes: Inbox,
     orphans: Inbox,
@@ -96,6 +99,7 @@ impl Leader {
         let (pool, pools) = workers::channel();
         let (history, histories) = workers::channel();
         let (network, networks) = workers::channel();
+        let (prefetch, prefetches) = workers::channel();
         let (workspace, workspaces) = workers::channel();
         let (node, nodes) = workers::channel();
         let (orphan, orphans) = workers::channel();
@@ -121,6 +125,7 @@ impl Leader {
                 pool,
                 history,
                 network,
+                prefetch,
                 workspace,
                 node,
                 orphan,
@@ -139,6 +144,7 @@ impl Leader {
                 pools,
                 histories,
                 networks,
+                prefetches,
                 workspaces,
                 nodes,
                 orphans,
@@ -197,6 +203,7 @@ pub async fn lead(leader: &Arc<Leader>, inboxes: Inboxes) {
             workers::run::<PoolWorker>(leader, inboxes.pools),
             workers::run::<HistoryWorker>(leader, inboxes.histories),
             workers::run::<NetworkWorker>(leader, inboxes.networks),
+            workers::run::<PrefetchWorker>(leader, inboxes.prefetches),
             workers::run::<WorkspaceWorker>(leader, inboxes.workspaces),
             workers::run::<NodeWorker>(leader, inboxes.nodes),
             workers::run::<OrphanWorker>(leader, inboxes.orphans),
@@ -244,6 +251,7 @@ async fn follow_pools(leader: &Leader) {
     let changed = |Touched { key, .. }| {
         leader.replan();
         leader.wake.history.wake(key.clone());
+        leader.wake.prefetch.wake(key.clone());
         let pool = leader.pools.get(&key);
         let nodes = pool
             .iter()

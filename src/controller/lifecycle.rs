@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::ending::Ender;
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
-use super::{hand_over, intake, orphans, usage, user_data, workspaces};
+use super::{hand_over, intake, kept_roots, orphans, usage, user_data, workspaces};
 use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
 use crate::error::Result;
 use crate::k8s::failure::is_stale;
@@ -131,7 +131,8 @@ impl SandboxWorker {
             .set_status(sandbox, life::observed(sandbox, observation, now))
             .await?;
         seen?;
-        mark_end(leader, &sandbox).await?;
+        let sandbox = mark_end(leader, &sandbox).await?;
+        let sandbox = kept_roots::switch_on(leader, &sandbox).await?;
         let until_deadline =
             life::next_deadline(&sandbox, now).map_or(Duration::ZERO, Time::remaining);
         Ok(Next::After(if self.is_steady {
@@ -155,6 +156,9 @@ async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
     }
     let ensure = async {
         workspaces::provide_as_booked(leader, sandbox).await?;
+        if let Some(held) = kept_roots::before_boot(leader, &granted).await? {
+            return Ok(held.into());
+        }
         leader
             .runtimes
             .get(granted.booking.runtime)?

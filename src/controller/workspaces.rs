@@ -10,14 +10,16 @@ use tokio::time::{sleep, timeout};
 
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
-use crate::api::{FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec};
+use crate::api::{
+    Booking, FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec,
+};
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
 use crate::k8s::deadline::CALL_DEADLINE;
 use crate::k8s::listing;
 use crate::model::{Refusal, Sandbox};
-use crate::policy::storage::{self, Allowance};
-use crate::policy::{terms, workspace as rules};
+use crate::policy::storage::{self, Allowance, Need};
+use crate::policy::{kept_root, terms, workspace as rules};
 use crate::sync::lock;
 use crate::text::listed;
 
@@ -39,7 +41,7 @@ impl WorkspaceLocks {
     }
 
     /// So that two of one owner's workspaces do not both grow into the same room. It is taken after a workspace's own.
-    async fn take_for_growth(&self, owner: &str) -> OwnedMutexGuard<()> {
+    pub async fn take_for_growth(&self, owner: &str) -> OwnedMutexGuard<()> {
         self.take(&ObjectKey::cluster_wide(owner)).await
     }
 }
@@ -72,7 +74,7 @@ pub async fn provide_for_request(
         Time::now(),
     );
     if let Ok(terms) = terms
-        && let Some(size) = terms.booking.workspace.and_then(|workspace| workspace.size)
+        && let Some(need) = Need::of(&terms.booking)
     {
         let refusal = || {
             let all = leader.workspaces.all();
@@ -80,7 +82,7 @@ pub async fn provide_for_request(
                 terms.pool,
                 &sandbox.spec.owner,
                 &key,
-                size,
+                need,
                 all.iter().map(Arc::as_ref),
             )
             .err()
@@ -97,20 +99,11 @@ pub async fn provide_for_request(
         if let Some(refusal) = refusal() {
             return Ok(Some(refusal));
         }
-        let mut provided = make_or_grow(leader, sandbox, &key, found, size).await?;
+        let mut provided = make_or_grow(leader, sandbox, &key, found, need.size).await?;
         // So that the next of its owner's requests counts it.
-        if terms.limits.storage.is_some() && provided.granted_size() < Some(size) {
+        if terms.limits.storage.is_some() && !need.is_met_by(&provided) {
             until_known(leader, &key, Some(&provided)).await?;
-            provided = store(
-                leader,
-                &provided,
-                &Allowance {
-                    size,
-                    refusal: None,
-                },
-                false,
-            )
-            .await?;
+            provided = store(leader, &provided, &Allowance::whole(need), false).await?;
         }
         found = Some(provided);
     }
@@ -164,6 +157,9 @@ async fn make_or_grow(
     let spec = WorkspaceSpec {
         owner: sandbox.spec.owner.clone(),
         size,
+        discard_root: found
+            .as_ref()
+            .and_then(|found| found.spec.discard_root.clone()),
     };
     match found {
         Some(found) if found.spec.size >= size || found.spec.owner != spec.owner => Ok(found),
@@ -220,7 +216,13 @@ impl Worker for WorkspaceWorker {
             && old
                 .granted_size
                 .is_none_or(|size| size == workspace.spec.size);
-        let has_changed = old.observed_generation != workspace.metadata.generation
+        let is_discarding = discard_root(leader, &workspace, user.as_deref()).await?;
+        let awaits_root = user
+            .as_deref()
+            .is_some_and(|user| awaits_root(&workspace, user));
+        let has_changed = is_discarding
+            || awaits_root
+            || old.observed_generation != workspace.metadata.generation
             || old.in_use_by != user.map(|user| user.name_any());
         let nodes = (!workspace.nodes().is_empty()).then(|| all_nodes(leader));
         let workspace = update(
@@ -240,12 +242,47 @@ impl Worker for WorkspaceWorker {
             leader.workspaces.delete(&workspace).await?;
         }
         Ok(match status.delete_after {
-            _ if is_settling => Next::After(VOLUME_PERIOD),
+            _ if is_settling || is_discarding => Next::After(VOLUME_PERIOD),
             // The notice comes at most a day before the date, and at least halfway to it.
             Some(date) => Next::After((date.remaining() / 4).max(Duration::from_secs(1))),
             None => Next::IDLE,
         })
     }
+}
+
+/// Whether its user has booted from a root disk that its status does not show yet.
+fn awaits_root(workspace: &Workspace, user: &Sandbox) -> bool {
+    user.has_booted()
+        && user.booking().is_some_and(Booking::keeps_root)
+        && workspace
+            .root()
+            .is_none_or(|root| kept_root::is_replaced(root, &user.spec))
+}
+
+/// Returns whether its status has a root disk that is being deleted.
+async fn discard_root(
+    leader: &Leader,
+    workspace: &Workspace,
+    user: Option<&Sandbox>,
+) -> Result<bool> {
+    let status = workspace.status.as_ref();
+    let is_asked_for =
+        status.is_some_and(|status| status.root.is_some()) && workspace.root().is_none();
+    let is_in_use =
+        user.is_some_and(|user| user.holds() && user.booking().is_some_and(Booking::keeps_root));
+    let Some(runtime) = status
+        .and_then(|status| status.runtime)
+        .filter(|_| is_asked_for && !is_in_use)
+    else {
+        return Ok(false);
+    };
+    let runtime = leader.runtimes.get(runtime)?;
+    // The status may be behind, and a newer one is not what its owner has given up.
+    let found = runtime.kept_root(workspace).await?;
+    if found.is_some_and(|root| Some(root.id) == workspace.spec.discard_root) {
+        runtime.remove_root(workspace).await?;
+    }
+    Ok(true)
 }
 
 fn user_of(leader: &Leader, workspace: &Workspace) -> Option<Arc<Sandbox>> {
@@ -281,10 +318,10 @@ async fn update(
     let has_a_limit =
         pool.is_some_and(|pool| pool.spec.limits.of(owner, &namespace).storage.is_some());
     if !has_a_limit || workspace.granted_size() >= Some(workspace.spec.size) {
-        let whole = Allowance {
+        let whole = Allowance::whole(Need {
             size: workspace.spec.size,
-            refusal: None,
-        };
+            root: Size(0),
+        });
         return store(leader, workspace, &whole, look_at_volume).await;
     }
     let _owners_lock = leader.workspace_locks.take_for_growth(owner).await;
@@ -305,24 +342,21 @@ async fn store(
         .as_deref()
         .and_then(Sandbox::booking)
         .map(|booking| booking.runtime));
-    let mut as_allowed = Workspace::clone(workspace);
-    as_allowed.spec.size = allowance.size;
     let has_grown = workspace
         .granted_size()
         .is_some_and(|size| size < allowance.size);
-    let volume = match runtime.filter(|_| look_at_volume || has_grown) {
-        Some(runtime) => Some(
-            leader
-                .runtimes
-                .get(runtime)?
-                .grow_volume(&as_allowed)
-                .await?,
-        ),
-        None => None,
-    };
+    let mut seen = Workspace::clone(workspace);
+    let mut volume = None;
+    if let Some(runtime) = runtime.filter(|_| look_at_volume || has_grown) {
+        let runtime = leader.runtimes.get(runtime)?;
+        seen.status.get_or_insert_default().root = runtime.kept_root(workspace).await?;
+        let mut as_allowed = seen.clone();
+        as_allowed.spec.size = allowance.size;
+        volume = Some(runtime.grow_volume(&as_allowed).await?);
+    }
     let pools = leader.pools.all();
     let mut status = rules::status(
-        workspace,
+        &seen,
         user.as_deref(),
         pools.iter().map(Arc::as_ref),
         volume,
@@ -348,7 +382,10 @@ async fn remove(leader: &Leader, workspace: &Arc<Workspace>) -> Result<Next> {
         None => leader.runtimes.all().collect(),
     };
     for runtime in runtimes {
-        if is_named_now(leader, workspace).await? || !runtime.remove_volume(workspace).await? {
+        if is_named_now(leader, workspace).await?
+            || !runtime.remove_root(workspace).await?
+            || !runtime.remove_volume(workspace).await?
+        {
             return Ok(Next::After(VOLUME_PERIOD));
         }
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use rustix::fs::Access;
 
 use super::devices::{IOMMU_FIX, gpu_health, groups};
-use super::{Problem, fail, findings, warn};
+use super::{Problem, fail, findings, large_guests, warn};
 use crate::api::{GpuNodeStatus, MEBIBYTE, SandboxPool, Size};
 use crate::gpu::sysfs::PCI_DEVICES;
 use crate::model::finding::Finding;
@@ -27,6 +27,8 @@ pub struct Machine {
     /// `None`: there is no limit.
     pub memlock: Option<Size>,
     pub memory: Size,
+    pub linux_version: String,
+    pub qemu_version: String,
 }
 
 impl Machine {
@@ -73,6 +75,8 @@ impl Machine {
             },
             closed_groups,
             memlock: limit.map(|bytes| Size((bytes / MEBIBYTE.unsigned_abs()).cast_signed())),
+            linux_version: rustix::system::uname().release().to_string_lossy().into(),
+            qemu_version: machine::qemu_version().unwrap_or_default(),
             memory: machine::memory_for_guests().unwrap_or_default(),
         }
     }
@@ -106,7 +110,8 @@ impl Machine {
                 "echo \"$USER - memlock unlimited\" | sudo tee /etc/security/limits.d/glovebox.conf\nthen log in again, and run `glovebox local down` and `up`",
             )
         });
-        let checks: [(_, Vec<_>); 8] = [
+        let slow = large_guests::machine(&self.linux_version, &self.qemu_version).into_iter();
+        let checks: [(_, Vec<_>); 9] = [
             ("programs", self.missing.iter().map(|(cause, fix)| fail(cause, fix)).collect()),
             (
                 "kvm",
@@ -138,6 +143,7 @@ impl Machine {
                     .collect(),
             ),
             ("memlock", tight.into_iter().collect()),
+            ("large-guests", slow.filter(|_| !devices.is_empty()).collect()),
         ];
         checks
             .into_iter()

@@ -5,6 +5,7 @@ mod devices;
 mod install;
 mod kata;
 mod kubevirt;
+mod large_guests;
 pub mod machine;
 mod namespace_limits;
 mod network;
@@ -44,6 +45,7 @@ pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
     for (mode, more) in [
         ("kubevirt", kubevirt::CHECKS),
         ("kubevirt", cdi::CHECKS),
+        ("kubevirt", large_guests::CHECKS),
         ("kata", kata::CHECKS),
     ] {
         checks.extend(more.iter().filter(|_| snapshot.modes().contains(&mode)));

@@ -490,6 +490,11 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             "KubeletPodResourcesGet",
         ),
         (
+            "large-guests",
+            json!({"nodes 0 status nodeInfo kernelVersion": "6.8.0-51-generic"}),
+            "Linux before 6.15",
+        ),
+        (
             "kata-pod-security",
             json!({"namespaces 0 metadata labels pod-security.kubernetes.io/enforce": "baseline"}),
             "enforce=privileged",
@@ -648,7 +653,7 @@ fn every_check_of_one_machine_passes_and_trips() {
             .iter()
             .all(|finding| finding.outcome == Outcome::Pass)
     );
-    let breakages: [fn(&mut Machine); 8] = [
+    let breakages: [fn(&mut Machine); 9] = [
         |machine| {
             machine
                 .missing
@@ -661,6 +666,7 @@ fn every_check_of_one_machine_passes_and_trips() {
         |machine| machine.report.devices[0].responds = false,
         |machine| machine.closed_groups.push("/dev/vfio/1".into()),
         |machine| machine.memlock = Some(Size(8)),
+        |machine| machine.qemu_version = "7.2.0".into(),
     ];
     for (index, passed) in healthy.examine().iter().enumerate() {
         let mut machine = healthy.clone();

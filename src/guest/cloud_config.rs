@@ -9,8 +9,6 @@ use crate::error::Result;
 use crate::host::download::fingerprint;
 use crate::model::user_data;
 
-const SETUP: &str = "/usr/local/sbin/glovebox-setup";
-
 pub fn cloud_config(profile: &Profile, host_key: &KeyPair) -> Result<String> {
     let mut lists = lists(profile, host_key)?;
     let settings = json!({
@@ -75,14 +73,7 @@ fn lists(profile: &Profile, host_key: &KeyPair) -> Result<Value> {
         user["ssh_authorized_keys"] = json!(profile.authorized_keys);
     }
     // As a string it is run from a file. An argument could not hold a large bundle of authorities.
-    let mut lists =
-        json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile, host_key)?)]});
-    if profile.needs_setup() {
-        lists["write_files"] =
-            json!([{"path": SETUP, "permissions": "0755", "content": scripts::setup(profile)?}]);
-        lists["runcmd"] = json!([[SETUP]]);
-    }
-    Ok(lists)
+    Ok(json!({"users": [user], "bootcmd": [format!("(\n{})", scripts::boot(profile, host_key)?)]}))
 }
 
 /// Escapes what JSON allows in a string but YAML 1.1 reads as a line break or refuses.

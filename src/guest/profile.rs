@@ -6,8 +6,9 @@ use serde::Serialize;
 use super::tools::{self, Tool};
 use crate::api::{Booking, CatalogMount, Driver, Flavor, PoolSpec};
 use crate::error::Result;
+use crate::host::download::fingerprint;
 use crate::host::web::Web;
-use crate::model::{Sandbox, nvlink};
+use crate::model::{Lease, Sandbox, nvlink, ssh_key};
 use crate::policy::catalog;
 
 const NVIDIAS_REPOSITORY: &str = "https://developer.download.nvidia.com/compute/cuda/repos";
@@ -18,6 +19,12 @@ pub struct Profile {
     pub(super) hostname: String,
     pub(super) authorized_keys: Vec<String>,
     pub(super) owner_keys: String,
+    /// A line for each, without its comment.
+    pub(super) owner_key_identities: String,
+    pub(super) lease_serial: String,
+    pub(super) keeps_root: bool,
+    /// Stands for `user_data`, and is empty where that is.
+    pub(super) user_data_mark: String,
     pub(super) web: Option<GuestWeb>,
     pub(super) workspace: bool,
     pub(super) profiling: bool,
@@ -37,6 +44,7 @@ pub(super) struct GuestWeb {
     proxy: Option<String>,
     no_proxy: String,
     authorities: Vec<String>,
+    authorities_mark: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -133,6 +141,18 @@ impl Profile {
             hostname: sandbox.name_any(),
             authorized_keys: super::authorized_keys(spec),
             owner_keys: spec.ssh_keys.join("\n"),
+            owner_key_identities: spec
+                .ssh_keys
+                .iter()
+                .map(|key| format!("{}\n", ssh_key::identity(key)))
+                .collect(),
+            lease_serial: Lease::of(sandbox).map_or("none".into(), |lease| lease.serial()),
+            keeps_root: booking.keeps_root(),
+            user_data_mark: if user_data.is_empty() {
+                String::new()
+            } else {
+                fingerprint(&user_data)
+            },
             web: (*web != Web::default()).then(|| GuestWeb::new(web)),
             workspace: booking.workspace.is_some(),
             shutdown_grace: booking.shutdown_grace.0,
@@ -181,6 +201,7 @@ impl GuestWeb {
             proxy,
             no_proxy: direct.collect::<Vec<_>>().join(","),
             authorities: web.authorities.clone(),
+            authorities_mark: fingerprint(web.authorities.concat()),
         }
     }
 }

@@ -13,6 +13,8 @@ pub const DISCONNECT: &str = include_str!("scripts/disconnect.sh");
 pub const KERNEL: &str = include_str!("scripts/kernel.sh");
 pub const MODULES: &str = include_str!("scripts/modules.sh");
 pub const REPORT: &str = include_str!("scripts/report.sh");
+pub const RENEW: &str = include_str!("scripts/renew.sh");
+pub const SAVE: &str = include_str!("scripts/save.sh");
 pub const VERIFY: &str = include_str!("scripts/verify.sh");
 /// Where [`KERNEL`] and [`MODULES`] expect files from the user's machine.
 pub const UPLOADS: &str = "/var/lib/glovebox/upload";
@@ -42,10 +44,15 @@ const LEASE_SCRIPTS: [LeaseScript; 6] = lease_scripts!(
 );
 
 pub fn boot(profile: &Profile, host_key: &KeyPair) -> Result<String> {
+    let setup = profile.needs_setup().then(|| setup(profile)).transpose()?;
     render(
         "boot",
         profile,
-        &[("endpoint_token", &endpoint::token(&host_key.private))],
+        &[
+            ("endpoint_token", &endpoint::token(&host_key.private)),
+            ("renew_script", RENEW),
+            ("setup_script", &setup.unwrap_or_default()),
+        ],
     )
 }
 
@@ -67,6 +74,7 @@ pub fn container(profile: &Profile, host_key: &KeyPair) -> Result<String> {
         profile,
         &[
             ("host_key", &host_key.private),
+            ("renew_script", ""),
             ("endpoint_token", &endpoint::token(&host_key.private)),
             ("keys", &profile.authorized_keys.join("\n")),
         ],
@@ -96,6 +104,7 @@ fn render(name: &str, values: &impl Serialize, more: &[(&'static str, &str)]) ->
             "common",
             "container",
             "lease",
+            "root",
             "settings",
             "setup",
             "share",

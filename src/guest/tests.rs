@@ -111,7 +111,7 @@ fn a_users_text_stays_text() {
     );
     assert_eq!(
         (&config["hostname"], &config["runcmd"]),
-        (&json!("no"), &json!([["/usr/local/sbin/glovebox-setup"]]))
+        (&json!("no"), &Value::Null)
     );
     let echoed = Command::new("sh")
         .arg("-c")

@@ -64,6 +64,16 @@ impl Dirs {
     }
 }
 
+/// Where a person's own defaults are, if they have any.
+pub fn config_file() -> Result<PathBuf> {
+    match std::env::var_os("GLOVEBOX_CONFIG").filter(|path| !path.is_empty()) {
+        Some(path) => Ok(path.into()),
+        None => Xdg::new()
+            .map(|xdg| xdg.config_dir().join("glovebox/config.yaml"))
+            .context("cannot find your home directory"),
+    }
+}
+
 /// The user's `~/.ssh`.
 pub fn dot_ssh() -> Result<PathBuf> {
     Ok(etcetera::home_dir()

@@ -7,10 +7,12 @@ use std::path::Path;
 use flate2::write::GzEncoder;
 use ring::digest::{Context as Hash, SHA256};
 
+use super::LocalImage;
 use super::format::Format;
 use crate::error::{Context, Error, Result};
 use crate::host::files::cannot;
 
+const DISK: &str = "disk/disk.img";
 pub const KERNEL: &str = "boot/vmlinuz";
 pub const INITRD: &str = "boot/initrd.img";
 /// The user that KubeVirt runs QEMU as.
@@ -45,13 +47,6 @@ pub fn is_kernel(path: &Path) -> bool {
 
 /// `source` is a disk, a kernel, or the tar archive of a container's files. `scratch` has room for the result.
 pub fn pack(source: &Path, initrd: Option<&Path>, scratch: &Path) -> Result<Layer> {
-    let open = |path: &Path| {
-        let file = File::open(path).context(cannot("read", path))?;
-        Ok::<(u64, Box<dyn Read>), Error>((
-            file.metadata().context(cannot("read", path))?.len(),
-            Box::new(file),
-        ))
-    };
     let mut content = open(source)?;
     if initrd.is_some() && !is_kernel(source) {
         return Err(
@@ -71,11 +66,27 @@ pub fn pack(source: &Path, initrd: Option<&Path>, scratch: &Path) -> Result<Laye
         })
     } else {
         Format::of(source, &source.to_string_lossy())?;
-        write(scratch, |out| {
-            archive(out, "disk/", vec![("disk/disk.img", content)])
-        })
+        write(scratch, |out| archive(out, "disk/", vec![(DISK, content)]))
     };
     layer.context(cannot("pack", source))
+}
+
+/// A disk, with the kernel that boots it if it has none of its own.
+pub fn pack_image(image: &LocalImage, scratch: &Path) -> Result<Layer> {
+    let mut members = vec![(DISK, open(&image.disk)?)];
+    if let Some(boot) = &image.direct_boot {
+        members.extend([(KERNEL, open(&boot.kernel)?), (INITRD, open(&boot.initrd)?)]);
+    }
+    write(scratch, |out| archive(out, "disk/", members)).context(cannot("pack", &image.disk))
+}
+
+/// Its length and its bytes.
+fn open(path: &Path) -> Result<(u64, Box<dyn Read>)> {
+    let file = File::open(path).context(cannot("read", path))?;
+    Ok((
+        file.metadata().context(cannot("read", path))?.len(),
+        Box::new(file),
+    ))
 }
 
 type ArchiveFile = (&'static str, (u64, Box<dyn Read>));

@@ -2,10 +2,12 @@
 
 mod build;
 pub mod convert;
+pub mod disk_map;
 mod fetch;
 mod format;
 pub mod layer;
 pub mod registry;
+pub mod saved;
 
 use std::path::{Path, PathBuf};
 
@@ -78,6 +80,7 @@ impl LocalKernel {
 
 pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
     match (&image.url, &image.reference) {
+        (Some(url), _) if let Some(saved) = saved::at(dirs, url) => Some(saved),
         (Some(url), _) => Some(LocalImage {
             disk: fetch::cached(dirs, url)?,
             direct_boot: None,
@@ -91,6 +94,7 @@ pub fn cached(dirs: &Dirs, image: &Image) -> Option<LocalImage> {
 /// is left to the user.
 pub async fn get(dirs: &Dirs, web: &Web, image: &Image, sink: &Reporter) -> Result<LocalImage> {
     match (&image.url, &image.reference) {
+        (Some(url), _) if let Some(saved) = saved::at(dirs, url) => Ok(saved),
         (Some(url), _) => Ok(LocalImage {
             disk: fetch::fetch(dirs, web, url, sink).await?,
             direct_boot: None,

@@ -91,6 +91,19 @@ impl Registry {
         }
     }
 
+    /// Fails where a push would for its reference or its login, and leaves nothing that a tag leads to.
+    pub async fn try_out(&self) -> Result<()> {
+        let failed = self.failure("push to");
+        let login = self
+            .client
+            .auth(&self.reference, &self.auth, RegistryOperation::Push);
+        login.await.map_err(&failed)?;
+        let empty = "{}";
+        let digest = layer::digest(empty.as_bytes());
+        let pushed = self.client.push_blob(&self.reference, empty, &digest).await;
+        pushed.map(drop).map_err(&failed)
+    }
+
     /// Returns the reference by digest.
     pub async fn push(&self, layer: Layer, sink: &Reporter) -> Result<String> {
         let Self {

@@ -51,6 +51,17 @@ pub struct Report {
     pub signal: Signal,
     /// Seconds that are left of a `glovebox keep` in the guest.
     pub keep: u32,
+    /// Absent where nothing has been set up since it booted.
+    #[serde(default, rename = "setUp")]
+    pub set_up: Option<SetUpReport>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SetUpReport {
+    Running,
+    /// That many seconds ago.
+    Ended(u32),
 }
 
 /// The last sign of use.

@@ -85,6 +85,7 @@ pub enum Experiment {
     Console,
     KernelBoot,
     DriverLoad,
+    ImageSave,
 }
 
 impl RuntimeKind {
@@ -104,6 +105,7 @@ impl RuntimeKind {
                 Err(Unsupported::KataKernel)
             }
             Experiment::DriverLoad if !can.installs_drivers => Err(Unsupported::KataDriver),
+            Experiment::ImageSave if !can.boots_disks => Err(Unsupported::KataRoot),
             _ => Ok(()),
         }
     }

@@ -4,7 +4,9 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Sandbox};
-use crate::api::{Booking, ObjectKey, SandboxResource, SandboxSpec, SandboxStatus};
+use crate::api::{
+    Booking, Driver, KeptRoot, ObjectKey, SandboxResource, SandboxSpec, SandboxStatus,
+};
 use crate::error::{Error, Result};
 
 /// Names all that is made for one grant.
@@ -21,6 +23,11 @@ impl Lease {
             key: sandbox.key(),
             id,
         })
+    }
+
+    /// The serial number of its seed disk, by which a root disk that has seen an earlier lease knows a new one.
+    pub fn serial(&self) -> String {
+        format!("lease-{:.14}", self.id)
     }
 
     pub fn is_of(&self, sandbox: &Sandbox) -> bool {
@@ -61,6 +68,29 @@ impl<'a> Granted<'a> {
     /// Whether to start its guest unasked. Once it has run, only its owner starts it again.
     pub fn awaits_first_boot(&self) -> bool {
         self.grant.booted_at.is_none() && self.sandbox.state().started_at().is_none()
+    }
+
+    pub fn workspace_key(&self) -> Option<ObjectKey> {
+        Some(ObjectKey {
+            name: self.booking.workspace.as_ref()?.name.clone(),
+            ..self.lease.key.clone()
+        })
+    }
+
+    /// The record of its own root disk, which its runtime knows as `id`.
+    pub fn as_kept_root(&self, id: String) -> KeptRoot {
+        let driver = self.booking.driver.as_ref().map(|driver| Driver {
+            version: driver.version.clone(),
+            flavor: driver.flavor,
+            ..Driver::default()
+        });
+        KeptRoot {
+            id,
+            image: self.booking.image.clone(),
+            size: self.booking.disk,
+            driver,
+            since: self.booking.from,
+        }
     }
 
     /// Without what changes often, since each change is a write.

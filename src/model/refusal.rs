@@ -90,7 +90,7 @@ pub enum Refusal {
         fits_from: Option<Time>,
     },
     #[error(
-        "pool {pool} allows each user {limit} of workspaces; your others have {used}, and this one would have {asked}"
+        "pool {pool} allows each user {limit} of workspaces and kept root disks; your others have {used}, and this one would have {asked}"
     )]
     OverStorageLimit {
         pool: String,
@@ -144,6 +144,11 @@ pub enum Refusal {
         image: String,
         known: Vec<String>,
     },
+    #[error("no pool here has a template called {template}")]
+    NoSuchTemplate {
+        template: String,
+        known: Vec<String>,
+    },
     #[error("there is no tool called {tool}")]
     NoSuchTool { tool: String, known: Vec<String> },
     #[error("there is no mount called {mount}")]
@@ -189,6 +194,24 @@ pub enum Refusal {
         workspace: String,
         nodes: Vec<String>,
     },
+    #[error("a root disk is kept with a workspace, and this has none")]
+    RootNeedsWorkspace,
+    #[error(
+        "the workspace {workspace} keeps a root disk that was made from {has}, not from {asked}"
+    )]
+    RootOfAnotherImage {
+        workspace: String,
+        has: String,
+        asked: String,
+    },
+    #[error("the workspace {workspace} keeps a root disk of {has}, which cannot grow to {asked}")]
+    RootTooSmall {
+        workspace: String,
+        has: Size,
+        asked: Size,
+    },
+    #[error("the workspace {workspace} keeps another root disk already")]
+    AnotherRootIsKept { workspace: String },
 
     #[error("a guest of {owner} runs under this name, and has no Sandbox just now")]
     NameOfAnothersGuest { owner: String },
@@ -208,6 +231,8 @@ pub enum Setting {
     NoWorkspace,
     WorkspaceSize,
     Start,
+    FreshRoot,
+    NoKeptRoot,
 }
 
 impl Setting {
@@ -220,6 +245,8 @@ impl Setting {
             Self::NoWorkspace => "no spec.workspace",
             Self::WorkspaceSize => "spec.workspace.size",
             Self::Start => "spec.lease.notBefore",
+            Self::FreshRoot => "its id in spec.workspace.replaceRoot",
+            Self::NoKeptRoot => "no spec.workspace.keepRoot",
         }
     }
 }
@@ -324,7 +351,10 @@ impl Refusal {
             Self::NoSuchMount { known, .. } if known.is_empty() => {
                 "the pool has none; an administrator adds them to catalog.mounts".into()
             }
-            Self::NoSuchTool { known, .. } | Self::NoSuchMount { known, .. } => {
+            Self::NoSuchTemplate { known, .. } if known.is_empty() => {
+                "there are none; an administrator adds them to catalog.templates".into()
+            }
+            Self::NoSuchTemplate { known, .. } | Self::NoSuchTool { known, .. } | Self::NoSuchMount { known, .. } => {
                 format!("there are: {}", listed(known))
             }
             Self::NoSuchDriver {
@@ -355,6 +385,15 @@ impl Refusal {
                 "ask for what fits there, or name another with {}",
                 spell(Setting::Workspace)
             ),
+            Self::RootNeedsWorkspace => format!("name one with {}", spell(Setting::Workspace)),
+            Self::RootOfAnotherImage { .. } | Self::RootTooSmall { .. } => format!(
+                "leave that out to boot the kept one; {} deletes it and keeps a new one, and {} leaves it alone for this lease",
+                spell(Setting::FreshRoot),
+                spell(Setting::NoKeptRoot)
+            ),
+            Self::AnotherRootIsKept { .. } => {
+                format!("{} deletes that one and keeps this", spell(Setting::FreshRoot))
+            }
             Self::NameOfAnothersGuest { .. } => "choose another name".into(),
             Self::GuestIsACopy { .. } | Self::GuestDoesNotFit { .. } => {
                 "have an administrator delete that guest, or choose another name".into()

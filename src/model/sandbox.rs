@@ -13,7 +13,7 @@ use super::stored::{self, Previous};
 use super::{GuestState, State, Status};
 use crate::api::{
     Booking, DELETED_BY_ANNOTATION, FINALIZER, ObjectKey, Phase, SandboxResource, SandboxSpec,
-    SandboxStatus, Time,
+    SandboxStatus, Span, Time,
 };
 
 /// The labels and annotations by which Argo CD, Flux, Helm, Fleet and Config Sync know their objects.
@@ -60,6 +60,7 @@ impl Sandbox {
             name: &self.name_any(),
             generation: self.metadata.generation,
             first_promise: self.first_promise(),
+            first_duration: self.first_duration(),
             conditions: self
                 .stored
                 .iter()
@@ -117,8 +118,18 @@ impl Sandbox {
         stored.first_promise.or(stored.promised_start)
     }
 
+    /// The first release kept only the latest.
+    pub fn first_duration(&self) -> Option<Span> {
+        let latest = self.booking().map(|booking| booking.duration);
+        self.stored.as_ref()?.first_duration.or(latest)
+    }
+
     pub fn expires_at(&self) -> Option<Time> {
         self.state().grant().map(|grant| grant.expires_at)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase() == Some(Phase::Running)
     }
 
     /// Whether SSH answers.

@@ -1,7 +1,7 @@
 //! Where a sandbox is in its life. `policy::life` draws how one state leads to the next.
 
 use super::{Activity, GuestState, Use};
-use crate::api::{Booking, EndRequest, HandOver, Maintenance, Phase, Promotion, Span, Time};
+use crate::api::{Booking, EndRequest, HandOver, Maintenance, Phase, Promotion, SetUp, Span, Time};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -17,6 +17,8 @@ pub struct Status {
     pub end_request: Option<EndRequest>,
     /// What is booked on its node during its own time there.
     pub maintenance: Option<Maintenance>,
+    /// Why its root disk does not stay, although it has asked for that.
+    pub root_not_kept: Option<String>,
     /// Whether its row is in its pool's history.
     pub is_usage_recorded: bool,
 }
@@ -103,6 +105,7 @@ pub struct Grant {
     pub host_key: Option<String>,
     pub pod: Option<String>,
     pub activity: Activity,
+    pub set_up: Option<SetUp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -244,6 +247,7 @@ impl Status {
             promotion: self.promotion.clone(),
             end_request: self.end_request.clone(),
             maintenance: self.maintenance.clone(),
+            root_not_kept: self.root_not_kept.clone(),
             is_usage_recorded: self.is_usage_recorded,
         }
     }

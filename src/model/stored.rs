@@ -6,8 +6,8 @@ use super::{
     Wait, WaitReason,
 };
 use crate::api::{
-    Condition, ConditionValue, DelayStatus, LEASE_GRANTED, PROMISE_KEPT, Phase, READY,
-    SandboxStatus, Time, set_condition,
+    Condition, ConditionValue, DelayStatus, LEASE_GRANTED, PROMISE_KEPT, Phase, READY, ROOT_KEPT,
+    SandboxStatus, Span, Time, set_condition,
 };
 
 /// Reasons of the condition Ready.
@@ -60,6 +60,9 @@ pub fn read(stored: &SandboxStatus, deleted_by: Option<&str>) -> Result<Status, 
         promotion: stored.promoted.clone(),
         end_request: stored.end_request.clone(),
         maintenance: stored.maintenance.clone(),
+        root_not_kept: condition(stored, ROOT_KEPT)
+            .map(|kept| kept.message.clone())
+            .filter(|why| !why.is_empty()),
         is_usage_recorded: stored.usage_recorded,
     })
 }
@@ -124,6 +127,7 @@ fn read_grant(stored: &SandboxStatus) -> Result<Grant, Incomplete> {
             .clone()
             .map(Activity::read)
             .unwrap_or_default(),
+        set_up: stored.set_up,
     })
 }
 
@@ -211,6 +215,7 @@ pub struct Previous<'a> {
     pub name: &'a str,
     pub generation: Option<i64>,
     pub first_promise: Option<Time>,
+    pub first_duration: Option<Span>,
     /// They keep their transition times, and those that others have added stay.
     pub conditions: Vec<Condition>,
 }
@@ -229,11 +234,15 @@ pub fn write(status: &Status, previous: Previous, now: Time) -> SandboxStatus {
         first_promise: previous
             .first_promise
             .or(state.booking().map(|booking| booking.from)),
+        first_duration: previous
+            .first_duration
+            .or(state.booking().map(|booking| booking.duration)),
         lost_promise: state.lost_promise(),
         booking: state.booking().cloned(),
         lease_id: grant.map(|grant| grant.id.clone()),
         booted_at: grant.and_then(|grant| grant.booted_at),
         started_at: state.started_at(),
+        set_up: grant.and_then(|grant| grant.set_up),
         expires_at: grant.map(|grant| grant.expires_at),
         ended_at: state.end().map(|end| end.at),
         activity: grant.and_then(|grant| grant.activity.write()),
@@ -266,6 +275,7 @@ pub fn write(status: &Status, previous: Previous, now: Time) -> SandboxStatus {
             status.delay.as_ref().and_then(promise_kept),
             status.observed_generation,
         ),
+        (ROOT_KEPT, root_kept(status), previous.generation),
         (READY, ready(state, &stored.message), previous.generation),
     ];
     for (kind, value, generation) in conditions {
@@ -313,6 +323,16 @@ fn lease_granted(status: &Status) -> Option<ConditionValue> {
         (State::Queued { .. }, None) => Some(ConditionValue::no("Queued", "")),
         (State::Starting { .. } | State::Running { .. }, None) => {
             Some(ConditionValue::yes("Granted", ""))
+        }
+    }
+}
+
+fn root_kept(status: &Status) -> Option<ConditionValue> {
+    match &status.root_not_kept {
+        Some(why) => Some(ConditionValue::no("Refused", why)),
+        None => {
+            let is_kept = status.state.grant()?.booking.keeps_root();
+            is_kept.then(|| ConditionValue::yes("Kept", ""))
         }
     }
 }

@@ -20,6 +20,18 @@ pub enum Unsupported {
         "only on one machine can a guest be let in to its host's ports; on a cluster, the pool's network.egress opens a way"
     )]
     HostPorts,
+    #[error(
+        "this pool's root disks are no volumes, and so cannot be kept; `glovebox image save` keeps what is on one"
+    )]
+    KeepRoot,
+    #[error(
+        "this guest was made by an earlier version of glovebox, and its root disk cannot be kept; `glovebox image save` keeps what is on it"
+    )]
+    KeepOldRoot,
+    #[error(
+        "Kata has no root disk to keep or to save; put what you need in a container image, or use a KubeVirt pool"
+    )]
+    KataRoot,
     #[error("a guest needs at least {0} of memory")]
     TooLittleMemory(Size),
     #[error("the mini image has no cloud-init to read user data; use the image debian")]

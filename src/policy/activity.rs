@@ -3,7 +3,7 @@
 //! Time counts as idle only in a stretch with no activity that has lasted the rule's `after`. So the state changes
 //! rarely, and the totals need storing only when it does.
 
-use super::life;
+use super::{life, set_up};
 use crate::api::{IdleAction, IdleRule, Span, Time};
 use crate::model::{
     Activity, Briefing, Grant, IdleNotice, Report, Sandbox, Signal, State, Status, Use,
@@ -13,6 +13,8 @@ const SHORTEST_PERIOD: Span = Span(10);
 const LONGEST_PERIOD: Span = Span::minutes(5);
 /// While a lease is about to be reclaimed, so that its owner soon sees that they have called it off.
 const RECLAIM_PERIOD: Span = Span::minutes(1);
+/// While time is being given back for set-up, so that its owner soon sees the lease's real end.
+const SET_UP_PERIOD: Span = Span(5);
 /// Two answers about one moment differ by the time that each has taken.
 const JITTER: Span = Span(30);
 const HOOKS_BEFORE: Span = Span::minutes(5);
@@ -31,6 +33,7 @@ pub fn heard(sandbox: &Sandbox, report: Report, now: Time) -> Status {
     else {
         return status;
     };
+    set_up::heard(grant, started_at, report.set_up, now);
     let last_active = (now - Span(report.quiet.into())).max(*started_at);
     let is_idle = now - last_active >= idle_after(grant);
     let activity = &mut grant.activity;
@@ -85,7 +88,9 @@ pub fn period(grant: &Grant) -> Span {
 /// The pause after `report`, which ends early if the guest could be idle by then.
 pub fn pause_after(grant: &Grant, report: Report) -> Span {
     let until_idle = idle_after(grant) - Span(report.quiet.into());
-    if until_idle > Span(0) {
+    if set_up::is_awaited(grant) {
+        SET_UP_PERIOD
+    } else if until_idle > Span(0) {
         period(grant).min(until_idle.max(SHORTEST_PERIOD))
     } else {
         period(grant)

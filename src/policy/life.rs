@@ -10,8 +10,8 @@
 //! Nothing that is seen of a guest here ends a lease whose VM has run; only `idle` reclaims one. Nothing here
 //! makes a booking larger: only the planner may.
 
-use super::ledger;
-use crate::api::{EndRequest, HandOver, Span, Time};
+use super::{ledger, set_up};
+use crate::api::{EndRequest, HandOver, SetUp, Span, Time};
 use crate::model::{
     Departure, End, EndReason, Grant, GuestState, Observation, Place, Refusal, Sandbox, State,
     Status, Teardown, Wait, wording,
@@ -168,16 +168,23 @@ pub fn observed(sandbox: &Sandbox, seen: Observation, now: Time) -> Status {
         }
         let deadline = start_deadline(grant);
         if seen.state == GuestState::Ready || now >= deadline && grant.booted_at.is_some() {
-            status.state = start_clock(grant.clone(), guest.clone(), now.min(deadline));
+            status.state = start_clock(sandbox, grant.clone(), guest.clone(), now.min(deadline));
             status = heeding_end_request(sandbox, &status, now).unwrap_or(status);
         }
     }
     if let State::Running {
-        grant, warned_at, ..
+        grant,
+        started_at,
+        warned_at,
+        ..
     } = &mut status.state
-        && due_warning(grant, now) > *warned_at
     {
-        *warned_at = Some(now);
+        if set_up::give_up_time(grant, *started_at).is_some_and(|time| now >= time) {
+            set_up::release(grant);
+        }
+        if due_warning(grant, now) > *warned_at {
+            *warned_at = Some(now);
+        }
     }
     status
 }
@@ -198,9 +205,16 @@ pub fn start_deadline(grant: &Grant) -> Time {
     grant.expires_at - grant.booking.duration
 }
 
-fn start_clock(mut grant: Grant, guest: GuestState, started_at: Time) -> State {
+fn start_clock(sandbox: &Sandbox, mut grant: Grant, guest: GuestState, started_at: Time) -> State {
     grant.expires_at = started_at + grant.booking.duration;
-    grant.booking.until = grant.expires_at + grant.booking.shutdown_grace;
+    if set_up::is_expected(&sandbox.spec, &grant.booking) {
+        grant.set_up = Some(SetUp {
+            from: started_at,
+            until: None,
+        });
+    } else {
+        set_up::release(&mut grant);
+    }
     State::Running {
         grant,
         guest,
@@ -233,7 +247,11 @@ pub fn due_warning(grant: &Grant, now: Time) -> Option<Time> {
 pub fn next_deadline(sandbox: &Sandbox, now: Time) -> Option<Time> {
     let state = sandbox.state();
     let grant = state.grant()?;
-    let start = matches!(state, State::Starting { .. }).then(|| start_deadline(grant));
+    let start = match state {
+        State::Starting { .. } => Some(start_deadline(grant)),
+        State::Running { started_at, .. } => set_up::give_up_time(grant, *started_at),
+        _ => None,
+    };
     warning_times(grant)
         .chain(start)
         .filter(|&time| time > now)

@@ -1,19 +1,44 @@
-//! The limit on the size of all of one person's workspaces.
+//! The limit on the size of all of one person's workspaces and kept root disks.
 
 use kube::ResourceExt;
 
 use crate::api::{
-    ConditionValue, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceStatus,
+    Booking, ConditionValue, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceStatus,
     set_condition,
 };
 use crate::model::Refusal;
 
-/// Whether the workspace `key` of `owner` may have `size`. One that has it already keeps it, whatever the limit.
+/// What one workspace takes.
+#[derive(Clone, Copy)]
+pub struct Need {
+    pub size: Size,
+    /// For the root disk that is kept with it.
+    pub root: Size,
+}
+
+impl Need {
+    pub fn of(booking: &Booking) -> Option<Self> {
+        Some(Self {
+            size: booking.workspace.as_ref()?.size?,
+            root: if booking.keeps_root() {
+                booking.disk
+            } else {
+                Size(0)
+            },
+        })
+    }
+
+    pub fn is_met_by(self, workspace: &Workspace) -> bool {
+        workspace.granted_size() >= Some(self.size) && workspace.root_size() >= self.root
+    }
+}
+
+/// Whether the workspace `key` of `owner` may have what it needs. One that has it already keeps it, whatever the limit.
 pub fn check<'a>(
     pool: &SandboxPool,
     owner: &str,
     key: &ObjectKey,
-    size: Size,
+    mut need: Need,
     workspaces: impl Iterator<Item = &'a Workspace>,
 ) -> Result<(), Refusal> {
     let Some(limit) = pool.spec.limits.of(owner, &key.namespace).storage else {
@@ -32,20 +57,24 @@ pub fn check<'a>(
         workspaces.filter(|workspace| workspace.spec.owner == owner && !is_going(workspace))
     {
         let other = ObjectKey::of(workspace);
-        if other == *key && workspace.granted_size() >= Some(size) {
+        if other == *key && need.is_met_by(workspace) {
             return Ok(());
-        } else if other != *key && pool.serves(&other.namespace) {
-            used.0 += workspace.granted_size().unwrap_or(workspace.spec.size).0;
+        } else if other == *key {
+            need.root = need.root.max(workspace.root_size());
+        } else if pool.serves(&other.namespace) {
+            used.0 +=
+                workspace.granted_size().unwrap_or(workspace.spec.size).0 + workspace.root_size().0;
         }
     }
-    if used.0 + size.0 <= limit.0 {
+    let asked = Size(need.size.0 + need.root.0);
+    if used.0 + asked.0 <= limit.0 {
         return Ok(());
     }
     Err(Refusal::OverStorageLimit {
         pool: pool.name_any(),
         limit,
         used,
-        asked: size,
+        asked,
     })
 }
 
@@ -54,10 +83,20 @@ const OVER_LIMIT: &str = "OverLimit";
 /// The size that a workspace may have, and why that is less than its spec asks.
 pub struct Allowance {
     pub size: Size,
+    /// For a root disk that a new request will keep.
+    pub root: Size,
     pub refusal: Option<Refusal>,
 }
 
 impl Allowance {
+    pub fn whole(need: Need) -> Self {
+        Self {
+            size: need.size,
+            root: need.root,
+            refusal: None,
+        }
+    }
+
     pub fn of<'a>(
         workspace: &Workspace,
         pool: Option<&SandboxPool>,
@@ -70,7 +109,10 @@ impl Allowance {
                 pool,
                 &workspace.spec.owner,
                 &ObjectKey::of(workspace),
-                asked,
+                Need {
+                    size: asked,
+                    root: Size(0),
+                },
                 all,
             )
             .err()
@@ -80,11 +122,18 @@ impl Allowance {
         } else {
             asked
         };
-        Self { size, refusal }
+        Self {
+            size,
+            root: Size(0),
+            refusal,
+        }
     }
 
     pub fn write(&self, status: &mut WorkspaceStatus, now: Time) {
         status.granted_size = Some(self.size);
+        if self.root > Size(0) {
+            status.root_size = status.root_size.max(Some(self.root));
+        }
         match &self.refusal {
             Some(refusal) => {
                 let verdict = ConditionValue::no(OVER_LIMIT, refusal.to_string());

@@ -1,6 +1,6 @@
 //! Whether a runtime can give a request what it asks for.
 
-use super::kernel;
+use super::{kept_root, kernel};
 use crate::api::{Booking, Image, PoolSpec, SandboxSpec, Size};
 use crate::model::{Capabilities, KernelSource, Unsupported, hears_guests, images};
 
@@ -11,6 +11,9 @@ pub fn check(
     memory: Size,
 ) -> Result<(), Unsupported> {
     let runtime = pool.runtime.capabilities();
+    if spec.keeps_root() {
+        kept_root::check_keepable(booking)?;
+    }
     if spec.disk.is_some() && !booking.persistent_root {
         return Err(Unsupported::DiskSize);
     }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::gpu_choice::{self, matching, models, wanted_model};
-use super::{catalog, ledger, network, placement, support, workspace};
+use super::{catalog, kept_root, ledger, network, placement, support, workspace};
 use crate::api::{
-    Booking, Driver, Image, SandboxPool, SandboxSpec, Size, Span, Time, UserLimits, Workspace,
+    Booking, Driver, Image, KeptRoot, SandboxPool, SandboxSpec, Size, Span, Time, UserLimits,
+    Workspace,
 };
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
@@ -24,6 +25,8 @@ pub struct Terms<'a> {
     pub booking: Booking,
     pub request: Request,
     pub limits: UserLimits,
+    /// Whether its workspace has the root disk that it will boot.
+    pub boots_kept_root: bool,
     /// Whether its workspace keeps it from some of the pool's nodes.
     pub tied: bool,
 }
@@ -43,14 +46,21 @@ pub fn resolve<'a>(
         .gpus
         .as_ref()
         .map_or_else(|| placement::usual_gpus(pool), |gpus| gpus.count);
-    let image = catalog::image(spec, pool)?;
+    let root = kept_root::to_boot(spec, found);
+    let image = match root {
+        Some(root) => root.image.clone(),
+        None => catalog::image(spec, pool)?,
+    };
     let booking = Booking {
         pool: pool.name_any(),
         runtime: pool.spec.runtime,
         gpus,
-        driver: driver(spec, pool, gpus, &image),
+        driver: driver(spec, pool, gpus, &image, root),
         workspace: workspace::resolve(spec, found, pool)?,
-        disk: spec.disk.unwrap_or(pool.spec.defaults.disk),
+        disk: root
+            .map(|root| root.size)
+            .or(spec.disk)
+            .unwrap_or(pool.spec.defaults.disk),
         image,
         persistent_root: pool
             .status
@@ -71,6 +81,7 @@ pub fn resolve<'a>(
     };
     let limits = pool.spec.limits.of(&spec.owner, namespace);
     check_spec(spec, &booking)?;
+    root.map_or(Ok(()), |root| kept_root::check_suits(root, spec))?;
     check_start(spec, pool, now)?;
     gpu_choice::check(spec, pool, gpus)?;
     check_limits(pool, namespace, &limits, &booking)?;
@@ -86,6 +97,7 @@ pub fn resolve<'a>(
         booking,
         request,
         limits,
+        boots_kept_root: root.is_some(),
         tied: placement::is_tied(pool, found),
     })
 }
@@ -155,12 +167,21 @@ fn start_allowance(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Span {
     pool.spec.lease.start_allowance + Span::minutes(minutes)
 }
 
-fn driver(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32, image: &Image) -> Option<Driver> {
+fn driver(
+    spec: &SandboxSpec,
+    pool: &SandboxPool,
+    gpus: u32,
+    image: &Image,
+    root: Option<&KeptRoot>,
+) -> Option<Driver> {
     let mut defaults = pool.spec.defaults.driver.clone();
     if let Some(system) = System::of(image) {
         defaults.version = defaults
             .version
             .map(|version| system.nearest(&version).into());
+    }
+    if let Some(installed) = root.and_then(|root| root.driver.clone()) {
+        defaults = installed.or(&defaults);
     }
     let driver = spec
         .driver

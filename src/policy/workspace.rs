@@ -3,8 +3,8 @@
 use kube::ResourceExt;
 
 use crate::api::{
-    ConditionValue, ObjectKey, Phase, RuntimeKind, SIZED, SandboxPool, SandboxSpec, Size, Span,
-    Time, Workspace, WorkspaceRequest, WorkspaceStatus, set_condition,
+    ConditionValue, LastRequest, ObjectKey, Phase, Preset, RuntimeKind, SIZED, SandboxPool,
+    SandboxSpec, Size, Span, Time, Workspace, WorkspaceRequest, WorkspaceStatus, set_condition,
 };
 use crate::error::Result;
 use crate::model::{Refusal, Sandbox, Volume};
@@ -31,7 +31,7 @@ pub fn resolve(
     found: Option<&Workspace>,
     pool: &SandboxPool,
 ) -> Result<Option<WorkspaceRequest>, Refusal> {
-    let Some(WorkspaceRequest { name, size }) = spec.workspace.clone() else {
+    let Some(wanted) = spec.workspace.clone() else {
         return Ok(None);
     };
     if pool
@@ -53,7 +53,8 @@ pub fn resolve(
             .filter(|&size| size > Size(0))
             .unwrap_or(found.spec.size)
     };
-    let size = size
+    let size = wanted
+        .size
         .max(found.map(present_size))
         .unwrap_or(pool.spec.storage.workspace_size);
     if size < SMALLEST {
@@ -63,8 +64,8 @@ pub fn resolve(
         });
     }
     Ok(Some(WorkspaceRequest {
-        name,
         size: Some(size),
+        ..wanted
     }))
 }
 
@@ -129,6 +130,31 @@ pub fn pool_of<'a>(
     pools.find(|pool| name.map_or(pool.serves(&namespace), |name| *name == pool.name_any()))
 }
 
+/// What `again` repeats of a sandbox.
+pub fn last_request(sandbox: &Sandbox) -> LastRequest {
+    let mut spec = Preset::of(&sandbox.spec);
+    spec.lease.duration = sandbox.first_duration().or(spec.lease.duration);
+    LastRequest {
+        sandbox: sandbox.name_any(),
+        at: sandbox
+            .creation_timestamp()
+            .map(|time| time.0.into())
+            .unwrap_or_default(),
+        spec,
+        ssh_keys: sandbox.spec.ssh_keys.clone(),
+        had_user_data: sandbox.spec.has_user_data(),
+    }
+}
+
+/// That of the root disk that is kept, or that its user is going to keep.
+fn root_size(status: &WorkspaceStatus, user: Option<&Sandbox>) -> Option<Size> {
+    let coming = user.and_then(|user| match user.booking() {
+        Some(booking) => booking.keeps_root().then_some(booking.disk),
+        None => status.root_size.filter(|_| user.spec.keeps_root()),
+    });
+    status.root.as_ref().map(|root| root.size).max(coming)
+}
+
 /// `volume` is given only if it has just been looked at.
 pub fn status<'a>(
     workspace: &Workspace,
@@ -142,6 +168,10 @@ pub fn status<'a>(
         status.pool = Some(booking.pool.clone());
         status.runtime = status.runtime.or(Some(booking.runtime));
     }
+    if let Some(user) = user.filter(|user| user.booking().is_some()) {
+        status.last_request = Some(last_request(user));
+    }
+    status.root_size = root_size(&status, user);
     let pool = pool_of(workspace, user, pools);
     // The first release stored only the date, which it had counted from then.
     let unused_since = status.unused_since.or(status

@@ -19,12 +19,13 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::sync::mpsc::UnboundedSender;
 
 use crate::api::{
-    Booking, MEBIBYTE, ObjectKey, PoolSpec, RuntimeKind, SandboxPool, Size, Workspace,
+    Booking, KeptRoot, MEBIBYTE, ObjectKey, PoolSpec, RuntimeKind, SandboxPool, Size, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::guest::Profile;
 use crate::host::dirs::Dirs;
 use crate::host::web::Web;
+use crate::image::LocalKernel;
 use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
 use crate::model::{Granted, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 use crate::policy::kernel::{self, ExternalKernel};
@@ -72,6 +73,15 @@ pub trait Runtime: Send + Sync {
 
     /// Returns whether it has gone.
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool>;
+
+    /// The root disk that stays with a workspace. `ensure` boots it for a booking that keeps its root.
+    async fn kept_root(&self, workspace: &Workspace) -> Result<Option<KeptRoot>>;
+
+    /// Lets the root disk of a guest that runs stay with its workspace, which has no other.
+    async fn keep_root(&self, granted: &Granted<'_>) -> Result<()>;
+
+    /// Returns whether it has gone.
+    async fn remove_root(&self, workspace: &Workspace) -> Result<bool>;
 }
 
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -122,6 +132,11 @@ pub trait Access: Send + Sync {
         leases: &[Lease],
         workspace: &ObjectKey,
     ) -> Result<Option<Vec<String>>>;
+
+    /// The kernel of a guest whose root disk does not boot by itself.
+    fn direct_boot(&self, _granted: &Granted<'_>) -> Option<LocalKernel> {
+        None
+    }
 
     /// Other programs' commands that get in too.
     fn other_ways_in(&self, key: &ObjectKey) -> Vec<String>;

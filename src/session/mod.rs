@@ -6,6 +6,7 @@ pub mod identities;
 pub mod job;
 pub mod kernel;
 pub mod modules;
+pub mod save;
 pub mod ssh;
 pub mod ssh_config;
 mod ssh_settings;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::rig::cluster::lab;
 use crate::rig::kubevirt::Stop;
+use crate::rig::lab::lab;
 use crate::rig::server::impatient_proxy;
 use crate::rig::until;
 

@@ -5,9 +5,9 @@ use std::fs;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 
-use crate::rig::cluster::lab;
 use crate::rig::guest::FORWARDED;
 use crate::rig::kubevirt::Stop;
+use crate::rig::lab::lab;
 use crate::rig::server::{Certificates, Request, respond, serve_http};
 use crate::rig::{eventually, until};
 

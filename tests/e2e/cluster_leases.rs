@@ -4,8 +4,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, H100, annotations_ending_at, install_crd, lab, schemaless_crd};
+use crate::rig::cluster::{Cluster, H100, annotations_ending_at, install_crd, schemaless_crd};
 use crate::rig::kubevirt::{NOT_PERMITTED, Stop};
+use crate::rig::lab::lab;
 use crate::rig::relay::Relay;
 use crate::rig::{eventually, seconds, signal, throughout, until};
 
@@ -441,8 +442,7 @@ fn leases_outlive_their_controllers() {
             .stderr
             .contains("no volumes")
     );
-    let volume =
-        lab.get("virtualmachines/sized").unwrap()["spec"]["dataVolumeTemplates"][0]["spec"].take();
+    let volume = lab.data_volume_of("sized")["spec"].take();
     assert_eq!(
         (
             &volume["storage"]["resources"]["requests"]["storage"],

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, Lab, annotations_ending_at, lab};
+use crate::rig::cluster::{Cluster, annotations_ending_at};
+use crate::rig::lab::{Lab, lab};
 use crate::rig::operator::{self, NAMESPACE, Operator, PLUGIN, VALIDATOR};
 use crate::rig::{eventually, now, seconds, throughout, until};
 

@@ -6,7 +6,8 @@ use std::os::unix::fs::symlink;
 use serde_json::{Value, json};
 
 use crate::rig::cli::GLOVEBOX;
-use crate::rig::cluster::{Cluster, lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::lab;
 use crate::rig::{eventually, free_port, throughout, until};
 
 #[test]

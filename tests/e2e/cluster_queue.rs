@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{H100, lab};
+use crate::rig::cluster::H100;
+use crate::rig::lab::lab;
 use crate::rig::server::{Certificates, Request, respond, serve_http};
 use crate::rig::{seconds, until};
 

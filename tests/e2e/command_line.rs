@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX as API;
 use crate::rig::cli::{GLOVEBOX, User};
-use crate::rig::cluster::{Cluster, Lab, lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::{Lab, lab};
 use crate::rig::server::{Request, respond, serve_http};
 use crate::rig::until;
 

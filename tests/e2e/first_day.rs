@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use crate::rig::api::{GLOVEBOX, KUBEVIRT};
 use crate::rig::cli::GLOVEBOX as PROGRAM;
-use crate::rig::cluster::{Cluster, Lab, install_crd, schemaless_crd};
+use crate::rig::cluster::{Cluster, install_crd, schemaless_crd};
 use crate::rig::guest::FORWARDED;
+use crate::rig::lab::Lab;
 use crate::rig::{Janitor, free_port, signal, throughout, until};
 
 const NAMESPACES: &str = "doomed,neighbours,ranged,rationed,imports,tracked,leaky,busy";
@@ -176,7 +177,7 @@ fn a_root_disk_is_a_file_system_and_an_importer_that_is_kept_out_says_why() {
     lab.alice.ok("create dev --no-workspace --no-wait");
     lab.alice.until_shown("dev", "importing the image");
     let vm = |name: &str| lab.get(&format!("virtualmachines/{name}")).unwrap()["spec"].take();
-    let volume = vm("dev")["dataVolumeTemplates"][0].take();
+    let volume = lab.data_volume_of("dev");
     assert_eq!(volume["spec"]["storage"]["volumeMode"], "Filesystem");
 
     // As CDI makes them, with the real scheduler's verdict.
@@ -219,7 +220,7 @@ fn a_root_disk_is_a_file_system_and_an_importer_that_is_kept_out_says_why() {
     lab.edit_pool(json!({"storage": {"volumeMode": "Block"}}));
     lab.alice.ok("create block --no-workspace");
     assert_eq!(
-        vm("block")["dataVolumeTemplates"][0]["spec"]["storage"]["volumeMode"],
+        lab.data_volume_of("block")["spec"]["storage"]["volumeMode"],
         "Block"
     );
     assert_eq!(model("block"), "host-passthrough");

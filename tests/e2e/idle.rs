@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::cluster::{Lab, lab};
+use crate::rig::lab::{Lab, lab};
 use crate::rig::{eventually, seconds, throughout, until};
 
 const BUSY: &str = r#"{"quiet":0,"signal":"gpu","keep":0}"#;

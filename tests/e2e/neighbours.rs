@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::rig::api::{Api, GLOVEBOX, KUBEVIRT};
-use crate::rig::cluster::{Cluster, H100, Lab, allow};
+use crate::rig::cluster::{Cluster, H100, allow};
+use crate::rig::lab::Lab;
 use crate::rig::{free_port, until};
 
 const VALUES: &str = "image.repository=unused,controller.replicas=0,reaper.schedule=@yearly,engineersGroup=engineers,pool.spec.nodeSelector.lab=sandboxes";

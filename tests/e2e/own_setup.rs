@@ -9,7 +9,8 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use crate::rig::cli::User;
-use crate::rig::cluster::{Cluster, lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::lab;
 use crate::rig::server::{Certificates, Request, respond, serve_http};
 use crate::rig::{Janitor, local, now, until};
 

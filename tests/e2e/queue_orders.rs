@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Lab, lab};
+use crate::rig::lab::{Lab, lab};
 use crate::rig::{now, seconds, until};
 
 fn until_told(lab: &Lab, sandbox: &str, reason: &str) {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Lab, lab};
+use crate::rig::lab::{Lab, lab};
 use crate::rig::until;
 
 fn records(lab: &Lab) -> Vec<Value> {

@@ -39,10 +39,24 @@ EOF
 put /etc/cloud/cloud.cfg.d/90-glovebox.cfg <<'EOF'
 datasource_list: [NoCloud]
 network: {config: disabled}
+# Each of these starts programs, for a console that nobody reads the fingerprints from.
+no_ssh_fingerprints: true
+ssh: {emit_keys_to_console: false}
+locale: false
 EOF
 chroot root systemctl enable systemd-networkd.service
 chroot root systemctl mask apt-daily.timer apt-daily-upgrade.timer e2scrub_all.timer \
-    e2scrub_reap.service ldconfig.service systemd-hwdb-update.service systemd-firstboot.service
+    e2scrub_reap.service ldconfig.service systemd-hwdb-update.service systemd-firstboot.service \
+    grub-common.service systemd-binfmt.service modprobe@drm.service modprobe@efi_pstore.service \
+    getty@tty1.service getty-static.service systemd-journal-catalog-update.service systemd-update-done.service
+# They run at boot and again at each daemon-reload, and look for what no sandbox has.
+mkdir -p root/etc/systemd/system-generators
+for generator in ssh gpt-auto hibernate-resume tpm2 system-update rc-local; do
+    ln -s /dev/null "root/etc/systemd/system-generators/systemd-$generator-generator"
+done
+# q35 has these devices whether or not they are wanted. modprobe still loads any of them by name.
+printf 'blacklist %s\n' ahci lpc_ich iTCO_wdt i2c_i801 pcspkr psmouse serio_raw joydev powernow_k8 cfg80211 |
+    put /etc/modprobe.d/glovebox-unused.conf
 
 step "installing GRUB"
 cmdline="console=ttyS0,115200"

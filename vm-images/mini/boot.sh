@@ -19,7 +19,7 @@ acpid -a /etc/acpi.map.conf
 mount -t vfat -o ro "$(findfs LABEL=CIDATA)" /run/seed
 eval "$(sed 1d /run/seed/user-data | jq -r -f /etc/seed.jq)"
 umount /run/seed
-: "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}" "${boot:?}" "${setup?}"
+: "${host:?}" "${user:?}" "${uid:?}" "${sudo:?}" "${keys?}" "${host_key:?}" "${boot:?}"
 
 # QEMU's user network always hands out these addresses.
 ip link set lo up
@@ -28,22 +28,25 @@ ip address add 10.0.2.15/24 dev eth0
 ip route add default via 10.0.2.2
 
 hostname "$host"
+[ ! -e /var/lib/glovebox/renew.sh ] || sh /var/lib/glovebox/renew.sh
 echo "$boot" >/run/boot.sh
 sh /run/boot.sh
 if ! grep -q "^$user:" /etc/passwd; then
-    echo "127.0.1.1 $host" >>/etc/hosts
     echo "$user:x:$uid:" >>/etc/group
     echo "$user:*:::::::" >>/etc/shadow
     echo "$user $sudo" >/etc/sudoers.d/glovebox
+    echo "$user:x:$uid:$uid::/home/$user:/bin/bash" >>/etc/passwd
+fi
+# The first boot of a lease.
+if [ ! -s /etc/ssh/ssh_host_ed25519_key ]; then
+    printf '127.0.0.1 localhost\n::1 localhost\n127.0.1.1 %s\n' "$host" >/etc/hosts
     # A home that is there already is the workspace's, or stands in for it.
     [ -d "/home/$user" ] || { cp -r /etc/skel "/home/$user" && chown -R "$uid:$uid" "/home/$user"; }
     file="/home/$user/.ssh/authorized_keys"
     mkdir -p "${file%/*}" || true
     echo "$keys" | while read -r key; do grep -qsxF -e "$key" "$file" || echo "$key" >>"$file"; done || true
     chown "$uid:$uid" "${file%/*}" "$file" || true
-    [ -z "$setup" ] || { echo "$setup" >/usr/local/sbin/glovebox-setup && : >/run/glovebox/setting-up; }
     (umask 077 && echo "$host_key" >/etc/ssh/ssh_host_ed25519_key)
-    echo "$user:x:$uid:$uid::/home/$user:/bin/bash" >>/etc/passwd
     sync
 fi
 printf '#!/bin/sh\nexec /usr/bin/busybox login -f %s\n' "$user" >/run/autologin
@@ -52,7 +55,4 @@ chmod +x /run/autologin
 /usr/sbin/sshd -h /etc/ssh/ssh_host_ed25519_key -o UsePAM=no -o PerSourcePenalties=no \
     -o PasswordAuthentication=no
 nice resize2fs /dev/vda >/dev/null 2>&1 &
-if [ -e /run/glovebox/setting-up ]; then
-    chmod +x /usr/local/sbin/glovebox-setup
-    setsid sh -c '/usr/local/sbin/glovebox-setup; rm /run/glovebox/setting-up' >/dev/null 2>&1 </dev/null &
-fi
+[ ! -e /run/glovebox/setting-up ] || setsid /usr/local/sbin/glovebox-setup >/dev/null 2>&1 </dev/null &

@@ -7,7 +7,7 @@ recipe=$(dirname "$0")
 
 # The kernel is unpacked rather than installed, which would bring udev and initramfs-tools.
 # shellcheck disable=SC2016
-bootstrap "busybox-static openssh-server sudo kmod jq e2fsprogs rsync ca-certificates" \
+bootstrap "busybox-static openssh-server sudo kmod jq e2fsprogs rsync zstd ca-certificates" \
     --customize-hook='chroot "$1" sh -ec "cd /tmp
         apt-get download \$(apt-cache depends linux-image-cloud-amd64 | sed -n \"s/ *Depends: //p\")
         dpkg-deb -x linux-image-*.deb kernel && cp -a kernel/usr/lib/modules /usr/lib/

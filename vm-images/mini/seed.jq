@@ -2,4 +2,4 @@
 .users[0] as $user
 | @sh "host=\(.hostname) user=\($user.name) uid=\($user.uid) sudo=\($user.sudo)",
   @sh "keys=\($user.ssh_authorized_keys // [] | join("\n")) host_key=\(.ssh_keys.ed25519_private)",
-  @sh "boot=\(.bootcmd[0]) setup=\(.write_files[0].content // "")"
+  @sh "boot=\(.bootcmd[0])"

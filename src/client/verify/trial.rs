@@ -79,6 +79,7 @@ impl<'a> Trial<'a> {
             spec.workspace = Some(WorkspaceRequest {
                 name: name.clone(),
                 size: Some(Size::gibibytes(1)),
+                ..WorkspaceRequest::default()
             });
         }
         // With the minute, the controller has given its own verdict first.

@@ -31,7 +31,7 @@ get() {
         return
     fi
     [ -e "$run/refreshed" ] || refresh
-    apt_get install --no-install-recommends "$@" || {
+    apt_get install --no-install-recommends --allow-downgrades "$@" || {
         [ ! -s "$run/unreachable" ] || give_up "apt cannot install $*$(unreachable)"
         return 1
     }
@@ -91,6 +91,8 @@ explain_failed_build() {
 
 install_driver() {
     needs_apt "the driver" "use --driver none and install your own"
+    # A root disk that was kept may have had another.
+    rm -f "$state"/installed/driver-*
     branch=${driver%%.*} chosen='' seen='' open='' manager=nvidia-fabricmanager
     [ "$flavor" != open ] || open=-open
     if [ "$distribution" = debian ]; then
@@ -239,6 +241,6 @@ mount_nfs() {
     if have mount.nfs; then :; elif have apt-get; then get nfs-common; else get nfs-utils; fi
     case $3 in ro | *,ro) mountpoint -q "$2" || check_read_only "$1" "$3" ;; esac
     mkdir -p "$2"
-    grep -qF " $2 nfs " /etc/fstab || echo "$1 $2 nfs $3,_netdev,nofail 0 0" >>/etc/fstab
+    grep -qF " $2 nfs " /etc/fstab || echo "$1 $2 nfs $3,_netdev,nofail,x-glovebox 0 0" >>/etc/fstab
     mountpoint -q "$2" || timeout 60 mount "$2" || give_up "$1 does not mount; check that it is exported to the cluster"
 }

@@ -1,6 +1,9 @@
 //! The sentences for the model's values. Each reader brings its own way of writing a time.
 
 mod obstacles;
+mod start_times;
+
+pub use start_times::start_times;
 
 use super::{
     Delay, End, EndReason, GuestState, NodeState, Place, Sandbox, State, Wait, WaitReason,

@@ -101,6 +101,7 @@ impl Round<'_> {
             host_key: None,
             pod: None,
             activity: Activity::default(),
+            set_up: None,
         };
         self.journal.edit(member.sandbox, |status| {
             status.state = State::Starting {

@@ -24,6 +24,7 @@ impl World {
             quiet: (at(now) - at(then)).0.try_into().unwrap(),
             signal: Signal::Cpu,
             keep: 0,
+            set_up: None,
         };
         edit(&mut report);
         self.store(
@@ -281,6 +282,7 @@ fn a_guest_is_asked_every_five_minutes_and_just_when_it_could_be_idle() {
                 quiet,
                 signal: Signal::Cpu,
                 keep: 0,
+                set_up: None,
             },
         )
         .0
@@ -330,6 +332,7 @@ fn a_busy_lease_extends_itself_before_its_warning_while_nobody_waits() {
                 quiet: 3600,
                 signal: Signal::Cpu,
                 keep: 0,
+                set_up: None,
             },
             at("12:30"),
         ),

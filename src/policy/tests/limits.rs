@@ -229,6 +229,7 @@ fn storage_counts_an_owners_workspaces_and_takes_away_none_that_they_have() {
             WorkspaceSpec {
                 owner: owner.into(),
                 size,
+                discard_root: None,
             },
         );
         workspace.metadata.namespace = Some("sandboxes".into());
@@ -252,7 +253,10 @@ fn storage_counts_an_owners_workspaces_and_takes_away_none_that_they_have() {
             &world.pools[0].0,
             owner,
             &key,
-            Size::gibibytes(gibibytes),
+            storage::Need {
+                size: Size::gibibytes(gibibytes),
+                root: Size(0),
+            },
             all.iter(),
         )
     };
@@ -270,6 +274,6 @@ fn storage_counts_an_owners_workspaces_and_takes_away_none_that_they_have() {
     ));
     assert_eq!(
         check("bob", "new", 51).unwrap_err().to_string(),
-        "pool default allows each user 250Gi of workspaces; your others have 200Gi, and this one would have 51Gi"
+        "pool default allows each user 250Gi of workspaces and kept root disks; your others have 200Gi, and this one would have 51Gi"
     );
 }

@@ -4,6 +4,7 @@ mod boards;
 mod histories;
 mod hours;
 mod idle;
+mod kept_roots;
 mod life;
 mod limits;
 mod network;
@@ -11,6 +12,7 @@ mod orders;
 mod queue;
 mod refusals;
 mod slack;
+mod starts;
 mod usage;
 mod workspaces;
 
@@ -19,9 +21,12 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use super::schedule::{Situation, Write, outlook, schedule};
-use super::{life as rules, pool};
+use super::{life as rules, pool, set_up};
 use crate::api::*;
-use crate::model::{GuestState, Inventory, Notice, Sandbox, Shortfall, Status, Teardown, UsageRow};
+use crate::model::{
+    GuestState, Inventory, Notice, Sandbox, SetUpReport, Shortfall, State, Status, Teardown,
+    UsageRow,
+};
 
 pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
 pub const L4: &str = "nvidia.com/AD104GL_L4";
@@ -88,6 +93,7 @@ pub struct World {
     pub pools: Vec<(SandboxPool, Vec<PoolNode>)>,
     pub sandboxes: Vec<Sandbox>,
     pub workspaces: Vec<Workspace>,
+    pub has_root_volumes: bool,
     pub history: BTreeMap<String, Vec<UsageRow>>,
     /// Each as "NAME REASON: TEXT".
     pub notices: Vec<String>,
@@ -113,6 +119,7 @@ impl World {
             pools,
             sandboxes: Vec::new(),
             workspaces: Vec::new(),
+            has_root_volumes: false,
             history: [("default".into(), Vec::new())].into(),
             notices: Vec::new(),
         };
@@ -152,6 +159,7 @@ impl World {
                     nodes: nodes.clone(),
                     overhead,
                     workspaces: true,
+                    persistent_root: self.has_root_volumes,
                     ..Inventory::default()
                 },
                 &mut served,
@@ -213,6 +221,20 @@ impl World {
         self.submit(sandbox);
         assert_eq!(self.status(&name).phase, Some(Phase::Starting));
         self.see(&name, GuestState::Ready);
+        self.hear_of_set_up(&name, SetUpReport::Ended(0));
+    }
+
+    /// Without a word on its activity.
+    pub fn hear_of_set_up(&mut self, name: &str, report: SetUpReport) {
+        let mut status = self.get(name).status().clone();
+        if let State::Running {
+            grant, started_at, ..
+        } = &mut status.state
+        {
+            set_up::heard(grant, started_at, Some(report), self.now);
+        }
+        self.store(self.index(name), status);
+        self.settle();
     }
 
     fn index(&self, name: &str) -> usize {

@@ -49,6 +49,7 @@ fn freed_capacity_goes_to_the_smallest_first_and_nobody_moves_later() {
     assert_eq!(world.promise("large"), Some((at("17:01"), "n1")));
     assert_eq!(world.status("large").expected_start, Some(at("10:16")));
     world.see("small", GuestState::Ready);
+    world.hear_of_set_up("small", SetUpReport::Ended(0));
     assert_eq!(
         world.status("large").expected_start,
         Some(at("10:01")),

@@ -8,6 +8,7 @@ fn with_workspace(name: &str, owner: &str, workspace: &str) -> Sandbox {
     sandbox.spec.workspace = Some(WorkspaceRequest {
         name: workspace.into(),
         size: None,
+        ..WorkspaceRequest::default()
     });
     sandbox
 }
@@ -18,6 +19,7 @@ fn workspace(nodes: &[&str]) -> Workspace {
         WorkspaceSpec {
             owner: "alice".into(),
             size: Size::gibibytes(200),
+            discard_root: None,
         },
     );
     workspace.metadata.namespace = Some("sandboxes".into());

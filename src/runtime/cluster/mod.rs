@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 use k8s_openapi::api::core::v1::{Event, Node, Pod, Toleration};
 use kube::api::ListParams;
 use kube::{Api, Client, Resource, ResourceExt};
+use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Change;
@@ -245,6 +246,19 @@ pub fn tolerations(pool: Option<&SandboxPool>) -> Vec<Toleration> {
                 .flat_map(|pool| pool.spec.tolerations.clone()),
         )
         .collect()
+}
+
+/// For a helper pod. It asks for nothing, so that it fits a full node and takes no room from a promise. Where a LimitRange would
+/// refuse that, it leaves the amounts for the LimitRange to fill in.
+pub fn least_resources(limits: &NamespaceLimits) -> Value {
+    let mut resources = json!({});
+    for (resource, limit) in [("cpu", "500m"), ("memory", "128Mi")] {
+        if limits.minimum_above(resource, 0).is_none() {
+            resources["requests"][resource] = json!("0");
+            resources["limits"][resource] = json!(limit);
+        }
+    }
+    resources
 }
 
 /// The Sandbox that the grant on a VM or pod describes, unless that is going or its labels tell another story.

@@ -151,18 +151,33 @@ pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Vol
             shortfall = Some(format!("its volume has {has}, and {}", error.explain()));
         }
     }
-    let volume = children::get(
-        &Api::<PersistentVolume>::all(cluster.client.clone()),
-        &volume,
-    )
-    .await?;
+    let nodes = reach(cluster, workspace, &volume).await?;
+    Ok(Some(Volume { nodes, shortfall }))
+}
+
+/// The nodes that can reach another claim of a workspace's. Empty: all.
+pub async fn nodes_reaching(
+    cluster: &Cluster,
+    workspace: &Workspace,
+    claim: &str,
+) -> Result<Vec<String>> {
+    let api = claims(cluster, &workspace.namespace().unwrap_or_default());
+    match children::get(&api, claim)
+        .await?
+        .and_then(|claim| claim.spec?.volume_name)
+    {
+        Some(volume) => reach(cluster, workspace, &volume).await,
+        None => Ok(Vec::new()),
+    }
+}
+
+async fn reach(cluster: &Cluster, workspace: &Workspace, volume: &str) -> Result<Vec<String>> {
+    let volumes = Api::<PersistentVolume>::all(cluster.client.clone());
+    let volume = children::get(&volumes, volume).await?;
     let Some(terms) =
         volume.and_then(|volume| Some(volume.spec?.node_affinity?.required?.node_selector_terms))
     else {
-        return Ok(Some(Volume {
-            nodes: Vec::new(),
-            shortfall,
-        }));
+        return Ok(Vec::new());
     };
     let mut nodes: Vec<_> = cluster
         .read(|facts| {
@@ -181,7 +196,7 @@ pub async fn grow(cluster: &Cluster, workspace: &Workspace) -> Result<Option<Vol
             workspace.nodes().to_vec()
         };
     }
-    Ok(Some(Volume { nodes, shortfall }))
+    Ok(nodes)
 }
 
 fn selects(term: &NodeSelectorTerm, name: &String, labels: &BTreeMap<String, String>) -> bool {

@@ -26,11 +26,13 @@ use serde_json::json;
 
 use super::cluster::{self, ACCESS, Cluster, isolation, logs, seed, volume};
 use super::{GuestStream, Runtime};
-use crate::api::{ObjectKey, RuntimeKind, SandboxPool, Span, Time, Workspace};
-use crate::error::{Context, Result};
+use crate::api::{KeptRoot, ObjectKey, RuntimeKind, SandboxPool, Span, Time, Workspace};
+use crate::error::{Context, Error, Result};
 use crate::guest::{endpoint, scripts};
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
-use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::model::{
+    Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Unsupported, Volume,
+};
 use crate::policy::life;
 
 pub use access::KataAccess;
@@ -264,5 +266,17 @@ impl Runtime for Kata {
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
         volume::remove(&self.cluster, workspace).await
+    }
+
+    async fn kept_root(&self, _workspace: &Workspace) -> Result<Option<KeptRoot>> {
+        Ok(None)
+    }
+
+    async fn keep_root(&self, _granted: &Granted<'_>) -> Result<()> {
+        Err(Error::of(Unsupported::KataRoot))
+    }
+
+    async fn remove_root(&self, _workspace: &Workspace) -> Result<bool> {
+        Ok(true)
     }
 }

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
+use super::kept_root::{self, FILLED_ANNOTATION};
 use super::manifest::Site;
 use super::{resources, root_disk};
 use crate::api::SandboxPool;
@@ -17,8 +18,6 @@ use crate::runtime::cluster::{Cluster, HOSTNAME_LABEL, tolerations, volume};
 const IMAGE_VARIABLE: &str = "GLOVEBOX_IMPORTER_IMAGE";
 /// On the pod.
 pub const LABEL: &str = "glovebox.dev/importer";
-/// On the claim, once its disk is whole.
-const FILLED_ANNOTATION: &str = "glovebox.dev/filled";
 /// The user that KubeVirt runs QEMU as, who must own the disk.
 const QEMU_USER: u32 = 107;
 
@@ -38,7 +37,10 @@ pub async fn fill(
     let lease = &granted.lease;
     let claims = volume::claims(cluster, &lease.key.namespace);
     let pods = cluster.pods(&lease.key);
-    let claim = children::ensure(&claims, claim(granted, pool)?, |_, _| true).await?;
+    let claim = match children::get(&claims, &root_disk::name(lease)).await? {
+        Some(claim) => claim,
+        None => children::reconcile(&claims, None, claim(granted, pool)?, |_, _| true).await?,
+    };
     let name = root_disk::importer_name(&claim);
     let found = children::get(&pods, &name).await?;
     let is_filled = claim.annotations().contains_key(FILLED_ANNOTATION);
@@ -97,8 +99,9 @@ fn last_words(pod: &Pod) -> String {
 }
 
 fn claim(granted: &Granted, pool: Option<&SandboxPool>) -> Result<PersistentVolumeClaim> {
+    let metadata = children::metadata(granted, root_disk::name(&granted.lease));
     let claim = json!({
-        "metadata": children::metadata(granted, root_disk::name(&granted.lease)),
+        "metadata": kept_root::marked_if_kept(granted, metadata),
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "volumeMode": "Filesystem",

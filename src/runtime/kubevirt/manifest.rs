@@ -15,7 +15,7 @@ use super::objects::new_vm::{
     InstanceSpec, InstanceTemplate, Network, NewVirtualMachine, VmSpec, Volume, VolumeSource,
 };
 use super::{ROLE_LABEL, resources, root_disk};
-use crate::api::{ObjectKey, SandboxPool};
+use crate::api::{KeptRoot, ObjectKey, SandboxPool};
 use crate::error::Result;
 use crate::guest::{SSH_PORT, WORKSPACE_SERIAL, endpoint};
 use crate::host::download::fingerprint;
@@ -77,8 +77,8 @@ pub fn virtual_machine(
     granted: &Granted,
     pool: Option<&SandboxPool>,
     site: &Site,
+    kept: Option<&KeptRoot>,
 ) -> Result<NewVirtualMachine> {
-    let booking = granted.booking;
     let mut metadata = children::guest_metadata(granted, pool, granted.lease.key.name.clone());
     let template = InstanceTemplate {
         metadata: ObjectMeta {
@@ -86,14 +86,12 @@ pub fn virtual_machine(
             annotations: metadata.annotations.clone(),
             ..ObjectMeta::default()
         },
-        spec: instance_spec(granted, pool, site)?,
+        spec: instance_spec(granted, pool, site, kept)?,
     };
     metadata
         .annotations
         .get_or_insert_default()
         .extend(vm_metadata(granted).annotations.unwrap_or_default());
-    let data_volume = (booking.persistent_root && !booking.own_importer)
-        .then(|| root_disk::template(granted, pool));
     let resource = ForeignKind::Vm.resource();
     Ok(NewVirtualMachine {
         types: TypeMeta {
@@ -104,7 +102,6 @@ pub fn virtual_machine(
         spec: VmSpec {
             run_strategy: "Manual",
             template,
-            data_volume_templates: data_volume.into_iter().collect(),
         },
     })
 }
@@ -113,6 +110,7 @@ fn instance_spec(
     granted: &Granted,
     pool: Option<&SandboxPool>,
     site: &Site,
+    kept: Option<&KeptRoot>,
 ) -> Result<InstanceSpec> {
     Ok(InstanceSpec {
         architecture: "amd64",
@@ -134,7 +132,7 @@ fn instance_spec(
             name: NETWORK,
             pod: Empty {},
         }],
-        volumes: volumes(granted),
+        volumes: volumes(granted, kept),
     })
 }
 
@@ -163,6 +161,7 @@ fn domain(granted: &Granted, pool: Option<&SandboxPool>, site: &Site) -> Result<
         },
         resources: resources::of_vm(booking, pool, &site.namespace_limits),
         firmware: Firmware {
+            uuid: firmware_uuid(&granted.lease),
             // Secure Boot would refuse the owner's own kernels and modules.
             bootloader: Bootloader::Efi { secure_boot: false },
             kernel_boot: kernel_boot(granted, pool)?,
@@ -218,10 +217,14 @@ fn disks(granted: &Granted) -> Vec<Disk> {
         error_policy,
         ..Disk::virtio(ROOT)
     };
-    let mut disks = vec![root, Disk::virtio(CLOUD_INIT)];
+    let seed = Disk {
+        serial: Some(granted.lease.serial()),
+        ..Disk::virtio(CLOUD_INIT)
+    };
+    let mut disks = vec![root, seed];
     if granted.booking.workspace.is_some() {
         disks.push(Disk {
-            serial: Some(WORKSPACE_SERIAL),
+            serial: Some(WORKSPACE_SERIAL.into()),
             error_policy,
             ..Disk::virtio(WORKSPACE)
         });
@@ -229,9 +232,13 @@ fn disks(granted: &Granted) -> Vec<Disk> {
     disks
 }
 
-fn volumes(granted: &Granted) -> Vec<Volume> {
+fn volumes(granted: &Granted, kept: Option<&KeptRoot>) -> Vec<Volume> {
     let Granted { booking, lease, .. } = granted;
-    let root = if booking.own_importer {
+    let root = if let Some(kept) = kept {
+        VolumeSource::PersistentVolumeClaim {
+            claim_name: kept.id.clone(),
+        }
+    } else if booking.own_importer {
         VolumeSource::PersistentVolumeClaim {
             claim_name: root_disk::name(lease),
         }
@@ -265,6 +272,17 @@ fn volumes(granted: &Granted) -> Vec<Volume> {
         });
     }
     volumes
+}
+
+/// It is cloud-init's instance id, which an older KubeVirt would make from the name and so repeat in the next lease.
+fn firmware_uuid(lease: &Lease) -> String {
+    let hash = fingerprint(&lease.id);
+    format!(
+        "{}-{}-4000-8000-{:0>12}",
+        &hash[..8],
+        &hash[8..12],
+        &hash[12..16]
+    )
 }
 
 /// cloud-init ties the network to the first boot's address, and KubeVirt would pick a new one at each start.

@@ -3,6 +3,7 @@
 use serde_json::{Value, from_value, json};
 
 use super::manifest::{Site, virtual_machine};
+use super::root_disk::data_volume;
 use crate::api::SandboxPool;
 use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::model::{Granted, Sandbox};
@@ -43,7 +44,10 @@ fn site() -> Site {
 
 fn sent(sandbox: &Sandbox, pool: Option<&SandboxPool>, site: &Site) -> String {
     let granted = Granted::of(sandbox).unwrap();
-    let mut manifest = json!(virtual_machine(&granted, pool, site).unwrap());
+    let mut manifest = json!(virtual_machine(&granted, pool, site, None).unwrap());
+    if granted.booking.persistent_root && !granted.booking.own_importer {
+        manifest = json!([manifest, data_volume(&granted, pool)]);
+    }
     manifest.sort_all_objects();
     format!("{manifest:#}")
 }

@@ -6,11 +6,13 @@
 mod access;
 mod importer;
 mod inventory;
+mod kept_root;
 mod launcher_log;
 mod manifest;
 #[cfg(test)]
 mod manifest_tests;
 pub mod objects;
+pub mod prefetch;
 pub mod resources;
 mod root_disk;
 mod socket;
@@ -31,13 +33,15 @@ use tokio::task::JoinSet;
 use super::cluster::facts::Facts;
 use super::cluster::{self, ACCESS, Cluster, GRANT_ANNOTATION, isolation, logs, seed, volume};
 use super::{Change, GuestStream, Runtime};
-use crate::api::{LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Workspace};
-use crate::error::{Context, Result};
+use crate::api::{KeptRoot, LEASE_LABEL, ObjectKey, RuntimeKind, SandboxPool, Workspace};
+use crate::error::{Context, Error, Result};
 use crate::guest::{self, console};
 use crate::k8s::children::{self, NameTaken, belongs, lease_of};
 use crate::k8s::foreign::ForeignKind;
 use crate::k8s::watch::{Update, follow};
-use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::model::{
+    Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Unsupported, Volume,
+};
 use manifest::Site;
 use objects::data_volume::DataVolume;
 use objects::instance::Instance;
@@ -156,13 +160,30 @@ impl KubeVirt {
         })
     }
 
+    /// The one that an earlier lease has left.
+    async fn root_to_boot(&self, granted: &Granted<'_>) -> Result<Option<KeptRoot>> {
+        let Some(workspace) = granted
+            .workspace_key()
+            .filter(|_| granted.booking.keeps_root())
+        else {
+            return Ok(None);
+        };
+        let kept = kept_root::find(&self.client, &workspace, &granted.sandbox.spec.owner).await?;
+        Ok(kept.filter(|kept| kept.id != root_disk::name(&granted.lease)))
+    }
+
     async fn create_vm(
         &self,
         granted: &Granted<'_>,
         pool: Option<&SandboxPool>,
         site: &Site,
     ) -> Result<DynamicObject> {
-        let vm = manifest::virtual_machine(granted, pool, site)?;
+        let booking = granted.booking;
+        let kept = self.root_to_boot(granted).await?;
+        if kept.is_none() && booking.persistent_root && !booking.own_importer {
+            root_disk::ensure_data_volume(&self.cluster, granted, pool).await?;
+        }
+        let vm = manifest::virtual_machine(granted, pool, site, kept.as_ref())?;
         let body = serde_json::to_vec(&vm).context("cannot make the VirtualMachine")?;
         let path = format!(
             "{}?fieldValidation=Strict",
@@ -302,6 +323,7 @@ impl KubeVirt {
         let is_first_start = objects.was_never_asked_to_start() && granted.awaits_first_boot();
         if is_first_start
             && granted.booking.own_importer
+            && self.root_to_boot(granted).await?.is_none()
             && let Some(state) =
                 importer::fill(&self.cluster, granted, pool, self.site(granted, pool)).await?
         {
@@ -314,6 +336,9 @@ impl KubeVirt {
         // A VM that was stored too late takes no GPU as long as nobody starts it, and the sweep removes it.
         if is_first_start {
             self.cluster.confirm(&granted.lease).await?;
+        }
+        if granted.booking.keeps_root() && granted.awaits_first_boot() && objects.hypervisor_ran() {
+            kept_root::keep(&self.client, granted).await?;
         }
         let pod = objects.pod.as_ref().map(ResourceExt::name_any);
         children::allow(
@@ -404,13 +429,7 @@ impl Runtime for KubeVirt {
         if let Some(waiting) = self.cluster.wait_for_departure(node, still_there).await? {
             return Ok(waiting);
         }
-        let root_volumes = ForeignKind::DataVolume.namespaced_api(&self.client, &lease.key);
-        let claims = volume::claims(&self.cluster, &lease.key.namespace);
-        let name = root_disk::name(lease);
-        let root_disk = async {
-            children::remove(&root_volumes, &name, lease).await?;
-            children::remove(&claims, &name, lease).await
-        };
+        let root_disk = kept_root::remove_unless_kept(&self.client, lease);
         self.cluster.clear_away(lease, root_disk).await
     }
 
@@ -446,10 +465,48 @@ impl Runtime for KubeVirt {
     }
 
     async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
-        volume::grow(&self.cluster, workspace).await
+        let volume = volume::grow(&self.cluster, workspace).await?;
+        let (Some(mut volume), Some(root)) = (volume.clone(), workspace.root()) else {
+            return Ok(volume);
+        };
+        // The two are of different storage classes if the pool's has been changed in between.
+        let near_root = volume::nodes_reaching(&self.cluster, workspace, &root.id).await?;
+        if volume.nodes.is_empty() {
+            volume.nodes = near_root;
+        }
+        Ok(Some(volume))
     }
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
         volume::remove(&self.cluster, workspace).await
+    }
+
+    async fn kept_root(&self, workspace: &Workspace) -> Result<Option<KeptRoot>> {
+        kept_root::find(
+            &self.client,
+            &ObjectKey::of(workspace),
+            &workspace.spec.owner,
+        )
+        .await
+    }
+
+    async fn keep_root(&self, granted: &Granted<'_>) -> Result<()> {
+        let vm = children::get_if_owned(&self.vms(&granted.lease.key), &granted.lease).await?;
+        let is_old = vm
+            .map(VirtualMachine::from)
+            .is_some_and(|vm| !vm.spec.data_volume_templates.is_empty());
+        if is_old {
+            return Err(Error::of(Unsupported::KeepOldRoot));
+        }
+        kept_root::keep_own(&self.client, granted).await
+    }
+
+    async fn remove_root(&self, workspace: &Workspace) -> Result<bool> {
+        kept_root::remove(
+            &self.client,
+            &ObjectKey::of(workspace),
+            &workspace.spec.owner,
+        )
+        .await
     }
 }

@@ -3,12 +3,15 @@
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, VolumeResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
+use kube::api::{DynamicObject, ObjectMeta, PostParams};
+use serde_json::json;
 
-use super::objects::new_data_volume::{DataVolumeSpec, DataVolumeTemplate, Source, Storage};
+use super::kept_root;
+use super::objects::new_data_volume::{DataVolumeSpec, Source, Storage};
 use crate::api::{PoolSpec, SandboxPool};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
+use crate::k8s::foreign::ForeignKind;
 use crate::k8s::{children, pod_state};
 use crate::model::{Granted, Lease};
 use crate::runtime::cluster::{Cluster, volume};
@@ -18,7 +21,25 @@ pub fn name(lease: &Lease) -> String {
     format!("{:.40}-root-{:.8}", lease.key.name, fingerprint(&lease.id))
 }
 
-pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> DataVolumeTemplate {
+/// Its VM does not own it, so that it can outlive that.
+pub async fn ensure_data_volume(
+    cluster: &Cluster,
+    granted: &Granted<'_>,
+    pool: Option<&SandboxPool>,
+) -> Result<()> {
+    let api = ForeignKind::DataVolume.namespaced_api(&cluster.client, &granted.lease.key);
+    match api
+        .create(&PostParams::default(), &data_volume(granted, pool))
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        created => created
+            .map(drop)
+            .context("cannot make the root disk's DataVolume"),
+    }
+}
+
+pub fn data_volume(granted: &Granted, pool: Option<&SandboxPool>) -> DynamicObject {
     let booking = granted.booking;
     let source = match &booking.image.reference {
         // Pulled by the node, which has the cluster's mirrors and credentials.
@@ -44,15 +65,14 @@ pub fn template(granted: &Granted, pool: Option<&SandboxPool>) -> DataVolumeTemp
         },
         storage_class_name: terms.class_name,
     };
-    let ObjectMeta { name, labels, .. } =
-        children::guest_metadata(granted, pool, name(&granted.lease));
-    DataVolumeTemplate {
-        metadata: ObjectMeta {
-            name,
-            labels,
-            ..ObjectMeta::default()
-        },
-        spec: DataVolumeSpec { source, storage },
+    let metadata = ObjectMeta {
+        annotations: None,
+        ..children::guest_metadata(granted, pool, name(&granted.lease))
+    };
+    DynamicObject {
+        metadata: kept_root::marked_if_kept(granted, metadata),
+        data: json!({"spec": DataVolumeSpec { source, storage }}),
+        ..DynamicObject::new("", &ForeignKind::DataVolume.resource())
     }
 }
 

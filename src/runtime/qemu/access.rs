@@ -13,6 +13,7 @@ use crate::error::{Context, Error, Result};
 use crate::guest::SSH_PORT;
 use crate::host::dirs::Dirs;
 use crate::host::files::{Lock, cannot};
+use crate::image::LocalKernel;
 use crate::model::{Granted, Lease};
 use crate::runtime::{Access, GuestStream, Reach, Restart, guest_is_off};
 
@@ -167,6 +168,10 @@ impl Access for QemuAccess {
                 .map(|path| path.display().to_string())
                 .collect(),
         ))
+    }
+
+    fn direct_boot(&self, granted: &Granted<'_>) -> Option<LocalKernel> {
+        Guest::of(&self.dirs, &granted.lease).direct_boot()
     }
 
     fn other_ways_in(&self, _key: &ObjectKey) -> Vec<String> {

@@ -29,6 +29,9 @@ pub struct Hardware {
     pub boot: Boot,
     /// The format of its disk in [`IMAGE`]. The first release made no such link.
     pub image_format: Option<String>,
+    /// By which its root disk tells one lease from the next. The first release gave none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed_serial: Option<String>,
     /// The addresses of the host's functions that it gets, in order.
     pub pci_functions: Vec<String>,
     pub workspace: Option<PathBuf>,
@@ -108,7 +111,9 @@ pub fn arguments(hardware: &Hardware, conditions: Conditions) -> Vec<String> {
         "-drive",
         &format!("if=none,id=seed,format=raw,readonly=on,file={SEED_DISK}"),
     );
-    add("-device", "virtio-blk-pci,drive=seed");
+    let serial = hardware.seed_serial.as_ref();
+    let serial = serial.map_or(String::new(), |serial| format!(",serial={serial}"));
+    add("-device", &format!("virtio-blk-pci,drive=seed{serial}"));
     if let Some(workspace) = &hardware.workspace {
         add(
             "-drive",
@@ -235,6 +240,7 @@ mod tests {
                 cpus: 2,
                 memory: Size(2048),
                 boot,
+                seed_serial: None,
                 image_format: None,
                 kernel_reference: None,
                 host_ports: Vec::new(),

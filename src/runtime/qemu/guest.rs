@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::process::Command;
 
 use super::command::{self, Boot, Conditions, Hardware};
+use super::kept_root::RootDir;
 use super::{firewall, machine, qmp, seed};
 use crate::api::MEBIBYTE;
 use crate::error::{Context, Error, Result};
@@ -22,7 +23,7 @@ use crate::host::dirs::Dirs;
 use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::image::{LocalImage, LocalKernel};
-use crate::model::{Granted, Lease, Mirror, Sandbox};
+use crate::model::{Granted, Lease, Mirror, Sandbox, Unsupported};
 use crate::runtime::CONSOLE_TAIL_BYTES;
 
 const MIRROR: &str = "grant.json";
@@ -145,6 +146,7 @@ impl Guest {
         &self,
         granted: &Granted<'_>,
         image: LocalImage,
+        kept: Option<&RootDir>,
         pci_functions: Vec<String>,
         workspace: Option<PathBuf>,
         profile: &Profile,
@@ -154,10 +156,16 @@ impl Guest {
         let own = self.dir.join(command::IMAGE);
         files::remove(&own)?;
         let image = off_the_runtime(move || image.linked_into(&own)).await?;
-        let image_format = Some(
-            self.create_root_disk(&image.disk, booking.disk.0 * MEBIBYTE)
-                .await?,
-        );
+        // It may be a link to a kept one, which must never be written over.
+        files::remove(&self.dir.join(command::ROOT_DISK))?;
+        let base = disk_info(&image.disk).await?;
+        match kept {
+            Some(kept) => kept.lend_to(&self.dir)?,
+            None => {
+                self.create_root_disk(&base, booking.disk.0 * MEBIBYTE)
+                    .await?
+            }
+        }
         let host_key = KeyPair::generate()?;
         let seed = seed::disk(
             &granted.lease,
@@ -190,7 +198,8 @@ impl Guest {
                 cpus: booking.cpus,
                 memory: booking.memory,
                 boot,
-                image_format,
+                image_format: Some(base.format),
+                seed_serial: Some(granted.lease.serial()),
                 kernel_reference: None,
                 host_ports: Vec::new(),
                 pci_functions,
@@ -199,6 +208,24 @@ impl Guest {
                 kernel_arguments: String::new(),
             },
         )
+    }
+
+    /// Does nothing where a root disk is kept already.
+    pub(super) fn keep_root(&self, granted: &Granted, kept: &RootDir) -> Result<()> {
+        if self.hardware()?.seed_serial.is_none() {
+            return Err(Error::of(Unsupported::KeepOldRoot));
+        }
+        match kept.record()? {
+            Some(_) => Ok(()),
+            None => kept.keep(&self.dir, &granted.as_kept_root(granted.lease.id.clone())),
+        }
+    }
+
+    pub(super) fn direct_boot(&self) -> Option<LocalKernel> {
+        match self.hardware().ok()?.boot {
+            Boot::Direct(kernel) => Some(kernel),
+            Boot::Uefi { .. } => None,
+        }
     }
 
     fn change_hardware(&self, change: impl FnOnce(&mut Hardware) -> Result<()>) -> Result<()> {
@@ -252,10 +279,7 @@ impl Guest {
         let Some(disk) = root.full_backing_filename else {
             return Ok(());
         };
-        let direct_boot = match &hardware.boot {
-            Boot::Direct(kernel) => Some(kernel.clone()),
-            Boot::Uefi { .. } => None,
-        };
+        let direct_boot = self.direct_boot();
         let own = self.dir.join(command::IMAGE);
         let image =
             off_the_runtime(move || LocalImage { disk, direct_boot }.linked_into(&own)).await?;
@@ -276,27 +300,22 @@ impl Guest {
             .unwrap_or_default())
     }
 
-    /// An overlay on `image`, and never smaller than it. Returns the image's format.
-    async fn create_root_disk(&self, image: &Path, bytes: i64) -> Result<String> {
-        let DiskInfo {
-            format,
-            virtual_size,
-            ..
-        } = disk_info(image).await?;
+    /// An overlay on `image`, and never smaller than it.
+    async fn create_root_disk(&self, image: &DiskInfo, bytes: i64) -> Result<()> {
         let mut create = Command::new(machine::qemu_img()?);
         create.args([
             "create",
             "-f",
             "qcow2",
             "-F",
-            &format,
+            &image.format,
             "-b",
             &format!("{}/disk", command::IMAGE),
         ]);
         create
             .arg(self.dir.join(command::ROOT_DISK))
-            .arg(bytes.max(virtual_size).to_string());
-        process::output(&mut create).await.map(|_| format)
+            .arg(bytes.max(image.virtual_size).to_string());
+        process::output(&mut create).await.map(drop)
     }
 
     /// Starts QEMU. The caller holds the lock, and knows that none runs.

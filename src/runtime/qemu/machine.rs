@@ -35,6 +35,22 @@ pub fn qemu() -> Result<PathBuf> {
     process::require("qemu-system-x86_64", "qemu-system-x86")
 }
 
+/// Such as `9.2.0`.
+pub fn qemu_version() -> Option<String> {
+    let said = std::process::Command::new(qemu().ok()?)
+        .arg("--version")
+        .output()
+        .ok()?;
+    let text = String::from_utf8_lossy(&said.stdout);
+    Some(
+        text.split_once("version ")?
+            .1
+            .split_whitespace()
+            .next()?
+            .into(),
+    )
+}
+
 pub fn qemu_img() -> Result<PathBuf> {
     process::require("qemu-img", "qemu-utils")
 }

@@ -3,8 +3,10 @@
 mod access;
 mod command;
 mod console_log;
+mod fetches;
 pub mod firewall;
 mod guest;
+mod kept_root;
 pub mod machine;
 mod monitor;
 mod qmp;
@@ -19,15 +21,13 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
-use futures::future::RemoteHandle;
 use kube::Client;
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::web::web_of;
 use super::{Change, GuestStream, Runtime};
 use crate::api::{
-    Image, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, Size, Switches, Workspace,
+    KeptRoot, NodeGpus, ObjectKey, Overhead, PoolNode, SandboxPool, Size, Switches, Workspace,
 };
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, Group, PCI_DEVICES};
@@ -35,17 +35,20 @@ use crate::guest::{NFS_PORT, endpoint};
 use crate::host::dirs::Dirs;
 use crate::host::files;
 use crate::host::process::Signal;
-use crate::host::progress::{self, Reporter};
-use crate::host::web::Web;
-use crate::image::{self, LocalImage};
-use crate::model::{Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
+use crate::image::LocalImage;
+use crate::model::{
+    Granted, GuestState, Inventory, Lease, Observation, Refusal, Sandbox, Teardown, Volume,
+};
 use crate::policy::catalog;
 use crate::policy::kernel::command_line;
 use crate::sync::lock;
+use fetches::Fetches;
+use kept_root::RootDir;
 use monitor::Monitor;
 use reservation::BootFiles;
 
 pub use access::QemuAccess;
+pub use fetches::prefetch;
 pub use guest::Guest;
 
 /// Fixed, since a host name can change under a lease.
@@ -53,16 +56,13 @@ pub const NODE: &str = "localhost";
 /// What QEMU's user network calls the host's loopback.
 pub const HOST_LOOPBACK: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
-type FetchKey = (String, Option<String>);
-
 pub struct Qemu {
     client: Client,
     dirs: Dirs,
     changes: Option<UnboundedSender<Change>>,
     /// By lease id.
     monitors: Mutex<BTreeMap<String, Monitor>>,
-    /// By lease id and kernel: what is on its way to the cache, which nothing else may wait for. Dropping one stops it.
-    fetches: Mutex<BTreeMap<FetchKey, RemoteHandle<Result<BootFiles>>>>,
+    fetches: Fetches,
     /// Held from choosing IOMMU groups until the choice is on disk.
     choosing: tokio::sync::Mutex<()>,
 }
@@ -70,55 +70,13 @@ pub struct Qemu {
 impl Qemu {
     pub fn new(client: Client, dirs: Dirs, changes: Option<UnboundedSender<Change>>) -> Self {
         Self {
+            fetches: Fetches::new(client.clone(), dirs.clone(), changes.clone()),
             client,
             dirs,
             changes,
             monitors: Mutex::default(),
-            fetches: Mutex::default(),
             choosing: Default::default(),
         }
-    }
-
-    /// Fetches in the background, and wakes the sandbox when that is done. `None` until then.
-    fn fetch(
-        &self,
-        granted: &Granted,
-        pool: Option<&SandboxPool>,
-        image: Option<Image>,
-        kernel: Option<String>,
-    ) -> Result<Option<BootFiles>> {
-        let mut fetches = lock(&self.fetches);
-        let wanted = (granted.lease.id.clone(), kernel.clone());
-        let fetch = fetches.entry(wanted.clone()).or_insert_with(|| {
-            let client = self.client.clone();
-            let dirs = self.dirs.clone();
-            let pool = pool.cloned();
-            let changes = self.changes.clone();
-            let key = granted.lease.key.clone();
-            let fetch = async move {
-                prefetch(
-                    &dirs,
-                    &web_of(&client, pool.as_ref()).await?,
-                    image.as_ref(),
-                    kernel.as_deref(),
-                    &progress::to_log(),
-                )
-                .await
-            };
-            let (fetch, result) = fetch.remote_handle();
-            tokio::spawn(
-                fetch.map(move |()| changes.map(|changes| changes.send(Change::Guest(key)))),
-            );
-            result
-        });
-        fetch
-            .now_or_never()
-            .inspect(|_| drop(fetches.remove(&wanted)))
-            .transpose()
-    }
-
-    fn stop_fetching(&self, lease: &Lease) {
-        lock(&self.fetches).retain(|(id, _), _| *id != lease.id);
     }
 
     async fn create(
@@ -127,6 +85,7 @@ impl Qemu {
         granted: &Granted<'_>,
         pool: Option<&SandboxPool>,
         image: LocalImage,
+        kept: Option<&RootDir>,
     ) -> Result<()> {
         let booking = granted.booking;
         let mut web = web_of(&self.client, pool).await?;
@@ -179,6 +138,7 @@ impl Qemu {
             .create(
                 granted,
                 image,
+                kept,
                 functions.into_iter().collect(),
                 workspace.transpose()?,
                 &profile,
@@ -199,12 +159,22 @@ impl Qemu {
         }
         let external = granted.external_kernel(pool)?;
         let reference = external.as_ref().map(|kernel| kernel.reference.as_str());
-        let Some(boot) = self.boot_files(guest, granted, pool, reference)? else {
+        let root_dir = self
+            .root_dir(granted)
+            .filter(|_| granted.booking.keeps_root());
+        let kept = match &root_dir {
+            Some(dir) => dir.record()?.map(|_| dir),
+            None => None,
+        };
+        let Some(boot) = self.boot_files(guest, granted, pool, kept, reference)? else {
             return Ok(false);
         };
         if let Some(image) = boot.image.filter(|_| !guest.is_created()) {
-            self.create(guest, granted, pool, image).await?;
+            self.create(guest, granted, pool, image, kept).await?;
             guest.set_host_ports(self.host_ports(granted, pool).await?)?;
+        }
+        if let Some(dir) = &root_dir {
+            guest.keep_root(granted, dir)?;
         }
         let own = granted
             .sandbox
@@ -225,31 +195,37 @@ impl Qemu {
         Ok(true)
     }
 
-    /// Those that the guest lacks: what `create` has set aside, and else what their servers have now.
+    /// Those that the guest lacks: its kept root's, what `create` has set aside, and else what their servers have now.
     /// `None` while they are on their way.
     fn boot_files(
         &self,
         guest: &Guest,
         granted: &Granted,
         pool: Option<&SandboxPool>,
+        kept: Option<&RootDir>,
         kernel: Option<&str>,
     ) -> Result<Option<BootFiles>> {
-        let reserved = reservation::find(&self.dirs, granted.sandbox, kernel);
-        let lacks_image = reserved.image.is_none() && !guest.is_created();
-        let lacks_kernel =
-            reserved.kernel.is_none() && guest.kernel_reference().as_deref() != kernel;
+        let mut here = reservation::find(&self.dirs, granted.sandbox, kernel);
+        if let Some(kept) = kept {
+            here.image = Some(kept.image()?);
+        }
+        let lacks_image = here.image.is_none() && !guest.is_created();
+        let lacks_kernel = here.kernel.is_none() && guest.kernel_reference().as_deref() != kernel;
         let image = lacks_image.then(|| granted.booking.image.clone());
         let kernel = kernel.filter(|_| lacks_kernel).map(String::from);
         if image.is_none() && kernel.is_none() {
-            self.stop_fetching(&granted.lease);
-            return Ok(Some(reserved));
+            self.fetches.stop(&granted.lease);
+            return Ok(Some(here));
         }
-        Ok(self
-            .fetch(granted, pool, image, kernel)?
-            .map(|fetched| BootFiles {
-                image: reserved.image.or(fetched.image),
-                kernel: reserved.kernel.or(fetched.kernel),
-            }))
+        let fetched = self.fetches.poll(granted, pool, image, kernel)?;
+        Ok(fetched.map(|fetched| BootFiles {
+            image: here.image.or(fetched.image),
+            kernel: here.kernel.or(fetched.kernel),
+        }))
+    }
+
+    fn root_dir(&self, granted: &Granted) -> Option<RootDir> {
+        Some(RootDir::of(&self.dirs, &granted.workspace_key()?))
     }
 
     /// The owner's, and those of the pool's proxy and of the sandbox's mounts where these are on this machine.
@@ -280,24 +256,6 @@ impl Qemu {
 
 fn is_this_machine(host: Option<&str>) -> bool {
     host.is_some_and(|host| ["localhost", "127.0.0.1", &HOST_LOOPBACK.to_string()].contains(&host))
-}
-
-/// Brings what a guest boots from into this machine's cache.
-pub async fn prefetch(
-    dirs: &Dirs,
-    web: &Web,
-    image: Option<&Image>,
-    kernel: Option<&str>,
-    sink: &Reporter,
-) -> Result<BootFiles> {
-    let mut files = BootFiles::default();
-    if let Some(image) = image {
-        files.image = Some(image::get(dirs, web, image, sink).await?);
-    }
-    if let Some(reference) = kernel {
-        files.kernel = Some(image::get_kernel(dirs, web, reference, sink).await?);
-    }
-    Ok(files)
 }
 
 fn choose(
@@ -411,7 +369,7 @@ impl Runtime for Qemu {
     }
 
     async fn destroy(&self, lease: &Lease, _node: Option<&str>, kill: bool) -> Result<Teardown> {
-        self.stop_fetching(lease);
+        self.fetches.stop(lease);
         let guest = Guest::of(&self.dirs, lease);
         let waiting = Teardown::Waiting("the guest is shutting down".into());
         if let Some(process) = guest.process()? {
@@ -445,6 +403,21 @@ impl Runtime for Qemu {
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {
         files::remove(&volume::path(&self.dirs, &ObjectKey::of(workspace))).map(|()| true)
+    }
+
+    async fn kept_root(&self, workspace: &Workspace) -> Result<Option<KeptRoot>> {
+        RootDir::of(&self.dirs, &ObjectKey::of(workspace)).record()
+    }
+
+    async fn keep_root(&self, granted: &Granted<'_>) -> Result<()> {
+        let dir = self.root_dir(granted).ok_or(Refusal::RootNeedsWorkspace)?;
+        Guest::of(&self.dirs, &granted.lease).keep_root(granted, &dir)
+    }
+
+    async fn remove_root(&self, workspace: &Workspace) -> Result<bool> {
+        RootDir::of(&self.dirs, &ObjectKey::of(workspace))
+            .remove()
+            .map(|()| true)
     }
 
     async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String> {

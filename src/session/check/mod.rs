@@ -288,7 +288,13 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
         (Some(wanted), Some(running))
             if running != wanted && !running.starts_with(&format!("{wanted}.")) =>
         {
-            findings.push(Finding::fail(
+            // A driver that its owner has swapped is one of the things that a root disk is kept for.
+            let finding = if booking.keeps_root() {
+                Finding::warn
+            } else {
+                Finding::fail
+            };
+            findings.push(finding(
                 "driver",
                 format!("{running} is loaded, and {wanted} was asked for"),
                 "if you did not load it yourself, `sudo glovebox-setup` loads the installed one",

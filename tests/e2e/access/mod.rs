@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::rig::api::{Api, GLOVEBOX, KUBEVIRT, Refusal};
 use crate::rig::cli::GLOVEBOX as PROGRAM;
-use crate::rig::cluster::{Cluster, H100, Lab, allow};
+use crate::rig::cluster::{Cluster, H100, allow};
+use crate::rig::lab::Lab;
 use crate::rig::{Janitor, free_port, until};
 
 const USER_DATA: &str = "#!/bin/sh\nlog-in hunter2\n";

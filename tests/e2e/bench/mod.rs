@@ -1,5 +1,6 @@
 //! The figures of `docs/performance.md`, each beside its baseline. `make bench` runs them one at a time.
 
+mod starts;
 mod usage;
 
 use std::fs;
@@ -13,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cli::{self, Running, User};
-use crate::rig::cluster::{Cluster, Lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::Lab;
 use crate::rig::local::{Plane, listeners};
 use crate::rig::relay::Relay;
 use crate::rig::{RUNTIME, eventually, free_port, now, until};

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 use super::{name, sandboxes};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::cli::{Running, User};
-use crate::rig::cluster::{Cluster, Lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::Lab;
 use crate::rig::relay::{Dice, Relay};
 use crate::rig::{signal, until};
 

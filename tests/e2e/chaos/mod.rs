@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, Lab};
+use crate::rig::cluster::Cluster;
+use crate::rig::lab::Lab;
 use crate::rig::relay::{Dice, Relay};
 use crate::rig::{now, until};
 use faults::Saboteur;

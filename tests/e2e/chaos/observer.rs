@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::Value;
 
-use crate::rig::cluster::{H100, Lab};
+use crate::rig::cluster::H100;
+use crate::rig::lab::Lab;
 use crate::rig::{RUNTIME, seconds};
 
 const GPUS_PER_NODE: u64 = 8;

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::observer::{Change, LATEST_END, is_deleted, text, time};
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::Lab;
+use crate::rig::lab::Lab;
 use crate::rig::relay::Dice;
 use crate::rig::{now, until};
 

@@ -6,6 +6,7 @@ pub mod cli;
 pub mod cluster;
 pub mod guest;
 pub mod kubevirt;
+pub mod lab;
 pub mod local;
 pub mod node;
 pub mod operator;

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::api::{Api, GLOVEBOX};
 use super::cli::User;
-use super::cluster::{Lab, lab};
+use super::lab::{Lab, lab};
 
 const KUBECONFIG: &str = "GLOVEBOX_TEST_KUBECONFIG";
 /// Such as `--gpus 8 --image debian-13`: flags that both `create` and `verify` take.

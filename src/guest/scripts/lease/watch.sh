@@ -35,8 +35,15 @@ answer() {
     [ "$active_at" = "$now" ] || look_at_files
     read -r kept_until <"$run/keep"
     case $kept_until in '' | 0?* | *[!0-9]* | ??????????*) kept_until=0 ;; esac
-    printf '{"quiet":%s,"signal":"%s","keep":%s}\n' $((now - active_at)) "$signal" \
-        $((kept_until > now ? kept_until - now : 0)) 1<>"$run/answers"
+    set_up=null
+    if [ -e "$run/setting-up" ]; then
+        set_up='"running"'
+    elif [ -e "$run/set-up-at" ]; then
+        read -r ended_at _ <"$run/set-up-at"
+        set_up="{\"ended\":$((now > ${ended_at%.*} ? now - ${ended_at%.*} : 0))}"
+    fi
+    printf '{"quiet":%s,"signal":"%s","keep":%s,"setUp":%s}\n' $((now - active_at)) "$signal" \
+        $((kept_until > now ? kept_until - now : 0)) "$set_up" 1<>"$run/answers"
 }
 
 warn_of_the_end() {

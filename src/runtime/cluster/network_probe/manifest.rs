@@ -11,7 +11,7 @@ use super::{PATIENCE, Probe};
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
 use crate::k8s::namespace_limits::NamespaceLimits;
-use crate::runtime::cluster::tolerations;
+use crate::runtime::cluster::{least_resources, tolerations};
 
 pub const CONTAINER: &str = "probe";
 /// Its value stands for the pool, whose name can be too long for a label.
@@ -93,21 +93,8 @@ pub fn pod(probe: &Probe, role: Role, arguments: &[&str], limits: &NamespaceLimi
             "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            "resources": resources(limits),
+            "resources": least_resources(limits),
         }],
     }});
     serde_json::from_value(pod).context("cannot make a pod")
-}
-
-/// It asks for nothing, so that it fits a full node and takes no room from a promise. Where a LimitRange would
-/// refuse that, it leaves the amounts for the LimitRange to fill in.
-fn resources(limits: &NamespaceLimits) -> Value {
-    let mut resources = json!({});
-    for (resource, limit) in [("cpu", "500m"), ("memory", "128Mi")] {
-        if limits.minimum_above(resource, 0).is_none() {
-            resources["requests"][resource] = json!("0");
-            resources["limits"][resource] = json!(limit);
-        }
-    }
-    resources
 }

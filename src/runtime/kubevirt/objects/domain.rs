@@ -43,6 +43,7 @@ pub struct Memory {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Firmware {
+    pub uuid: String,
     pub bootloader: Bootloader,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kernel_boot: Option<KernelBoot>,
@@ -85,7 +86,7 @@ pub struct Disk {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_order: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub serial: Option<&'static str>,
+    pub serial: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_policy: Option<&'static str>,
 }

@@ -1,16 +1,9 @@
-//! A DataVolume as a new VirtualMachine asks for it.
+//! A DataVolume as it is created.
 
 use k8s_openapi::api::core::v1::VolumeResourceRequirements;
-use kube::api::ObjectMeta;
 use serde::Serialize;
 
 use crate::api::VolumeMode;
-
-#[derive(Serialize)]
-pub struct DataVolumeTemplate {
-    pub metadata: ObjectMeta,
-    pub spec: DataVolumeSpec,
-}
 
 #[derive(Serialize)]
 pub struct DataVolumeSpec {

@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::Empty;
 use super::domain::Domain;
-use super::new_data_volume::DataVolumeTemplate;
 
 #[derive(Serialize)]
 pub struct NewVirtualMachine {
@@ -23,8 +22,6 @@ pub struct NewVirtualMachine {
 pub struct VmSpec {
     pub run_strategy: &'static str,
     pub template: InstanceTemplate,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub data_volume_templates: Vec<DataVolumeTemplate>,
 }
 
 #[derive(Serialize)]

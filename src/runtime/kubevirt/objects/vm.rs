@@ -8,8 +8,10 @@ use super::{Conditions, Object, instance, or_default};
 pub type VirtualMachine = Object<Spec, Status>;
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Spec {
+    #[serde(deserialize_with = "or_default")]
+    pub data_volume_templates: Vec<IgnoredAny>,
     #[serde(deserialize_with = "or_default")]
     pub template: Template,
 }
