@@ -443,46 +443,53 @@ spec:
             - message: owner cannot change; create another sandbox
               rule: self.owner == oldSelf.owner
             - message: template cannot change; create another sandbox
-              rule: self.?template == oldSelf.?template
+              rule: >-
+                has(self.template) == has(oldSelf.template) && (!has(self.template) ||
+                self.template == oldSelf.template)
             - message: templateApplied cannot change; create another sandbox
               rule: self.?templateApplied.orValue(false) || !oldSelf.?templateApplied.orValue(false)
             - message: workspace cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?workspace.?name == oldSelf.?workspace.?name && self.?workspace.?size ==
-                oldSelf.?workspace.?size)
+                (has(self.workspace) == has(oldSelf.workspace) && (!has(self.workspace) ||
+                has(self.workspace.name) == has(oldSelf.workspace.name) && (!has(self.workspace.name) ||
+                self.workspace.name == oldSelf.workspace.name) && has(self.workspace.size) ==
+                has(oldSelf.workspace.size) && (!has(self.workspace.size) || self.workspace.size ==
+                oldSelf.workspace.size)))
             - message: pool cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?pool == oldSelf.?pool)
+                (has(self.pool) == has(oldSelf.pool) && (!has(self.pool) || self.pool == oldSelf.pool))
             - message: node cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?node == oldSelf.?node)
+                (has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node == oldSelf.node))
             - message: gpus cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?gpus == oldSelf.?gpus)
+                (has(self.gpus) == has(oldSelf.gpus) && (!has(self.gpus) || self.gpus == oldSelf.gpus))
             - message: cpus cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?cpus == oldSelf.?cpus)
+                (has(self.cpus) == has(oldSelf.cpus) && (!has(self.cpus) || self.cpus == oldSelf.cpus))
             - message: memory cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?memory == oldSelf.?memory)
+                (has(self.memory) == has(oldSelf.memory) && (!has(self.memory) || self.memory ==
+                oldSelf.memory))
             - message: disk cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?disk == oldSelf.?disk)
+                (has(self.disk) == has(oldSelf.disk) && (!has(self.disk) || self.disk == oldSelf.disk))
             - message: image cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?image == oldSelf.?image)
+                (has(self.image) == has(oldSelf.image) && (!has(self.image) || self.image == oldSelf.image))
             - message: driver cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (self.?driver == oldSelf.?driver)
+                (has(self.driver) == has(oldSelf.driver) && (!has(self.driver) || self.driver ==
+                oldSelf.driver))
             - message: tools cannot change; create another sandbox
               rule: "has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) || (has(self.tools) && size(self.tools) > 0 ? has(oldSelf.tools) && self.tools == oldSelf.tools : !has(oldSelf.tools) || size(oldSelf.tools) == 0)"
             - message: mounts cannot change; create another sandbox
@@ -1171,9 +1178,12 @@ spec:
             Running
           rule: >-
             has(oldSelf.spec.template) && !oldSelf.spec.?templateApplied.orValue(false) ||
-            self.spec.?workspace.?keepRoot == oldSelf.spec.?workspace.?keepRoot &&
-            self.spec.?workspace.?replaceRoot == oldSelf.spec.?workspace.?replaceRoot ||
-            oldSelf.?status.?phase.orValue('') == 'Running' && self.spec.?workspace.?keepRoot.orValue(false)
+            !has(self.spec.workspace) || !has(oldSelf.spec.workspace) ||
+            self.spec.workspace.?keepRoot.orValue(false) == oldSelf.spec.workspace.?keepRoot.orValue(false) &&
+            has(self.spec.workspace.replaceRoot) == has(oldSelf.spec.workspace.replaceRoot) &&
+            (!has(self.spec.workspace.replaceRoot) || self.spec.workspace.replaceRoot ==
+            oldSelf.spec.workspace.replaceRoot) || oldSelf.?status.?phase.orValue('') ==
+            'Running' && self.spec.?workspace.?keepRoot.orValue(false)
     selectableFields:
     - jsonPath: .spec.owner
     - jsonPath: .status.phase

@@ -182,6 +182,11 @@ fn on_kubevirt_a_kept_root_is_a_data_volume_that_nothing_owns() {
         .run("create more --workspace-size 60Gi")
         .fails(1, "your others have 200Gi");
 
+    // As CDI would have made it.
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "100Gi"}}});
+    let claim = json!({"metadata": {"name": kept["name"]}, "spec": claim});
+    lab.api.create(&lab.path("persistentvolumeclaims"), claim);
     let second = start("again", "box");
     assert_eq!(
         second["volumes"][0]["persistentVolumeClaim"]["claimName"],

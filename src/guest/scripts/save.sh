@@ -55,7 +55,7 @@ mkdir "$dir/root"
 mount --bind --make-private / "$dir/root"
 cd "$dir/root"
 
-# private FIND-ACTION...: the files that stay behind. docs/images.md has this list too.
+# private FIND-ACTION...: the files that stay behind. docs/starting.md has this list too.
 private() {
     for path in etc/ssh/ssh_host_* etc/ssh/glovebox-keys var/lib/cloud \
         var/lib/dbus/machine-id var/lib/systemd/random-seed var/lib/systemd/credential.secret \

@@ -35,7 +35,7 @@ fn set_up_is_given_back_and_the_rest_of_the_allowance_goes_to_the_next() {
         world.hear_at("09:07:10", SetUpReport::Ended(10)),
         at("10:07")
     );
-    assert_eq!(world.status("b").expected_start.unwrap(), at("10:08"));
+    assert_eq!(world.get("a").booking().unwrap().until, at("10:08"));
     assert_eq!(
         start_times(world.get("a"), world.now).unwrap(),
         "disk 1m, boot 1m, set-up 5m (given back)"

@@ -177,7 +177,7 @@ impl Cluster {
         });
     }
 
-    /// Only its kind, and a default storage class that provisions nothing.
+    /// Only its kind, and a default storage class with a few volumes to hand out.
     pub fn install_cdi(&self) {
         let crd = schemaless_crd(
             "cdi.kubevirt.io",
@@ -192,6 +192,14 @@ impl Cluster {
         let class = json!({"metadata": metadata, "provisioner": "kubernetes.io/no-provisioner"});
         self.admin
             .create("/apis/storage.k8s.io/v1/storageclasses", class);
+        for number in 1..=4 {
+            let spec = json!({
+                "storageClassName": "usual", "capacity": {"storage": "1Ti"},
+                "accessModes": ["ReadWriteOnce"], "hostPath": {"path": "/nowhere"},
+            });
+            let volume = json!({"metadata": {"name": format!("usual-{number}")}, "spec": spec});
+            self.admin.create("/api/v1/persistentvolumes", volume);
+        }
     }
 
     pub fn controller(&self) -> Running {
