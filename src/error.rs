@@ -69,7 +69,8 @@ impl Error {
         let mut line = String::new();
         for error in self.chain() {
             if let Some(kube::Error::Api(status)) = error.downcast_ref() {
-                return format!("{line}: {}", status.message.trim());
+                let words = reword(error).unwrap_or_else(|| status.message.trim().into());
+                return format!("{line}: {words}");
             }
             let text = reword(error).unwrap_or_else(|| error.to_string());
             // Many libraries repeat their source in their own text.

@@ -89,7 +89,8 @@ pub struct LimitOverride {
 }
 
 /// The limits of one user in one namespace. `None`: there is no such limit.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct UserLimits {
     pub gpus: u32,
     pub sandboxes: u32,

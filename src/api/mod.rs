@@ -2,6 +2,7 @@
 
 mod activity;
 mod catalog;
+mod change;
 mod condition;
 mod gpu_node;
 mod guest;
@@ -22,6 +23,7 @@ use kube::CustomResourceExt;
 
 pub use activity::*;
 pub use catalog::*;
+pub use change::*;
 pub use condition::*;
 pub use gpu_node::*;
 pub use guest::*;
@@ -48,6 +50,8 @@ pub const OWNER_ANNOTATION: &str = "glovebox.dev/owner";
 /// On a Sandbox, just before it is deleted: by whom. The chart lets nobody write another's name there.
 pub const DELETED_BY_ANNOTATION: &str = "glovebox.dev/deleted-by";
 
+/// On a Sandbox whose name is never used again, so that its crashes are not kept.
+pub const THROWAWAY_ANNOTATION: &str = "glovebox.dev/throwaway";
 /// On a Sandbox: when its lease ends or did end. A backup keeps this, even one that drops the status.
 pub const ENDS_AT_ANNOTATION: &str = "glovebox.dev/ends-at";
 

@@ -113,6 +113,9 @@ pub struct PoolNode {
     /// Why it takes no new sandbox, such as `cordoned`. Absent: it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
+    /// Why it is in quarantine, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantine_reason: Option<String>,
     /// Allocatable CPU, in thousandths.
     pub milli_cpus: i64,
     /// Allocatable memory.

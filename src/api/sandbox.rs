@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    DNS_LABEL, DNS_NAME, Driver, EndRequest, IMAGE_URL, Kernel, OCI_REFERENCE, Promotion,
+    Change, DNS_LABEL, DNS_NAME, Driver, EndRequest, IMAGE_URL, Kernel, OCI_REFERENCE, Promotion,
     SandboxStatus, Size, Span, StartHours, Time, USER_NAME, WorkspaceRequest,
 };
 
@@ -40,7 +40,8 @@ pub(super) const PUBLIC_KEY: &str =
     validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
         .message("the name becomes a host name: use up to 63 lower-case letters, digits and hyphens"),
     validation = Rule::new(
-        "oldSelf.?status.?phase.orValue('Queued') == 'Queued' || self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore"
+        "oldSelf.?status.?phase.orValue('Queued') == 'Queued' || self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore || \
+         has(oldSelf.spec.change) && !has(self.spec.change)"
     ).message("lease.notBefore can change only while the sandbox is Queued"),
     validation = Rule::new(
         "has(oldSelf.spec.template) && !oldSelf.spec.?templateApplied.orValue(false) || \
@@ -138,6 +139,10 @@ pub struct SandboxSpec {
     /// When, and for how long.
     #[serde(default)]
     pub lease: LeaseRequest,
+    /// Asks for another size, time or length while it is Queued. The controller answers in `status.change`, and
+    /// then removes this, having copied it into the spec if it was accepted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
     /// Puts it before all who wait, and ends nobody. Only an administrator may set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promoted: Option<Promotion>,
@@ -259,9 +264,11 @@ fn what_cannot_change() -> Value {
             ),
         ),
     ];
-    let values = [
-        "pool", "node", "gpus", "cpus", "memory", "disk", "image", "driver",
-    ];
+    rules.extend(["gpus", "cpus", "memory"].map(|field| {
+        let rule = format!("{awaits_template} || has(oldSelf.change) && !has(self.change) || ({})", same(field));
+        json!({"rule": rule, "message": format!("{field} cannot change; spec.change asks for that while the sandbox is Queued")})
+    }));
+    let values = ["pool", "node", "disk", "image", "driver"];
     rules.extend(values.map(|field| once_filled_in(field, same(field))));
     rules.extend(["tools", "mounts"].map(|field| once_filled_in(field, same_list(field))));
     rules.into()

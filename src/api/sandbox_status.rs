@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ActivityStatus, Condition, Driver, EndRequest, IdleRule, Image, Maintenance, Promotion,
-    RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest,
+    ActivityStatus, ChangeAnswer, Condition, Driver, EndRequest, IdleRule, Image, Maintenance,
+    Promotion, RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest,
 };
 
 /// The condition that SSH answers.
@@ -18,7 +18,17 @@ pub const PROMISE_KEPT: &str = "PromiseKept";
 pub const ROOT_KEPT: &str = "RootKept";
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
 )]
 pub enum Phase {
     Queued,
@@ -64,6 +74,9 @@ pub struct SandboxStatus {
     /// While it waits: a guess at its start, which can move either way and is no promise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_start: Option<Time>,
+    /// What became of the last `spec.change`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub change: Option<ChangeAnswer>,
     /// The `spec.promoted` that the planner has acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub promoted: Option<Promotion>,

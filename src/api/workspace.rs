@@ -28,15 +28,18 @@ pub const SIZED: &str = "Sized";
     printcolumn = r#"{"name":"Unused for","type":"date","jsonPath":".status.unusedSince"}"#,
     printcolumn = r#"{"name":"Delete after","type":"string","jsonPath":".status.deleteAfter"}"#,
     validation = Rule::new("self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')")
-        .message("use up to 63 lower-case letters, digits and hyphens")
+        .message("use up to 63 lower-case letters, digits and hyphens"),
+    validation = Rule::new(
+        "self.spec.owner == oldSelf.spec.owner || has(oldSelf.status) && has(oldSelf.status.owner) && \
+         oldSelf.status.owner == oldSelf.spec.owner && !has(oldSelf.status.inUseBy)"
+    ).message("owner cannot change while a sandbox uses it, or before the controller has seen it")
 )]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "self.owner == oldSelf.owner", "message": "owner cannot change"},
     {"rule": "!quantity(self.size).isLessThan(quantity(oldSelf.size))", "message": "a workspace can grow, but not shrink"},
 ]))]
 #[serde(rename_all = "camelCase")]
 pub struct WorkspaceSpec {
-    /// The Kubernetes user whose sandboxes may use it.
+    /// The Kubernetes user whose sandboxes may use it. An administrator can change this while none does.
     #[schemars(length(min = 1, max = 320), regex(pattern = USER_NAME))]
     pub owner: String,
     /// It can be raised. A guest sees the new size from its next start.
@@ -54,6 +57,13 @@ pub struct WorkspaceStatus {
     /// The generation of the spec that this reflects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// Whose its volumes are marked as. It follows `spec.owner`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 320))]
+    pub owner: Option<String>,
+    /// Present while it was made for a request and no guest is known to have run on it. It then goes with that request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blank: Option<Blank>,
     /// The size that it may have. That is `spec.size`, unless its owner would pass `limits.storagePerUser`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub granted_size: Option<Size>,
@@ -97,6 +107,17 @@ pub struct WorkspaceStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Blank {
+    /// The lease that has it, and may yet turn out never to have run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease_id: Option<String>,
+    /// Whether a volume has been made for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_volume: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -170,6 +191,16 @@ impl Workspace {
         status
             .and_then(|status| status.root_size)
             .unwrap_or_default()
+    }
+
+    /// The owner that it had, until its volumes are marked as the new one's.
+    pub fn former_owner(&self) -> Option<&str> {
+        let marked = self.status.as_ref()?.owner.as_deref();
+        marked.filter(|marked| *marked != self.spec.owner)
+    }
+
+    pub fn blank(&self) -> Option<&Blank> {
+        self.status.as_ref()?.blank.as_ref()
     }
 
     pub fn is_deleted(&self) -> bool {

@@ -4,14 +4,14 @@ use kube::ResourceExt;
 
 use super::clock;
 use super::terminal::note;
-use crate::client::{Explanation, Failure};
+use crate::client::{Denial, Explanation, Failure, cause_of};
 use crate::error::Error;
 use crate::k8s::login::LOG_IN_AGAIN;
-use crate::model::{Refusal, Setting};
+use crate::model::{Refusal, Setting, State};
 use crate::text::{listed, printable};
 
 pub fn explain(error: &Error) -> Explanation {
-    let cause = error.explain_with(|cause| Some(cause.downcast_ref::<Failure>()?.words(clock::at)));
+    let cause = cause_of(error, clock::at);
     let own = error
         .find()
         .and_then(after_failure)
@@ -66,15 +66,23 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::SeveralSandboxes(names) => format!("name one: {}", listed(names)),
         Failure::NameOfAnother { .. } => "give another: `glovebox create NAME`".into(),
         Failure::NameOfATool { .. } => "remove it there, or give another name: `glovebox create NAME`".into(),
+        Failure::NameInUse(sandbox) if !sandbox.holds() => format!("`glovebox wait {0}` waits for it, and `glovebox change {0}` gives it other terms; or give another name: `glovebox create NAME`", sandbox.name_any()),
+        Failure::NameInUse(sandbox) if sandbox.is_off() || sandbox.has_panicked() => format!("`glovebox restart {}` boots it again; or give another name: `glovebox create NAME`", sandbox.name_any()),
         Failure::NameInUse(sandbox) => format!("enter it with `glovebox ssh {}`, or give another name: `glovebox create NAME`", sandbox.name_any()),
         Failure::NothingToRepeat { .. } => "`glovebox create` makes a first one, and `glovebox workspace list` shows the workspaces".into(),
-        Failure::NotRunning(_) => "try again once it is ready".into(),
+        Failure::NotRunning(sandbox) if sandbox.is_running() => "try again once it is ready".into(),
+        Failure::NotRunning(sandbox) => format!("try again once it is ready, which `glovebox wait {}` waits for", sandbox.name_any()),
         Failure::NoWorkspaceForRoot { .. } => "`glovebox image save` keeps what is on its root disk".into(),
         Failure::NoKeptRoot { .. } => "`glovebox workspace list` shows those that do".into(),
         Failure::ImageNeedsARegistry { .. } => "give a reference that you may push to and the nodes may pull, such as registry.example.com/team/name:tag".into(),
         Failure::ImageNameTaken { .. } => "choose another name".into(),
         Failure::NeverBooted(sandbox) if sandbox.spec.keeps_root() => format!("`glovebox logs {0}` shows its boot; if its kept root disk is broken, `glovebox delete {0}` and then `glovebox again {0} --fresh-root` start from a new one and leave /workspace alone", sandbox.name_any()),
-        Failure::NotStarted(_) => "it has no guest until it starts".into(),
+        Failure::NotStarted(sandbox) => format!("it has no guest until it starts; `glovebox wait {0}` waits for that, and `glovebox ssh --wait {0}` then logs in", sandbox.name_any()),
+        Failure::Crashed { name, .. } => format!("`glovebox logs {name} --crash` prints the oops, and `glovebox restart {name}` boots it again"),
+        Failure::Unwell(sandbox) if sandbox.has_panicked() => format!("`glovebox logs {} --crash` prints the oops", sandbox.name_any()),
+        Failure::NoCrash { name } => format!("only kernel panics count; `glovebox logs {name}` has the rest of its console"),
+        Failure::UnknownUser { lookalikes, .. } => format!("give the whole name, as in `glovebox share {}`; --exact takes the name as it is", lookalikes[0]),
+        Failure::NotChanged { sandbox, .. } if matches!(sandbox.state(), State::Queued { .. }) => "it keeps its place in the queue".into(),
         Failure::HostKeyUnknown(_) => "try again in a moment".into(),
         Failure::NeverBooted(sandbox) => format!("`glovebox logs {0}` shows its boot; `glovebox delete {0}` gives it back", sandbox.name_any()),
         Failure::RestartTimedOut { name, .. } => format!("`glovebox show {name}` and `glovebox logs {name}` say why"),
@@ -84,11 +92,11 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::ConsoleClosed { name } => format!("`glovebox show {name}` says which"),
         Failure::NoEarlierBoot { .. } => "leave out --previous for the latest".into(),
         Failure::OutputNotFetched { name, dir, .. } => format!("{name} stays until its lease ends, with the output in {dir}; `glovebox delete {name}` gives it back"),
-        Failure::NoPromise(_) => "it can be extended once it has a promised start".into(),
-        Failure::ClockNotStarted { .. } => "use --by".into(),
+        Failure::NoPromise(_) => "it can be extended once it has a promised start; `glovebox gpus` shows which nodes are unavailable".into(),
+        Failure::ClockNotStarted { name } => format!("give a length, as in `glovebox extend {name} --by 2h`"),
         Failure::EndsLaterAlready { name, .. } => format!("`glovebox end {name} --in DURATION` shortens it"),
         Failure::PastMaximum { name, max, granted, .. } if granted < max => format!("the most you can add is `glovebox extend {name} --by {}`", *max - *granted),
-        Failure::PastMaximum { .. } => "this lease is as long as it can be; save your work, and book another with `glovebox create --at`".into(),
+        Failure::PastMaximum { name, .. } => format!("this lease is as long as it can be; `glovebox again {name} --no-wait` books the next on the same workspace"),
         Failure::NotWaiting(_) => "only a request that waits can be put first".into(),
         Failure::AskedToEnd { name, .. } => format!("whoever asked can call that off with `glovebox end {name} --cancel`"),
         Failure::EndNeedsAReason { .. } => "add --reason TEXT".into(),
@@ -107,7 +115,7 @@ fn after_failure(failure: &Failure) -> Option<String> {
         Failure::NoRecycleJob { .. } => "set its spec.recycle, as docs/nodes.md shows".into(),
         Failure::WorkspacesOnNode { .. } => "have their owners copy and delete them, or add --abandon-workspaces".into(),
         Failure::NodeBlocked { .. } => "the request stands, and goes on once that is mended".into(),
-        Failure::Unwell(_) | Failure::BootTimedOut(_) | Failure::NotDoneInTime { .. } | Failure::Deleted { .. } | Failure::ShutOut { .. } | Failure::NoConsoleKept(_) => return None,
+        Failure::Unwell(_) | Failure::NotChanged { .. } | Failure::BootTimedOut(_) | Failure::NotDoneInTime { .. } | Failure::Deleted { .. } | Failure::ShutOut { .. } | Failure::NoConsoleKept(_) => return None,
     })
 }
 
@@ -115,12 +123,18 @@ fn after_api_error(error: &Error) -> Option<&'static str> {
     if error.find::<kube::client::AuthError>().is_some() {
         return Some(LOG_IN_AGAIN);
     }
-    match error.find::<kube::Error>()? {
+    let answer = error.find::<kube::Error>()?;
+    match answer {
         kube::Error::Api(status) => match status.code {
             401 => Some("your login has expired or is not accepted; log in to the cluster again"),
-            403 => Some(
-                "a sandbox's owner can let you in with `glovebox share`; for anything else, ask an administrator",
-            ),
+            403 => Some(match Denial::of(answer) {
+                Some(Denial::NoWayIn) => "its owner can let you in with `glovebox share`",
+                Some(Denial::NotAnEngineer) => {
+                    "check --context and --namespace; otherwise an administrator must add you to the engineers' group"
+                }
+                Some(Denial::ByPolicy(_)) => return None,
+                Some(Denial::NotAnAdministrator) | None => "ask an administrator",
+            }),
             422 => {
                 Some("change what sets that field; docs/api.md has each field's form and limits")
             }

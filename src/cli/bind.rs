@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::terminal::{note, print_line};
+use super::output::Output;
+use super::terminal::note;
 use crate::error::{Error, Result};
 use crate::gpu::bind::{group, objection, rebind};
 use crate::gpu::sysfs::PCI_DEVICES;
@@ -14,9 +15,11 @@ use crate::runtime::qemu::Guest;
 pub struct Args {
     /// The PCI address of any device of the group, such as 0000:01:00.0
     address: String,
+    #[command(flatten)]
+    output: Output,
 }
 
-pub async fn run(Args { address }: Args, dirs: &Dirs, to_vfio: bool) -> Result<()> {
+pub async fn run(Args { address, output }: Args, dirs: &Dirs, to_vfio: bool) -> Result<()> {
     let members = group(Path::new(PCI_DEVICES), &address)?;
     let moving: Vec<_> = members
         .iter()
@@ -61,18 +64,25 @@ pub async fn run(Args { address }: Args, dirs: &Dirs, to_vfio: bool) -> Result<(
         .try_for_each(|function| rebind(function, to_vfio))?;
 
     let after = group(Path::new(PCI_DEVICES), &address)?;
-    for function in &after {
-        let driver = if function.driver.is_empty() {
-            "no driver"
-        } else {
-            &function.driver
-        };
-        print_line(format!(
-            "{} ({}) is on {driver}",
-            function.address,
-            function.id.model_name()
-        ));
-    }
+    let devices: Vec<_> = after
+        .iter()
+        .map(|function| serde_json::json!({"address": function.address, "driver": function.driver}))
+        .collect();
+    output.print(&serde_json::json!({"devices": devices}), || {
+        let lines = after.iter().map(|function| {
+            let driver = if function.driver.is_empty() {
+                "no driver"
+            } else {
+                &function.driver
+            };
+            format!(
+                "{} ({}) is on {driver}",
+                function.address,
+                function.id.model_name()
+            )
+        });
+        lines.collect::<Vec<_>>().join("\n")
+    })?;
     if let Some(stuck) = after.iter().find(|function| function.on_vfio() != to_vfio) {
         return Err(Error::new(format!("{} did not move", stuck.address))
             .hint("`sudo dmesg` says why; a vfio-pci.ids option claims a device back"));

@@ -1,6 +1,6 @@
-use super::output::yaml;
+use super::output::{self, Output, yaml};
 use super::target::Target;
-use super::terminal::{print, print_line};
+use super::terminal::print;
 use crate::api;
 use crate::error::{Error, Result};
 use crate::k8s::deadline::with_timeout;
@@ -12,10 +12,15 @@ pub struct Args {
     /// Install or update them in the cluster instead, and bring what an earlier version stored up to date
     #[arg(long)]
     apply: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
-    if !args.apply {
+    let crds = output::list(&api::crds());
+    if !args.apply && !args.output.is_for_people() {
+        return args.output.print(&crds, String::new);
+    } else if !args.apply {
         return api::crds()
             .iter()
             .try_for_each(|crd| yaml(crd).map(|document| print(format!("---\n{document}"))));
@@ -34,9 +39,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         .hint("check the server's address in your kubeconfig"),
         _ => error,
     })?;
-    print_line(format!(
-        "the CRDs on {} are up to date",
-        endpoint.description
-    ));
-    Ok(())
+    args.output.print(&crds, || {
+        format!("the CRDs on {} are up to date", endpoint.description)
+    })
 }

@@ -11,20 +11,21 @@ use super::output::Output;
 use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
 use super::terminal::note;
-use super::{between, clock, events};
+use super::{between, clock, events, wait};
 use crate::api::{
-    Booking, Image, Phase, Preset, PresetLease, PresetWorkspace, Size, Span, StartHours, Time,
+    Booking, Image, Preset, PresetLease, PresetWorkspace, Size, Span, StartHours, Time,
 };
 use crate::client::Connection;
 use crate::client::again::usable_keys;
 use crate::client::create::Draft;
 use crate::client::names::{self, short_user_name};
 use crate::client::request::{Request, WorkspaceChoice, kept_root};
-use crate::client::start::{self, Started};
+use crate::client::start;
 use crate::error::{Error, Result};
 use crate::model::wording::{self, root_disk_caveat};
-use crate::model::{Sandbox, State, finding};
+use crate::model::{Sandbox, State};
 use crate::policy::kept_root::check_suits;
+use crate::text::listed;
 
 /// A wait this long may well end when nobody is there to use the lease.
 const LONG_WAIT: Span = Span::hours(2);
@@ -52,6 +53,9 @@ pub struct Options {
     /// Book ahead: 14:00, "tomorrow 9am", "mon 09:00" or RFC 3339, in your time zone
     #[arg(long, value_name = "TIME", value_parser = clock::future)]
     at: Option<Time>,
+    /// In place of --for: the time to end at, such as 18:00, in your time zone
+    #[arg(long, value_name = "TIME", value_parser = clock::end, conflicts_with = "duration")]
+    until: Option<Time>,
     /// Start only within these hours, in your time zone: 08:00-18:00, or "mon-fri 08:00-18:00"
     #[arg(long, value_name = "HOURS", value_parser = between::hours)]
     between: Option<StartHours>,
@@ -153,6 +157,19 @@ impl Options {
         let wants_a_workspace = self.workspace_size.is_some() || keep_root == Some(true);
         request.asked = asked.or(request.asked);
         request.rest.lease.not_before = self.at.or(request.rest.lease.not_before);
+        if let Some(end) = self.until {
+            let start = request.rest.lease.not_before.unwrap_or_else(Time::now);
+            if end <= start {
+                return Err(Error::new(format!(
+                    "it would end at {}, before it starts at {}",
+                    clock::at(end),
+                    clock::at(start)
+                ))
+                .hint("give --until its day too, as in \"tomorrow 18:00\""));
+            }
+            // In whole minutes, since the length is shown and repeated.
+            request.asked.lease.duration = Some(Span::minutes(((end - start).0 + 59) / 60));
+        }
         request.workspace = match (&self.workspace, request.workspace) {
             (Some(name), _) => WorkspaceChoice::Named(name.clone()),
             _ if self.no_workspace => WorkspaceChoice::None,
@@ -222,6 +239,9 @@ pub async fn lease(
         .find(|pool| pool.name_any() == draft.booking.pool);
     let keep = pool.and_then(|pool| pool.spec.storage.keep_workspace);
     let preview = draft.preview();
+    args.until
+        .map(|end| check_starts_on_time(&preview, end))
+        .transpose()?;
     advise_on_time(&preview);
     advise_on_files(request, name, &draft, keep);
     if args.dry_run {
@@ -230,40 +250,41 @@ pub async fn lease(
         });
     }
     let sandbox = draft.submit(connection).await?;
-    let start = async {
-        if args.no_wait || sandbox.spec.lease.not_before.is_some() {
-            let sandbox = start::until_answered(connection, &sandbox).await?;
-            Ok(Started {
-                sandbox,
-                findings: Vec::new(),
-            })
-        } else {
-            start::until_set_up(connection, &sandbox).await
+    if args.no_wait || sandbox.spec.lease.not_before.is_some() {
+        let answer = start::until_answered(connection, &sandbox);
+        let sandbox = wait::unless_interrupted(name, answer).await?;
+        return wait::print(connection, &sandbox, &args.output);
+    }
+    wait::until_set_up(connection, &sandbox, &args.output).await
+}
+
+/// `--until` has one meaning only if the start is known.
+fn check_starts_on_time(preview: &Sandbox, end: Time) -> Result<()> {
+    let wanted = preview.spec.lease.not_before.unwrap_or_else(Time::now);
+    let promised = preview.booking().map(|booking| booking.from);
+    if promised.is_some_and(|start| start <= wanted) {
+        note(format!(
+            "{}: its time counts from when SSH answers, so it ends a little after {}",
+            preview.name_any(),
+            clock::at(end)
+        ));
+        return Ok(());
+    }
+    let in_place = format!(
+        "--for {} takes the whole length whenever it starts",
+        (end - wanted).rounded()
+    );
+    let next_step = match promised.filter(|&start| start < end) {
+        Some(start) => {
+            format!("add --at {start} for what is left then; or, in place of --until, {in_place}")
         }
+        None => format!("in place of --until, {in_place}"),
     };
-    let Started { sandbox, findings } = tokio::select! {
-        biased;
-        _ = tokio::signal::ctrl_c() => {
-            return Err(Error::new(format!("stopped waiting, but {name} goes ahead"))
-                .hint(format!("`glovebox show {name}` says how far it is, and `glovebox delete {name}` withdraws it")));
-        }
-        started = start => started?,
-    };
-    let what = if sandbox.spec.keeps_root() {
-        "/workspace and the root disk are"
-    } else {
-        "/workspace is"
-    };
-    let kept = match keep {
-        _ if sandbox.spec.workspace.is_none() || sandbox.phase() != Some(Phase::Running) => {
-            String::new()
-        }
-        Some(time) => format!("; {what} kept for {time} after that"),
-        None => format!("; {what} kept after that"),
-    };
-    args.output
-        .print(&sandbox, || events::line(&sandbox) + &kept)?;
-    finding::verdict(name, &findings)
+    let problem = format!(
+        "it would have to wait, so --until could mean a shorter lease or a later end; {}",
+        dry_run_line(preview, None)
+    );
+    Err(Error::new(problem).hint(next_step))
 }
 
 fn dry_run_line(preview: &Sandbox, held_up_by: Option<&str>) -> String {
@@ -343,6 +364,12 @@ fn advise_on_files(request: &Request, name: &str, draft: &Draft, keep: Option<Sp
             booking.pool
         ),
     });
+    if let Some(first) = draft.other_workspaces.first() {
+        note(format!(
+            "note: that workspace is new and empty; your files are on {}, which `--workspace {first}` would use instead",
+            listed(&draft.other_workspaces)
+        ));
+    }
     if let Some(caveat) = root_disk_caveat(booking) {
         note(format!("note: {caveat}"));
     }

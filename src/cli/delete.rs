@@ -2,8 +2,8 @@ use kube::ResourceExt;
 
 use super::clock;
 use super::confirm::confirm;
+use super::output::Output;
 use super::target::Target;
-use super::terminal::print_line;
 use crate::client::delete;
 use crate::client::names::sandbox_name;
 use crate::error::{Error, Result};
@@ -24,6 +24,8 @@ pub struct Args {
     /// Do not ask, although it is a colleague's
     #[arg(long, short)]
     yes: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
@@ -42,10 +44,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     if args.no_wait {
         delete::delete(&connection, &sandbox).await?;
-        print_line(format!("{name}: being deleted"));
+        args.output
+            .print(&sandbox, || format!("{name}: being deleted"))
     } else {
         delete::delete_and_wait(&connection, &sandbox).await?;
-        print_line(format!("{name}: deleted"));
+        args.output.print(&sandbox, || format!("{name}: deleted"))
     }
-    Ok(())
 }

@@ -1,5 +1,5 @@
+use super::output::Output;
 use super::target::Target;
-use super::terminal::print_line;
 use super::which::In;
 use crate::client::follow::unless_it_ends;
 use crate::error::{Context, Result};
@@ -24,6 +24,8 @@ pub struct Args {
     locations: Vec<Location>,
     #[command(flatten)]
     sandbox: In,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
@@ -37,8 +39,16 @@ pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
         .runtime
         .allows(Experiment::DriverLoad)
         .context("cannot load modules")?;
-    for module in unless_it_ends(&session, modules::load(&session, parcel, &paths)).await? {
-        print_line(format!("{}: loaded {module}", session.name()));
-    }
-    Ok(())
+    session.builds.remember(&args.locations)?;
+    let loaded = unless_it_ends(&session, modules::load(&session, parcel, &paths)).await?;
+    let name = session.name();
+    args.output.print(
+        &serde_json::json!({"sandbox": name, "loaded": loaded}),
+        || {
+            let lines = loaded
+                .iter()
+                .map(|module| format!("{name}: loaded {module}"));
+            lines.collect::<Vec<_>>().join("\n")
+        },
+    )
 }

@@ -41,6 +41,8 @@ impl Observer for Terminal {
             Event::Booted { name, release, driver } => format!("{name}: runs {release}, {driver}"),
             Event::ConsoleSaved { name, file } => format!("{name}: its whole console is saved in {}", file.display()),
             Event::ConsoleNotSaved(error) => format!("warning: its console is not saved: {}", error.explain()),
+            Event::NoLines(error) => format!("note: some frames have no file and line: {}", printable(&error.explain_with_hint())),
+            Event::BuildOutOfReach { name } => format!("note: files and lines come from a build inside {name}, so they are shown only while that is ready"),
             Event::OutputLost(Some(error)) => format!("warning: its output is lost: {}", error.explain()),
             Event::OutputLost(None) => "warning: its output is lost, since this pool's root disks do not survive a crash".into(),
             Event::Failed(error) => return advice::report(error),
@@ -82,7 +84,7 @@ pub fn alarm(alarm: Alarm) -> String {
     }
 }
 
-fn summary(booking: &Booking) -> String {
+pub fn summary(booking: &Booking) -> String {
     let mut parts = vec![describe_gpus(booking.gpus, &booking.model)];
     if booking.cpus > 0 {
         parts.extend([count(booking.cpus, "CPU"), booking.memory.to_string()]);

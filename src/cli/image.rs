@@ -7,7 +7,7 @@ use super::confirm::confirm;
 use super::output::{self, Output, header, table};
 use super::request;
 use super::target::Target;
-use super::terminal::{note, print_line, reporter};
+use super::terminal::{note, reporter};
 use super::which::In;
 use crate::api::{Driver, Flavor, Image, SandboxPool};
 use crate::client::PlaneIsDown;
@@ -24,6 +24,7 @@ use crate::policy::catalog;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the images that --image knows by name
+    #[command(visible_alias = "ls")]
     List {
         #[command(flatten)]
         output: Output,
@@ -39,6 +40,7 @@ pub enum Command {
     /// the workspace, and no keys, machine id, user data, proxy or logs. It has every other file of the root disk.
     Save(Save),
     /// Delete an image that was saved on this machine; sandboxes that were made from it go on working
+    #[command(visible_alias = "rm")]
     Delete {
         /// The image
         #[arg(value_parser = names::name)]
@@ -46,6 +48,8 @@ pub enum Command {
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
+        #[command(flatten)]
+        output: Output,
     },
     /// Upload a disk or a kernel to a registry, laid out as KubeVirt wants it, and print its reference by digest
     ///
@@ -58,6 +62,8 @@ pub enum Command {
         /// The initramfs that goes with a kernel
         #[arg(long, value_name = "FILE")]
         initrd: Option<PathBuf>,
+        #[command(flatten)]
+        output: Output,
     },
 }
 
@@ -75,6 +81,8 @@ pub struct Build {
     /// Which of its kernel modules [default: open]
     #[arg(long, value_name = "FLAVOR", ignore_case = true, requires = "driver")]
     driver_flavor: Option<Flavor>,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(clap::Args)]
@@ -122,9 +130,7 @@ fn delete(name: &str, yes: bool, dirs: &Dirs) -> Result<()> {
     if !yes {
         confirm_loss(name, "Delete it?")?;
     }
-    saved::remove(dirs, name)?;
-    print_line(format!("the image {name} is deleted"));
-    Ok(())
+    saved::remove(dirs, name)
 }
 
 fn confirm_loss(name: &str, question: &str) -> Result<()> {
@@ -141,32 +147,42 @@ fn confirm_loss(name: &str, question: &str) -> Result<()> {
 pub async fn run(command: Command, target: &Target) -> Result<()> {
     let dirs = Dirs::from_env()?;
     match command {
-        Command::List { output } => return list(&output, target, &dirs).await,
-        Command::Save(args) => return save(args, target, &dirs).await,
-        Command::Delete { name, yes } => return delete(&name, yes, &dirs),
-        Command::Build(args) => print_line(build(args, target, dirs).await?.to_string_lossy()),
+        Command::List { output } => list(&output, target, &dirs).await,
+        Command::Save(args) => save(args, target, &dirs).await,
+        Command::Delete { name, yes, output } => {
+            delete(&name, yes, &dirs)?;
+            output.print(&json!({"image": name}), || {
+                format!("the image {name} is deleted")
+            })
+        }
+        Command::Build(args) => {
+            let path = build(&args, target, dirs)
+                .await?
+                .to_string_lossy()
+                .into_owned();
+            args.output.print(&json!({"image": path}), || path.clone())
+        }
         Command::Push {
             source,
             reference,
             initrd,
-        } => print_line(
-            builder(target, dirs)
-                .await
-                .push(source, initrd.as_deref(), &reference)
-                .await?,
-        ),
+            output,
+        } => {
+            let builder = builder(target, dirs).await;
+            let pushed = builder.push(source, initrd.as_deref(), &reference).await?;
+            output.print(&json!({"image": pushed}), || pushed.clone())
+        }
     }
-    Ok(())
 }
 
 async fn builder(target: &Target, dirs: Dirs) -> ImageBuilder {
     ImageBuilder::new(target.connect().await.ok().as_ref(), dirs, reporter()).await
 }
 
-async fn build(args: Build, target: &Target, dirs: Dirs) -> Result<PathBuf> {
+async fn build(args: &Build, target: &Target, dirs: Dirs) -> Result<PathBuf> {
     let recipe = Recipe::named(&args.name)
         .ok_or_else(|| Error::new(format!("there is no recipe {}", args.name)))?;
-    let driver = args.driver.map(|version| Driver {
+    let driver = args.driver.clone().map(|version| Driver {
         version: Some(version),
         flavor: args.driver_flavor,
         ..Driver::default()

@@ -1,6 +1,6 @@
+use super::output::Output;
 use super::request::KernelArguments;
 use super::target::Target;
-use super::terminal::print_line;
 use super::which::In;
 use crate::api::Span;
 use crate::client::follow::unless_it_ends;
@@ -21,7 +21,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A built source tree, a bzImage, or .deb or .rpm files; write guest:PATH for one in the sandbox
+    /// A built source tree or its vmlinux, a bzImage, or .deb or .rpm files; write guest:PATH for one in the sandbox
     #[arg(required = true, value_name = "PATH")]
     locations: Vec<Location>,
     #[command(flatten)]
@@ -37,6 +37,8 @@ pub struct Args {
     /// Make it the default, once it has come up
     #[arg(long)]
     keep: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
@@ -58,11 +60,12 @@ pub async fn run(Command::Boot(args): Command, target: &Target) -> Result<()> {
             } else {
                 "until its next boot"
             };
-            print_line(format!(
-                "{}: runs {release} {how_long}, {driver}",
-                session.name()
-            ));
-            Ok(())
+            let name = session.name();
+            let result =
+                serde_json::json!({"sandbox": name, "release": release, "default": args.keep});
+            args.output.print(&result, || {
+                format!("{name}: runs {release} {how_long}, {driver}")
+            })
         }
         BootOutcome::NeverCameUp(error) => Err(error),
     }

@@ -12,6 +12,20 @@ use crate::model::{GuestState, Place, Sandbox, State, Use};
 /// List the namespace's sandboxes, with the records of those that have ended
 #[derive(clap::Args)]
 pub struct Args {
+    /// Only those that you own or that are shared with you
+    #[arg(long)]
+    mine: bool,
+    /// Only those in these states
+    #[arg(
+        long = "state",
+        value_name = "STATES",
+        value_delimiter = ',',
+        ignore_case = true
+    )]
+    states: Vec<Phase>,
+    /// Only those that run, ran or are booked on this node
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     #[command(flatten)]
     output: Output,
 }
@@ -19,9 +33,30 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let connection = target.connect().await?;
     let mut sandboxes = connection.sandboxes().await?;
+    let is_empty = sandboxes.is_empty();
+    if is_empty {
+        connection.check_served()?;
+    }
+    let user = if args.mine {
+        Some(connection.user().await?)
+    } else {
+        None
+    };
+    sandboxes.retain(|sandbox| {
+        let node = sandbox.booking().map(|booking| &booking.node);
+        user.as_ref().is_none_or(|user| sandbox.admits(user))
+            && (args.states.is_empty()
+                || args
+                    .states
+                    .contains(&sandbox.phase().unwrap_or(Phase::Queued)))
+            && (args.node.is_none() || args.node.as_ref() == node)
+    });
     sandboxes.sort_by_key(|sandbox| sandbox.phase() == Some(Phase::Ended));
     args.output.print(&output::list(&sandboxes), || {
-        if sandboxes.is_empty() {
+        if sandboxes.is_empty() && !is_empty {
+            note("no sandbox is like that; `glovebox list` shows them all");
+            return String::new();
+        } else if is_empty {
             note(format!(
                 "no sandboxes in the namespace {}; `glovebox create` makes one",
                 connection.namespace

@@ -21,6 +21,8 @@ pub enum Command {
         /// Undo an earlier --offline
         #[arg(long, conflicts_with = "offline")]
         online: bool,
+        #[command(flatten)]
+        output: Output,
     },
     /// Say what is running; exit 1 unless all of it is
     Status {
@@ -28,7 +30,10 @@ pub enum Command {
         output: Output,
     },
     /// Stop the plane and power its guests off. Leases and disks are kept, and the leases' time runs on
-    Down,
+    Down {
+        #[command(flatten)]
+        output: Output,
+    },
     /// Print the path of the plane's kubeconfig, for `export KUBECONFIG=$(glovebox local kubeconfig)`
     Kubeconfig,
     /// Move a device's whole IOMMU group to vfio-pci, unless it is in use or drives a screen. This takes root
@@ -45,11 +50,21 @@ pub async fn run(command: Command) -> Result<()> {
     let dirs = Dirs::from_env()?;
     let plane = Plane::new(&dirs);
     match command {
-        Command::Up { offline, online } => {
-            up(&plane, &dirs, (offline || online).then_some(offline)).await
+        Command::Up {
+            offline,
+            online,
+            output,
+        } => {
+            up(
+                &plane,
+                &dirs,
+                (offline || online).then_some(offline),
+                &output,
+            )
+            .await
         }
         Command::Status { output } => status(&plane, &dirs, &output),
-        Command::Down => {
+        Command::Down { output } => {
             let guests = plane.down(&reporter()).await?;
             if guests > 0 {
                 note(format!(
@@ -57,8 +72,9 @@ pub async fn run(command: Command) -> Result<()> {
                     count(guests as u64, "guest")
                 ));
             }
-            print_line("the plane is down");
-            Ok(())
+            output.print(&json!({"guestsPoweredOff": guests}), || {
+                "the plane is down".into()
+            })
         }
         Command::Kubeconfig if plane.kubeconfig().exists() => {
             print_line(plane.kubeconfig().to_string_lossy());
@@ -84,7 +100,7 @@ fn running_guests(dirs: &Dirs) -> usize {
         .count()
 }
 
-async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
+async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>, output: &Output) -> Result<()> {
     if let Some(offline) = offline.filter(|&offline| offline != plane.is_offline()) {
         plane.set_offline(offline)?;
         if running_guests(dirs) > 0 {
@@ -105,7 +121,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>) -> Result<()> {
     for fault in pool.status.iter().flat_map(|status| &status.notes) {
         note(format!("warning: {fault}"));
     }
-    print_line(format!("the plane is up, with {}", gpus(&pool)));
+    output.print(&pool, || format!("the plane is up, with {}", gpus(&pool)))?;
     note("hint: `glovebox create --local` leases a sandbox");
     Ok(())
 }

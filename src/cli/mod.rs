@@ -6,6 +6,7 @@ mod agent;
 mod attach;
 mod between;
 mod bind;
+mod change;
 mod check;
 mod clock;
 mod completions;
@@ -13,6 +14,7 @@ mod config;
 mod confirm;
 mod console;
 mod controller;
+mod cp;
 mod crds;
 mod create;
 mod delete;
@@ -57,6 +59,7 @@ mod templates;
 mod terminal;
 mod usage;
 mod verify;
+mod wait;
 mod which;
 mod workspace;
 mod yaml_file;
@@ -83,24 +86,26 @@ struct Cli {
 enum Command {
     Create(Box<create::Args>),
     Again(Box<again::Args>),
+    Wait(wait::Args),
+    Change(change::Args),
+    #[command(visible_alias = "ls")]
     List(list::Args),
+    #[command(visible_alias = "status")]
     Show(show::Args),
     Extend(extend::Args),
     Keep(keep::Args),
     KeepRoot(keep_root::Args),
     End(end::Args),
+    #[command(visible_alias = "rm")]
     Delete(delete::Args),
     Gpus(gpus::Args),
     Templates(templates::Args),
     Usage(usage::Args),
     Ssh(ssh::Args),
+    Cp(cp::Args),
     Console(console::Args),
     Logs(logs::Args),
-    /// Make `ssh NAME.glovebox`, scp, rsync and editors work
-    ///
-    /// Adds one Include line to ~/.ssh/config. The entry stays with today's cluster and namespace,
-    /// whatever kubectl's context becomes; run this again to point it elsewhere.
-    SshConfig,
+    SshConfig(ssh_config::Args),
     Proxy(proxy::Args),
     Share(share::Args),
     Restart(restart::Args),
@@ -158,6 +163,9 @@ impl Command {
             Self::NetworkProbe(command) => network_probe::run(command).await,
             Self::Create(args) => create::run(*args, target).await,
             Self::Again(args) => again::run(*args, target).await,
+            Self::Wait(args) => wait::run(args, target).await,
+            Self::Change(args) => change::run(args, target).await,
+            Self::Cp(args) => cp::run(args, target).await,
             Self::KeepRoot(args) => keep_root::run(args, target).await,
             Self::Templates(args) => templates::run(args, target).await,
             Self::List(args) => list::run(args, target).await,
@@ -171,7 +179,7 @@ impl Command {
             Self::Gpus(args) => gpus::run(args, target).await,
             Self::Console(args) => console::run(args, target).await,
             Self::Logs(args) => logs::run(args, target).await,
-            Self::SshConfig => ssh_config::run(target).await,
+            Self::SshConfig(args) => ssh_config::run(args, target).await,
             Self::Proxy(args) => proxy::run(args, target).await,
             Self::Share(args) => share::run(args, target).await,
             Self::Restart(args) => restart::run(args, target).await,
@@ -217,6 +225,11 @@ pub fn main() -> ExitCode {
         advice::report(&error);
         failure
     })
+}
+
+/// Exits as for any other mistake on the command line, for one that clap cannot see.
+fn refuse(why: impl std::fmt::Display) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{why}\n")).exit()
 }
 
 /// kubectl runs a program called `kubectl-glovebox` as `kubectl glovebox`, and the help should say so.

@@ -1,7 +1,6 @@
 use super::clock::{self, at_and_in};
 use super::output::{self, Output};
 use super::target::Target;
-use super::terminal::print_line;
 use super::{maintain, node_report};
 use crate::api::{Drain, GpuNode, NodeMode};
 use crate::client::nodes::{self, LocalWorkspaces, NodeClient, NodePlan, NodeWork};
@@ -13,6 +12,7 @@ use crate::text::{count, printable};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the nodes, with what their agents report
+    #[command(visible_alias = "ls")]
     List {
         #[command(flatten)]
         output: Output,
@@ -39,11 +39,15 @@ pub enum Command {
         /// Why, for whoever comes to look
         #[arg(long, default_value = "by an administrator")]
         reason: String,
+        #[command(flatten)]
+        output: Output,
     },
     /// End a quarantine or call a recycling off, taking the node's GPUs as they now are for normal
     Restore {
         /// The node
         name: String,
+        #[command(flatten)]
+        output: Output,
     },
     /// Wait for a node's leases, run the pool's reboot or reprovision Job, and take it back when it is healthy
     Recycle(Removal),
@@ -59,6 +63,8 @@ pub struct Work {
     /// Return at once; the controller does the work either way
     #[arg(long)]
     no_wait: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 #[derive(clap::Args)]
@@ -123,19 +129,23 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
             )
             .await
         }
-        Command::Quarantine { name, reason } => {
+        Command::Quarantine {
+            name,
+            reason,
+            output,
+        } => {
             node(name).quarantine(reason).await?;
             let running = node(name)
                 .leases()
                 .map(|leases| format!("; it keeps {}", describe(leases)));
-            print_line(format!(
-                "{name}: quarantined{}",
-                running.unwrap_or_default()
-            ));
-            Ok(())
+            output.print(&node(name).get().await?, || {
+                format!("{name}: quarantined{}", running.unwrap_or_default())
+            })
         }
         Command::Maintain(args) => maintain::run(args, connection).await,
-        Command::Restore { name } => follow(node(name), &node(name).restore().await?).await,
+        Command::Restore { name, output } => {
+            follow(node(name), &node(name).restore().await?, output).await
+        }
     }
 }
 
@@ -165,22 +175,24 @@ fn steps(plan: NodePlan) -> Vec<String> {
     }
 }
 
-fn print_plan(name: &str, steps: impl IntoIterator<Item = String>) {
+fn describe_plan(name: &str, steps: &[String]) -> String {
     let steps: Vec<_> = (1..)
         .zip(steps)
-        .map(|(number, step)| format!("{number}. {}", printable(&step)))
+        .map(|(number, step)| format!("{number}. {}", printable(step)))
         .collect();
-    print_line(if steps.is_empty() {
+    if steps.is_empty() {
         format!("{name}: there is nothing to do")
     } else {
         format!("{name}: the plan is to\n{}", steps.join("\n"))
-    });
+    }
 }
 
 async fn carry_out(node: NodeClient<'_>, work: &Work, plan: NodePlan) -> Result<()> {
     if work.dry_run {
-        print_plan(node.name, steps(plan));
-        return Ok(());
+        let steps = steps(plan);
+        return work.output.print(&serde_json::json!({"steps": steps}), || {
+            describe_plan(node.name, &steps)
+        });
     }
     let asked = node.begin(&plan).await?;
     let goes_on = format!(
@@ -188,23 +200,24 @@ async fn carry_out(node: NodeClient<'_>, work: &Work, plan: NodePlan) -> Result<
         node.name
     );
     if work.no_wait {
-        print_line(goes_on);
-        return Ok(());
+        return work.output.print(&asked, || goes_on);
     }
     tokio::select! {
-        done = follow(node, &asked) => done,
+        done = follow(node, &asked, &work.output) => done,
         _ = tokio::signal::ctrl_c() => Err(Error::new("stopped waiting").hint(goes_on)),
     }
 }
 
-async fn follow(node: NodeClient<'_>, asked: &GpuNode) -> Result<()> {
+async fn follow(node: NodeClient<'_>, asked: &GpuNode, output: &Output) -> Result<()> {
     let state = node.until_at_rest(asked).await?;
     let message = printable(&wording::node(&state, clock::at));
     let separator = if message.is_empty() { "" } else { "; " };
-    print_line(format!(
-        "{}: {}{separator}{message}",
-        node.name,
-        node_report::phase(&state)
-    ));
-    Ok(())
+    let latest = node.get().await.unwrap_or_else(|_| asked.clone());
+    output.print(&latest, || {
+        format!(
+            "{}: {}{separator}{message}",
+            node.name,
+            node_report::phase(&state)
+        )
+    })
 }

@@ -2,7 +2,7 @@
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::terminal::{print, print_line};
 use crate::error::{Context, Result};
@@ -29,10 +29,8 @@ impl Output {
     /// Prints `object` if a format was asked for, and otherwise `text`.
     pub fn print(&self, object: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self.output {
-            Some(OutputFormat::Json) => {
-                print_line(serde_json::to_string_pretty(object).context("cannot write JSON")?)
-            }
-            Some(OutputFormat::Yaml) => print(yaml(object)?),
+            Some(OutputFormat::Json) => print_line(format!("{:#}", as_kubectl_shows(object)?)),
+            Some(OutputFormat::Yaml) => print(yaml(&as_kubectl_shows(object)?)?),
             None => Some(text())
                 .filter(|text| !text.is_empty())
                 .into_iter()
@@ -42,12 +40,26 @@ impl Output {
     }
 }
 
+fn as_kubectl_shows(object: &impl Serialize) -> Result<Value> {
+    fn tidy(value: &mut Value) {
+        if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        if let Some(Value::Array(items)) = value.get_mut("items") {
+            items.iter_mut().for_each(tidy);
+        }
+    }
+    let mut value = serde_json::to_value(object).context("cannot write JSON")?;
+    tidy(&mut value);
+    Ok(value)
+}
+
 pub fn yaml(object: &impl Serialize) -> Result<String> {
     serde_saphyr::to_string(object).context("cannot write YAML")
 }
 
 /// As kubectl wraps several objects.
-pub fn list(items: &[impl Serialize]) -> serde_json::Value {
+pub fn list(items: &[impl Serialize]) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
 

@@ -1,3 +1,4 @@
+use std::io::IsTerminal;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -6,7 +7,8 @@ use tokio::net::unix::pipe;
 
 use super::target::Target;
 use super::terminal::interject;
-use super::{desktop, events};
+use super::{advice, desktop, events};
+use crate::client::Explanation;
 use crate::client::follow::keep_warning;
 use crate::client::names;
 use crate::error::Result;
@@ -17,7 +19,7 @@ const BUFFER: usize = 256 * 1024;
 /// Join stdin and stdout to a sandbox's SSH port, as ssh's ProxyCommand
 ///
 /// It also pins the sandbox's host key, and warns on stderr as the lease's end nears. Where that is no
-/// terminal, as under an editor, it warns on the desktop too.
+/// terminal, as under an editor, it warns on the desktop too. It ends when the guest's kernel panics.
 #[derive(clap::Args)]
 pub struct Args {
     /// The sandbox, with or without `.glovebox`
@@ -39,6 +41,14 @@ pub async fn run(Args { name }: Args, target: &Target) -> Result<()> {
         // On a worker, which also polls for I/O, so that no chunk has to wake another thread.
         _ = tokio::spawn(relay(stream)) => Ok(()),
         error = connection.until_shut_out(&sandbox, watched.clone()) => Err(error),
+        failure = connection.until_panic(&sandbox, watched.clone()) => {
+            // `ssh` may have the terminal in raw mode.
+            if std::io::stderr().is_terminal() {
+                eprint_raw(&advice::explain(&failure.into()));
+                return Ok(());
+            }
+            Err(failure.into())
+        }
         never = keep_warning(watched, |alarm| warn(&events::alarm(alarm))) => never,
     }
 }
@@ -87,9 +97,16 @@ fn output() -> Box<dyn AsyncWrite + Unpin + Send> {
     }
 }
 
+fn eprint_raw(Explanation { cause, next_step }: &Explanation) {
+    interject(&format!(
+        "{cause}\r\nhint: {}",
+        next_step.as_deref().unwrap_or_default()
+    ));
+}
+
 fn warn(text: &str) {
     interject(text);
-    if !std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+    if !std::io::stderr().is_terminal() {
         desktop::notify(text);
     }
 }

@@ -1,7 +1,7 @@
 use kube::ResourceExt;
 
+use super::output::Output;
 use super::target::Target;
-use super::terminal::print_line;
 use super::which::Which;
 use crate::client::restart::{RestartRequest, restart};
 use crate::error::Result;
@@ -17,6 +17,8 @@ pub struct Args {
     /// Return without waiting for SSH to answer
     #[arg(long)]
     no_wait: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<()> {
@@ -31,11 +33,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         },
     )
     .await?;
-    if !args.no_wait {
-        print_line(format!(
-            "{}: restarted, and SSH answers",
-            sandbox.name_any()
-        ));
-    }
-    Ok(())
+    let name = sandbox.name_any();
+    let latest = connection.get(&name).await.ok().flatten();
+    args.output
+        .print(&latest.unwrap_or(sandbox), || match args.no_wait {
+            true => String::new(),
+            false => format!("{name}: restarted, and SSH answers"),
+        })
 }

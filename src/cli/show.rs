@@ -6,15 +6,16 @@ use super::output::{Output, table};
 use super::target::Target;
 use super::which::Which;
 use crate::api::{Promotion, Time};
-use crate::client::Connection;
 use crate::client::enter::enterable;
+use crate::client::{Connection, crashes};
 use crate::error::Result;
 use crate::model::wording::{self, describe_gpus};
 use crate::model::{Experiment, Sandbox, State, Use};
-use crate::policy::activity;
+use crate::policy::forecast::Forecast;
+use crate::policy::{activity, terms};
 use crate::text::count;
 
-/// Show a sandbox's state, its terms and the ways in
+/// Show a sandbox's state, its terms, what it waits for, its last crash and the ways in
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -26,9 +27,16 @@ pub struct Args {
 pub async fn run(args: Args, target: &Target) -> Result<()> {
     let connection = target.connect().await?;
     let sandbox = connection.find(args.which.name.as_deref()).await?;
+    if !args.output.is_for_people() {
+        return args.output.print(&sandbox, String::new);
+    }
+    let (ahead, crashes) =
+        tokio::try_join!(ahead(&connection, &sandbox), crashes(&connection, &sandbox))?;
     args.output.print(&sandbox, || {
         let rows = facts(&sandbox)
             .into_iter()
+            .chain(labelled("Waits for", ahead))
+            .chain(labelled("Last crash", crashes))
             .chain(ways_in(&connection, &sandbox));
         format!(
             "{}\n\n{}",
@@ -251,9 +259,48 @@ fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, Str
         .chain(has_console.then_some("console"))
         .map(|command| format!("glovebox {command} {}", sandbox.name_any()));
     let all = ours.chain(connection.access(&granted).other_ways_in(&sandbox.key()));
-    ["Get in"]
+    labelled("Get in", all).collect()
+}
+
+fn labelled(
+    label: &'static str,
+    lines: impl IntoIterator<Item = String>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    [label].into_iter().chain(std::iter::repeat("")).zip(lines)
+}
+
+async fn ahead(connection: &Connection, sandbox: &Sandbox) -> Result<Vec<String>> {
+    const NAMED: usize = 8;
+    let is_waiting = matches!(sandbox.state(), State::Queued { .. });
+    let Some(pool) = terms::pool_of(sandbox, &connection.pools).filter(|_| is_waiting) else {
+        return Ok(Vec::new());
+    };
+    let forecast = Forecast::new(
+        pool,
+        &connection.namespace,
+        &connection.sandboxes().await?,
+        Time::now(),
+    );
+    let ahead = forecast.ahead_of(sandbox);
+    let (earlier, last) = ahead.split_at(ahead.len().saturating_sub(NAMED));
+    let unnamed = (!earlier.is_empty())
+        .then(|| format!("{}, and then", count(earlier.len() as u64, "other lease")));
+    Ok(unnamed
         .into_iter()
-        .chain(std::iter::repeat(""))
-        .zip(all)
-        .collect()
+        .chain(last.iter().map(|entry| wording::occupant(entry, clock::at)))
+        .collect())
+}
+
+async fn crashes(connection: &Connection, sandbox: &Sandbox) -> Result<Vec<String>> {
+    let name = sandbox.name_any();
+    let history = crashes::kept(connection, &name, &sandbox.spec.owner).await?;
+    Ok(history.last().map_or(Vec::new(), |last| {
+        vec![
+            wording::crash(last, at_and_in),
+            format!(
+                "{} in all under this name; `glovebox logs {name} --crash` prints the oops",
+                history.count
+            ),
+        ]
+    }))
 }

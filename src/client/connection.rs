@@ -14,9 +14,10 @@ use crate::api::{SandboxPool, Workspace};
 use crate::error::{Error, Result};
 use crate::host::progress::Reporter;
 use crate::k8s::deadline::with_timeout;
-use crate::k8s::failure::unless_404;
+use crate::k8s::failure::{status_code, unless_404};
 use crate::k8s::listing::{self, Listing};
-use crate::model::Sandbox;
+use crate::model::{Refusal, Sandbox};
+use crate::policy::terms;
 
 pub struct Connection {
     pub endpoint: Endpoint,
@@ -86,6 +87,20 @@ impl Connection {
             self.api().get_opt(name),
         )
         .await
+        .map_err(|error| self.unless_mistyped(error))
+    }
+
+    /// What is left in a namespace that no pool serves any more can still be used, so this explains only an absence.
+    pub fn check_served(&self) -> Result<(), Refusal> {
+        terms::pools_serving(&self.namespace, &self.pools).map(drop)
+    }
+
+    /// The API server forbids a namespace that does not exist.
+    fn unless_mistyped(&self, error: Error) -> Error {
+        match self.check_served() {
+            Err(refusal) if status_code(&error) == Some(403) => refusal.into(),
+            _ => error,
+        }
     }
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
@@ -95,7 +110,8 @@ impl Connection {
                 format!("cannot list the sandboxes in {}", self.namespace),
                 api,
             )
-            .await?;
+            .await
+            .map_err(|error| self.unless_mistyped(error))?;
         for sandbox in sandboxes
             .iter()
             .filter(|sandbox| !sandbox.unread_fields().is_empty())
@@ -112,6 +128,7 @@ impl Connection {
             api,
         )
         .await
+        .map_err(|error| self.unless_mistyped(error))
     }
 
     pub(super) async fn list<K>(

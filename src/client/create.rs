@@ -7,7 +7,8 @@ use kube::api::PostParams;
 
 use super::{Connection, Event, Failure, delete, images, usage};
 use crate::api::{
-    Booking, Driver, GpuRequest, IdleAction, SandboxPool, SandboxSpec, Time, Workspace,
+    Booking, Driver, GpuRequest, IdleAction, SandboxPool, SandboxSpec, THROWAWAY_ANNOTATION, Time,
+    Workspace,
 };
 use crate::error::Result;
 use crate::host::process;
@@ -29,6 +30,8 @@ pub struct Draft {
     /// With the place that it would get, if it would get one.
     pub booking: Booking,
     pub boots_kept_root: bool,
+    /// Its owner's, the last used first, if it would get a new one.
+    pub other_workspaces: Vec<String>,
     /// The state that it would first be in.
     forecast: State,
     /// A quota that others have used up, where its turn is now.
@@ -90,7 +93,12 @@ impl Draft {
             Some(Objection::NotNow(why)) if booking.from <= now => Some(why),
             _ => None,
         };
+        let is_new = booking.workspace.is_some() && workspace.is_none();
         let draft = Self {
+            other_workspaces: workspace::names_of(
+                &sandbox.spec.owner,
+                workspaces.iter().filter(|_| is_new),
+            ),
             sandbox,
             booking,
             boots_kept_root: terms.boots_kept_root,
@@ -132,6 +140,14 @@ impl Draft {
         {
             connection.tell(Event::GuestsOffline);
         }
+    }
+
+    /// For a sandbox whose name is never used again.
+    pub fn throwaway(mut self) -> Self {
+        self.sandbox
+            .annotations_mut()
+            .insert(THROWAWAY_ANNOTATION.into(), "true".into());
+        self
     }
 
     /// The sandbox as it would be once the controller had answered.

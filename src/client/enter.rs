@@ -65,11 +65,12 @@ impl Connection {
             shell,
             watched: self.watch(sandbox),
             sink: self.sink(),
+            builds: self.builds(&sandbox.name_any()),
             granted,
         })
     }
 
-    async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
+    pub(super) async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
         process::require("ssh", "openssh-client")?;
         let name = sandbox.name_any();
         let authorized = crate::guest::authorized_keys(&sandbox.spec);
@@ -82,14 +83,10 @@ impl Connection {
         if sandbox.phase() == Some(Phase::Starting) {
             sandbox = self.until_running(&sandbox).await?;
         }
-        let granted = enterable(&sandbox)?;
-        // If the proxy were the one to find it off, ssh would add a puzzling complaint of its own.
-        if sandbox.is_off() {
-            with_timeout(
-                format!("cannot reach {}", sandbox.name_any()),
-                self.access(&granted).dial(&granted),
-            )
-            .await?;
+        enterable(&sandbox)?;
+        // If the proxy were the one to find it off or forbidden, ssh would add a puzzling complaint of its own.
+        if sandbox.is_off() || sandbox.has_panicked() || sandbox.spec.owner != self.user().await? {
+            self.dial(&sandbox).await?;
         }
         self.shell(&sandbox).await
     }

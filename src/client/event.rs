@@ -93,6 +93,12 @@ pub enum Event<'a> {
         file: &'a Path,
     },
     ConsoleNotSaved(&'a Error),
+    /// Why part of a trace stays without files and lines.
+    NoLines(&'a Error),
+    /// The build that has them is in the guest.
+    BuildOutOfReach {
+        name: &'a str,
+    },
     /// `None`: because the pool's root disks do not survive a crash.
     OutputLost(Option<&'a Error>),
 

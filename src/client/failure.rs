@@ -4,6 +4,7 @@ use std::fmt;
 
 use kube::ResourceExt;
 
+use super::Denial;
 use super::maintenance::Occupant;
 use crate::api::{EndRequest, ObjectKey, Span, Time, Workspace};
 use crate::error::Error;
@@ -77,6 +78,19 @@ pub enum Failure {
     NoEarlierBoot {
         name: String,
     },
+    /// With the kernel's words.
+    Crashed {
+        name: String,
+        words: String,
+    },
+    NoCrash {
+        name: String,
+    },
+    /// With the controller's words.
+    NotChanged {
+        sandbox: Box<Sandbox>,
+        why: String,
+    },
     /// The sandbox has the only copy of a command's output, in `dir`.
     OutputNotFetched {
         name: String,
@@ -119,6 +133,11 @@ pub enum Failure {
     SharedWithOwner {
         name: String,
         user: String,
+    },
+    /// The pool has not seen `user`, and has seen these `lookalikes`.
+    UnknownUser {
+        user: String,
+        lookalikes: Vec<String>,
     },
     NotSharedWith {
         name: String,
@@ -290,6 +309,16 @@ impl Failure {
                 format!("{}, and none of its console was kept", line(sandbox))
             }
             Self::NoEarlierBoot { name } => format!("no earlier boot of {name} is on record"),
+            Self::Crashed { name, words } if words.is_empty() => format!("{name} has crashed"),
+            Self::Crashed { name, words } => format!("{name} has crashed: {words}"),
+            Self::NoCrash { name } => format!("no crash of {name} is on record"),
+            Self::NotChanged { sandbox, why } => {
+                format!("{} stays as it was: {why}", sandbox.name_any())
+            }
+            Self::UnknownUser { user, lookalikes } => format!(
+                "nobody called {user} has used this pool, though {} has",
+                lookalikes.join(" or ")
+            ),
             Self::OutputNotFetched { cause, .. } => cause.clone(),
             Self::ClockNotStarted { name } => {
                 format!("the clock of {name} has not started, so its end is not known")
@@ -359,6 +388,14 @@ impl Failure {
             Self::NodeBlocked { name, why } => format!("{name} is blocked: {why}"),
         }
     }
+}
+
+/// An error's cause, with our own words for failures and denials.
+pub fn cause_of(error: &Error, time: TimeFormat) -> String {
+    error.explain_with(|cause| match cause.downcast_ref::<Failure>() {
+        Some(failure) => Some(failure.words(time)),
+        None => Denial::of(cause).map(|denial| denial.to_string()),
+    })
 }
 
 impl fmt::Display for Failure {

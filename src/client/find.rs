@@ -26,9 +26,19 @@ impl Connection {
         }
     }
 
+    /// As [`Self::find_exactly`], but one that runs does not hide the one that does not yet.
+    pub async fn find_waiting(&self, name: Option<&str>) -> Result<Sandbox> {
+        match name {
+            Some(name) => self.find_named(name).await,
+            None => self.find_own(|sandbox| !sandbox.is_running()).await,
+        }
+    }
+
     async fn find_named(&self, name: &str) -> Result<Sandbox> {
         match self.get(name).await? {
             Some(sandbox) => Ok(sandbox),
+            None if let Err(refusal) = self.check_served() => Err(refusal.into()),
+            None if name == "me" => self.find_own(|_| true).await,
             None => Err(Failure::NoSuchSandbox {
                 name: name.into(),
                 namespace: self.namespace.clone(),
@@ -56,6 +66,7 @@ impl Connection {
         };
         match live.pop().or_else(last_ended) {
             Some(sandbox) => Ok(sandbox),
+            None if let Err(refusal) = self.check_served() => Err(refusal.into()),
             None => Err(Failure::NoSandbox {
                 namespace: self.namespace.clone(),
                 fate: self.fate(None).await,

@@ -2,9 +2,12 @@
 //! and tells an [`Observer`] what happens meanwhile. Wording those is left to the face that has called.
 
 pub mod again;
+pub mod change;
 mod connection;
+pub mod crashes;
 pub mod create;
 pub mod delete;
+mod denial;
 mod edit;
 pub mod end;
 mod endpoint;
@@ -36,6 +39,7 @@ pub mod verify;
 pub mod workspaces;
 
 pub use connection::*;
+pub use denial::Denial;
 pub use endpoint::*;
 pub use event::*;
 pub use failure::*;

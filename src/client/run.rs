@@ -199,6 +199,7 @@ async fn lease(connection: &Connection, name: &str, new: &NewSandbox) -> Result<
     let is_under_test = spec.kernel.as_ref().is_some_and(Kernel::is_external);
     let sandbox = Draft::new(connection, name, spec, &new.key_files)
         .await?
+        .throwaway()
         .submit(connection)
         .await?;
     let mut watched = connection.watch(&sandbox);

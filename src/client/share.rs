@@ -1,9 +1,12 @@
 //! Letting a colleague into a sandbox, and putting them out again.
 
+use std::collections::BTreeSet;
+
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
+use super::names::short_user_name;
 use super::{Connection, Failure};
 use crate::api::{Collaborator, Phase};
 use crate::error::{Error, Result};
@@ -12,6 +15,7 @@ use crate::host::process;
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::failure::status_code;
 use crate::model::{Sandbox, ssh_key};
+use crate::policy::workspace::last_request;
 use crate::session::guest_session::script_line;
 
 #[derive(Clone, Copy)]
@@ -23,8 +27,69 @@ pub enum Sharing<'a> {
 
 /// The change is stored, and so decides who can connect.
 pub struct Shared {
+    pub sandbox: Sandbox,
     /// Why the keys in its guest are as they were, if they should not be.
     pub guest_failure: Option<Error>,
+}
+
+/// The most keys that a collaborator has in a spec.
+const MOST_KEYS: usize = 8;
+
+/// What the user can see of somebody else.
+pub struct Colleague {
+    /// Whether they have used the pool under this very name.
+    pub is_known: bool,
+    /// Names that have, and that this one could be short for.
+    pub lookalikes: Vec<String>,
+    /// Those of their latest request in this namespace.
+    pub keys: Vec<String>,
+}
+
+pub async fn look_up(connection: &Connection, user: &str) -> Result<Colleague> {
+    let (sandboxes, workspaces) =
+        tokio::try_join!(connection.sandboxes(), connection.workspaces())?;
+    let of_sandboxes = sandboxes
+        .iter()
+        .map(|sandbox| (&sandbox.spec.owner, Some(last_request(sandbox))));
+    let of_workspaces = workspaces.iter().map(|workspace| {
+        let status = workspace
+            .status
+            .as_ref()
+            .filter(|_| workspace.former_owner().is_none());
+        (
+            &workspace.spec.owner,
+            status.and_then(|status| status.last_request.clone()),
+        )
+    });
+    let statuses = connection.pools.iter().flat_map(|pool| &pool.status);
+    let elsewhere = statuses
+        .flat_map(|status| &status.timeline)
+        .map(|entry| (&entry.owner, None));
+    let seen: Vec<_> = of_sandboxes.chain(of_workspaces).chain(elsewhere).collect();
+
+    let names: BTreeSet<_> = seen.iter().map(|(owner, _)| owner.as_str()).collect();
+    let is_known = names.contains(user);
+    let is_alike = |name: &&str| !is_known && short_user_name(name) == short_user_name(user);
+    let theirs = seen
+        .iter()
+        .filter(|(owner, _)| *owner == user)
+        .filter_map(|(_, request)| request.as_ref());
+    let latest = theirs.max_by_key(|request| request.at);
+    Ok(Colleague {
+        is_known,
+        lookalikes: names
+            .iter()
+            .copied()
+            .filter(is_alike)
+            .map(Into::into)
+            .collect(),
+        keys: latest
+            .into_iter()
+            .flat_map(|request| &request.ssh_keys)
+            .take(MOST_KEYS)
+            .cloned()
+            .collect(),
+    })
 }
 
 pub async fn share(
@@ -44,11 +109,16 @@ pub async fn share(
     removed.retain(|key| !staying.contains(key));
     let keys_matter = matches!(change, Sharing::Add([_, ..])) || !removed.is_empty();
     let guest_failure = if keys_matter {
-        update_guest(connection, after, &removed).await.err()
+        update_guest(connection, after.clone(), &removed)
+            .await
+            .err()
     } else {
         None
     };
-    Ok(Shared { guest_failure })
+    Ok(Shared {
+        sandbox: after,
+        guest_failure,
+    })
 }
 
 /// The list is replaced whole, so the write must be of the version that it was made from.

@@ -1,9 +1,10 @@
-//! Deleting a workspace.
+//! Deleting a workspace, and handing it to another owner.
 
 use std::time::Duration;
 
-use kube::api::{DeleteParams, Preconditions};
+use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::{Connection, Failure};
@@ -35,6 +36,29 @@ pub async fn find_unused(connection: &Connection, name: &str) -> Result<Workspac
         .into()),
         None => Ok(found),
     }
+}
+
+/// With `dry_run`, it only finds out whether the user may.
+pub async fn give(
+    connection: &Connection,
+    workspace: &Workspace,
+    owner: &str,
+    dry_run: bool,
+) -> Result<Workspace> {
+    let name = workspace.name_any();
+    let api =
+        Api::<Workspace>::namespaced(connection.endpoint.client.clone(), &connection.namespace);
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": workspace.uid()}, "spec": {"owner": owner}}));
+    let params = PatchParams {
+        dry_run,
+        ..PatchParams::default()
+    };
+    with_timeout(
+        format!("cannot hand the workspace {name} over"),
+        api.patch(&name, &params, &patch),
+    )
+    .await
 }
 
 /// Returns whether it has gone after a short wait.

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use super::leader::Leader;
 use super::store::Store;
 use super::usage::{self, UsageLog};
-use super::{hand_over, user_data};
+use super::{crashes, hand_over, user_data};
 use crate::api::{Span, Time};
 use crate::error::Result;
 use crate::k8s::children;
@@ -121,14 +121,14 @@ impl<'a> Ender<'a> {
         // Side by side: a pod's log outlasts its shutdown, and one machine reads its file before anything can remove it.
         let read_console = async {
             let is_first_step = departure.waiting_for.is_none();
-            let is_wanted = !sandbox.is_deleted()
-                && !sandbox.is_orphan()
+            let is_wanted = !sandbox.is_orphan()
                 && (is_first_step
-                    || console_record::run(self.client, &granted.lease)
-                        .await
-                        .ok()?
-                        .as_deref()
-                        != Some(console_record::LAST));
+                    || !sandbox.is_deleted()
+                        && console_record::run(self.client, &granted.lease)
+                            .await
+                            .ok()?
+                            .as_deref()
+                            != Some(console_record::LAST));
             if is_wanted {
                 runtime.console_tail(granted).await.ok()
             } else {
@@ -142,12 +142,20 @@ impl<'a> Ender<'a> {
             runtime.destroy(&granted.lease, Some(&granted.booking.node), kill)
         );
         if let Some(console) = console.filter(|console| !console.is_empty())
-            && let Err(error) =
-                console_record::save(self.client, granted, console_record::LAST, console).await
+            && let Err(error) = self.keep_console(granted, &console).await
             && !is_stale(&error)
         {
             tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot keep the last of the console");
         }
         teardown
+    }
+
+    async fn keep_console(self, granted: &Granted<'_>, console: &[u8]) -> Result<()> {
+        if !granted.sandbox.is_deleted() {
+            console_record::save(self.client, granted, console_record::LAST, console).await?;
+        }
+        crashes::keep(self.client, granted, console, false)
+            .await
+            .map(drop)
     }
 }

@@ -6,11 +6,14 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::timeout;
 
+use super::crashes::CrashWatch;
 use super::ending::Ender;
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
-use super::{hand_over, intake, kept_roots, orphans, usage, user_data, workspaces};
-use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, Span, Time};
+use super::{
+    blank_workspaces, hand_over, intake, kept_roots, orphans, usage, user_data, workspaces,
+};
+use crate::api::{ENDS_AT_ANNOTATION, LeaseTerms, ObjectKey, SandboxSpec, Span, Time};
 use crate::error::Result;
 use crate::k8s::failure::is_stale;
 use crate::model::{Granted, GuestState, Observation, Sandbox, State, Status};
@@ -30,6 +33,7 @@ pub struct SandboxWorker {
     private_generation: Option<i64>,
     /// Whether its guest was last seen in a state that it cannot leave without something waking us.
     is_steady: bool,
+    crashes: CrashWatch,
 }
 
 impl Worker for SandboxWorker {
@@ -55,6 +59,7 @@ impl Worker for SandboxWorker {
         }
 
         let sandbox = Ender::of(leader).advance(sandbox).await?;
+        let sandbox = settle_change(leader, sandbox).await?;
         match sandbox.state() {
             State::Ending { .. } => Ok(Next::After(ENDING_PERIOD)),
             _ if sandbox.is_deleted() => Ok(Next::IDLE),
@@ -102,6 +107,18 @@ impl SandboxWorker {
         }
     }
 
+    /// A failure holds no lease up, and a later step tries again.
+    async fn keep_crashes(&mut self, leader: &Leader, granted: &Granted<'_>) {
+        let left = granted.grant.expires_at.remaining();
+        let look = timeout(
+            STARTING_PERIOD.min(left),
+            self.crashes.look(leader, granted),
+        );
+        if let Ok(Err(error)) = look.await {
+            tracing::warn!(sandbox = %granted.lease.key, error = error.explain(), "cannot look for crashes");
+        }
+    }
+
     async fn run(
         &mut self,
         leader: &Leader,
@@ -133,6 +150,7 @@ impl SandboxWorker {
         seen?;
         let sandbox = mark_end(leader, &sandbox).await?;
         let sandbox = kept_roots::switch_on(leader, &sandbox).await?;
+        self.keep_crashes(leader, &Granted::of(&sandbox)?).await;
         let until_deadline =
             life::next_deadline(&sandbox, now).map_or(Duration::ZERO, Time::remaining);
         Ok(Next::After(if self.is_steady {
@@ -156,6 +174,7 @@ async fn look(leader: &Leader, sandbox: &Sandbox) -> Result<Observation> {
     }
     let ensure = async {
         workspaces::provide_as_booked(leader, sandbox).await?;
+        blank_workspaces::before_boot(leader, &granted).await?;
         if let Some(held) = kept_roots::before_boot(leader, &granted).await? {
             return Ok(held.into());
         }
@@ -196,7 +215,7 @@ async fn keep_console(leader: &Leader, granted: &Granted<'_>, has_stopped: bool)
             .get(granted.booking.runtime)?
             .console_tail(granted)
             .await?;
-        console_record::save(leader.client(), granted, &Time::now().to_string(), console).await
+        console_record::save(leader.client(), granted, &Time::now().to_string(), &console).await
     } else {
         follow_collaborators(leader, granted).await
     }
@@ -211,6 +230,33 @@ async fn follow_collaborators(leader: &Leader, granted: &Granted<'_>) -> Result<
         console_record::allow_readers(leader.client(), granted).await?;
     }
     Ok(())
+}
+
+/// Once the planner has answered `spec.change`, that becomes part of the spec, or goes.
+async fn settle_change(leader: &Leader, sandbox: Arc<Sandbox>) -> Result<Arc<Sandbox>> {
+    let Some(answer) = sandbox.answer_to_change().filter(|_| !sandbox.is_deleted()) else {
+        return Ok(sandbox);
+    };
+    let mut spec = json!({"change": null});
+    if answer.refusal.is_none() {
+        let SandboxSpec {
+            gpus,
+            cpus,
+            memory,
+            lease,
+            ..
+        } = &sandbox.spec;
+        let gpus = gpus
+            .as_ref()
+            .map(|gpus| json!({"count": gpus.count, "model": gpus.model}));
+        let lease = json!({"duration": lease.duration, "notBefore": lease.not_before});
+        spec =
+            json!({"change": null, "gpus": gpus, "cpus": cpus, "memory": memory, "lease": lease});
+    }
+    leader
+        .sandboxes
+        .patch(&sandbox, json!({"spec": spec}))
+        .await
 }
 
 async fn mark_end(leader: &Leader, sandbox: &Arc<Sandbox>) -> Result<Arc<Sandbox>> {

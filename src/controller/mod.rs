@@ -5,6 +5,8 @@
 
 mod activity;
 mod audit;
+mod blank_workspaces;
+mod crashes;
 mod ending;
 mod hand_over;
 pub mod health;

@@ -14,7 +14,7 @@ use crate::api::{ObjectKey, SandboxPool, Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::model::{Lease, Sandbox, Teardown};
 use crate::policy::{arrival, life};
-use crate::runtime::{Runtime, console_record};
+use crate::runtime::{Runtime, console_record, crash_record};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
 /// Between looks at one guest and the next, which keeps the reads few however many guests there are.
@@ -94,6 +94,8 @@ pub async fn sweep(
         swept
             .failures
             .extend(user_data::sweep(ender.client, namespace).await.err());
+        let old_crashes = crash_record::sweep(ender.client, namespace, Time::now());
+        swept.failures.extend(old_crashes.await.err());
     }
     swept
 }

@@ -8,10 +8,11 @@ use kube::{Api, ResourceExt};
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{sleep, timeout};
 
+use super::blank_workspaces;
 use super::leader::Leader;
 use super::workers::{Next, Trigger, Worker};
 use crate::api::{
-    Booking, FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec,
+    Blank, Booking, FINALIZER, ObjectKey, SIZED, SandboxPool, Size, Time, Workspace, WorkspaceSpec,
 };
 use crate::error::{Context, Result};
 use crate::host::download::fingerprint;
@@ -31,7 +32,7 @@ const VOLUME_PERIOD: Duration = Duration::from_secs(2);
 pub struct WorkspaceLocks(Mutex<BTreeMap<ObjectKey, Arc<tokio::sync::Mutex<()>>>>);
 
 impl WorkspaceLocks {
-    async fn take(&self, key: &ObjectKey) -> OwnedMutexGuard<()> {
+    pub async fn take(&self, key: &ObjectKey) -> OwnedMutexGuard<()> {
         let own = {
             let mut all = lock(&self.0);
             all.retain(|_, held| Arc::strong_count(held) > 1);
@@ -59,6 +60,9 @@ pub async fn provide_for_request(
     let _lock = leader.workspace_locks.take(&key).await;
     // Read afresh, since the owner may have deleted it a moment ago.
     let mut found = leader.workspaces.read(&key).await?;
+    if let Some(given) = found.take() {
+        found = Some(transfer(leader, given).await?);
+    }
     // The nodes that could reach its volume may have been replaced since.
     if let Some(tied) = found
         .as_ref()
@@ -99,7 +103,12 @@ pub async fn provide_for_request(
         if let Some(refusal) = refusal() {
             return Ok(Some(refusal));
         }
+        let is_new = found.is_none();
         let mut provided = make_or_grow(leader, sandbox, &key, found, need.size).await?;
+        if is_new {
+            until_known(leader, &key, Some(&provided)).await?;
+            provided = blank_workspaces::mark(leader, &provided, Some(Blank::default())).await?;
+        }
         // So that the next of its owner's requests counts it.
         if terms.limits.storage.is_some() && !need.is_met_by(&provided) {
             until_known(leader, &key, Some(&provided)).await?;
@@ -200,11 +209,13 @@ impl Worker for WorkspaceWorker {
         let Some(workspace) = found else {
             return Ok(Next::Never);
         };
+        let workspace = transfer(leader, workspace).await?;
         let user = user_of(leader, &workspace);
         if workspace.is_deleted() && user.is_none() {
             return remove(leader, &workspace).await;
         }
         let workspace = leader.workspaces.add_finalizer(&workspace).await?;
+        let workspace = blank_workspaces::review(leader, workspace).await?;
 
         let old = workspace.status.clone().unwrap_or_default();
         let is_sized = old
@@ -232,6 +243,9 @@ impl Worker for WorkspaceWorker {
         )
         .await?;
         self.nodes_seen = nodes;
+        if let Some(next) = blank_workspaces::remove_if_blank(leader, &workspace).await? {
+            return Ok(next);
+        }
 
         let status = workspace.status.clone().unwrap_or_default();
         if status == old
@@ -248,6 +262,26 @@ impl Worker for WorkspaceWorker {
             None => Next::IDLE,
         })
     }
+}
+
+/// Completes an administrator's change of its owner.
+async fn transfer(leader: &Leader, workspace: Arc<Workspace>) -> Result<Arc<Workspace>> {
+    let Some(former_owner) = workspace.former_owner() else {
+        return Ok(workspace);
+    };
+    for runtime in leader.runtimes.all() {
+        runtime.transfer_volumes(&workspace, former_owner).await?;
+    }
+    let mut given = Workspace::clone(&workspace);
+    let status = given.status.get_or_insert_default();
+    status.owner = Some(workspace.spec.owner.clone());
+    // It has the former owner's keys.
+    status.last_request = None;
+    // The new owner gets the whole of the time, and the notice.
+    status.delete_after = None;
+    status.warned_at = None;
+    tracing::info!(audit = true, event = "WorkspaceGiven", workspace = %ObjectKey::of(&given), owner = given.spec.owner, former_owner, "it has a new owner");
+    leader.workspaces.update_status(&workspace, given).await
 }
 
 /// Whether its user has booted from a root disk that its status does not show yet.
@@ -398,7 +432,7 @@ async fn remove(leader: &Leader, workspace: &Arc<Workspace>) -> Result<Next> {
 
 /// The API server's own word, since a cache that lags would cost somebody their files. A sandbox that cannot
 /// be read might name it.
-async fn is_named_now(leader: &Leader, workspace: &Workspace) -> Result<bool> {
+pub async fn is_named_now(leader: &Leader, workspace: &Workspace) -> Result<bool> {
     let api = Api::namespaced(
         leader.client().clone(),
         &workspace.namespace().unwrap_or_default(),

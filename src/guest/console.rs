@@ -1,5 +1,8 @@
 //! Reading a serial console's log: where each boot begins, and whether the last one has panicked.
 
+use crate::api::Time;
+use crate::host::download::fingerprint;
+use crate::model::Crash;
 use crate::text::printable;
 
 /// What a runtime writes to the log when it starts a hypervisor.
@@ -118,22 +121,66 @@ fn is_oops(line: &str) -> bool {
     OOPSES.iter().any(|mark| line.contains(mark))
 }
 
-/// For showing to a person: the latest panic with the whole of the oops that led to it, or else the last lines.
-pub fn last_crash(log: &[u8]) -> String {
-    let boot = boots(log)
+/// The panic of each boot that has had one, with the whole of the oops that led to it. `hypervisor` names what has
+/// written the log, and `now` stands for the times, which a log does not have.
+pub fn crashes(log: &[u8], hypervisor: &str, now: Time) -> Vec<Crash> {
+    let mut crashes: Vec<Crash> = Vec::new();
+    for mut crash in boots(log)
         .into_iter()
-        .rfind(|boot| panic_in(boot).is_some());
-    let lines = readable_lines(boot.unwrap_or(log));
-    let Some(panic) = lines
+        .filter_map(|boot| crash_of(boot, hypervisor, now))
+    {
+        // Without times in the log, two can read alike.
+        while crashes.iter().any(|earlier| earlier.id == crash.id) {
+            crash.id = fingerprint(&crash.id);
+        }
+        crashes.push(crash);
+    }
+    crashes
+}
+
+fn crash_of(boot: &[u8], hypervisor: &str, at: Time) -> Option<Crash> {
+    let headline = panic_in(boot)?;
+    let lines = readable_lines(boot);
+    let panic = lines
         .iter()
-        .position(|line| panic_in(line.as_bytes()).is_some())
-    else {
-        return last_lines(log, 2 * LINES_OF_CONTEXT);
-    };
-    let oops =
+        .position(|line| panic_in(line.as_bytes()).is_some())?;
+    let first_fault =
         (panic.saturating_sub(LINES_OF_A_CRASH)..panic).find(|&index| is_oops(&lines[index]));
-    let start = oops.unwrap_or(panic).saturating_sub(LINES_OF_CONTEXT);
-    quoted(&lines[start..lines.len().min(panic + LINES_OF_A_CRASH)])
+    let start = first_fault
+        .unwrap_or(panic)
+        .saturating_sub(LINES_OF_CONTEXT);
+    let oops = &lines[start..lines.len().min(panic + LINES_OF_A_CRASH)];
+    let last_words = lines[panic.saturating_sub(2)..=panic].concat();
+    Some(Crash {
+        id: fingerprint(format!("{hypervisor} {last_words}")),
+        at,
+        kernel: oops.iter().chain(&lines).find_map(|line| release_in(line)),
+        headline,
+        oops: oops
+            .iter()
+            .map(|line| format!("{}\n", line.trim_end()))
+            .collect(),
+    })
+}
+
+/// Of the banner, or of a line such as "CPU: 0 PID: 1 Comm: sh Tainted: G  O  6.12.3-amd64 #1".
+fn release_in(line: &str) -> Option<String> {
+    let release = match line.split_once(BANNER) {
+        Some((_, rest)) => rest.split(' ').next(),
+        None => {
+            let (before_build, _) = line.split_once(" Comm: ")?.1.split_once(" #")?;
+            before_build.rsplit(' ').next()
+        }
+    };
+    release.map(|release| format!("{release:.64}"))
+}
+
+/// For showing to a person.
+pub fn quoted<T: AsRef<str>>(lines: impl IntoIterator<Item = T>) -> String {
+    let lines = lines
+        .into_iter()
+        .map(|line| format!("  | {}", line.as_ref().trim_end()));
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// For showing to a person.
@@ -148,14 +195,6 @@ fn readable_lines(log: &[u8]) -> Vec<String> {
         .map(printable)
         .filter(|line| !line.trim().is_empty())
         .collect()
-}
-
-fn quoted(lines: &[String]) -> String {
-    lines
-        .iter()
-        .map(|line| format!("  | {}", line.trim_end()))
-        .collect::<Vec<_>>()
-        .join("\n")
 }
 
 #[cfg(test)]
@@ -204,12 +243,30 @@ mod tests {
         let trace = "[ 9.0]  frame+0x1/0x2\n".repeat(90);
         let log =
             format!("{KERNEL}{noise}[ 9.0] BUG: in the culprit\n{trace}{CRASH}{trace}{KERNEL}");
-        let crash = last_crash(log.as_bytes());
+        let crash = crashes(log.as_bytes(), "", Time(0)).remove(0).oops;
         assert!(
             crash.contains("BUG: in the culprit") && !crash.contains("Linux version"),
             "{crash}"
         );
         assert_eq!(crash.lines().count(), LINES_OF_CONTEXT + 182);
+    }
+
+    #[test]
+    fn each_crash_keeps_its_id_as_the_log_grows_and_loses_its_start() {
+        let tainted =
+            "[ 9.2] CPU: 0 UID: 0 PID: 7 Comm: my job Tainted: G   O   6.13.0-rc1+ #4\r\n";
+        let noise = "[ 1.0] noise\n".repeat(20);
+        let one = format!("{KERNEL}{noise}{CRASH}");
+        let all = format!("{one}{one}{tainted}{KERNEL}");
+        let found = |log: &str, hypervisor| crashes(log.as_bytes(), hypervisor, Time(0));
+        let [first, second] = &found(&all[KERNEL.len()..], "a")[..] else {
+            panic!()
+        };
+        assert_eq!(first.id, found(&one, "a")[0].id);
+        assert_ne!(first.id, second.id);
+        assert_ne!(first.id, found(&one, "b")[0].id);
+        assert_eq!(found(&one, "a")[0].kernel.as_deref(), Some("6.12"));
+        assert_eq!(second.kernel.as_deref(), Some("6.13.0-rc1+"));
     }
 
     #[test]

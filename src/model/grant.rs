@@ -65,6 +65,15 @@ impl<'a> Granted<'a> {
         }
     }
 
+    /// Names what writes its console's log just now.
+    pub fn hypervisor(&self) -> String {
+        format!(
+            "{} {}",
+            self.lease.id,
+            self.grant.pod.as_deref().unwrap_or_default()
+        )
+    }
+
     /// Whether to start its guest unasked. Once it has run, only its owner starts it again.
     pub fn awaits_first_boot(&self) -> bool {
         self.grant.booted_at.is_none() && self.sandbox.state().started_at().is_none()

@@ -5,6 +5,7 @@
 
 mod activity;
 mod capabilities;
+mod crash;
 pub mod finding;
 mod grant;
 mod guest_state;
@@ -28,6 +29,7 @@ pub mod wording;
 
 pub use activity::*;
 pub use capabilities::*;
+pub use crash::*;
 pub use grant::*;
 pub use guest_state::*;
 pub use inventory::*;

@@ -213,6 +213,13 @@ pub enum Refusal {
     #[error("the workspace {workspace} keeps another root disk already")]
     AnotherRootIsKept { workspace: String },
 
+    #[error("it has started, and only a request that waits can be changed")]
+    TooLateToChange,
+    #[error("no node can promise a start on those terms just now")]
+    NoPlaceForChange,
+    #[error("on those terms it would start later than its owner has agreed to")]
+    ChangeStartsLater { start: Time },
+
     #[error("a guest of {owner} runs under this name, and has no Sandbox just now")]
     NameOfAnothersGuest { owner: String },
     #[error("the guest of this name is a copy of that of {original}")]
@@ -394,6 +401,9 @@ impl Refusal {
             Self::AnotherRootIsKept { .. } => {
                 format!("{} deletes that one and keeps this", spell(Setting::FreshRoot))
             }
+            Self::TooLateToChange => "`glovebox extend` asks for more time, and `glovebox again` for another sandbox after this".into(),
+            Self::NoPlaceForChange => "`glovebox gpus` shows which nodes are unavailable".into(),
+            Self::ChangeStartsLater { start } => format!("that would be by {}; ask again to take that", time(*start)),
             Self::NameOfAnothersGuest { .. } => "choose another name".into(),
             Self::GuestIsACopy { .. } | Self::GuestDoesNotFit { .. } => {
                 "have an administrator delete that guest, or choose another name".into()

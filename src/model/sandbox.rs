@@ -12,8 +12,8 @@ use serde_json::Value;
 use super::stored::{self, Previous};
 use super::{GuestState, State, Status};
 use crate::api::{
-    Booking, DELETED_BY_ANNOTATION, FINALIZER, ObjectKey, Phase, SandboxResource, SandboxSpec,
-    SandboxStatus, Span, Time,
+    Booking, ChangeAnswer, DELETED_BY_ANNOTATION, FINALIZER, ObjectKey, Phase, SandboxResource,
+    SandboxSpec, SandboxStatus, Span, Time,
 };
 
 /// The labels and annotations by which Argo CD, Flux, Helm, Fleet and Config Sync know their objects.
@@ -56,11 +56,16 @@ impl Sandbox {
 
     /// The same sandbox with another status, ready to be stored.
     pub fn with_status(&self, status: Status, now: Time) -> Self {
+        let has_new_terms = status.change != self.status.change
+            && status
+                .change
+                .as_ref()
+                .is_some_and(|answer| answer.refusal.is_none());
         let previous = Previous {
             name: &self.name_any(),
             generation: self.metadata.generation,
-            first_promise: self.first_promise(),
-            first_duration: self.first_duration(),
+            first_promise: self.first_promise().filter(|_| !has_new_terms),
+            first_duration: self.first_duration().filter(|_| !has_new_terms),
             conditions: self
                 .stored
                 .iter()
@@ -74,6 +79,27 @@ impl Sandbox {
             status,
             unread_fields: self.unread_fields.clone(),
         }
+        .with_accepted_change()
+    }
+
+    /// A status and a spec cannot be stored at once, so the spec reads as changed from the moment of the answer.
+    fn with_accepted_change(mut self) -> Self {
+        if let Some(answer) = self
+            .answer_to_change()
+            .filter(|answer| answer.refusal.is_none())
+        {
+            self.spec = answer.asked.applied_to(self.spec.clone());
+        }
+        self
+    }
+
+    /// To the change that its spec still has.
+    pub fn answer_to_change(&self) -> Option<&ChangeAnswer> {
+        let asked = self.spec.change.as_ref()?;
+        self.status
+            .change
+            .as_ref()
+            .filter(|answer| answer.asked == *asked)
     }
 
     pub fn status(&self) -> &Status {
@@ -126,6 +152,16 @@ impl Sandbox {
 
     pub fn expires_at(&self) -> Option<Time> {
         self.state().grant().map(|grant| grant.expires_at)
+    }
+
+    /// Whether `user` owns it or shares it.
+    pub fn admits(&self, user: &str) -> bool {
+        self.spec.owner == user
+            || self
+                .spec
+                .collaborators
+                .iter()
+                .any(|collaborator| collaborator.name == user)
     }
 
     pub fn is_running(&self) -> bool {
@@ -217,7 +253,8 @@ impl TryFrom<SandboxResource> for Sandbox {
         Ok(Self {
             stored: resource.status,
             ..sandbox
-        })
+        }
+        .with_accepted_change())
     }
 }
 

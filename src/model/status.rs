@@ -1,7 +1,9 @@
 //! Where a sandbox is in its life. `policy::life` draws how one state leads to the next.
 
 use super::{Activity, GuestState, Use};
-use crate::api::{Booking, EndRequest, HandOver, Maintenance, Phase, Promotion, SetUp, Span, Time};
+use crate::api::{
+    Booking, ChangeAnswer, EndRequest, HandOver, Maintenance, Phase, Promotion, SetUp, Span, Time,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -11,6 +13,8 @@ pub struct Status {
     pub delay: Option<Delay>,
     /// Why it has less time than it asks for.
     pub shortfall: Option<Shortfall>,
+    /// The answer to the last change that was asked for.
+    pub change: Option<ChangeAnswer>,
     /// As the planner has acted on it.
     pub promotion: Option<Promotion>,
     /// Likewise.
@@ -244,6 +248,7 @@ impl Status {
             observed_generation: self.observed_generation,
             delay: self.delay.clone(),
             shortfall: self.shortfall.clone(),
+            change: self.change.clone(),
             promotion: self.promotion.clone(),
             end_request: self.end_request.clone(),
             maintenance: self.maintenance.clone(),

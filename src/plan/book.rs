@@ -15,6 +15,40 @@ impl Plan {
         Some(slot)
     }
 
+    /// The place that `new` would get in the stead of `old`, with nobody moved. Slack does not take it past what was
+    /// `promised`, nor does it lose the slack that is in that.
+    pub fn alternative(
+        &mut self,
+        new: Id,
+        old: Option<Id>,
+        promised: Option<Seconds>,
+        slack_percent: i64,
+    ) -> Option<Slot> {
+        let look = |plan: &Self| {
+            let demand = plan.entries[new.0].demand;
+            let earliest = plan.earliest(new)?;
+            let usual = plan
+                .with_slack(&demand, earliest, slack_percent)
+                .unwrap_or(earliest);
+            Some(match promised {
+                Some(promised) if (earliest.from..usual.from).contains(&promised) => plan
+                    .search(&demand, promised, promised, |_| true)
+                    .unwrap_or(earliest),
+                _ => usual,
+            })
+        };
+        match old {
+            Some(old) => self.without(old, look),
+            None => look(self),
+        }
+    }
+
+    /// Books `new` at its [`Self::alternative`].
+    pub fn exchange(&mut self, new: Id, old: Option<Id>, slot: Slot) {
+        old.inspect(|&old| self.release(old));
+        self.place(new, slot);
+    }
+
     /// Gives a booking the first place there is, with no slack.
     pub fn bring_forward(&mut self, id: Id) -> Option<Move> {
         let slot = self

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 
 use super::{ledger, network};
 use crate::api::{
-    ConditionValue, GpuNode, ModelCount, NODES_EXCLUSIVE, NodeGpus, ObjectKey, PoolNode,
-    PoolStatus, READY, ReportedDevice, SandboxPool, Time, TimelineEntry, set_condition,
+    ConditionValue, GpuNode, LONGEST_REASON, ModelCount, NODES_EXCLUSIVE, NodeGpus, ObjectKey,
+    PoolNode, PoolStatus, READY, ReportedDevice, SandboxPool, Time, TimelineEntry, set_condition,
 };
 use crate::model::{ANY_MODEL, Inventory, Sandbox};
 use crate::text::{count, listed, printable};
@@ -112,6 +112,11 @@ pub fn heed_gpu_nodes(
             .and_then(|record| record.closed())
             .or(unknown);
         if let Some(record) = &record {
+            node.quarantine_reason = record
+                .spec
+                .quarantine
+                .as_ref()
+                .map(|quarantine| format!("{:.LONGEST_REASON$}", quarantine.reason));
             node.maintenance = record.spec.maintenance.clone();
             node.maintenance
                 .retain(|maintenance| maintenance.until > now);

@@ -7,8 +7,8 @@ use kube::ResourceExt;
 use super::gpu_choice::{self, matching, models, wanted_model};
 use super::{catalog, kept_root, ledger, network, placement, support, workspace};
 use crate::api::{
-    Booking, Driver, Image, KeptRoot, SandboxPool, SandboxSpec, Size, Span, Time, UserLimits,
-    Workspace,
+    Booking, Change, Driver, Image, KeptRoot, LeaseRequest, SandboxPool, SandboxSpec, Size, Span,
+    Time, UserLimits, Workspace,
 };
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
@@ -82,7 +82,7 @@ pub fn resolve<'a>(
     let limits = pool.spec.limits.of(&spec.owner, namespace);
     check_spec(spec, &booking)?;
     root.map_or(Ok(()), |root| kept_root::check_suits(root, spec))?;
-    check_start(spec, pool, now)?;
+    check_lease(&spec.lease, pool, now)?;
     gpu_choice::check(spec, pool, gpus)?;
     check_limits(pool, namespace, &limits, &booking)?;
     let request = request(spec, namespace, &booking, pool, found);
@@ -100,6 +100,23 @@ pub fn resolve<'a>(
         boots_kept_root: root.is_some(),
         tied: placement::is_tied(pool, found),
     })
+}
+
+/// Those of a waiting request after `change`. It stays in its pool.
+pub fn of_change<'a>(
+    sandbox: &Sandbox,
+    change: &Change,
+    pools: &'a [SandboxPool],
+    found: Option<&Workspace>,
+    now: Time,
+) -> Result<Terms<'a>, Refusal> {
+    let mut spec = change.applied_to(sandbox.spec.clone());
+    if let Some(booking) = sandbox.booking() {
+        spec.pool = Some(booking.pool.clone());
+        // Not an extension that it has been denied.
+        spec.lease.duration = change.duration.or(Some(booking.duration));
+    }
+    resolve(&spec, &sandbox.key().namespace, pools, found, now)
 }
 
 pub fn choose_pool<'a>(
@@ -272,9 +289,6 @@ pub fn pool_of<'a>(sandbox: &Sandbox, pools: &'a [SandboxPool]) -> Option<&'a Sa
 }
 
 fn check_spec(spec: &SandboxSpec, booking: &Booking) -> Result<(), Refusal> {
-    if booking.duration <= Span(0) {
-        return Err(Refusal::EmptyLease);
-    }
     if booking.disk < Size::gibibytes(1) {
         return Err(Refusal::DiskTooSmall(booking.disk));
     }
@@ -291,14 +305,29 @@ fn check_spec(spec: &SandboxSpec, booking: &Booking) -> Result<(), Refusal> {
     }
 }
 
-fn check_start(spec: &SandboxSpec, pool: &SandboxPool, now: Time) -> Result<(), Refusal> {
-    spec.lease
+pub fn check_lease(lease: &LeaseRequest, pool: &SandboxPool, now: Time) -> Result<(), Refusal> {
+    let longest = pool.spec.lease.max;
+    match lease
+        .duration
+        .unwrap_or(pool.spec.lease.default.min(longest))
+    {
+        Span(..=0) => return Err(Refusal::EmptyLease),
+        asked if asked > longest => {
+            return Err(Refusal::LeaseTooLong {
+                pool: pool.name_any(),
+                max: longest,
+                asked,
+            });
+        }
+        _ => {}
+    }
+    lease
         .start_between
         .as_ref()
         .map(ledger::hours)
         .transpose()?;
     let max = pool.spec.lease.max_ahead;
-    match spec.lease.not_before {
+    match lease.not_before {
         Some(start) if start > now + max => Err(Refusal::TooFarAhead {
             pool: pool.name_any(),
             max,
@@ -315,7 +344,6 @@ fn check_limits(
     booking: &Booking,
 ) -> Result<(), Refusal> {
     let counts = &pool.spec.limits.gpu_counts;
-    let max = pool.spec.lease.max;
     let asked = booking.gpus;
     // A request that no node could take is better told that.
     let fits_a_node = pool
@@ -324,13 +352,7 @@ fn check_limits(
         .flat_map(|node| &node.gpus)
         .any(|gpus| gpus.total >= asked);
     let pool = pool.name_any();
-    if booking.duration > max {
-        Err(Refusal::LeaseTooLong {
-            pool,
-            max,
-            asked: booking.duration,
-        })
-    } else if !counts.is_empty() && !counts.contains(&asked) {
+    if !counts.is_empty() && !counts.contains(&asked) {
         Err(Refusal::GpuCountNotAllowed {
             pool,
             asked,

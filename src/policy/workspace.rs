@@ -3,11 +3,11 @@
 use kube::ResourceExt;
 
 use crate::api::{
-    ConditionValue, LastRequest, ObjectKey, Phase, Preset, RuntimeKind, SIZED, SandboxPool,
+    Blank, ConditionValue, LastRequest, ObjectKey, Phase, Preset, RuntimeKind, SIZED, SandboxPool,
     SandboxSpec, Size, Span, Time, Workspace, WorkspaceRequest, WorkspaceStatus, set_condition,
 };
 use crate::error::Result;
-use crate::model::{Refusal, Sandbox, Volume};
+use crate::model::{EndReason, Refusal, Sandbox, State, Volume};
 
 /// Less would leave no room for the spare superblock that tells a damaged disk from a blank one.
 const SMALLEST: Size = Size::gibibytes(1);
@@ -23,6 +23,41 @@ pub fn find<'a>(
             && workspace.metadata.namespace.as_deref() == Some(namespace)
     };
     workspaces.iter().find(is_it)
+}
+
+/// Those of `owner` that have been used, the last used first.
+pub fn names_of<'a>(owner: &str, workspaces: impl Iterator<Item = &'a Workspace>) -> Vec<String> {
+    let is_theirs = |workspace: &&Workspace| {
+        let is_blank = workspace
+            .blank()
+            .is_some_and(|blank| blank.lease_id.is_none());
+        workspace.spec.owner == owner && !workspace.is_deleted() && !is_blank
+    };
+    let mut own: Vec<_> = workspaces.filter(is_theirs).collect();
+    own.sort_by_key(|workspace| workspace.status.as_ref()?.unused_since.map(|time| -time.0));
+    own.into_iter().map(ResourceExt::name_any).collect()
+}
+
+/// What is known of a blank workspace, after a look at the sandboxes. Any doubt counts as use.
+pub fn still_blank<'a>(
+    blank: &Blank,
+    mut sandboxes: impl Iterator<Item = &'a Sandbox>,
+) -> Option<Blank> {
+    let Some(id) = &blank.lease_id else {
+        return Some(blank.clone());
+    };
+    let has_it = |sandbox: &&Sandbox| sandbox.state().grant().is_some_and(|grant| grant.id == *id);
+    let sandbox = sandboxes
+        .find(has_it)
+        .filter(|sandbox| !sandbox.has_booted())?;
+    match sandbox.state() {
+        State::Starting { .. } => Some(blank.clone()),
+        state if matches!(state.end()?.reason, EndReason::StartFailed(_)) => Some(Blank {
+            lease_id: None,
+            ..blank.clone()
+        }),
+        _ => None,
+    }
 }
 
 /// The workspace that `spec` gets, with its size, or why it cannot have it.
@@ -102,7 +137,7 @@ pub fn user<'a>(
 ) -> Option<&'a Sandbox> {
     let uses = |sandbox: &&Sandbox| {
         sandbox.phase() != Some(Phase::Ended)
-            && sandbox.spec.owner == workspace.spec.owner
+            && (sandbox.spec.owner == workspace.spec.owner || sandbox.holds())
             && sandbox.metadata.namespace == workspace.metadata.namespace
             && sandbox.spec.workspace.as_ref().map(|wanted| &wanted.name)
                 == workspace.metadata.name.as_ref()
@@ -168,7 +203,12 @@ pub fn status<'a>(
         status.pool = Some(booking.pool.clone());
         status.runtime = status.runtime.or(Some(booking.runtime));
     }
-    if let Some(user) = user.filter(|user| user.booking().is_some()) {
+    status
+        .owner
+        .get_or_insert_with(|| workspace.spec.owner.clone());
+    if let Some(user) =
+        user.filter(|user| user.booking().is_some() && user.spec.owner == workspace.spec.owner)
+    {
         status.last_request = Some(last_request(user));
     }
     status.root_size = root_size(&status, user);

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 
+use super::Reach;
 use crate::error::{Context, Result};
 use crate::k8s::children;
 use crate::model::{Granted, Lease, Sandbox};
@@ -42,12 +43,8 @@ pub async fn run(client: &Client, lease: &Lease) -> Result<Option<String>> {
     Ok(read(client, lease).await?.map(|(run, _)| run))
 }
 
-pub async fn save(
-    client: &Client,
-    granted: &Granted<'_>,
-    run: &str,
-    console: Vec<u8>,
-) -> Result<()> {
+pub async fn save(client: &Client, granted: &Granted<'_>, run: &str, console: &[u8]) -> Result<()> {
+    let console = console[console.len().saturating_sub(Reach::TAIL_BYTES)..].to_vec();
     let name = name(&granted.lease);
     let mut metadata = children::metadata(granted, name.clone());
     metadata

@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod console_record;
+pub mod crash_record;
 pub mod kata;
 pub mod kubevirt;
 pub mod qemu;
@@ -30,9 +31,6 @@ use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
 use crate::model::{Granted, Inventory, Lease, Observation, Sandbox, Teardown, Volume};
 use crate::policy::kernel::{self, ExternalKernel};
 
-/// How much of the console outlives a lease.
-pub const CONSOLE_TAIL_BYTES: usize = 64 * 1024;
-
 /// Something that a runtime saw change.
 #[derive(Debug)]
 pub enum Change {
@@ -55,6 +53,7 @@ pub trait Runtime: Send + Sync {
     /// Takes one step towards a guest being gone from `node`. With `kill`, its time to shut down is up.
     async fn destroy(&self, lease: &Lease, node: Option<&str>, kill: bool) -> Result<Teardown>;
 
+    /// As far as [`Reach::LongTail`].
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>>;
 
     /// What the guest's [endpoint](crate::guest::endpoint) wants to hear first.
@@ -70,6 +69,12 @@ pub trait Runtime: Send + Sync {
 
     /// Brings a workspace's volume up to its size, and says how it is. `None` until a guest has needed it.
     async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>>;
+
+    /// Whether it has one at all, in whatever state.
+    async fn has_volume(&self, workspace: &Workspace) -> Result<bool>;
+
+    /// Marks its volume and its root disk, which were `former_owner`'s, as its present owner's.
+    async fn transfer_volumes(&self, workspace: &Workspace, former_owner: &str) -> Result<()>;
 
     /// Returns whether it has gone.
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool>;
@@ -103,11 +108,31 @@ pub enum Restart {
 /// How much of a console's log to read.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reach {
-    /// About the last [`CONSOLE_TAIL_BYTES`].
     Tail,
+    /// Enough to find a crash behind the boots that have followed it.
+    LongTail,
     All,
     /// All, and what comes until the hypervisor stops.
     Follow,
+    /// As `Follow`, from the tail on.
+    FollowTail,
+}
+
+impl Reach {
+    pub const TAIL_BYTES: usize = 64 * 1024;
+
+    /// About how much of what is there already. `None`: all.
+    fn bytes(self) -> Option<usize> {
+        match self {
+            Self::Tail | Self::FollowTail => Some(Self::TAIL_BYTES),
+            Self::LongTail => Some(16 * Self::TAIL_BYTES),
+            Self::All | Self::Follow => None,
+        }
+    }
+
+    fn follows(self) -> bool {
+        matches!(self, Self::Follow | Self::FollowTail)
+    }
 }
 
 #[async_trait]

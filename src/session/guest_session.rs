@@ -9,8 +9,10 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::builds::Builds;
 use super::ssh::{Shell, SshProcess};
-use crate::api::Span;
+use super::symbols::symbolize;
+use crate::api::{Span, Time};
 use crate::error::{Context, Error, Result};
 use crate::guest::console;
 use crate::guest::scripts::{REPORT, quote};
@@ -21,6 +23,8 @@ use crate::text::printable;
 
 /// What `ssh` exits with when it could not do its own part.
 pub const SSH_FAULT: u8 = 255;
+/// A guest whose console shows a panic has this long to prove that it lives.
+pub const PANIC_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct GuestSession<'a> {
     pub granted: Granted<'a>,
@@ -28,6 +32,7 @@ pub struct GuestSession<'a> {
     pub shell: Shell,
     pub watched: watch::Receiver<Option<Sandbox>>,
     pub sink: Reporter,
+    pub builds: Builds,
 }
 
 /// What a script printed as lines of "KEY: VALUE".
@@ -67,6 +72,17 @@ pub fn script_line(script: &str, arguments: &[&str]) -> String {
         .map(|word| quote(word))
         .collect::<Vec<_>>()
         .join(" ")
+}
+
+/// Whether a guest's SSH server greets in time.
+pub async fn answers(access: &dyn Access, granted: &Granted<'_>, patience: Duration) -> bool {
+    let greeted = async {
+        match access.dial(granted).await {
+            Ok(connection) => greets_as_ssh(connection).await,
+            Err(_) => false,
+        }
+    };
+    timeout(patience, greeted).await.unwrap_or(false)
 }
 
 impl GuestSession<'_> {
@@ -146,6 +162,11 @@ impl GuestSession<'_> {
         if status.success() {
             return Ok(said);
         }
+        if status.code() == Some(SSH_FAULT.into())
+            && let Some(words) = self.present_panic().await
+        {
+            return Err(self.panicked(&words).await);
+        }
         // The proxy's own lines have these marks.
         let complaints = String::from_utf8_lossy(&complaints);
         let ours = complaints
@@ -169,7 +190,7 @@ impl GuestSession<'_> {
             self.last_crash().await
         ))
         .hint(format!(
-            "`glovebox logs {0}` has all of it, and `glovebox restart {0}` boots it again",
+            "`glovebox logs {0} --crash` prints it again, and `glovebox restart {0}` boots it again",
             self.name()
         ))
     }
@@ -190,7 +211,11 @@ impl GuestSession<'_> {
             }
             log = later;
         }
-        console::last_crash(&log)
+        let Some(crash) = console::crashes(&log, "", Time::now()).pop() else {
+            return console::last_lines(&log, 20);
+        };
+        let symbolized = symbolize(&crash, &self.builds.before(crash.at), None).await;
+        console::quoted(symbolized.oops.lines())
     }
 
     pub async fn mark(&self) -> ConsoleMark {
@@ -236,24 +261,20 @@ impl GuestSession<'_> {
     pub async fn until_panic(&self) -> String {
         loop {
             sleep(Duration::from_secs(2)).await;
-            // Somebody may merely have printed an old log on the console.
-            if let Some(words) = console::last_panic(&self.mark().await.0)
-                && !self.answers(Duration::from_secs(3)).await
-            {
+            if let Some(words) = self.present_panic().await {
                 return words;
             }
         }
     }
 
+    async fn present_panic(&self) -> Option<String> {
+        let words = console::last_panic(&self.mark().await.0)?;
+        // Somebody may merely have printed an old log on the console.
+        (!self.answers(PANIC_PATIENCE).await).then_some(words)
+    }
+
     async fn answers(&self, patience: Duration) -> bool {
-        let greeted = async {
-            greets_as_ssh(self.access.dial(&self.granted).await.ok()?)
-                .await
-                .then_some(())
-        };
-        timeout(patience, greeted)
-            .await
-            .is_ok_and(|greeted| greeted.is_some())
+        answers(&*self.access, &self.granted, patience).await
     }
 
     /// Until SSH answers, or with `false` until it does not.

@@ -13,7 +13,7 @@ use crate::image::layer::is_kernel;
 use crate::model::Experiment;
 use crate::text::printable;
 
-const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
+pub const IMAGE_IN_TREE: &str = "arch/x86/boot/bzImage";
 /// What building a module against a tree takes.
 const HEADERS: [&str; 9] = [
     "Makefile",
@@ -45,19 +45,36 @@ pub enum BootOutcome {
     NeverCameUp(Error),
 }
 
-/// The guest script's word for what `places` are. It needs no guest, so a mistake is found before any is leased.
-pub fn kind_of(locations: &[Location]) -> Result<&'static str> {
-    for location in locations {
-        if let Location::Here(path) = location {
-            path.metadata()
-                .context(files::cannot("read", path))
-                .map_err(|error| error.hint("write guest:PATH for a path in the sandbox"))?;
+/// What is booted of `given`. A `vmlinux` stands for its tree, or beside another kernel is there only for its symbols.
+fn bootable(given: &[Location]) -> Vec<Location> {
+    let is_vmlinux = |path: &Path| {
+        path.is_file()
+            && !is_kernel(path)
+            && path
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().starts_with("vmlinux"))
+    };
+    let stand_in = |location: &Location| match location {
+        Location::Here(path) if is_vmlinux(path) => {
+            let tree = path.with_file_name(".");
+            let is_in_a_tree = tree.join(IMAGE_IN_TREE).exists();
+            (given.len() == 1)
+                .then(|| Location::Here(if is_in_a_tree { tree } else { path.clone() }))
         }
-    }
+        other => Some(other.clone()),
+    };
+    given.iter().filter_map(stand_in).collect()
+}
+
+/// The guest script's word for what `given` is. It needs no guest, so a mistake is found before any is leased.
+pub fn kind_of(given: &[Location]) -> Result<&'static str> {
+    let locations = &bootable(given)[..];
+    locations.iter().try_for_each(Location::check_exists)?;
     if let Some(kind) = ["deb", "rpm"].into_iter().find(|kind| {
-        locations
-            .iter()
-            .all(|location| location.has_extension(kind))
+        !locations.is_empty()
+            && locations
+                .iter()
+                .all(|location| location.has_extension(kind))
     }) {
         return Ok(kind);
     }
@@ -73,7 +90,7 @@ pub fn kind_of(locations: &[Location]) -> Result<&'static str> {
         [Location::Here(other)] => {
             Err(
                 Error::new(format!("{} is not an x86 kernel image", other.display())).hint(
-                    format!("give {IMAGE_IN_TREE} rather than vmlinux, or the whole tree"),
+                    format!("give the whole tree, or its {IMAGE_IN_TREE} with or without vmlinux"),
                 ),
             )
         }
@@ -144,6 +161,7 @@ pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<B
         .hint("create one without, or change spec.kernel and run `glovebox restart`"));
     }
     session.until_set_up().await?;
+    session.builds.remember(&request.locations)?;
     let id = process::unique_id();
     install(session, request, kind, &id)
         .await
@@ -224,18 +242,16 @@ async fn install(
     id: &str,
 ) -> Result<()> {
     let mut tell = session.narrator();
-    let in_guest = request
-        .locations
-        .iter()
-        .filter_map(|location| match location {
-            Location::Guest(path) => Some(path.as_str()),
-            Location::Here(_) => None,
-        });
+    let locations = bootable(&request.locations);
+    let in_guest = locations.iter().filter_map(|location| match location {
+        Location::Guest(path) => Some(path.as_str()),
+        Location::Here(_) => None,
+    });
     let prepare: Vec<_> = ["prepare"].into_iter().chain(in_guest).collect();
     let guest = session.as_root(KERNEL, &prepare, &mut tell).await?;
     let mut parcel = Parcel::default();
     let mut paths = Vec::new();
-    for (index, location) in request.locations.iter().enumerate() {
+    for (index, location) in locations.iter().enumerate() {
         let name = PathBuf::from(format!("{index}.{kind}"));
         match location {
             Location::Guest(path) => paths.push(path.clone()),

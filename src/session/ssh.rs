@@ -126,14 +126,32 @@ impl Shell {
 
     /// Ready for a remote command to be added. `first` are options that override the rest.
     pub fn command(&self, first: &[&str]) -> Command {
-        let mut ssh = Command::new("ssh");
-        let options = first
-            .iter()
-            .copied()
-            .chain(self.options.iter().map(String::as_str));
-        ssh.args(options.flat_map(|option| ["-o", option]))
-            .args(["--", &self.host]);
+        let flags = first.iter().flat_map(|option| ["-o", option]);
+        self.with_flags(flags)
+    }
+
+    /// As [`Self::command`], with flags of `ssh`'s own.
+    pub fn with_flags<'a>(&self, flags: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut ssh = self.program("ssh", flags);
+        ssh.arg(&self.host);
         ssh
+    }
+
+    /// `scp`, ready for its paths.
+    pub fn copy<'a>(&self, flags: impl IntoIterator<Item = &'a str>) -> Command {
+        self.program("scp", flags)
+    }
+
+    /// A path in the sandbox, as `scp` takes it.
+    pub fn remote(&self, path: &str) -> String {
+        format!("{}:{path}", self.host)
+    }
+
+    fn program<'a>(&self, name: &str, flags: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut program = Command::new(name);
+        let options = self.options.iter().flat_map(|option| ["-o", option]);
+        program.args(flags).args(options).arg("--");
+        program
     }
 
     /// As [`Self::command`], without what the user's configuration adds to their own sessions.

@@ -11,7 +11,7 @@ use crate::host::files::cannot;
 use crate::host::progress::Progress;
 
 /// A file or directory on the user's machine, or with `guest:` before it in the sandbox.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Location {
     Here(PathBuf),
     Guest(String),
@@ -36,6 +36,15 @@ impl std::str::FromStr for Location {
 }
 
 impl Location {
+    /// One in the guest is taken on trust.
+    pub fn check_exists(&self) -> Result<()> {
+        let Self::Here(path) = self else {
+            return Ok(());
+        };
+        let found = path.metadata().map(drop).context(cannot("read", path));
+        found.map_err(|error| error.hint("write guest:PATH for a path in the sandbox"))
+    }
+
     pub fn has_extension(&self, wanted: &str) -> bool {
         let path = match self {
             Self::Here(path) => path,

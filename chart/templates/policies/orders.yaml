@@ -20,6 +20,10 @@ spec:
         variables.before.endRequest.?by.orValue('') == request.userInfo.username || variables.manager
       message: only an administrator may change an end that does not name you as the one who asked for it
       reason: Forbidden
+    # Whoever removes it may change the sandbox's size in the same write.
+    - expression: "!has(variables.before.change) || dyn(object.spec).?change == variables.before.?change || variables.manager"
+      message: an earlier change is still waiting for the controller's answer
+      reason: Forbidden
     # The audit line believes these names. A restore brings back those of others.
     - expression: >-
         variables.changed.all(field, dyn(object.spec)[?field].?by.orValue('') in ['', request.userInfo.username]) ||

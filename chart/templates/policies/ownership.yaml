@@ -20,6 +20,9 @@ spec:
     - expression: variables.owner == request.userInfo.username || variables.janitor || variables.manager
       messageExpression: "'this ' + (request.resource.resource == 'workspaces' ? 'workspace' : 'sandbox') + ' belongs to ' + variables.owner + ', and you are ' + request.userInfo.username"
       reason: Forbidden
+    - expression: request.operation != 'UPDATE' || object.spec.owner == variables.owner || variables.manager
+      message: only an administrator may hand a workspace to another owner
+      reason: Forbidden
     - expression: >-
         request.operation != 'UPDATE' || !('glovebox.dev/cleanup' in oldObject.metadata.?finalizers.orValue([])) ||
         'glovebox.dev/cleanup' in object.metadata.?finalizers.orValue([]) || variables.manager

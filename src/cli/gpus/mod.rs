@@ -2,47 +2,125 @@ mod nodes;
 
 use jiff::Zoned;
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
-use super::clock::spoken;
+use super::clock::{self, spoken};
 use super::output::{self, Output, header, table};
 use super::target::Target;
-use crate::api::{GpuRequest, ModelCount, NODES_EXCLUSIVE, READY, SandboxPool, SandboxSpec, Time};
+use crate::api::{
+    LeaseRequest, NODES_EXCLUSIVE, READY, SandboxPool, Span, Time, TimelineEntry, UserLimits,
+};
 use crate::error::Result;
-use crate::model::Sandbox;
-use crate::policy::forecast::Forecast;
-use crate::policy::pool::count_models;
+use crate::model::{Sandbox, wording};
+use crate::policy::forecast::{Forecast, NextStarts, USUAL_SIZES};
 use crate::policy::terms;
 use crate::text::{listed, printable};
-use nodes::{draw_maintenance, draw_nodes};
+use nodes::{draw_closures, draw_nodes};
 
 const WIDTH: usize = 80;
-const SIZES: [u32; 4] = [1, 2, 4, 8];
 
-/// Show what is free, when each size could next start, and who has each node
+/// Show what is free, when each size could next start, who has each node, and your limits
 #[derive(clap::Args)]
 pub struct Args {
+    /// Look from this time on: 14:00, "tomorrow 9am" or RFC 3339, in your time zone [default: now]
+    #[arg(long, value_name = "TIME", value_parser = clock::now_or_future)]
+    from: Option<Time>,
+    /// The length of the lease to find starts for [default: the pool's]
+    #[arg(long = "for", value_name = "DURATION")]
+    duration: Option<Span>,
     #[command(flatten)]
     output: Output,
 }
 
-pub async fn run(args: Args, target: &Target) -> Result<()> {
-    let connection = target.connect().await?;
-    let pools = terms::pools_serving(&connection.namespace, &connection.pools)?;
-    let sandboxes = connection.sandboxes().await?;
-    let now = Zoned::now();
-    let drawings = || {
-        pools
-            .iter()
-            .map(|pool| draw(pool, &connection.namespace, &sandboxes, &now))
-            .collect::<Vec<_>>()
-            .join("\n\n")
-    };
-    args.output.print(&output::list(&pools), drawings)
+/// One pool, as one user could lease from it.
+struct Outlook<'a> {
+    pool: &'a SandboxPool,
+    lease: &'a LeaseRequest,
+    limits: UserLimits,
+    timeline: Vec<TimelineEntry>,
+    models: Vec<NextStarts>,
 }
 
-fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned) -> String {
-    let mut forecast = Forecast::new(pool, namespace, sandboxes, now.timestamp().into());
-    let models = count_models(pool.nodes(), &forecast.timeline, now.timestamp().into());
+impl<'a> Outlook<'a> {
+    fn new(
+        pool: &'a SandboxPool,
+        namespace: &str,
+        user: &str,
+        lease: &'a LeaseRequest,
+        sandboxes: &[Sandbox],
+        now: Time,
+    ) -> Self {
+        let mut forecast = Forecast::new(pool, namespace, sandboxes, now);
+        Self {
+            pool,
+            lease,
+            limits: pool.spec.limits.of(user, namespace),
+            models: forecast.next_starts(pool, namespace, user, lease),
+            timeline: forecast.timeline,
+        }
+    }
+
+    fn duration(&self) -> Span {
+        let terms = &self.pool.spec.lease;
+        self.lease.duration.unwrap_or(terms.default.min(terms.max))
+    }
+
+    fn starts(&self) -> impl Iterator<Item = Value> {
+        self.models
+            .iter()
+            .flat_map(move |NextStarts { model, starts, .. }| {
+                USUAL_SIZES.iter().zip(starts).map(move |(gpus, start)| {
+                json!({
+                    "pool": self.pool.name_any(), "model": model.model, "resource": model.resource,
+                    "gpus": gpus, "duration": self.duration(), "start": start,
+                })
+            })
+            })
+    }
+}
+
+pub async fn run(args: Args, target: &Target) -> Result<()> {
+    let connection = target.connect().await?;
+    let namespace = &connection.namespace;
+    let pools = terms::pools_serving(namespace, &connection.pools)?;
+    let (user, sandboxes) = tokio::try_join!(connection.user(), connection.sandboxes())?;
+    let now = Zoned::now();
+    let lease = LeaseRequest {
+        duration: args.duration,
+        not_before: args.from,
+        ..LeaseRequest::default()
+    };
+    let objections = pools
+        .iter()
+        .map(|pool| terms::check_lease(&lease, pool, Time::now()));
+    objections.reduce(Result::or).transpose()?;
+    let outlooks: Vec<_> = pools
+        .iter()
+        .map(|pool| {
+            Outlook::new(
+                pool,
+                namespace,
+                &user,
+                &lease,
+                &sandboxes,
+                now.timestamp().into(),
+            )
+        })
+        .collect();
+    let mut list = output::list(&pools);
+    list["nextStarts"] = outlooks.iter().flat_map(Outlook::starts).collect();
+    list["limits"] = outlooks
+        .iter()
+        .map(|outlook| (outlook.pool.name_any(), json!(outlook.limits)))
+        .collect();
+    args.output.print(&list, || {
+        let drawings = outlooks.iter().map(|outlook| draw(outlook, &now));
+        drawings.collect::<Vec<_>>().join("\n\n")
+    })
+}
+
+fn draw(outlook: &Outlook, now: &Zoned) -> String {
+    let pool = outlook.pool;
     let summary = pool
         .condition(READY)
         .map_or("no status; is `glovebox controller` running?", |ready| {
@@ -54,9 +132,14 @@ fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned)
             .filter(|overlap| overlap.status == "False")
             .map(|overlap| wrap(&overlap.message)),
     );
-    if !models.is_empty() {
-        parts.push(draw_models(pool, namespace, &models, &mut forecast, now));
-        parts.push(draw_nodes(pool, &forecast.timeline, now));
+    if !outlook.models.is_empty() {
+        parts.push(draw_models(outlook, now));
+        parts.push(draw_nodes(
+            pool,
+            &outlook.timeline,
+            outlook.lease.not_before,
+            now,
+        ));
     } else if !pool.nodes().is_empty() {
         parts.push("No GPUs are ready for passthrough, so sandboxes come without.".into());
         let closed = pool
@@ -67,70 +150,38 @@ fn draw(pool: &SandboxPool, namespace: &str, sandboxes: &[Sandbox], now: &Zoned)
         parts.extend(
             pool.nodes()
                 .iter()
-                .flat_map(|node| draw_maintenance(node, now)),
+                .flat_map(|node| draw_closures(node, now)),
         );
     }
+    parts.push(wrap(&format!(
+        "Your limits: {}.",
+        wording::limits(&outlook.limits, &pool.spec)
+    )));
     parts.join("\n\n")
 }
 
-fn draw_models(
-    pool: &SandboxPool,
-    namespace: &str,
-    models: &[ModelCount],
-    forecast: &mut Forecast,
-    now: &Zoned,
-) -> String {
-    let mut next_start = |model: &ModelCount, count| {
-        let shares_its_resource = models
-            .iter()
-            .any(|other| other != model && other.resource == model.resource);
-        let name = if shares_its_resource {
-            &model.model
-        } else {
-            &model.resource
-        };
-        let spec = SandboxSpec {
-            gpus: Some(GpuRequest {
-                count,
-                model: Some(name.clone()),
-            }),
-            ..SandboxSpec::default()
-        };
-        let terms = terms::resolve(
-            &spec,
-            namespace,
-            std::slice::from_ref(pool),
-            None,
-            now.timestamp().into(),
-        )
-        .ok();
-        match terms.and_then(|terms| Some(forecast.state(&terms).booking()?.from)) {
-            Some(start) if start <= now.timestamp().into() => "now".into(),
-            Some(start) => brief(start, now),
-            None => "-".into(),
-        }
+fn draw_models(outlook: &Outlook, now: &Zoned) -> String {
+    let cell = |start: Option<Time>| match start {
+        Some(start) if start <= now.timestamp().into() => "now".into(),
+        Some(start) => brief(start, now),
+        None => "-".into(),
     };
     let mut rows = vec![header(&[
         "MODEL", "FREE", "1 GPU", "2 GPUS", "4 GPUS", "8 GPUS",
     ])];
-    for model in models {
+    for NextStarts { model, starts, .. } in &outlook.models {
         let counts = [
             clip(&model.model, 22),
             format!("{}/{}", model.free, model.total),
         ];
-        rows.push(
-            counts
-                .into_iter()
-                .chain(SIZES.map(|count| next_start(model, count)))
-                .collect(),
-        );
+        rows.push(counts.into_iter().chain(starts.map(cell)).collect());
     }
-    let lease = pool.spec.lease.default.min(pool.spec.lease.max);
+    let lease = outlook.duration();
     let mut lines = vec![
         table(rows),
         format!("Each time is the latest that a new lease of {lease} would start."),
     ];
-    for model in models {
+    for NextStarts { model, .. } in &outlook.models {
         let troubles = [
             (model.missing, "missing"),
             (model.foreign, "held by other pods"),
@@ -175,14 +226,20 @@ fn wrap(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::Maintenance;
+    use crate::api::{GpuRequest, Maintenance};
     use crate::policy::tests::{H100, L4, World, ask, at, node};
 
     fn drawn(world: &World) -> String {
+        let lease = LeaseRequest::default();
         draw(
-            &world.pools[0].0,
-            "sandboxes",
-            &world.sandboxes,
+            &Outlook::new(
+                &world.pools[0].0,
+                "sandboxes",
+                "grace",
+                &lease,
+                &world.sandboxes,
+                world.now,
+            ),
             &world.now.timestamp().to_zoned(jiff::tz::TimeZone::UTC),
         )
     }

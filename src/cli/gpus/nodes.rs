@@ -24,8 +24,13 @@ const CELL_LENGTHS: [Span; 7] = [
 ];
 const NODE_NAME_WIDTH: usize = 16;
 
-pub fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -> String {
-    let start = Time::from(now.timestamp());
+pub fn draw_nodes(
+    pool: &SandboxPool,
+    timeline: &[TimelineEntry],
+    from: Option<Time>,
+    now: &Zoned,
+) -> String {
+    let start = from.unwrap_or(now.timestamp().into());
     let mut by_node = BTreeMap::<_, Vec<_>>::new();
     for entry in timeline.iter().filter(|entry| entry.gpus > 0) {
         by_node.entry(&entry.node).or_default().push(entry);
@@ -76,7 +81,7 @@ pub fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -
         let counts = count_models(
             std::slice::from_ref(node),
             &entries.iter().copied().cloned().collect::<Vec<_>>(),
-            start,
+            now.timestamp().into(),
         );
         let free = format!(
             "{}/{}",
@@ -100,12 +105,16 @@ pub fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -
         lines.extend(who.map(|more| line("", "", "", &more)));
     }
     if !busy.is_empty() {
-        let scale = format!("{:12}+{}", "now", Span(cell.0 * CELLS / 2));
+        let scale = format!(
+            "{:12}+{}",
+            from.map_or("now".into(), |from| brief(from, now)),
+            Span(cell.0 * CELLS / 2)
+        );
         lines.insert(0, line("NODE", "FREE", &scale, "WHO"));
         lines.push(format!(
             "Each mark is {cell}: a digit counts the GPUs booked, # is all, . is none."
         ));
-        lines.extend(busy.iter().flat_map(|node| draw_maintenance(node, now)));
+        lines.extend(busy.iter().flat_map(|node| draw_closures(node, now)));
     }
     if !idle.is_empty() {
         let names = listed(idle.iter().map(|node| short_name(&node.name)));
@@ -117,8 +126,15 @@ pub fn draw_nodes(pool: &SandboxPool, timeline: &[TimelineEntry], now: &Zoned) -
     lines.join("\n")
 }
 
-pub fn draw_maintenance(node: &PoolNode, now: &Zoned) -> impl Iterator<Item = String> {
-    node.maintenance.iter().map(|maintenance| {
+pub fn draw_closures(node: &PoolNode, now: &Zoned) -> impl Iterator<Item = String> {
+    let quarantine = node.quarantine_reason.iter().map(|reason| {
+        wrap(&format!(
+            "Quarantine: {}{}.",
+            short_name(&node.name),
+            because(reason)
+        ))
+    });
+    quarantine.chain(node.maintenance.iter().map(|maintenance| {
         wrap(&format!(
             "Maintenance (M): {} from {} until {}{}.",
             short_name(&node.name),
@@ -126,7 +142,7 @@ pub fn draw_maintenance(node: &PoolNode, now: &Zoned) -> impl Iterator<Item = St
             spoken(maintenance.until, now),
             because(&maintenance.reason)
         ))
-    })
+    }))
 }
 
 /// The most GPUs that are booked at any one time in `from..from + length`.

@@ -204,6 +204,7 @@ impl<'a> Trial<'a> {
         let connection = self.connection;
         let sandbox = Draft::new(connection, &name, spec, &[])
             .await?
+            .throwaway()
             .submit(connection)
             .await?;
         self.sandboxes.push(sandbox.clone());

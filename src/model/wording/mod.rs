@@ -6,9 +6,12 @@ mod start_times;
 pub use start_times::start_times;
 
 use super::{
-    Delay, End, EndReason, GuestState, NodeState, Place, Sandbox, State, Wait, WaitReason,
+    Crash, Delay, End, EndReason, GuestState, NodeState, Place, Sandbox, State, Wait, WaitReason,
 };
-use crate::api::{Booking, EndRequest, IdleAction, IdleRule, Maintenance, Span, Time};
+use crate::api::{
+    Booking, EndRequest, IdleAction, IdleRule, Maintenance, PoolSpec, Span, Time, TimelineEntry,
+    UserLimits,
+};
 use crate::text::{count, listed, printable};
 
 pub type TimeFormat = fn(Time) -> String;
@@ -213,6 +216,42 @@ pub fn waiting(requests: &[&Sandbox]) -> String {
     }
 }
 
+/// "a (ann), which has 2 GPUs on gpu-1 until 14:00".
+pub fn occupant(entry: &TimelineEntry, time: TimeFormat) -> String {
+    let TimelineEntry {
+        name, owner, node, ..
+    } = entry;
+    let gpus = describe_gpus(entry.gpus, "");
+    let verb = if entry.holds { "has" } else { "is promised" };
+    format!(
+        "{name} ({owner}), which {verb} {gpus} on {node} until {}",
+        time(entry.until)
+    )
+}
+
+/// "8 GPUs and 4 sandboxes at once, leases up to 1d, …".
+pub fn limits(limits: &UserLimits, pool: &PoolSpec) -> String {
+    let counts = &pool.limits.gpu_counts;
+    let parts = [
+        Some(format!(
+            "{} and {} at once",
+            count(limits.gpus, "GPU"),
+            count(limits.sandboxes, "sandbox")
+        )),
+        Some(format!("leases up to {}", pool.lease.max)),
+        (!counts.is_empty()).then(|| format!("sizes of {} GPUs", listed(counts))),
+        limits.queued.map(|most| count(most, "waiting request")),
+        limits
+            .weekly_hours
+            .map(|hours| format!("{} in any seven days", count(hours, "GPU-hour"))),
+        limits.storage.map(|size| format!("{size} of storage")),
+        limits
+            .namespace_gpus
+            .map(|gpus| format!("{} for the whole namespace", count(gpus, "GPU"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
 /// For a person who is about to get a lease under this rule, or has one.
 pub fn idle_rule(rule: IdleRule) -> String {
     let IdleRule {
@@ -227,6 +266,15 @@ pub fn idle_rule(rule: IdleRule) -> String {
             "if it is idle for {after} and holds somebody up, it ends {grace} after a notice; any use, or `glovebox keep`, calls that off"
         ),
     }
+}
+
+/// "at 14:00, on 6.12.3: HEADLINE".
+pub fn crash(crash: &Crash, time: TimeFormat) -> String {
+    let kernel = crash
+        .kernel
+        .as_ref()
+        .map_or(String::new(), |release| format!(", on {release}"));
+    format!("at {}{kernel}: {}", time(crash.at), crash.headline)
 }
 
 pub fn never_ran(allowance: Span, cause: &str) -> String {

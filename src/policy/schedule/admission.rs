@@ -172,7 +172,7 @@ impl<'a> Round<'a> {
         (pool.name_any(), &self.sandbox(index).spec.owner)
     }
 
-    fn standing_without(
+    pub(super) fn standing_without(
         &self,
         index: usize,
         pool: &SandboxPool,

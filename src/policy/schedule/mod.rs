@@ -1,9 +1,10 @@
 //! One round of planning: from the stored bookings to the status writes that should follow.
 //!
 //! The order of a round is the order of rank: mend broken promises, put the promoted first, start what is due, fill
-//! idle GPUs with those who wait, book newcomers, and only then grant extensions.
+//! idle GPUs with those who wait, book newcomers, and only then grant extensions and changes.
 
 mod admission;
+mod change;
 mod explain;
 mod extension;
 mod frozen;
@@ -82,6 +83,7 @@ pub fn schedule(situation: Situation) -> Schedule {
     for id in round.ids() {
         round.extend(id);
     }
+    round.answer_changes();
     round.start_due();
     for id in round.ids() {
         round.explain(id);

@@ -66,8 +66,7 @@ pub fn survey(
             ),
             gpus,
             switches: switches(node, &foreign),
-            missing_kernels: Vec::new(),
-            maintenance: Vec::new(),
+            ..PoolNode::default()
         });
     }
     if nodes.is_empty() {

@@ -9,9 +9,11 @@ use kube::{Api, Client};
 use crate::api::ObjectKey;
 use crate::error::{Context, Error, Result};
 use crate::model::Granted;
-use crate::runtime::{CONSOLE_TAIL_BYTES, Reach};
+use crate::runtime::Reach;
 
 const FAILED: &str = "cannot read the console log";
+/// The kubelet counts a tail in lines.
+const BYTES_OF_A_LINE: usize = 80;
 
 pub async fn of_guest(
     client: &Client,
@@ -27,12 +29,21 @@ pub async fn of_guest(
     open(client, key, pod, container, reach).await
 }
 
-pub async fn tail(client: &Client, key: &ObjectKey, pod: &str, container: &str) -> Result<Vec<u8>> {
-    let mut log = open(client, key, pod, container, Reach::Tail)
+pub async fn tail(
+    client: &Client,
+    key: &ObjectKey,
+    pod: &str,
+    container: &str,
+    reach: Reach,
+) -> Result<Vec<u8>> {
+    let mut log = open(client, key, pod, container, reach)
         .await?
         .try_concat()
         .await?;
-    Ok(log.split_off(log.len().saturating_sub(CONSOLE_TAIL_BYTES)))
+    Ok(log.split_off(
+        log.len()
+            .saturating_sub(reach.bytes().unwrap_or(usize::MAX)),
+    ))
 }
 
 async fn open(
@@ -44,8 +55,8 @@ async fn open(
 ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
     let params = LogParams {
         container: Some(container.into()),
-        follow: reach == Reach::Follow,
-        tail_lines: (reach == Reach::Tail).then_some(800),
+        follow: reach.follows(),
+        tail_lines: reach.bytes().map(|bytes| (bytes / BYTES_OF_A_LINE) as i64),
         ..LogParams::default()
     };
     let log = Api::<Pod>::namespaced(client.clone(), &key.namespace)

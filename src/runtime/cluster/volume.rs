@@ -13,7 +13,7 @@ use serde_json::json;
 use super::Cluster;
 use crate::api::{MEBIBYTE, OWNER_ANNOTATION, ObjectKey, SandboxPool, Size, Workspace, quantity};
 use crate::error::{Context, Result};
-use crate::k8s::children::{self, NameTaken};
+use crate::k8s::children::{self, Child, NameTaken};
 use crate::model::{Granted, Volume};
 
 pub const LABEL: &str = "glovebox.dev/workspace";
@@ -112,6 +112,32 @@ async fn claim_of(
     let key = ObjectKey::of(workspace);
     let claim = children::get(&claims(cluster, &key.namespace), &claim_name(&key.name)).await?;
     Ok(claim.filter(|claim| is_of(claim, &workspace.spec.owner)))
+}
+
+pub async fn exists(cluster: &Cluster, workspace: &Workspace) -> Result<bool> {
+    Ok(claim_of(cluster, workspace).await?.is_some())
+}
+
+pub async fn transfer(cluster: &Cluster, workspace: &Workspace, former_owner: &str) -> Result<()> {
+    let key = ObjectKey::of(workspace);
+    let api = claims(cluster, &key.namespace);
+    match children::get(&api, &claim_name(&key.name)).await? {
+        Some(claim) if is_of(&claim, former_owner) => {
+            mark_owner(&api, &claim, &workspace.spec.owner).await
+        }
+        _ => Ok(()),
+    }
+}
+
+pub async fn mark_owner<K: Child>(api: &Api<K>, volume: &K, owner: &str) -> Result<()> {
+    let name = volume.name_any();
+    let patch = Patch::Merge(
+        json!({"metadata": {"uid": volume.uid(), "annotations": {OWNER_ANNOTATION: owner}}}),
+    );
+    let patched = api.patch(&name, &PatchParams::default(), &patch).await;
+    patched
+        .map(drop)
+        .context(format!("cannot give {name} to its new owner"))
 }
 
 /// `None` until there is a bound volume.

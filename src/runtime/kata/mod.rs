@@ -34,6 +34,7 @@ use crate::model::{
     Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Unsupported, Volume,
 };
 use crate::policy::life;
+use crate::runtime::Reach;
 
 pub use access::KataAccess;
 pub use manifest::demand;
@@ -234,7 +235,14 @@ impl Runtime for Kata {
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
         let key = &granted.lease.key;
-        logs::tail(&self.cluster.client, key, &key.name, CONTAINER).await
+        logs::tail(
+            &self.cluster.client,
+            key,
+            &key.name,
+            CONTAINER,
+            Reach::LongTail,
+        )
+        .await
     }
 
     async fn endpoint_token(&self, granted: &Granted<'_>) -> Result<String> {
@@ -262,6 +270,14 @@ impl Runtime for Kata {
 
     async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
         volume::grow(&self.cluster, workspace).await
+    }
+
+    async fn has_volume(&self, workspace: &Workspace) -> Result<bool> {
+        volume::exists(&self.cluster, workspace).await
+    }
+
+    async fn transfer_volumes(&self, workspace: &Workspace, former_owner: &str) -> Result<()> {
+        volume::transfer(&self.cluster, workspace, former_owner).await
     }
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {

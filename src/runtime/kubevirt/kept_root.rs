@@ -9,12 +9,13 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use super::root_disk;
-use crate::api::{KeptRoot, OWNER_ANNOTATION, ObjectKey};
+use crate::api::{KeptRoot, OWNER_ANNOTATION, ObjectKey, Workspace};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children;
 use crate::k8s::failure::unless_404;
 use crate::k8s::foreign::ForeignKind;
 use crate::model::{Granted, Lease};
+use crate::runtime::cluster::volume;
 
 /// Its value is the workspace's name.
 const LABEL: &str = "glovebox.dev/root-of";
@@ -132,6 +133,16 @@ pub async fn remove_unless_kept(client: &Client, lease: &Lease) -> Result<()> {
             Some(disk) if stays(&disk) => break,
             Some(disk) if children::belongs(&disk, lease) => children::delete(&api, &disk).await?,
             _ => {}
+        }
+    }
+    Ok(())
+}
+
+pub async fn transfer(client: &Client, workspace: &Workspace, former_owner: &str) -> Result<()> {
+    let key = ObjectKey::of(workspace);
+    for api in apis(client, &key) {
+        for disk in marked_disks(&api, &key, former_owner).await? {
+            volume::mark_owner(&api, &disk, &workspace.spec.owner).await?;
         }
     }
     Ok(())

@@ -42,6 +42,7 @@ use crate::k8s::watch::{Update, follow};
 use crate::model::{
     Granted, GuestState, Inventory, Lease, Observation, Sandbox, Teardown, Unsupported, Volume,
 };
+use crate::runtime::Reach;
 use manifest::Site;
 use objects::data_volume::DataVolume;
 use objects::instance::Instance;
@@ -361,7 +362,7 @@ impl KubeVirt {
         if let (GuestState::Silent, Some(pod)) = (&state, &pod) {
             state = match tokio::time::timeout(
                 LOG_PATIENCE,
-                logs::tail(&self.client, key, pod, CONSOLE_CONTAINER),
+                logs::tail(&self.client, key, pod, CONSOLE_CONTAINER, Reach::Tail),
             )
             .await
             {
@@ -435,7 +436,16 @@ impl Runtime for KubeVirt {
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
         match &granted.grant.pod {
-            Some(pod) => logs::tail(&self.client, &granted.lease.key, pod, CONSOLE_CONTAINER).await,
+            Some(pod) => {
+                logs::tail(
+                    &self.client,
+                    &granted.lease.key,
+                    pod,
+                    CONSOLE_CONTAINER,
+                    Reach::LongTail,
+                )
+                .await
+            }
             None => Ok(Vec::new()),
         }
     }
@@ -475,6 +485,16 @@ impl Runtime for KubeVirt {
             volume.nodes = near_root;
         }
         Ok(Some(volume))
+    }
+
+    async fn has_volume(&self, workspace: &Workspace) -> Result<bool> {
+        Ok(volume::exists(&self.cluster, workspace).await?
+            || self.kept_root(workspace).await?.is_some())
+    }
+
+    async fn transfer_volumes(&self, workspace: &Workspace, former_owner: &str) -> Result<()> {
+        volume::transfer(&self.cluster, workspace, former_owner).await?;
+        kept_root::transfer(&self.client, workspace, former_owner).await
     }
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {

@@ -83,8 +83,8 @@ impl Access for QemuAccess {
         reach: Reach,
     ) -> Result<BoxStream<'static, Result<Vec<u8>>>> {
         let guest = Guest::of(&self.dirs, &granted.lease);
-        if reach == Reach::Tail {
-            return Ok(futures::stream::iter([guest.console_tail()]).boxed());
+        if reach.bytes().is_some() && !reach.follows() {
+            return Ok(futures::stream::iter([guest.console_tail(reach)]).boxed());
         }
         let path = guest.console_log();
         let name = &granted.lease.key.name;
@@ -92,13 +92,19 @@ impl Access for QemuAccess {
             return Err(Error::new("its guest has not been started yet")
                 .hint(format!("`glovebox show {name}` says how far it is")));
         }
-        let log = tokio::fs::File::open(&path)
-            .await
-            .context(cannot("read", &path))?;
+        let open = async {
+            let mut log = tokio::fs::File::open(&path).await?;
+            let length = log.metadata().await?.len();
+            let start = reach
+                .bytes()
+                .map_or(0, |bytes| length.saturating_sub(bytes as u64));
+            log.seek(std::io::SeekFrom::Start(start)).await.map(|_| log)
+        };
+        let log = open.await.context(cannot("read", &path))?;
         let chunks =
             futures::stream::try_unfold((log, guest), move |(mut log, guest)| async move {
                 loop {
-                    let more_may_come = reach == Reach::Follow && guest.process()?.is_some();
+                    let more_may_come = reach.follows() && guest.process()?.is_some();
                     let mut chunk = Vec::with_capacity(64 * 1024);
                     if log
                         .read_buf(&mut chunk)

@@ -24,7 +24,7 @@ use crate::host::files::{self, Lock, cannot};
 use crate::host::process::{self, Daemon, Process};
 use crate::image::{LocalImage, LocalKernel};
 use crate::model::{Granted, Lease, Mirror, Sandbox, Unsupported};
-use crate::runtime::CONSOLE_TAIL_BYTES;
+use crate::runtime::Reach;
 
 const MIRROR: &str = "grant.json";
 /// Written last, so its presence says that the disks are whole.
@@ -292,9 +292,9 @@ impl Guest {
         files::write_json(&self.dir.join(HARDWARE), &hardware)
     }
 
-    pub(super) fn console_tail(&self) -> Result<Vec<u8>> {
-        let tail =
-            files::unless_absent(files::tail(&self.console_log(), CONSOLE_TAIL_BYTES as u64));
+    pub(super) fn console_tail(&self, reach: Reach) -> Result<Vec<u8>> {
+        let bytes = reach.bytes().unwrap_or(usize::MAX) as u64;
+        let tail = files::unless_absent(files::tail(&self.console_log(), bytes));
         Ok(tail
             .context(cannot("read", &self.console_log()))?
             .unwrap_or_default())

@@ -41,6 +41,7 @@ use crate::model::{
 };
 use crate::policy::catalog;
 use crate::policy::kernel::command_line;
+use crate::runtime::Reach;
 use crate::sync::lock;
 use fetches::Fetches;
 use kept_root::RootDir;
@@ -388,7 +389,7 @@ impl Runtime for Qemu {
     }
 
     async fn console_tail(&self, granted: &Granted<'_>) -> Result<Vec<u8>> {
-        Guest::of(&self.dirs, &granted.lease).console_tail()
+        Guest::of(&self.dirs, &granted.lease).console_tail(Reach::LongTail)
     }
 
     async fn grow_volume(&self, workspace: &Workspace) -> Result<Option<Volume>> {
@@ -399,6 +400,15 @@ impl Runtime for Qemu {
                 volume::ensure(&self.dirs, &key, workspace.spec.size).map(|_| Volume::default())
             })
             .transpose()
+    }
+
+    async fn has_volume(&self, workspace: &Workspace) -> Result<bool> {
+        Ok(volume::path(&self.dirs, &ObjectKey::of(workspace)).exists())
+    }
+
+    async fn transfer_volumes(&self, _workspace: &Workspace, _former_owner: &str) -> Result<()> {
+        // Its files name no owner.
+        Ok(())
     }
 
     async fn remove_volume(&self, workspace: &Workspace) -> Result<bool> {

@@ -12,6 +12,7 @@ use crate::error::{Context, Result};
 use crate::guest::{SSH_PORT, console};
 use crate::host::process::Process;
 use crate::model::GuestState;
+use crate::runtime::Reach;
 use crate::runtime::{Change, greets_as_ssh};
 
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
@@ -123,7 +124,7 @@ impl Probe {
             };
         }
         // An early panic comes before the driver that would tell QEMU.
-        let last_words = || console::last_panic(&guest.console_tail().ok()?);
+        let last_words = || console::last_panic(&guest.console_tail(Reach::Tail).ok()?);
         match guest.run_state().await.as_deref() {
             Ok("guest-panicked") => {
                 self.answered_at = None;
@@ -151,7 +152,7 @@ impl Probe {
         {
             return true;
         } else if self.announced_at.is_none() && !self.has_answered {
-            let log = guest.console_tail().unwrap_or_default();
+            let log = guest.console_tail(Reach::Tail).unwrap_or_default();
             let this_boot =
                 String::from_utf8_lossy(console::boots(&log).last().copied().unwrap_or_default())
                     .into_owned();

@@ -1,0 +1,99 @@
+//! Giving a request that waits another size, time or length.
+
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::edit::Edit;
+use super::{Connection, Failure};
+use crate::api::{Change, Time};
+use crate::error::Result;
+use crate::host::process;
+use crate::model::{Refusal, Sandbox, State, Status};
+use crate::policy::forecast::Forecast;
+use crate::policy::{terms, workspace};
+
+/// A change that has been worked out, and not sent.
+pub struct Proposal {
+    change: Change,
+    /// The sandbox as it would be.
+    pub preview: Sandbox,
+    pub old_start: Option<Time>,
+    pub new_start: Time,
+    /// Whether it would start later than it was promised, and than was asked for.
+    pub is_worse: bool,
+}
+
+pub async fn propose(
+    connection: &Connection,
+    sandbox: &Sandbox,
+    mut change: Change,
+) -> Result<Proposal> {
+    match sandbox.state() {
+        State::Queued { .. } => {}
+        State::New => return Err(Failure::Unanswered(sandbox.clone().into()).into()),
+        _ if sandbox.is_over() => return Err(Failure::over(sandbox).into()),
+        _ => return Err(Refusal::TooLateToChange.into()),
+    }
+    let (mut others, workspaces) =
+        tokio::try_join!(connection.sandboxes(), connection.workspaces())?;
+    others.retain(|other| other.name_any() != sandbox.name_any());
+    let namespace = &connection.namespace;
+    let now = Time::now();
+    let workspace = workspace::find(&sandbox.spec, namespace, &workspaces);
+    let terms = terms::of_change(sandbox, &change, &connection.pools, workspace, now)?;
+    let old_start = sandbox.booking().map(|booking| booking.from);
+    let state =
+        Forecast::new(terms.pool, namespace, &others, now).state_instead_of(&terms, old_start);
+    let new_start = state.booking().ok_or(Refusal::NoPlaceForChange)?.from;
+    let agreed = change.latest_start(old_start);
+    change.start_by = agreed.max(Some(new_start));
+    change.id = Some(process::unique_id());
+
+    let mut preview = sandbox.with_status(
+        Status {
+            state,
+            ..Status::default()
+        },
+        now,
+    );
+    preview.spec = change.applied_to(preview.spec);
+    Ok(Proposal {
+        is_worse: agreed.is_some_and(|agreed| new_start > agreed.max(now)),
+        change,
+        preview,
+        old_start,
+        new_start,
+    })
+}
+
+impl Proposal {
+    /// The controller takes it only with a start no later than was shown, or than the old one.
+    pub async fn carry_out(self, connection: &Connection) -> Result<Sandbox> {
+        let edit = Edit {
+            sandbox: &self.preview,
+            verb: "change",
+            spec: json!({"change": self.change}),
+        };
+        let asked = edit.store(connection).await?;
+        let is_settled = |latest: &Option<Sandbox>| {
+            latest
+                .as_ref()
+                .is_none_or(|latest| latest.is_over() || latest.spec.change.is_none())
+        };
+        let sandbox = connection.until_decided(&asked, is_settled).await?;
+        match sandbox
+            .status()
+            .change
+            .clone()
+            .and_then(|answer| answer.refusal)
+        {
+            _ if sandbox.is_over() => Err(Failure::over(&sandbox).into()),
+            Some(why) => Err(Failure::NotChanged {
+                sandbox: sandbox.into(),
+                why,
+            }
+            .into()),
+            None => Ok(sandbox),
+        }
+    }
+}
