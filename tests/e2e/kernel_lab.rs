@@ -87,7 +87,15 @@ fn a_kernel_boots_a_broken_one_falls_back_and_a_crash_keeps_the_files() {
         assert!(user.ok("list").contains("Running (Panicked)"));
         user.ok("restart --hard");
     };
-    crash();
+    user.ssh(
+        "tester",
+        "sudo sed -i s/=0/=13/ /etc/modprobe.d/probe.conf; sync",
+    );
+    user.run("driver load lab/probe.ko")
+        .fails(1, "probe: unlucky")
+        .fails(1, "probe.c:12");
+    assert!(user.ok("logs --crash").contains("probe.c:12"));
+    user.ok("restart");
     until("the panic has an Event", || !events().is_empty());
     assert_eq!(
         user.ssh("tester", "uname -r; cat /note"),

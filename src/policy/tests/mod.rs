@@ -1,6 +1,7 @@
 //! A cluster in miniature: API objects, a clock that the test moves, and no I/O.
 
 mod boards;
+mod changes;
 mod histories;
 mod hours;
 mod idle;

@@ -170,3 +170,29 @@ fn it_goes_at_the_chosen_time_with_a_days_notice_and_never_while_attached() {
     assert_eq!(step(None, 2000), (Some(2024), true, false));
     assert_eq!(step(None, 2024), (Some(2024), true, true));
 }
+
+#[test]
+fn it_stays_blank_only_while_its_guest_is_known_never_to_have_run() {
+    let mut world = two_nodes(&[]);
+    world.submit(with_workspace("first", "alice", "home"));
+    let granted = Blank {
+        lease_id: world.status("first").lease_id,
+        has_volume: true,
+    };
+    let judged = |world: &World| rules::still_blank(&granted, world.sandboxes.iter());
+    assert_eq!(judged(&world).as_ref(), Some(&granted));
+
+    let mut booted = world.clone();
+    booted.see("first", GuestState::Silent);
+    let mut unwatched = world.clone();
+    unwatched.pass_to(at("15:00"));
+    let mut deleted = world.clone();
+    deleted.delete("first");
+    assert_eq!(
+        [&booted, &unwatched, &deleted].map(judged),
+        [None, None, None]
+    );
+
+    world.see("first", GuestState::Failed("no such image".into()));
+    assert_eq!(judged(&world).unwrap().lease_id, None);
+}

@@ -126,6 +126,24 @@ pub fn delete_the_workspace(api: &Api) -> Answer {
     write(api, "DELETE", &LAB.path("workspaces/home"), Value::Null)
 }
 
+pub fn hand_over_the_workspace(api: &Api) -> Answer {
+    write(
+        api,
+        "PATCH",
+        &LAB.path("workspaces/home"),
+        json!({"spec": {"owner": "bob@example.com"}}),
+    )
+}
+
+pub fn change_the_request(api: &Api) -> Answer {
+    on_box(
+        api,
+        "PATCH",
+        "/box",
+        json!({"spec": {"change": {"duration": "9h"}}}),
+    )
+}
+
 pub fn quarantine_a_node(api: &Api) -> Answer {
     write(
         api,

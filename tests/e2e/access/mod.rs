@@ -140,6 +140,8 @@ table! {
     share:                     yes    no            no        yes
     delete:                    yes    no            no        yes
     delete_the_workspace:      yes    no            no        yes
+    hand_over_the_workspace:   no     no            no        yes
+    change_the_request:        yes    no            no        yes
     end_early:                 yes    no            no        yes
     put_first:                 no     no            no        yes
     book_maintenance:          no     no            no        yes
@@ -186,6 +188,7 @@ fn an_owner_can_neither_promote_a_new_request_nor_undo_an_administrators_end() {
     );
 
     LAB.alice.ok("create ordered --gpus 0 --at 'tomorrow 9am'");
+    LAB.alice.ok("change ordered --for 1h --cpus 1");
     LAB.alice.ok("end ordered --in 3d");
     LAB.alice.ok("end ordered --cancel");
     LAB.alice
@@ -329,6 +332,46 @@ fn rights_to_an_old_sandbox_never_open_a_new_one_of_the_same_name() {
         )
         .unwrap();
     until("it goes", || lab.get("sandboxes/reused").is_none());
+}
+
+#[test]
+fn a_crash_is_kept_for_its_owner_alone_until_its_date() {
+    let lab = &*LAB;
+    lab.bob.ok("create fragile --gpus 0");
+    lab.script("fragile", |script| {
+        script.console =
+            "[ 1.0] BUG: <b>\n[ 1.1] Kernel panic - not syncing: Fatal exception\n".into();
+        script.ssh_silent = true;
+    });
+    until("it is on record", || {
+        lab.bob.ok("show fragile").contains("1 in all")
+    });
+    assert!(!lab.alice.ok("show fragile").contains("in all"));
+    lab.alice.run("logs fragile --crash").fails(1, "forbidden");
+    lab.bob.ok("delete fragile");
+    assert!(lab.bob.ok("logs fragile --crash").contains("BUG: <b>"));
+    lab.alice
+        .run("logs fragile --crash")
+        .fails(1, "there is no sandbox fragile");
+
+    let kept = |plural: &str| {
+        lab.api.list(&format!(
+            "{}?labelSelector=glovebox.dev/crashes-of",
+            lab.path(plural)
+        ))
+    };
+    let name = kept("secrets")[0]["metadata"]["name"].take();
+    let secret = lab.path(&format!("secrets/{}", name.as_str().unwrap()));
+    expect(false, api_of("alice").request("GET", &secret, Value::Null));
+    lab.api.patch(
+        &secret,
+        json!({"metadata": {"annotations": {"glovebox.dev/delete-after": "2020-01-01T00:00:00Z"}}}),
+    );
+    until("it is swept up", || {
+        ["secrets", "roles", "rolebindings"]
+            .iter()
+            .all(|plural| kept(plural).is_empty())
+    });
 }
 
 #[test]

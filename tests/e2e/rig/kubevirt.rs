@@ -35,6 +35,8 @@ pub struct Script {
     /// Stops the guest, once.
     pub stop: Option<Stop>,
     pub guest: Option<Arc<Guest>>,
+    /// What its console has printed, where there is no real guest.
+    pub console: String,
     /// What its endpoint says to any question, where there is no real guest. Absent: nothing listens.
     pub report: Option<String>,
     /// The lines that such an endpoint was sent.

@@ -42,7 +42,7 @@ async fn answer(kubevirt: KubeVirt, request: Request) -> Response {
         ["containerLogs", namespace, pod, "guest-console-log"] => {
             let name = &pod["virt-launcher-".len()..pod.len() - "-12345".len()];
             let log = kubevirt.script(namespace, name, |script| script.guest.as_ref().map(|guest| guest.console_log()));
-            let log = log.unwrap_or_else(|| format!("the console of {pod}\n").into());
+            let log = log.unwrap_or_else(|| format!("the console of {pod}\n{}", kubevirt.script(namespace, name, |script| script.console.clone())).into());
             let tail = request.uri().query().and_then(|query| query.split('&').find_map(|pair| pair.strip_prefix("tailLines=")));
             let lines: Vec<_> = log.split_inclusive(|&byte| byte == b'\n').collect();
             let first = tail.map_or(0, |count| lines.len().saturating_sub(count.parse().unwrap()));
