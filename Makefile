@@ -3,6 +3,7 @@ export CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox-build
 CACHE := $(or $(GLOVEBOX_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/glovebox)
 export PATH := $(PATH):$(HOME)/.cargo/bin:$(CACHE)/test-programs/bin
 GLOVEBOX := $(CARGO_TARGET_DIR)/debug/glovebox
+NODE_MODULES := $(CACHE)/test-programs/node/node_modules
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 IMAGE ?= localhost/glovebox:$(VERSION)
@@ -25,11 +26,21 @@ CONFINED_TEST := TEST_IMAGE="$(TEST_IMAGE)" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GN
 
 .PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
 .PHONY: test test-all test-cluster test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
-.PHONY: demo chaos break-promises lab images lint generate bench bench-starts image build setup
+.PHONY: demo web-preview web-screenshots chaos break-promises lab images lint generate bench bench-starts image build setup
 .NOTPARALLEL:
 
 demo: build
 	@scripts/demo "$(GLOVEBOX)"
+
+# The web page on a plane with fake GPU nodes and a lively queue, until Ctrl-C.
+web-preview: build
+	@scripts/setup --for-tests
+	$(SLOW_TEST) --nocapture web::preview::serve
+
+# Every page with an empty, a usual and a crowded pool: light, dark and on a phone.
+web-screenshots: build
+	@scripts/setup --for-tests
+	SCREENSHOTS="$(CARGO_TARGET_DIR)/screenshots" $(SLOW_TEST) --nocapture web::preview::screenshots
 
 test: images
 	cargo test --locked
@@ -130,6 +141,8 @@ lint: setup
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	shellcheck -x .ci/run scripts/* $$(find src vm-images tests -name '*.sh')
+	NODE_PATH="$(NODE_MODULES)" "$(NODE_MODULES)/.bin/eslint" src/web/assets
+	"$(NODE_MODULES)/.bin/tsc" --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 src/web/assets/*.js
 
 # Rewrites crds/, docs/api.md and docs/cli.md.
 generate:

@@ -63,6 +63,18 @@ agent:
     requests: {cpu: 5m, memory: 16Mi}
     limits: {memory: 128Mi}
 
+# The pool in a browser, behind your login proxy; see docs/web.md.
+web:
+  enabled: false
+  # As browsers reach the proxy, such as https://glovebox.example.com.
+  url: ""
+  # Of the tokens that the proxy passes on. The API server must trust it, which `glovebox doctor` checks.
+  issuer: ""
+  replicas: 1
+  resources:
+    requests: {cpu: 50m, memory: 64Mi}
+    limits: {memory: 1Gi}
+
 nodes:
   # Lets the controller label and taint nodes and evict any pod, which `glovebox node add` and `remove` take.
   conversion: false
@@ -72,7 +84,7 @@ kata:
   # A default pool with `runtime: Kata` implies it.
   enabled: false
 
-# For the controller and the reaper. Guests have the pool's.
+# For the controller, the reaper and the web page. Guests have the pool's.
 nodeSelector: {}
 tolerations: []
 priorityClassName: ""

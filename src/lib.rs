@@ -28,5 +28,6 @@ mod shared;
 mod simulation;
 mod sync;
 mod text;
+mod web;
 
 pub use cli::main;

@@ -34,12 +34,12 @@ app.kubernetes.io/component: {{ . }}
 {{ if or .Values.proxy.caBundle .Values.proxy.injectCABundle }}glovebox-ca{{ end }}
 {{- end }}
 
-{{/* A pod's spec, up to the end of its one container's common fields. Takes root, component, resources, and perhaps a placement of its own. */}}
+{{/* A pod's spec, up to the end of its one container's common fields. Takes root, component, resources, perhaps a placement of its own, and staysInside if it needs no proxy. */}}
 {{- define "glovebox.pod" -}}
 {{- $values := .root.Values }}
 {{- $placement := .placement | default $values }}
-{{- $ca := and (not .isHook) (include "glovebox.caConfigMap" .root) }}
-{{- $proxy := and (not .isHook) (include "glovebox.proxySecret" .root) -}}
+{{- $ca := and (not .staysInside) (include "glovebox.caConfigMap" .root) }}
+{{- $proxy := and (not .staysInside) (include "glovebox.proxySecret" .root) -}}
 serviceAccountName: glovebox-{{ .component }}
 # The image names a numeric user. Naming none here lets OpenShift assign its own.
 securityContext:

@@ -104,6 +104,11 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [glovebox-controller], verbs: [get, update]}
 {{- end }}
 
+{{/* So that the web page can say when the controller is down. */}}
+{{- define "glovebox.rules.heartbeat" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [glovebox-controller], verbs: [get, list, watch]}
+{{- end }}
+
 {{- define "glovebox.rules.crds" }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -24,5 +24,5 @@ spec:
       labels: {{- include "glovebox.selector" "crds" | nindent 8 }}
     spec:
       restartPolicy: Never
-      {{- include "glovebox.pod" (dict "root" . "component" "crds" "isHook" true "resources" .Values.reaper.resources) | nindent 6 }}
+      {{- include "glovebox.pod" (dict "root" . "component" "crds" "staysInside" true "resources" .Values.reaper.resources) | nindent 6 }}
           args: [crds, --apply]

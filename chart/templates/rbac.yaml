@@ -23,6 +23,9 @@ metadata:
 {{- range ternary list $.Values.sandboxNamespaces.names (eq $holder.name "agent") }}
 {{- include "glovebox.grant" (merge (dict "namespace" . "rules" (include (print "glovebox.rules." $holder.rules ".namespace") $)) $grant) }}
 {{- end }}
+{{- if eq $holder.kind "Group" }}
+{{- include "glovebox.grant" (merge (dict "name" (print $name "-heartbeat") "namespace" $.Release.Namespace "rules" (include "glovebox.rules.heartbeat" $)) $grant) }}
+{{- end }}
 {{- if eq $holder.name "administrator" }}
 {{- include "glovebox.grant" (merge (dict "name" "glovebox-audit-log" "namespace" $.Release.Namespace "rules" (include "glovebox.rules.auditLog" $)) $grant) }}
 {{- end }}

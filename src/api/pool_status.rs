@@ -21,6 +21,9 @@ pub struct PoolStatus {
     /// The version of the controller that wrote this.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub controller_version: String,
+    /// Where that controller renews its leader lock, by which others can tell that it runs.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub controller_namespace: String,
     /// What an administrator should know about devices or nodes that were left out.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

@@ -195,6 +195,19 @@ pub struct Image {
     pub url: Option<String>,
 }
 
+impl Image {
+    /// Without the source that a catalogue's name was resolved to.
+    pub fn as_asked_for(&self) -> Self {
+        match &self.name {
+            Some(name) => Self {
+                name: Some(name.clone()),
+                ..Self::default()
+            },
+            None => self.clone(),
+        }
+    }
+}
+
 impl fmt::Display for Image {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(

@@ -250,6 +250,15 @@ impl Booking {
             .is_some_and(WorkspaceRequest::keeps_root)
     }
 
+    /// What stays on its root disk of its driver's settings.
+    pub fn installed_driver(&self) -> Option<Driver> {
+        self.driver.as_ref().map(|driver| Driver {
+            version: driver.version.clone(),
+            flavor: driver.flavor,
+            ..Driver::default()
+        })
+    }
+
     /// How long it needs its GPUs, at most.
     pub fn length(&self) -> Span {
         self.start_allowance + self.duration + self.shutdown_grace

@@ -128,7 +128,7 @@ pub struct KeptRoot {
     pub image: Image,
     /// Its size.
     pub size: Size,
-    /// The driver that its first lease asked for, which later ones get unless they ask for another.
+    /// The driver that its last lease had, which later ones get unless they ask for another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<Driver>,
     /// When it was made.

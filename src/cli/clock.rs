@@ -5,21 +5,16 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan, Zoned};
 
 use crate::api::{Span, Time};
+use crate::model::wording::{spoken, spoken_with_distance};
 
 const PASSED: &str = "that has passed";
 
-/// "18:31" today, "Mon 18:31" within the week, else with the date.
 pub fn at(time: Time) -> String {
     spoken(time, &Zoned::now())
 }
 
-/// "18:31 (in 4h)" or "18:31 (5m ago)".
 pub fn at_and_in(time: Time) -> String {
-    match time - Time::now() {
-        Span(0) => at(time),
-        ahead @ Span(1..) => format!("{} (in {})", at(time), ahead.rounded()),
-        Span(behind) => format!("{} ({} ago)", at(time), Span(-behind).rounded()),
-    }
+    spoken_with_distance(time, &Zoned::now())
 }
 
 /// In full, to echo back what was understood.
@@ -28,17 +23,6 @@ pub fn with_zone(time: Time) -> String {
         .to_zoned(TimeZone::system())
         .strftime("%a %Y-%m-%d %H:%M %Z")
         .to_string()
-}
-
-pub fn spoken(time: Time, now: &Zoned) -> String {
-    let then = time.timestamp().to_zoned(now.time_zone().clone());
-    let format = match (time.0 - now.timestamp().as_second()).abs() {
-        ..300 => "%H:%M:%S",
-        _ if then.date() == now.date() => "%H:%M",
-        300..518_400 => "%a %H:%M",
-        _ => "%Y-%m-%d %H:%M",
-    };
-    then.strftime(format).to_string()
 }
 
 /// A time to come, for a command-line argument.

@@ -12,9 +12,7 @@ use super::request::{self, KernelArguments, SandboxFlags};
 use super::target::Target;
 use super::terminal::note;
 use super::{between, clock, events, wait};
-use crate::api::{
-    Booking, Image, Preset, PresetLease, PresetWorkspace, Size, Span, StartHours, Time,
-};
+use crate::api::{Booking, Preset, PresetLease, PresetWorkspace, Size, Span, StartHours, Time};
 use crate::client::Connection;
 use crate::client::again::usable_keys;
 use crate::client::create::Draft;
@@ -207,21 +205,11 @@ async fn draft(
             }
             workspace.replace_root = Some(root.id.clone());
             // Fresh is not another system.
-            spec.image.get_or_insert_with(|| as_asked_for(&root.image));
+            spec.image.get_or_insert_with(|| root.image.as_asked_for());
             spec.disk.get_or_insert(root.size);
         }
     }
     Draft::new(connection, name, spec, key_files).await
-}
-
-fn as_asked_for(resolved: &Image) -> Image {
-    match &resolved.name {
-        Some(name) => Image {
-            name: Some(name.clone()),
-            ..Image::default()
-        },
-        None => resolved.clone(),
-    }
 }
 
 /// `request.rest.owner` must be set.
@@ -366,7 +354,7 @@ fn advise_on_files(request: &Request, name: &str, draft: &Draft, keep: Option<Sp
     });
     if let Some(first) = draft.other_workspaces.first() {
         note(format!(
-            "note: that workspace is new and empty; your files are on {}, which `--workspace {first}` would use instead",
+            "note: that workspace is new and empty; your files are on {}, which `--workspace {first}` would use instead, once no other sandbox has it",
             listed(&draft.other_workspaces)
         ));
     }

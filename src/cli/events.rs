@@ -28,7 +28,7 @@ impl Observer for Terminal {
             Event::Changed(sandbox) => line(sandbox),
             Event::Delayed { name, delay } => format!("{name}: {}", printable(&wording::delay(delay, clock::at))),
             Event::Pending { name, why } => format!("{name}: {}", printable(why)),
-            Event::ControllerSilent { name } => format!("{name}: the controller has not answered; is `glovebox controller` running?"),
+            Event::ControllerSilent { name } => format!("{name}: the controller has not answered; ask an administrator whether it runs"),
             Event::WaitingItsTurn { name } => format!("{name}: waiting its turn like any other request; Ctrl-C withdraws it"),
             Event::Checked(findings) => finding::render(findings),
             Event::SetUpNotFollowed { name, cause } => format!("warning: set-up could not be followed from here ({}); `glovebox check {name}` says how it went", cause.explain().lines().last().unwrap_or_default()),

@@ -115,7 +115,14 @@ async fn save(args: Save, target: &Target, dirs: &Dirs) -> Result<()> {
             return Err(Error::new(format!("interrupted, so nothing is saved; {} goes on", sandbox.name_any())));
         }
     };
-    note(format!("saved; `glovebox create --image {image}` boots it"));
+    // On a cluster, a root disk that is smaller than the image fails only once GPUs are held for it.
+    let disk = sandbox
+        .booking()
+        .filter(|booking| booking.persistent_root && !connection.endpoint.is_local);
+    let disk = disk.map_or(String::new(), |booking| format!(" --disk {}", booking.disk));
+    note(format!(
+        "saved; `glovebox create NAME --image {image}{disk}` boots it"
+    ));
     args.output
         .print(&json!({"image": image}), || image.clone())
 }

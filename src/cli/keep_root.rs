@@ -4,9 +4,10 @@ use super::clock;
 use super::confirm::confirm;
 use super::output::Output;
 use super::target::Target;
+use super::terminal::note;
 use super::which::Which;
 use crate::api::KeptRoot;
-use crate::client::kept_root::switch_on;
+use crate::client::kept_root::{later_without_it, switch_on};
 use crate::client::request::kept_root;
 use crate::error::{Error, Result};
 use crate::text::printable;
@@ -42,6 +43,17 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     }
     let sandbox = switch_on(&connection, &sandbox, other).await?;
     let name = sandbox.name_any();
+    for later in later_without_it(&connection, &sandbox).await? {
+        let start = later
+            .spec
+            .lease
+            .not_before
+            .map_or("--no-wait".into(), |time| format!("--at {time}"));
+        note(format!(
+            "warning: {0} was asked for before this, and boots a fresh root disk; `glovebox delete {0}` and then `glovebox again {name} {start}` book one that boots this",
+            later.name_any()
+        ));
+    }
     args.output.print(&sandbox, || {
         format!("{name}: its root disk is kept with the workspace {workspace}, and `glovebox again {name}` boots it")
     })

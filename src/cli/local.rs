@@ -68,7 +68,7 @@ pub async fn run(command: Command) -> Result<()> {
             let guests = plane.down(&reporter()).await?;
             if guests > 0 {
                 note(format!(
-                    "powered off {}; after `glovebox local up`, `glovebox restart` starts one again",
+                    "powered off {}; after `glovebox local up`, `glovebox restart --local NAME` starts one again",
                     count(guests as u64, "guest")
                 ));
             }
@@ -105,7 +105,7 @@ async fn up(plane: &Plane, dirs: &Dirs, offline: Option<bool>, output: &Output) 
         plane.set_offline(offline)?;
         if running_guests(dirs) > 0 {
             note(
-                "note: a guest that is running keeps the network that it has until `glovebox restart`",
+                "note: a guest that is running keeps the network that it has until `glovebox restart --local NAME`",
             );
         }
     }

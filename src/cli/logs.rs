@@ -6,7 +6,7 @@ use super::output::Output;
 use super::target::Target;
 use super::terminal::{note, print, print_if_read};
 use super::which::Which;
-use crate::client::{Connection, Failure, crashes, logs};
+use crate::client::{Connection, Failure, crashes, logs, names};
 use crate::error::Result;
 use crate::model::{Crash, CrashHistory, wording};
 use crate::runtime::Reach;
@@ -104,11 +104,8 @@ async fn print_crashes(args: &Args, connection: &Connection) -> Result<()> {
             ) =>
         {
             let user = connection.user().await?;
-            let name = args
-                .which
-                .name
-                .clone()
-                .unwrap_or_else(|| crate::client::names::short_user_name(&user));
+            let named = args.which.name.clone().filter(|name| name != names::ME);
+            let name = named.unwrap_or_else(|| names::short_user_name(&user));
             let history = crashes::kept(connection, &name, &user).await?;
             if history.count == 0 {
                 return Err(error);

@@ -86,7 +86,7 @@ fn describe(args: &Args, planned: &PlannedMaintenance) -> String {
     ];
     lines.extend(planned.still_running.iter().map(|lease| {
         format!(
-            "{} of {} runs there until {}, unless `glovebox end -n {} {}` ends it.",
+            "{} of {} runs there until {}, unless `glovebox end -n {} {} --reason maintenance` ends it.",
             lease.key,
             printable(&lease.owner),
             clock::at(lease.until),

@@ -74,6 +74,13 @@ impl Manifest {
             Some(workspace) if Some(&workspace.name) == self.name.as_ref() => {
                 WorkspaceChoice::Usual
             }
+            Some(workspace)
+                if spec.owner != user && workspace.name == short_user_name(&spec.owner) =>
+            {
+                WorkspaceChoice::Usual
+            }
+            // One that was written by hand says nothing by leaving it out.
+            None if spec.owner.is_empty() => WorkspaceChoice::Usual,
             Some(workspace) => WorkspaceChoice::Named(workspace.name),
             None => WorkspaceChoice::None,
         };

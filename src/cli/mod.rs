@@ -60,6 +60,7 @@ mod terminal;
 mod usage;
 mod verify;
 mod wait;
+mod web;
 mod which;
 mod workspace;
 mod yaml_file;
@@ -101,6 +102,7 @@ enum Command {
     Gpus(gpus::Args),
     Templates(templates::Args),
     Usage(usage::Args),
+    Web(web::Args),
     Ssh(ssh::Args),
     Cp(cp::Args),
     Console(console::Args),
@@ -163,6 +165,7 @@ impl Command {
             Self::NetworkProbe(command) => network_probe::run(command).await,
             Self::Create(args) => create::run(*args, target).await,
             Self::Again(args) => again::run(*args, target).await,
+            Self::Web(args) => web::run(args, target).await,
             Self::Wait(args) => wait::run(args, target).await,
             Self::Change(args) => change::run(args, target).await,
             Self::Cp(args) => cp::run(args, target).await,
@@ -202,6 +205,10 @@ impl Command {
 pub fn main() -> ExitCode {
     let Cli { command, target } = parse();
     crate::k8s::login::tls::install();
+    // The proxy's flags are ssh's doing, and not its user's.
+    if !matches!(command, Command::Proxy(_)) {
+        target.remember_for_hints();
+    }
     // These pass on a remote command's status, so our own faults need one that few commands use.
     let failure = if matches!(
         command,

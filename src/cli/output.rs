@@ -4,6 +4,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::target::aimed;
 use super::terminal::{print, print_line};
 use crate::error::{Context, Result};
 use crate::text::printable;
@@ -31,7 +32,7 @@ impl Output {
         match self.output {
             Some(OutputFormat::Json) => print_line(format!("{:#}", as_kubectl_shows(object)?)),
             Some(OutputFormat::Yaml) => print(yaml(&as_kubectl_shows(object)?)?),
-            None => Some(text())
+            None => Some(aimed(&text()))
                 .filter(|text| !text.is_empty())
                 .into_iter()
                 .for_each(print_line),

@@ -66,11 +66,13 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let mut keys = identities::read_key_files(&args.ssh_keys)?;
     let sandbox = connection.find(args.sandbox.name.as_deref()).await?;
     let (user, colleague) = whom(&connection, &args).await?;
-    if keys.is_empty() && !args.console_only {
+    if keys.is_empty() {
         keys = colleague.keys;
     }
     let change = if args.remove {
         Sharing::Remove
+    } else if args.console_only {
+        Sharing::ConsoleOnly
     } else {
         Sharing::Add(&keys)
     };
@@ -88,8 +90,8 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
             advice::explain(&error).cause
         );
         return Err(Error::new(problem).hint(match change {
-            Sharing::Remove => "they cannot connect to use them; `glovebox restart` ends a session that they have open through virtctl",
-            Sharing::Add(_) => "run this again when `glovebox ssh` works",
+            Sharing::Remove => format!("they cannot connect to use them; `glovebox restart {}` ends a session that they have open through virtctl", sandbox.name_any()),
+            _ => format!("run this again when `glovebox ssh {}` works", sandbox.name_any()),
         }));
     }
     if !args.remove && !colleague.is_known {
@@ -98,7 +100,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         );
     }
     match change {
-        Sharing::Add([]) if !args.console_only => note(
+        Sharing::Add([]) => note(
             "note: no key of theirs is known; `--ssh-key FILE` lets them use SSH as well as the console",
         ),
         Sharing::Add(keys @ [_, ..]) if args.ssh_keys.is_empty() => note(format!(

@@ -257,7 +257,13 @@ fn ways_in(connection: &Connection, sandbox: &Sandbox) -> Vec<(&'static str, Str
     let ours = ["ssh"]
         .into_iter()
         .chain(has_console.then_some("console"))
-        .map(|command| format!("glovebox {command} {}", sandbox.name_any()));
+        .map(|command| {
+            format!(
+                "{}{command} {}",
+                super::target::program(),
+                sandbox.name_any()
+            )
+        });
     let all = ours.chain(connection.access(&granted).other_ways_in(&sandbox.key()));
     labelled("Get in", all).collect()
 }

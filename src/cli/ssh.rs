@@ -91,7 +91,7 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         .filter(|word| word.as_encoded_bytes().starts_with(b"-"))
     {
         super::refuse(format!(
-            "there is no option {}; after `glovebox ssh-config`, plain `ssh NAME.glovebox` takes all of its own",
+            "{} cannot be read there; put a space before an option's value, or run `glovebox ssh-config` and use all of ssh's own options with `ssh NAME.glovebox`",
             flag.display()
         ));
     }
@@ -137,6 +137,12 @@ async fn find(connection: &Connection, args: &Args) -> Result<Sandbox> {
     let words = args.command.iter().map(|word| word.to_string_lossy());
     let words: Vec<_> = [name.into()].into_iter().chain(words).collect();
     let command = shlex::try_join(words.iter().map(AsRef::as_ref)).unwrap_or_default();
+    let flags: String = args
+        .flags
+        .words()
+        .iter()
+        .map(|word| format!("{word} "))
+        .collect();
     Err(Error::new(advice::explain(&error).cause)
-        .hint(format!("`glovebox list` shows those that there are; if that is a command, write `glovebox ssh -- {command}`")))
+        .hint(format!("`glovebox list` shows those that there are; if that is a command, write `glovebox ssh {flags}-- {command}`")))
 }

@@ -1,7 +1,7 @@
 //! The flags that say which API server a command talks to.
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::terminal::Terminal;
 use crate::client::{Connection, Destination, Endpoint};
@@ -24,13 +24,44 @@ pub struct Target {
     local: bool,
 }
 
+/// As they were given, each with a space after it.
+static FLAGS: OnceLock<String> = OnceLock::new();
+
+/// `text`, with each command in it aimed where this one is. Without its flags, a hint could act on another cluster.
+pub fn aimed(text: &str) -> String {
+    text.replace("`glovebox ", &format!("`{}", program()))
+}
+
+/// How a command line for the same place begins.
+pub fn program() -> String {
+    format!("glovebox {}", FLAGS.get().map_or("", String::as_str))
+}
+
 impl Target {
-    fn destination(&self) -> Destination {
+    pub fn remember_for_hints(&self) {
+        let flags = [
+            (
+                "--kubeconfig",
+                self.kubeconfig
+                    .as_ref()
+                    .map(|path| path.to_string_lossy().into_owned()),
+            ),
+            ("--context", self.context.clone()),
+            ("-n", self.namespace.clone()),
+        ];
+        let given = flags.into_iter().filter_map(|(flag, value)| {
+            Some(format!("{flag} {} ", shlex::try_quote(&value?).ok()?))
+        });
+        FLAGS.get_or_init(|| given.chain(self.local.then(|| "--local ".into())).collect());
+    }
+
+    pub fn destination(&self) -> Destination {
         Destination {
             kubeconfig: self.kubeconfig.clone(),
             context: self.context.clone(),
             namespace: self.namespace.clone(),
             local: self.local,
+            is_shared: false,
         }
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::target::aimed;
 use crate::host::progress::{Meter, Reporter, Sink};
 
 /// Every line on stderr is written above these.
@@ -13,7 +14,7 @@ static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// A line on stderr. Unlike `eprintln!`, it does not panic when nobody reads it.
 pub fn note(line: impl AsRef<str>) {
-    BARS.suspend(|| writeln!(io::stderr(), "{}", line.as_ref()))
+    BARS.suspend(|| writeln!(io::stderr(), "{}", aimed(line.as_ref())))
         .ok();
 }
 
@@ -26,7 +27,7 @@ pub fn interject(line: &str) {
         ("", "\n")
     };
     stderr
-        .write_all(format!("{before}glovebox: {line}{after}").as_bytes())
+        .write_all(format!("{before}glovebox: {}{after}", aimed(line)).as_bytes())
         .ok();
 }
 

@@ -79,7 +79,7 @@ async fn give(
         return Err(Error::new(format!("the workspace {name} stays as it is")));
     }
     let given = workspaces::give(connection, &workspace, &to, false).await?;
-    output.print(&given, || printable(&format!("the workspace {name} belongs to {to}, who uses it with `glovebox create --workspace {name}`")))
+    output.print(&given, || printable(&format!("the workspace {name} belongs to {to}, who uses it with `glovebox create NAME --workspace {name}`")))
 }
 
 pub async fn run(command: Command, target: &Target) -> Result<()> {

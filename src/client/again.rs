@@ -57,9 +57,9 @@ pub async fn repeat(
     let workspace = workspaces
         .iter()
         .find(|workspace| Some(workspace.name_any()) == earlier.workspace);
-    if workspace.is_some_and(|workspace| workspace.root().is_some())
-        && last.spec.workspace.keep_root != Some(false)
-    {
+    if workspace.is_some_and(|workspace| workspace.root().is_some()) {
+        // Leaving the disk alone holds for one lease.
+        request.asked.workspace.keep_root = None;
         request.defaults.image = request.asked.image.take();
         request.defaults.disk = request.asked.disk.take();
     }
@@ -79,12 +79,20 @@ pub async fn repeat(
     Ok(Repetition { name, request })
 }
 
+/// What [`repeat`] would repeat.
+pub fn last(user: &str, sandboxes: &[Sandbox], workspaces: &[Workspace]) -> Option<LastRequest> {
+    latest(user, None, sandboxes, workspaces).map(|earlier| earlier.request)
+}
+
 /// Empty where none of them would let the user in from here, so that their usual ones are taken.
 pub async fn usable_keys(
     connection: &Connection,
     name: &str,
     keys: &[String],
 ) -> Result<Vec<String>> {
+    if connection.endpoint.is_shared() {
+        return Ok(keys.to_vec());
+    }
     let offer = identities::offer(&connection.endpoint.dirs, name, keys).await?;
     Ok(if offer.files.is_empty() {
         Vec::new()
@@ -147,7 +155,8 @@ fn first_name<'a>(name: &'a str, workspace: Option<&str>) -> &'a str {
     }
 }
 
-fn free_name(base: &str, user: &str, sandboxes: &[Sandbox]) -> String {
+/// `base`, or that with a number if it is taken.
+pub fn free_name(base: &str, user: &str, sandboxes: &[Sandbox]) -> String {
     let is_free = |name: &String| {
         let taken = sandboxes.iter().find(|sandbox| sandbox.name_any() == *name);
         taken.is_none_or(|taken| {

@@ -4,10 +4,11 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::edit::Edit;
-use super::{Connection, Failure};
+use super::{Connection, Failure, create};
 use crate::api::{Change, Time};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::process;
+use crate::k8s::namespace_limits::Objection;
 use crate::model::{Refusal, Sandbox, State, Status};
 use crate::policy::forecast::Forecast;
 use crate::policy::{terms, workspace};
@@ -30,7 +31,12 @@ pub async fn propose(
 ) -> Result<Proposal> {
     match sandbox.state() {
         State::Queued { .. } => {}
-        State::New => return Err(Failure::Unanswered(sandbox.clone().into()).into()),
+        State::New => {
+            return Err(
+                Error::new("the controller has not answered the request itself yet")
+                    .hint("try again once it has"),
+            );
+        }
         _ if sandbox.is_over() => return Err(Failure::over(sandbox).into()),
         _ => return Err(Refusal::TooLateToChange.into()),
     }
@@ -44,7 +50,16 @@ pub async fn propose(
     let old_start = sandbox.booking().map(|booking| booking.from);
     let state =
         Forecast::new(terms.pool, namespace, &others, now).state_instead_of(&terms, old_start);
-    let new_start = state.booking().ok_or(Refusal::NoPlaceForChange)?.from;
+    let booking = state.booking().ok_or(Refusal::NoPlaceForChange)?;
+    let new_start = booking.from;
+    let standing = create::standing(connection, &sandbox.spec.owner, &terms, &others).await?;
+    standing.check_hours(booking, &terms.limits, now)?;
+    if let Some(Objection::Never(why)) =
+        create::objection(connection, terms.pool, booking, workspace).await?
+    {
+        let namespace = namespace.clone();
+        return Err(Refusal::NamespaceForbids { namespace, why }.into());
+    }
     let agreed = change.latest_start(old_start);
     change.start_by = agreed.max(Some(new_start));
     change.id = Some(process::unique_id());
@@ -81,13 +96,19 @@ impl Proposal {
                 .is_none_or(|latest| latest.is_over() || latest.spec.change.is_none())
         };
         let sandbox = connection.until_decided(&asked, is_settled).await?;
-        match sandbox
+        let answer = sandbox
             .status()
             .change
             .clone()
-            .and_then(|answer| answer.refusal)
-        {
+            .filter(|answer| answer.asked == self.change);
+        let is_answered = answer.is_some();
+        match answer.and_then(|answer| answer.refusal) {
             _ if sandbox.is_over() => Err(Failure::over(&sandbox).into()),
+            _ if !is_answered => Err(Error::new(format!(
+                "{} has dropped the change",
+                connection.endpoint.description
+            ))
+            .hint("an administrator must upgrade glovebox there")),
             Some(why) => Err(Failure::NotChanged {
                 sandbox: sandbox.into(),
                 why,

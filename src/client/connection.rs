@@ -9,6 +9,7 @@ use kube::core::DeserializeGuard;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::view::Objects;
 use super::{Destination, Endpoint, Event, Failure, Observer};
 use crate::api::{SandboxPool, Workspace};
 use crate::error::{Error, Result};
@@ -25,12 +26,28 @@ pub struct Connection {
     /// Oldest first.
     pub pools: Vec<SandboxPool>,
     pub observer: Arc<dyn Observer>,
+    /// Who the user is, where that has been asked already.
+    pub(super) known_user: Option<String>,
+    /// What watches have shown, which is then read in place of the API server.
+    pub(super) watched: Option<Arc<Objects>>,
 }
 
 impl Connection {
     /// Being the first request, listing the pools also says when glovebox is not installed.
     pub async fn open(destination: &Destination, observer: Arc<dyn Observer>) -> Result<Self> {
-        let endpoint = destination.connect().await?;
+        Self::through(
+            destination.connect().await?,
+            destination.namespace.as_deref(),
+            observer,
+        )
+        .await
+    }
+
+    pub async fn through(
+        endpoint: Endpoint,
+        namespace: Option<&str>,
+        observer: Arc<dyn Observer>,
+    ) -> Result<Self> {
         let api = Api::all(endpoint.client.clone());
         let listing = async { unless_404(listing::list::<SandboxPool>(&api).await) };
         let listing = with_timeout(
@@ -44,8 +61,8 @@ impl Connection {
         let mut pools = sort_out(listing, &*observer);
         pools.sort_by_key(ResourceExt::creation_timestamp);
 
-        let asked = endpoint.client.default_namespace();
-        let stays = destination.namespace.is_some() || pools.iter().any(|pool| pool.serves(asked));
+        let asked = namespace.unwrap_or(endpoint.client.default_namespace());
+        let stays = namespace.is_some() || pools.iter().any(|pool| pool.serves(asked));
         let pools_own = pools
             .iter()
             .flat_map(|pool| &pool.spec.namespaces)
@@ -56,6 +73,8 @@ impl Connection {
             endpoint,
             pools,
             observer,
+            known_user: None,
+            watched: None,
         })
     }
 
@@ -72,6 +91,9 @@ impl Connection {
     }
 
     pub async fn user(&self) -> Result<String> {
+        if let Some(user) = &self.known_user {
+            return Ok(user.clone());
+        }
         let reviews = Api::all(self.endpoint.client.clone());
         let params = PostParams::default();
         let question = SelfSubjectReview::default();
@@ -82,6 +104,9 @@ impl Connection {
     }
 
     pub async fn get(&self, name: &str) -> Result<Option<Sandbox>> {
+        if let Some(watched) = &self.watched {
+            return Ok(watched.sandboxes.get(name).cloned());
+        }
         with_timeout(
             format!("cannot read the sandbox {name}"),
             self.api().get_opt(name),
@@ -104,6 +129,9 @@ impl Connection {
     }
 
     pub async fn sandboxes(&self) -> Result<Vec<Sandbox>> {
+        if let Some(watched) = &self.watched {
+            return Ok(watched.sandboxes.values().cloned().collect());
+        }
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
         let sandboxes: Vec<Sandbox> = self
             .list(
@@ -122,6 +150,9 @@ impl Connection {
     }
 
     pub async fn workspaces(&self) -> Result<Vec<Workspace>> {
+        if let Some(watched) = &self.watched {
+            return Ok(watched.workspaces.values().cloned().collect());
+        }
         let api = Api::namespaced(self.endpoint.client.clone(), &self.namespace);
         self.list(
             format!("cannot list the workspaces in {}", self.namespace),

@@ -42,7 +42,9 @@ pub async fn kept(connection: &Connection, name: &str, owner: &str) -> Result<Cr
 /// With those on its console that are not kept yet, or not for this user.
 pub async fn all(connection: &Connection, sandbox: &Sandbox) -> Result<CrashHistory> {
     let mut history = kept(connection, &sandbox.name_any(), &sandbox.spec.owner).await?;
-    let Ok(granted) = Granted::of(sandbox) else {
+    // What is kept of an ended lease's console has been looked through.
+    let is_complete = sandbox.is_over() && history.count > 0;
+    let Some(granted) = Granted::of(sandbox).ok().filter(|_| !is_complete) else {
         return Ok(history);
     };
     let read = async {

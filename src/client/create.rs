@@ -50,7 +50,7 @@ impl Draft {
     ) -> Result<Self> {
         let namespace = &connection.namespace;
         let keys = async {
-            if spec.ssh_keys.is_empty() {
+            if spec.ssh_keys.is_empty() && !connection.endpoint.is_shared() {
                 identities::public_keys(&connection.endpoint.dirs, name, key_files).await
             } else {
                 Ok(spec.ssh_keys.clone())
@@ -143,10 +143,14 @@ impl Draft {
     }
 
     /// For a sandbox whose name is never used again.
-    pub fn throwaway(mut self) -> Self {
+    pub fn throwaway(self) -> Self {
+        self.annotated(THROWAWAY_ANNOTATION, "true")
+    }
+
+    pub fn annotated(mut self, key: &str, value: &str) -> Self {
         self.sandbox
             .annotations_mut()
-            .insert(THROWAWAY_ANNOTATION.into(), "true".into());
+            .insert(key.into(), value.into());
         self
     }
 
@@ -168,10 +172,12 @@ impl Draft {
             let image = Some(&self.booking.image).filter(|_| !self.boots_kept_root);
             images::prepare(connection, &mut self.sandbox, &self.booking.pool, image).await?;
         }
-        if self.sandbox.spec.ssh_keys.is_empty() {
-            self.sandbox.spec.ssh_keys = identities::generate(dirs, &connection.sink()).await?;
+        if !connection.endpoint.is_shared() {
+            if self.sandbox.spec.ssh_keys.is_empty() {
+                self.sandbox.spec.ssh_keys = identities::generate(dirs, &connection.sink()).await?;
+            }
+            identities::remember(dirs, &self.key_files).await?;
         }
-        identities::remember(dirs, &self.key_files).await?;
         if let Some(record) = &self.ended_record {
             delete::delete_and_wait(connection, record).await?;
         }
@@ -209,6 +215,29 @@ fn check_storage(
 }
 
 /// By this namespace and the history. The controller also counts what its owner has in other namespaces.
+pub(super) async fn standing(
+    connection: &Connection,
+    owner: &str,
+    terms: &Terms<'_>,
+    others: &[Sandbox],
+) -> Result<Standing> {
+    let now = Time::now();
+    let history = match terms.limits.weekly_hours {
+        Some(_) => usage::recorded(connection, now - WEEK).await?.rows,
+        None => Vec::new(),
+    };
+    let own = others.iter().filter(|other| other.spec.owner == owner);
+    let states = own.map(|other| (other, other.state()));
+    Ok(Standing::new(
+        owner,
+        terms.pool,
+        &connection.pools,
+        states,
+        &history,
+        now,
+    ))
+}
+
 async fn check_standing(
     connection: &Connection,
     sandbox: &Sandbox,
@@ -217,14 +246,7 @@ async fn check_standing(
     forecast: &State,
 ) -> Result<()> {
     let now = Time::now();
-    let history = match terms.limits.weekly_hours {
-        Some(_) => usage::recorded(connection, now - WEEK).await?.rows,
-        None => Vec::new(),
-    };
-    let owner = &sandbox.spec.owner;
-    let own = others.iter().filter(|other| other.spec.owner == *owner);
-    let states = own.map(|other| (other, other.state()));
-    let standing = Standing::new(owner, terms.pool, &connection.pools, states, &history, now);
+    let standing = standing(connection, &sandbox.spec.owner, terms, others).await?;
     standing.check_hours(
         forecast.booking().unwrap_or(&terms.booking),
         &terms.limits,
@@ -236,7 +258,7 @@ async fn check_standing(
     Ok(())
 }
 
-async fn objection(
+pub(super) async fn objection(
     connection: &Connection,
     pool: &SandboxPool,
     booking: &Booking,

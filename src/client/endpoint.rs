@@ -21,11 +21,16 @@ pub struct Destination {
     pub context: Option<String>,
     pub namespace: Option<String>,
     pub local: bool,
+    /// For a server that acts only with its visitors' tokens, and so takes no login from here.
+    pub is_shared: bool,
 }
 
 /// An API server, and the way back to it.
+#[derive(Clone)]
 pub struct Endpoint {
     pub client: Client,
+    /// Present if this machine is not its user's, so that its SSH keys and files are not theirs. It has no login.
+    shared: Option<Box<Config>>,
     pub dirs: Dirs,
     pub is_local: bool,
     /// For people.
@@ -40,6 +45,24 @@ pub struct Endpoint {
 #[derive(Debug, thiserror::Error)]
 #[error("the one-machine plane is not running")]
 pub struct PlaneIsDown;
+
+impl Endpoint {
+    pub fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    /// A shared one, for one visitor.
+    pub fn with_token(&self, token: &str) -> Result<Self> {
+        let config = self.shared.as_deref().cloned();
+        let mut config =
+            config.ok_or_else(|| Error::new("this connection has a login of its own"))?;
+        config.auth_info.token = Some(token.into());
+        Ok(Self {
+            client: Client::try_from(config).context("cannot use your login")?,
+            ..self.clone()
+        })
+    }
+}
 
 impl Destination {
     pub async fn connect(&self) -> Result<Endpoint> {
@@ -58,6 +81,9 @@ impl Destination {
                 self.load(&kubeconfig, &[file], &dirs)?
             }
         };
+        if self.is_shared {
+            login = login.without_credentials();
+        }
         let config = &mut login.config;
         let is_local = plane.is_at(config);
         if is_local {
@@ -73,6 +99,7 @@ impl Destination {
             .to_string()
             .trim_end_matches('/')
             .to_owned();
+        let shared = self.is_shared.then(|| config.clone().into());
         let client = login
             .client()
             .context(format!("cannot log in to {server}"))?;
@@ -97,6 +124,7 @@ impl Destination {
         };
         Ok(Endpoint {
             client,
+            shared,
             dirs,
             is_local,
             description,

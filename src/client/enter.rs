@@ -71,6 +71,9 @@ impl Connection {
     }
 
     pub(super) async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
+        if self.endpoint.is_shared() {
+            return Err(Error::new("this server has none of your SSH keys"));
+        }
         process::require("ssh", "openssh-client")?;
         let name = sandbox.name_any();
         let authorized = crate::guest::authorized_keys(&sandbox.spec);

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 
+use super::names::ME;
 use super::{Connection, Failure, Fate};
 use crate::error::Result;
 use crate::k8s::deadline::with_timeout;
@@ -12,33 +13,32 @@ use crate::model::{EndReason, Sandbox};
 impl Connection {
     /// As [`Self::find_exactly`], but a booking does not hide the one sandbox that has started.
     pub async fn find(&self, name: Option<&str>) -> Result<Sandbox> {
-        match name {
-            Some(name) => self.find_named(name).await,
-            None => self.find_own(Sandbox::holds).await,
-        }
+        self.find_preferring(name, Sandbox::holds).await
     }
 
     /// The sandbox of this name; else the user's only live one; else the last of theirs that ended.
     pub async fn find_exactly(&self, name: Option<&str>) -> Result<Sandbox> {
-        match name {
-            Some(name) => self.find_named(name).await,
-            None => self.find_own(|_| true).await,
-        }
+        self.find_preferring(name, |_| true).await
     }
 
     /// As [`Self::find_exactly`], but one that runs does not hide the one that does not yet.
     pub async fn find_waiting(&self, name: Option<&str>) -> Result<Sandbox> {
-        match name {
-            Some(name) => self.find_named(name).await,
-            None => self.find_own(|sandbox| !sandbox.is_running()).await,
-        }
+        self.find_preferring(name, |sandbox| !sandbox.is_running())
+            .await
     }
 
-    async fn find_named(&self, name: &str) -> Result<Sandbox> {
+    async fn find_preferring(
+        &self,
+        name: Option<&str>,
+        is_preferred: fn(&Sandbox) -> bool,
+    ) -> Result<Sandbox> {
+        let Some(name) = name else {
+            return self.find_own(is_preferred).await;
+        };
         match self.get(name).await? {
             Some(sandbox) => Ok(sandbox),
             None if let Err(refusal) = self.check_served() => Err(refusal.into()),
-            None if name == "me" => self.find_own(|_| true).await,
+            None if name == ME => self.find_own(is_preferred).await,
             None => Err(Failure::NoSuchSandbox {
                 name: name.into(),
                 namespace: self.namespace.clone(),

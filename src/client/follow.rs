@@ -38,6 +38,7 @@ impl Connection {
         let (sender, receiver) = watch::channel(Some(sandbox.clone()));
         let uid = sandbox.uid();
         let by_name = Config::default().fields(&format!("metadata.name={}", sandbox.name_any()));
+        let listened_to = sender.clone();
         let report = move |update: Update<Sandbox>| {
             let latest = match update {
                 Update::All(mut all) => all.pop(),
@@ -46,7 +47,13 @@ impl Connection {
             };
             sender.send_replace(latest.filter(|latest| latest.uid() == uid));
         };
-        tokio::spawn(follow(self.api(), by_name, std::convert::identity, report));
+        let following = follow(self.api(), by_name, std::convert::identity, report);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = following => {}
+                () = listened_to.closed() => {}
+            }
+        });
         receiver
     }
 

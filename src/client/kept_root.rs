@@ -19,7 +19,11 @@ pub async fn switch_on(
     replacing: Option<&KeptRoot>,
 ) -> Result<Sandbox> {
     let booking = match sandbox.state() {
-        State::Running { grant, .. } if grant.booking.keeps_root() => return Ok(sandbox.clone()),
+        State::Running { grant, .. } if grant.booking.keeps_root() => {
+            return call_off_discard(connection, sandbox)
+                .await
+                .map(|()| sandbox.clone());
+        }
         State::Running { grant, .. } => &grant.booking,
         State::Ending { .. } | State::Ended { .. } => return Err(Failure::over(sandbox).into()),
         _ => return Err(Failure::NotRunning(sandbox.clone().into()).into()),
@@ -60,6 +64,29 @@ pub async fn switch_on(
     }
 }
 
+/// Its owner may have given the disk up earlier in this lease.
+async fn call_off_discard(connection: &Connection, sandbox: &Sandbox) -> Result<()> {
+    let all = connection.workspaces().await?;
+    match workspace::find(&sandbox.spec, &connection.namespace, &all) {
+        Some(own) if own.spec.discard_root.is_some() => {
+            set_discard(connection, own, None).await.map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The requests that wait for the workspace of `sandbox`, and were made not to boot a kept root disk.
+pub async fn later_without_it(connection: &Connection, sandbox: &Sandbox) -> Result<Vec<Sandbox>> {
+    let mut later = connection.sandboxes().await?;
+    later.retain(|other| {
+        workspace::key_of(other) == workspace::key_of(sandbox)
+            && !other.holds()
+            && !other.is_over()
+            && !other.spec.keeps_root()
+    });
+    Ok(later)
+}
+
 fn keeps_root(sandbox: &Sandbox) -> bool {
     sandbox
         .booking()
@@ -72,12 +99,19 @@ pub async fn discard(
     workspace: &Workspace,
     root: &KeptRoot,
 ) -> Result<Workspace> {
+    set_discard(connection, workspace, Some(&root.id)).await
+}
+
+async fn set_discard(
+    connection: &Connection,
+    workspace: &Workspace,
+    root: Option<&str>,
+) -> Result<Workspace> {
     let name = workspace.name_any();
     let api =
         Api::<Workspace>::namespaced(connection.endpoint.client.clone(), &connection.namespace);
-    let patch = Patch::Merge(
-        json!({"metadata": {"uid": workspace.uid()}, "spec": {"discardRoot": root.id}}),
-    );
-    let failed = format!("cannot delete the root disk of the workspace {name}");
+    let patch =
+        Patch::Merge(json!({"metadata": {"uid": workspace.uid()}, "spec": {"discardRoot": root}}));
+    let failed = format!("cannot change what becomes of the root disk of the workspace {name}");
     with_timeout(failed, api.patch(&name, &PatchParams::default(), &patch)).await
 }

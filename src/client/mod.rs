@@ -33,9 +33,11 @@ pub mod restart;
 pub mod run;
 pub mod save;
 pub mod share;
+pub mod spreadsheet;
 pub mod start;
 pub mod usage;
 pub mod verify;
+pub mod view;
 pub mod workspaces;
 
 pub use connection::*;

@@ -3,6 +3,9 @@
 use crate::host::download::fingerprint;
 use crate::session::ssh::HOST_SUFFIX;
 
+/// Stands for the user's own sandbox, unless one is called so.
+pub const ME: &str = "me";
+
 pub fn name(text: &str) -> Result<String, String> {
     let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if (1..=63).contains(&text.len())

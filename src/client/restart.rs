@@ -26,6 +26,16 @@ pub async fn restart(
     request: RestartRequest,
 ) -> Result<()> {
     let name = &sandbox.name_any();
+    if connection.endpoint.is_shared() {
+        // Nothing here can log in, to pass kernel arguments on or to follow the boot.
+        let granted = enterable(sandbox)?;
+        let hard = request.hard || sandbox.has_panicked();
+        return connection
+            .access(&granted)
+            .restart(&granted, hard)
+            .await
+            .map(drop);
+    }
     let session = connection.enter(sandbox).await?;
     connection.tell(Event::Restarting { name });
     let _meter = connection.observer.meter();

@@ -22,6 +22,8 @@ use crate::session::guest_session::script_line;
 pub enum Sharing<'a> {
     /// With their public keys, which may be none.
     Add(&'a [String]),
+    /// Also takes away any keys that they have.
+    ConsoleOnly,
     Remove,
 }
 
@@ -162,7 +164,9 @@ fn collaborators(
         all.iter()
             .position(|collaborator| collaborator.name == user),
     ) {
-        (Sharing::Add(_), _) if sandbox.is_over() => return Err(Failure::over(sandbox)),
+        (Sharing::Add(_) | Sharing::ConsoleOnly, _) if sandbox.is_over() => {
+            return Err(Failure::over(sandbox));
+        }
         _ if user == sandbox.spec.owner => {
             return Err(Failure::SharedWithOwner {
                 name,
@@ -177,6 +181,11 @@ fn collaborators(
                 others: all.into_iter().map(|other| other.name).collect(),
             });
         }
+        (Sharing::ConsoleOnly, Some(index)) => all[index].ssh_keys.clear(),
+        (Sharing::ConsoleOnly, None) => all.push(Collaborator {
+            name: user.into(),
+            ssh_keys: Vec::new(),
+        }),
         (Sharing::Add(keys), Some(index)) => {
             let held = &mut all[index].ssh_keys;
             held.retain(|key| {

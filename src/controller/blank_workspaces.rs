@@ -4,10 +4,12 @@
 
 use std::sync::Arc;
 
+use kube::ResourceExt;
+
 use super::leader::Leader;
 use super::workers::Next;
 use super::workspaces::is_named_now;
-use crate::api::{Blank, Span, Workspace};
+use crate::api::{Blank, Span, Time, Workspace};
 use crate::error::Result;
 use crate::model::Granted;
 use crate::policy::workspace::still_blank;
@@ -66,11 +68,17 @@ pub async fn before_boot(leader: &Leader, granted: &Granted<'_>) -> Result<()> {
     mark(leader, &workspace, blank).await.map(drop)
 }
 
+/// One from before this leader's term may have had a guest that ran while nobody watched.
 pub async fn review(leader: &Leader, workspace: Arc<Workspace>) -> Result<Arc<Workspace>> {
     let Some(blank) = workspace.blank() else {
         return Ok(workspace);
     };
-    let blank = still_blank(blank, leader.sandboxes.all().iter().map(Arc::as_ref));
+    let is_unwatched = blank.lease_id.is_some()
+        && workspace
+            .creation_timestamp()
+            .is_none_or(|time| Time::from(time.0) < leader.since);
+    let blank = still_blank(blank, leader.sandboxes.all().iter().map(Arc::as_ref))
+        .filter(|_| !is_unwatched);
     mark(leader, &workspace, blank).await
 }
 

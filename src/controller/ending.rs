@@ -150,12 +150,12 @@ impl<'a> Ender<'a> {
         teardown
     }
 
+    /// The crashes first, since no step reads a console that has been kept.
     async fn keep_console(self, granted: &Granted<'_>, console: &[u8]) -> Result<()> {
+        let crashes_kept = crashes::keep(self.client, granted, console, false).await;
         if !granted.sandbox.is_deleted() {
             console_record::save(self.client, granted, console_record::LAST, console).await?;
         }
-        crashes::keep(self.client, granted, console, false)
-            .await
-            .map(drop)
+        crashes_kept.map(drop)
     }
 }

@@ -25,7 +25,7 @@ use super::usage::{HistoryWorker, LastWeek, UsageLog};
 use super::workers::{self, Inbox, Waker};
 use super::workspaces::{WorkspaceLocks, WorkspaceWorker};
 use super::{Controller, idle, outlook, scheduler, sweep};
-use crate::api::{GpuNode, ObjectKey, SandboxPool, Workspace};
+use crate::api::{GpuNode, ObjectKey, SandboxPool, Time, Workspace};
 use crate::k8s::cache::{Cache, Touched};
 use crate::k8s::writer::{Fence, Writer};
 use crate::model::Sandbox;
@@ -51,6 +51,8 @@ pub struct Leader {
     pub wake: Wakers,
     pub metrics: Arc<Metrics>,
     pub pulse: Arc<Pulse>,
+    /// When this term began.
+    pub since: Time,
     is_local: bool,
 }
 
@@ -132,6 +134,7 @@ impl Leader {
             },
             metrics: controller.metrics.clone(),
             pulse: controller.pulse.clone(),
+            since: Time::now(),
             is_local: controller.local.is_some(),
             writer,
         };

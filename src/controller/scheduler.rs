@@ -207,6 +207,8 @@ async fn take_inventory(
                 blind.insert(pool.name_any());
             }
         }
+        pool.status.get_or_insert_default().controller_namespace =
+            leader.client().default_namespace().into();
         // The planner needs the models. The timeline is filled in once the round's writes are known.
         pool::take_bookings(
             pool.status.get_or_insert_default(),

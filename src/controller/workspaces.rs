@@ -383,7 +383,12 @@ async fn store(
     let mut volume = None;
     if let Some(runtime) = runtime.filter(|_| look_at_volume || has_grown) {
         let runtime = leader.runtimes.get(runtime)?;
-        seen.status.get_or_insert_default().root = runtime.kept_root(workspace).await?;
+        let found = runtime.kept_root(workspace).await?;
+        let known = &mut seen.status.get_or_insert_default().root;
+        // The status knows of a driver that a later lease has installed.
+        if found.as_ref().map(|root| &root.id) != known.as_ref().map(|root| &root.id) {
+            *known = found;
+        }
         let mut as_allowed = seen.clone();
         as_allowed.spec.size = allowance.size;
         volume = Some(runtime.grow_volume(&as_allowed).await?);

@@ -21,7 +21,7 @@ pub const CHECKS: &[Check] = &[
     ("storage-class", storage),
 ];
 const INSTALL: &str =
-    "helm upgrade --install glovebox ./chart -n glovebox --create-namespace --reuse-values";
+    "helm upgrade --install glovebox CHART -n glovebox --create-namespace --reuse-values";
 
 fn age(snapshot: &Snapshot, object: &Value, pointer: &str) -> Option<Span> {
     Some(snapshot.now - text(object, pointer).parse::<Time>().ok()?)

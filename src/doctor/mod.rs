@@ -15,6 +15,7 @@ pub mod snapshot;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use crate::model::finding::Finding;
 use snapshot::{Snapshot, Unseen};
@@ -36,6 +37,7 @@ type Check = (&'static str, fn(&Snapshot) -> Checked);
 pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
     let mut checks = [
         install::CHECKS,
+        web::CHECKS,
         namespace_limits::CHECKS,
         network::CHECKS,
         operator::CHECKS,

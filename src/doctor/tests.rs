@@ -162,6 +162,17 @@ fn breakages() -> Vec<(&'static str, Value, &'static str)> {
             json!({"clusterpolicies 0 status state": "notReady", "daemonsets 0 metadata namespace": "gpu-operator", "daemonsets 0 status": outdated}),
             "is expected after a change under OnDelete",
         ),
+        (
+            "web-login",
+            json!({"pods": [
+                {"metadata": {"name": "web", "annotations": {"glovebox.dev/issuer": "https://login.example.com"}}},
+                {
+                    "metadata": {"name": "api", "namespace": "kube-system", "labels": {"component": "kube-apiserver"}},
+                    "spec": {"containers": [{"name": "c", "command": ["kube-apiserver", "--oidc-issuer-url=https://other.example.com"]}]},
+                },
+            ]}),
+            "--oidc-issuer-url=https://login.example.com",
+        ),
         ("pools", json!({"gpunodes": null}), "CRDs of gpunodes"),
         ("pools", json!({"sandboxpools": []}), "no SandboxPool"),
         (

@@ -117,7 +117,7 @@ pub fn first_oops(log: &[u8]) -> Option<usize> {
     Some(before.map(<[u8]>::len).sum()).filter(|&offset| offset < log.len())
 }
 
-fn is_oops(line: &str) -> bool {
+pub fn is_oops(line: &str) -> bool {
     OOPSES.iter().any(|mark| line.contains(mark))
 }
 
@@ -189,7 +189,7 @@ pub fn last_lines(log: &[u8], count: usize) -> String {
     quoted(&lines[lines.len().saturating_sub(count)..])
 }
 
-fn readable_lines(log: &[u8]) -> Vec<String> {
+pub fn readable_lines(log: &[u8]) -> Vec<String> {
     let text = anstream::adapter::strip_str(&String::from_utf8_lossy(log)).to_string();
     text.lines()
         .map(printable)

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::writer::Fence;
 
-const NAME: &str = "glovebox-controller";
+pub const NAME: &str = "glovebox-controller";
 /// How long others wait on a lock that is not renewed.
 const LAPSES_AFTER: Duration = Duration::from_secs(15);
 /// How long its holder acts on one renewal. The difference lets writes in flight land first.

@@ -4,9 +4,7 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::{Grant, Sandbox};
-use crate::api::{
-    Booking, Driver, KeptRoot, ObjectKey, SandboxResource, SandboxSpec, SandboxStatus,
-};
+use crate::api::{Booking, KeptRoot, ObjectKey, SandboxResource, SandboxSpec, SandboxStatus};
 use crate::error::{Error, Result};
 
 /// Names all that is made for one grant.
@@ -88,16 +86,11 @@ impl<'a> Granted<'a> {
 
     /// The record of its own root disk, which its runtime knows as `id`.
     pub fn as_kept_root(&self, id: String) -> KeptRoot {
-        let driver = self.booking.driver.as_ref().map(|driver| Driver {
-            version: driver.version.clone(),
-            flavor: driver.flavor,
-            ..Driver::default()
-        });
         KeptRoot {
             id,
             image: self.booking.image.clone(),
             size: self.booking.disk,
-            driver,
+            driver: self.booking.installed_driver(),
             since: self.booking.from,
         }
     }

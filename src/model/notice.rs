@@ -331,10 +331,10 @@ impl Notice {
             Self::Ended { .. } => "ended".into(),
             Self::Panicked { .. } => "crashed".into(),
             Self::WorkspaceExpiring { workspace, at } => format!(
-                "will be deleted at {at}; `glovebox create --workspace {workspace}` keeps it"
+                "will be deleted at {at}; `glovebox create NAME --workspace {workspace}` keeps it"
             ),
             Self::NodeQuarantined { .. } => {
-                "quarantined; `glovebox node restore` lets it take sandboxes again".into()
+                "quarantined; `glovebox node restore NODE` lets it take sandboxes again".into()
             }
             Self::NetworkUnenforced { .. } => {
                 "starts no new guest; `glovebox doctor` says what to do".into()

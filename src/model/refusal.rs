@@ -290,7 +290,7 @@ impl Refusal {
             }
             Self::NoSuchPool { pools, .. } => format!("its pools are: {}", listed(pools)),
             Self::SeveralPools { .. } => format!("choose one with {}", spell(Setting::Pool)),
-            Self::PoolHasNoStatus { .. } => "check that `glovebox controller` is running".into(),
+            Self::PoolHasNoStatus { .. } => "ask an administrator whether the controller runs; on one machine, `glovebox local status` says".into(),
             Self::PoolHasNoNodes { why, .. } => why.clone(),
             Self::PoolHasNoGpus { .. } => format!(
                 "{} gives a sandbox without; `glovebox gpus` says more",
@@ -315,7 +315,7 @@ impl Refusal {
                 "ask for less, or ask an administrator to raise limits.gpuHoursPerWeek".into()
             }
             Self::OverStorageLimit { .. } => format!(
-                "`glovebox workspace delete` frees room at once; or ask for less with {}",
+                "`glovebox workspace delete NAME` frees room at once; or ask for less with {}",
                 spell(Setting::WorkspaceSize)
             ),
             Self::GpuCountNotAllowed { allowed, .. } => {
@@ -401,9 +401,9 @@ impl Refusal {
             Self::AnotherRootIsKept { .. } => {
                 format!("{} deletes that one and keeps this", spell(Setting::FreshRoot))
             }
-            Self::TooLateToChange => "`glovebox extend` asks for more time, and `glovebox again` for another sandbox after this".into(),
+            Self::TooLateToChange => "`glovebox extend NAME 1h` asks for more time, and `glovebox again NAME` for another sandbox after this".into(),
             Self::NoPlaceForChange => "`glovebox gpus` shows which nodes are unavailable".into(),
-            Self::ChangeStartsLater { start } => format!("that would be by {}; ask again to take that", time(*start)),
+            Self::ChangeStartsLater { start } => format!("that would be by {}; run `glovebox change` again, or set spec.change.startBy to that", time(*start)),
             Self::NameOfAnothersGuest { .. } => "choose another name".into(),
             Self::GuestIsACopy { .. } | Self::GuestDoesNotFit { .. } => {
                 "have an administrator delete that guest, or choose another name".into()

@@ -21,11 +21,11 @@ pub enum Unsupported {
     )]
     HostPorts,
     #[error(
-        "this pool's root disks are no volumes, and so cannot be kept; `glovebox image save` keeps what is on one"
+        "this pool's root disks are no volumes, and so cannot be kept; `glovebox image save IMAGE` keeps what is on one"
     )]
     KeepRoot,
     #[error(
-        "this guest was made by an earlier version of glovebox, and its root disk cannot be kept; `glovebox image save` keeps what is on it"
+        "this guest was made by an earlier version of glovebox, and its root disk cannot be kept; `glovebox image save IMAGE` keeps what is on it"
     )]
     KeepOldRoot,
     #[error(

@@ -84,18 +84,17 @@ pub fn tool<'a>(
     if own.is_some() || BUILT_IN_TOOLS.contains(&name) {
         return Ok(own);
     }
-    let added = catalog
-        .iter()
-        .map(|entry| entry.name.as_str())
-        .filter(|name| !BUILT_IN_TOOLS.contains(name));
     Err(Refusal::NoSuchTool {
         tool: name.into(),
-        known: BUILT_IN_TOOLS
-            .into_iter()
-            .chain(added)
-            .map(Into::into)
-            .collect(),
+        known: tool_names(catalog).map(Into::into).collect(),
     })
+}
+
+pub fn tool_names(catalog: &[CatalogTool]) -> impl Iterator<Item = &str> {
+    let own = catalog.iter().map(|entry| entry.name.as_str());
+    BUILT_IN_TOOLS
+        .into_iter()
+        .chain(own.filter(|name| !BUILT_IN_TOOLS.contains(name)))
 }
 
 pub fn check_tools(names: &[String], pool: &PoolSpec) -> Result<(), Refusal> {

@@ -3,8 +3,9 @@
 use kube::ResourceExt;
 
 use crate::api::{
-    Blank, ConditionValue, LastRequest, ObjectKey, Phase, Preset, RuntimeKind, SIZED, SandboxPool,
-    SandboxSpec, Size, Span, Time, Workspace, WorkspaceRequest, WorkspaceStatus, set_condition,
+    Blank, Booking, ConditionValue, LastRequest, ObjectKey, Phase, Preset, RuntimeKind, SIZED,
+    SandboxPool, SandboxSpec, Size, Span, Time, Workspace, WorkspaceRequest, WorkspaceStatus,
+    set_condition,
 };
 use crate::error::Result;
 use crate::model::{EndReason, Refusal, Sandbox, State, Volume};
@@ -169,6 +170,12 @@ pub fn pool_of<'a>(
 pub fn last_request(sandbox: &Sandbox) -> LastRequest {
     let mut spec = Preset::of(&sandbox.spec);
     spec.lease.duration = sandbox.first_duration().or(spec.lease.duration);
+    // A kept root disk stands for them, and may go before the request is repeated.
+    if let Some(booking) = sandbox.booking().filter(|booking| booking.keeps_root()) {
+        spec.image
+            .get_or_insert_with(|| booking.image.as_asked_for());
+        spec.disk.get_or_insert(booking.disk);
+    }
     LastRequest {
         sandbox: sandbox.name_any(),
         at: sandbox
@@ -210,6 +217,16 @@ pub fn status<'a>(
         user.filter(|user| user.booking().is_some() && user.spec.owner == workspace.spec.owner)
     {
         status.last_request = Some(last_request(user));
+    }
+    let booted = user
+        .filter(|user| user.has_booted())
+        .and_then(Sandbox::booking);
+    if let Some(root) = &mut status.root
+        && let Some(driver) = booted
+            .filter(|booking| booking.keeps_root())
+            .and_then(Booking::installed_driver)
+    {
+        root.driver = Some(driver);
     }
     status.root_size = root_size(&status, user);
     let pool = pool_of(workspace, user, pools);

@@ -347,7 +347,9 @@ impl GuestSession<'_> {
         );
         timeout(self.boot_allowance().duration(), self.until_ssh(true))
             .await
-            .map_err(|_| Error::new(silent).hint("`glovebox logs` shows its boot"))?;
+            .map_err(|_| {
+                Error::new(silent).hint(format!("`glovebox logs {}` shows its boot", self.name()))
+            })?;
         self.until_ready().await;
         Ok(restart)
     }

@@ -158,7 +158,9 @@ pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<B
         return Err(Error::new(format!(
             "{name} was created with --kernel, so its boot loader is not used"
         ))
-        .hint("create one without, or change spec.kernel and run `glovebox restart`"));
+        .hint(format!(
+            "create one without, or change spec.kernel and run `glovebox restart {name}`"
+        )));
     }
     session.until_set_up().await?;
     session.builds.remember(&request.locations)?;
@@ -227,8 +229,9 @@ pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<B
     let driver = match (report.get("driver"), report.get("gpus")) {
         (Some(version), _) => format!("with the NVIDIA driver {}", printable(version)),
         (None, Some(_)) => {
-            "without the NVIDIA driver; `glovebox driver load` takes one that is built for it"
-                .into()
+            format!(
+                "without the NVIDIA driver; `glovebox driver load PATH --in {name}` takes one that is built for it"
+            )
         }
         (None, None) => "and has no NVIDIA GPU to drive".into(),
     };

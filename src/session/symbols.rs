@@ -18,7 +18,7 @@ use crate::model::Crash;
 /// Prints the first file called `$2` in `$1`, or beside a kernel image there, and when it was written.
 const FIND: &str = r#"[ -e "$1" ] || exit 0
 if [ "$2" = vmlinux ]; then
-    for file in "$1/vmlinux" "$(dirname "$1")/vmlinux" "${1%"$3"}vmlinux" "$1" ''; do
+    for file in "$1" "$1/vmlinux" "$(dirname "$1")/vmlinux" "${1%"$3"}vmlinux" ''; do
         case ${file##*/} in vmlinux*) [ ! -f "$file" ] || break ;; esac
     done
 else
@@ -178,6 +178,7 @@ async fn object_file<'a>(
     let name = module.map_or("vmlinux".into(), |name| {
         format!("{}.ko", name.replace('_', "[-_]"))
     });
+    let mut other_kernel = None;
     for build in builds {
         let (place, shell) = match &build.location {
             Location::Here(path) => (path.to_string_lossy(), None),
@@ -197,14 +198,10 @@ async fn object_file<'a>(
                 "{path} has been built again since it was given"
             )));
         }
-        if let Some(release) = crash.kernel.as_ref().filter(|_| module.is_none()) {
-            let banner = format!("Linux version {release} ");
-            if run(shell, r#"LC_ALL=C grep -qaF "$1" "$2""#, &[&banner, path])
-                .await
-                .is_err()
-            {
-                continue;
-            }
+        if module.is_none() && !is_its_kernel(crash, path, shell).await {
+            other_kernel
+                .get_or_insert(Error::new(format!("{path} is not the kernel that crashed")));
+            continue;
         }
         return Ok(Some(ObjectFile {
             path: path.into(),
@@ -212,7 +209,31 @@ async fn object_file<'a>(
             is_a_module: module.is_some(),
         }));
     }
-    Ok(None)
+    other_kernel.map_or(Ok(None), Err)
+}
+
+/// By the release, and by the number that each build of a tree gets.
+async fn is_its_kernel(crash: &Crash, vmlinux: &str, shell: Option<&Shell>) -> bool {
+    let Some(release) = &crash.kernel else {
+        return true;
+    };
+    let number = crash.oops.lines().find_map(|line| {
+        line.split_once(" Comm: ")?
+            .1
+            .split_once(" #")?
+            .1
+            .split(' ')
+            .next()
+    });
+    let number = number.map_or(String::new(), |number| format!(" #{number} "));
+    let script = r#"export LC_ALL=C; grep -aF "$1" "$3" | grep -aqF "$2""#;
+    run(
+        shell,
+        script,
+        &[&format!("Linux version {release} "), &number, vmlinux],
+    )
+    .await
+    .is_ok()
 }
 
 impl ObjectFile<'_> {

@@ -8,6 +8,7 @@ use crate::rig::api::GLOVEBOX;
 use crate::rig::cli::{Outcome, User};
 use crate::rig::cluster::H100;
 use crate::rig::server::Certificates;
+use crate::rig::web::Visitor;
 use crate::rig::{cache, node, seconds, until};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
@@ -28,6 +29,10 @@ fn wrong_values_are_refused_by_name() {
         ("--set engineerGroup=typo", "engineerGroup"),
         ("--set image.repository=", "set image.repository"),
         ("--set proxy.url=proxy:3128", "url"),
+        (
+            "--set web.enabled=true,web.issuer=https://login.test",
+            "set web.url",
+        ),
         (
             "--set sandboxNamespaces.names={glovebox}",
             "a namespace of its own",
@@ -108,6 +113,7 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
         "engineersGroup": "engineers",
         "nodeSelector": {"kubernetes.io/hostname": node::NAME},
         "pool": {"spec": {"lease": {"shutdownGrace": "5s"}, "network": {"unenforced": "Allow"}}},
+        "web": {"enabled": true, "url": "http://glovebox.test", "issuer": "https://login.test"},
         "proxy": {"url": "http://user:hunter2@127.0.0.1:3128", "caBundle": Certificates::new().authority},
     });
     let file = cluster.dir.join("values.json");
@@ -149,6 +155,15 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     lab.bob.until_phase("brief", "Ended");
     assert!(lab.bob.ok("logs brief").starts_with("the console of"));
     lab.bob.ok("delete brief");
+    let address = pods("web")[0]["status"]["podIP"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let bob = Visitor::new(format!("http://{address}:8080/n/sandboxes"))
+        .with("host", "glovebox.test")
+        .with("authorization", &format!("Bearer {}", cluster.token("bob")));
+    bob.get("sandboxes/kept").is(200, "alice@example.com");
+    bob.without("authorization").get("pool").is(401, "no token");
     let log = logs("controller");
     let lines: Vec<Value> = log
         .lines()
@@ -207,6 +222,11 @@ fn the_chart_installs_upgrades_and_uninstalls_under_running_leases() {
     );
     until("no controller is left", || pods("controller").is_empty());
     let expiry = lab.move_end("last", 1);
+    until("the page says so", || {
+        bob.get("pool")
+            .ok()
+            .contains("The controller has not been heard from")
+    });
     let ended = lab.bob.until_phase("last", "Ended");
     assert!(
         ended["reason"] == "Expired" && seconds(&ended["endedAt"]) >= expiry,

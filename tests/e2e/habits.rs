@@ -52,7 +52,7 @@ fn short_forms_mean_what_they_say_and_a_refusal_names_a_step_that_helps() {
     bob.ok("create --gpus 8 --no-wait");
     alice
         .run("share bob")
-        .fails(1, "`glovebox share bob@example.com`");
+        .fails(1, "the whole name, bob@example.com");
     bob.run("share alice@example.com --console-only").ok();
     assert_eq!(
         bob.json("show")["spec"]["collaborators"][0]["sshKeys"],

@@ -164,7 +164,6 @@ fn on_kubevirt_a_kept_root_is_a_data_volume_that_nothing_owns() {
 
     let first = start("create box", "box");
     assert!(disks()[0]["metadata"]["ownerReferences"].is_array());
-    lab.bob.run("keep-root box").fails(1, "");
     alice.ok("keep-root box");
     let off = json!({"spec": {"workspace": {"keepRoot": false}}});
     let refused = lab

@@ -40,3 +40,4 @@ mod upgrade;
 mod usage;
 mod vfio;
 mod waiting;
+mod web;

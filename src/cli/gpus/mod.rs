@@ -4,13 +4,14 @@ use jiff::Zoned;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::clock::{self, spoken};
+use super::clock;
 use super::output::{self, Output, header, table};
 use super::target::Target;
 use crate::api::{
     LeaseRequest, NODES_EXCLUSIVE, READY, SandboxPool, Span, Time, TimelineEntry, UserLimits,
 };
 use crate::error::Result;
+use crate::model::wording::spoken;
 use crate::model::{Sandbox, wording};
 use crate::policy::forecast::{Forecast, NextStarts, USUAL_SIZES};
 use crate::policy::terms;
@@ -121,11 +122,10 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
 
 fn draw(outlook: &Outlook, now: &Zoned) -> String {
     let pool = outlook.pool;
-    let summary = pool
-        .condition(READY)
-        .map_or("no status; is `glovebox controller` running?", |ready| {
-            &ready.message
-        });
+    let summary = pool.condition(READY).map_or(
+        "no status; ask an administrator whether the controller runs",
+        |ready| &ready.message,
+    );
     let mut parts = vec![wrap(&format!("Pool {}: {summary}", pool.name_any()))];
     parts.extend(
         pool.condition(NODES_EXCLUSIVE)

@@ -6,9 +6,8 @@ use jiff::Zoned;
 
 use super::{WIDTH, brief, clip, wrap};
 use crate::api::{PoolNode, SandboxPool, Span, Time, TimelineEntry};
-use crate::cli::clock::spoken;
 use crate::client::names::short_user_name;
-use crate::model::wording::because;
+use crate::model::wording::{because, spoken};
 use crate::policy::pool::count_models;
 use crate::text::{count, listed};
 

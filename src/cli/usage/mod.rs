@@ -1,5 +1,4 @@
 mod period;
-mod spreadsheet;
 mod table;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -11,6 +10,7 @@ use super::output::yaml;
 use super::target::Target;
 use super::terminal::{note, print, print_line};
 use crate::api::{Span, Time};
+use crate::client::spreadsheet;
 use crate::client::usage::history;
 use crate::error::{Context, Error, Result};
 use crate::policy::usage::{Group, Grouping, Question, Summary, summarise};

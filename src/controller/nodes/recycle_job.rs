@@ -70,7 +70,7 @@ pub fn progress(job: &Job, settings: &Recycle) -> NodeState {
         condition.status == "True" && ["Failed", "Complete"].contains(&&*condition.type_)
     }) {
         Some(end) if end.type_ == "Failed" && !settings.on_node => NodeState::blocked(format!(
-            "the Job {name} has failed; `glovebox node recycle` tries again"
+            "the Job {name} has failed; `glovebox node recycle NODE` tries again"
         )),
         Some(_) => NodeState::recycling(format!(
             "the Job {name} has ended; waiting for the node to boot anew"

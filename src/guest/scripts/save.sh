@@ -61,12 +61,19 @@ private() {
         var/lib/dbus/machine-id var/lib/systemd/random-seed var/lib/systemd/credential.secret \
         etc/apt/apt.conf.d/90glovebox-proxy etc/profile.d/glovebox-web.sh etc/ssh/sshd_config.d/11-glovebox-web.conf \
         etc/systemd/system/*.service.d/glovebox-web.conf ".$state/lease" ".$state/user-data" ".$state/done-before" \
+        usr/local/sbin/glovebox-setup \
         var/log var/crash swapfile swap.img; do
         [ ! -e "$path" ] || find "$path" -type f "$@"
     done
     { cut -d: -f6 etc/passwd && printf '/%s\n' home/*; } | sort -u | while read -r home; do
         for path in ".$home"/.ssh ".$home"/.*_history ".$home"/.docker/config.json ".$home"/.kube ".$home"/.aws ".$home"/.netrc; do
-            [ ! -e "$path" ] || find "$path" -type f "$@"
+            # Any of these, or a file in one, may be a link into somebody's dotfiles.
+            for own in "$path" "$path"/*; do
+                [ -L "$own" ] || [ "$own" = "$path" ] || continue
+                [ -L "$own" ] || [ -e "$own" ] || continue
+                real=$(readlink -f "$own") || continue
+                [ ! -e ".${real#"$dir/root"}" ] || find ".${real#"$dir/root"}" -type f "$@"
+            done
         done
     done
     # A link there to a file elsewhere must not blank that.

@@ -85,6 +85,12 @@ impl Login {
         Ok(Self { config, oidc })
     }
 
+    pub fn without_credentials(mut self) -> Self {
+        self.config.auth_info = AuthInfo::default();
+        self.config.headers.clear();
+        self.config.into()
+    }
+
     pub fn client(self) -> kube::Result<Client> {
         let client = Client::try_from(self.config)?;
         Ok(match self.oidc {

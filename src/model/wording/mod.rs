@@ -5,6 +5,8 @@ mod start_times;
 
 pub use start_times::start_times;
 
+use jiff::Zoned;
+
 use super::{
     Crash, Delay, End, EndReason, GuestState, NodeState, Place, Sandbox, State, Wait, WaitReason,
 };
@@ -19,6 +21,28 @@ pub type TimeFormat = fn(Time) -> String;
 /// For what is stored, logged or sent, whose reader's zone is not known.
 pub fn utc(time: Time) -> String {
     time.to_string()
+}
+
+/// "18:31" today, "Mon 18:31" within the week, else with the date.
+pub fn spoken(time: Time, now: &Zoned) -> String {
+    let then = time.timestamp().to_zoned(now.time_zone().clone());
+    let format = match (time.0 - now.timestamp().as_second()).abs() {
+        ..300 => "%H:%M:%S",
+        _ if then.date() == now.date() => "%H:%M",
+        300..518_400 => "%a %H:%M",
+        _ => "%Y-%m-%d %H:%M",
+    };
+    then.strftime(format).to_string()
+}
+
+/// "18:31 (in 4h)" or "18:31 (5m ago)".
+pub fn spoken_with_distance(time: Time, now: &Zoned) -> String {
+    let at = spoken(time, now);
+    match time - Time::from(now.timestamp()) {
+        Span(0) => at,
+        ahead @ Span(1..) => format!("{at} (in {})", ahead.rounded()),
+        Span(behind) => format!("{at} ({} ago)", Span(-behind).rounded()),
+    }
 }
 
 /// "2 x H100 PCIe", or "no GPUs".
@@ -263,7 +287,7 @@ pub fn idle_rule(rule: IdleRule) -> String {
         IdleAction::None => "nothing is done if it is idle".into(),
         IdleAction::Notify => format!("its owner gets a notice if it is idle for {after}"),
         IdleAction::Reclaim => format!(
-            "if it is idle for {after} and holds somebody up, it ends {grace} after a notice; any use, or `glovebox keep`, calls that off"
+            "if it is idle for {after} and holds somebody up, it ends {grace} after a notice; any use, or `glovebox keep --for 2h`, calls that off"
         ),
     }
 }

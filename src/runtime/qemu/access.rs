@@ -62,7 +62,7 @@ impl Access for QemuAccess {
                 "the console of {} is open elsewhere",
                 granted.lease.key.name
             ))
-            .hint("leave it there with Ctrl-], or watch with `glovebox logs -f`")
+            .hint("leave it there with Ctrl-], or watch with `glovebox logs NAME -f`")
         })?;
         let mut socket = qmp::connect(&guest.dir, command::CONSOLE_SOCKET)
             .await

@@ -138,7 +138,7 @@ impl Guest {
 
     fn hardware(&self) -> Result<Hardware> {
         files::read_json(&self.dir.join(HARDWARE))?.ok_or_else(|| {
-            Error::new("the guest's disks are not made yet").hint("`glovebox show` says why")
+            Error::new("the guest's disks are not made yet").hint("`glovebox show NAME` says why")
         })
     }
 

@@ -3,7 +3,7 @@
 use crate::api::{Booking, Driver};
 
 const ENABLE_ARGUMENTS: &str = "an administrator must add kernel_params to allowedHypervisorAnnotations in the kata-deploy chart";
-const RESTART: &str = "`glovebox restart --hard` resets it; if that does not help, ask an administrator to recycle the node";
+const RESTART: &str = "`glovebox restart NAME --hard` resets it; if that does not help, ask an administrator to recycle the node";
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -40,7 +40,7 @@ impl Fault {
             Self::VersionMismatch => "the module and the libraries are of different versions: install the matching ones, or restart".into(),
             Self::DriverNotLoaded => "`sudo modprobe nvidia` says why; a kernel of your own needs the driver built for it".into(),
             Self::Nouveau => "run `sudo modprobe -r nouveau`".into(),
-            Self::DroppedArguments => "`glovebox restart` applies them, if the image boots through GRUB".into(),
+            Self::DroppedArguments => "`glovebox restart NAME` applies them, if the image boots through GRUB".into(),
             Self::FabricNotReady => "run `sudo systemctl restart nvidia-fabricmanager`".into(),
             Self::WaitsForSwitches => "create the sandbox with --module-option NVreg_NvLinkDisable=1".into(),
             Self::CountersForRootOnly => format!("load the module with {}", Driver::PROFILING_OPTION),

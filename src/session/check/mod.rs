@@ -126,8 +126,9 @@ fn set_up(said: &ScriptOutput) -> Vec<Finding> {
         .all("warning")
         .map(|line| line.trim_start_matches("glovebox: "));
     findings.extend(
-        warnings
-            .map(|cause| Finding::fail("boot", cause, "mend that, then run `glovebox restart`")),
+        warnings.map(|cause| {
+            Finding::fail("boot", cause, "mend that, then run `glovebox restart NAME`")
+        }),
     );
     if let Ok(result) = serde_json::from_str::<Value>(&said.all("cloud-init").collect::<String>()) {
         let errors = listed(
@@ -197,7 +198,7 @@ fn disks(
             findings.push(Finding::fail(
                 "workspace",
                 "it is not mounted",
-                "`glovebox restart` mounts it, if the kernel has ext4 and can read the seed disk",
+                "`glovebox restart NAME` mounts it, if the kernel has ext4 and can read the seed disk",
             ));
         }
         _ => {}

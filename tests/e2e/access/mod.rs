@@ -1,6 +1,7 @@
 //! Who may do what, under the chart's own roles and policies and with real tokens. `docs/security.md` has the table.
 
 mod act;
+mod web;
 
 use std::sync::LazyLock;
 

@@ -2,6 +2,7 @@
 
 mod starts;
 mod usage;
+mod web;
 
 use std::fs;
 use std::io::Read;

@@ -71,7 +71,7 @@ impl Cluster {
             serde_saphyr::from_multiple(&cluster.user("admin", "installer").ok("crds")).unwrap();
         crds.into_iter()
             .for_each(|crd| install_crd(&cluster.admin, crd));
-        let see_pools = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools", "usagerecords"], "verbs": ["get", "list"]});
+        let see_pools = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxpools", "usagerecords"], "verbs": ["get", "list", "watch"]});
         allow(&cluster.admin, "engineers", None, see_pools);
         cluster
     }
@@ -200,6 +200,15 @@ impl Cluster {
             let volume = json!({"metadata": {"name": format!("usual-{number}")}, "spec": spec});
             self.admin.create("/api/v1/persistentvolumes", volume);
         }
+    }
+
+    pub fn token(&self, user: &str) -> String {
+        let kubeconfig: Value =
+            serde_json::from_slice(&fs::read(self.dir.join(user)).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["token"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 
     pub fn controller(&self) -> Running {

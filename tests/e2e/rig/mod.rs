@@ -2,6 +2,7 @@
 //! the one exception is a cluster that somebody names for [`site`].
 
 pub mod api;
+pub mod browser;
 pub mod cli;
 pub mod cluster;
 pub mod guest;
@@ -17,6 +18,7 @@ pub mod server;
 mod shared;
 pub mod site;
 mod virt_api;
+pub mod web;
 
 pub use shared::shared;
 
