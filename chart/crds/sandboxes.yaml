@@ -42,6 +42,75 @@ spec:
           spec:
             description: A virtual machine with whole GPUs and its own kernel, leased for a time.
             properties:
+              change:
+                description: |-
+                  Asks for another size, time or length while it is Queued. The controller answers in `status.change`, and
+                  then removes this, having copied it into the spec if it was accepted.
+                nullable: true
+                properties:
+                  cpus:
+                    description: In place of `spec.cpus`.
+                    format: uint32
+                    maximum: 4096.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  duration:
+                    description: In place of `spec.lease.duration`.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                    type: string
+                  gpus:
+                    description: In place of `spec.gpus`.
+                    nullable: true
+                    properties:
+                      count:
+                        default: 1
+                        description: How many; 0 is allowed.
+                        format: uint32
+                        maximum: 64.0
+                        minimum: 0.0
+                        type: integer
+                      model:
+                        description: "Words of the model's name (`h100`), a PCI id (`10de:2330`) or a resource name. Absent: any."
+                        maxLength: 128
+                        minLength: 1
+                        nullable: true
+                        type: string
+                    type: object
+                  id:
+                    description: Tells it from an earlier change that asked for the same.
+                    maxLength: 64
+                    nullable: true
+                    type: string
+                  memory:
+                    description: In place of `spec.memory`.
+                    maxLength: 16
+                    nullable: true
+                    pattern: >-
+                      ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                    type: string
+                  notBefore:
+                    description: >-
+                      In place of `spec.lease.notBefore`. A time that has passed means as soon as
+                      possible.
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                  startBy:
+                    description: "The latest promise to take. Absent: the present one, or `notBefore` if that is later."
+                    format: date-time
+                    maxLength: 40
+                    nullable: true
+                    pattern: >-
+                      ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                    type: string
+                type: object
               collaborators:
                 description: |-
                   Who else may enter and restart it, though not extend or delete it. `glovebox share` edits this, and
@@ -456,6 +525,21 @@ spec:
                 self.workspace.name == oldSelf.workspace.name) && has(self.workspace.size) ==
                 has(oldSelf.workspace.size) && (!has(self.workspace.size) || self.workspace.size ==
                 oldSelf.workspace.size)))
+            - message: gpus cannot change; spec.change asks for that while the sandbox is Queued
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                has(oldSelf.change) && !has(self.change) || (has(self.gpus) == has(oldSelf.gpus) &&
+                (!has(self.gpus) || self.gpus == oldSelf.gpus))
+            - message: cpus cannot change; spec.change asks for that while the sandbox is Queued
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                has(oldSelf.change) && !has(self.change) || (has(self.cpus) == has(oldSelf.cpus) &&
+                (!has(self.cpus) || self.cpus == oldSelf.cpus))
+            - message: memory cannot change; spec.change asks for that while the sandbox is Queued
+              rule: >-
+                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
+                has(oldSelf.change) && !has(self.change) || (has(self.memory) == has(oldSelf.memory) &&
+                (!has(self.memory) || self.memory == oldSelf.memory))
             - message: pool cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
@@ -464,19 +548,6 @@ spec:
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
                 (has(self.node) == has(oldSelf.node) && (!has(self.node) || self.node == oldSelf.node))
-            - message: gpus cannot change; create another sandbox
-              rule: >-
-                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (has(self.gpus) == has(oldSelf.gpus) && (!has(self.gpus) || self.gpus == oldSelf.gpus))
-            - message: cpus cannot change; create another sandbox
-              rule: >-
-                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (has(self.cpus) == has(oldSelf.cpus) && (!has(self.cpus) || self.cpus == oldSelf.cpus))
-            - message: memory cannot change; create another sandbox
-              rule: >-
-                has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
-                (has(self.memory) == has(oldSelf.memory) && (!has(self.memory) || self.memory ==
-                oldSelf.memory))
             - message: disk cannot change; create another sandbox
               rule: >-
                 has(oldSelf.template) && !oldSelf.?templateApplied.orValue(false) ||
@@ -828,6 +899,83 @@ spec:
                 pattern: >-
                   ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
                 type: string
+              change:
+                description: What became of the last `spec.change`.
+                nullable: true
+                properties:
+                  asked:
+                    description: The `spec.change` that was judged.
+                    properties:
+                      cpus:
+                        description: In place of `spec.cpus`.
+                        format: uint32
+                        maximum: 4096.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      duration:
+                        description: In place of `spec.lease.duration`.
+                        maxLength: 32
+                        minLength: 2
+                        nullable: true
+                        pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
+                        type: string
+                      gpus:
+                        description: In place of `spec.gpus`.
+                        nullable: true
+                        properties:
+                          count:
+                            default: 1
+                            description: How many; 0 is allowed.
+                            format: uint32
+                            maximum: 64.0
+                            minimum: 0.0
+                            type: integer
+                          model:
+                            description: "Words of the model's name (`h100`), a PCI id (`10de:2330`) or a resource name. Absent: any."
+                            maxLength: 128
+                            minLength: 1
+                            nullable: true
+                            type: string
+                        type: object
+                      id:
+                        description: Tells it from an earlier change that asked for the same.
+                        maxLength: 64
+                        nullable: true
+                        type: string
+                      memory:
+                        description: In place of `spec.memory`.
+                        maxLength: 16
+                        nullable: true
+                        pattern: >-
+                          ^(([0-9]{1,8}|10[0-4][0-9]{6})Mi|[0-9]{1,5}(\.[0-9]{1,3})?Gi|[0-9]{1,2}(\.[0-9]{1,3})?Ti)$
+                        type: string
+                      notBefore:
+                        description: >-
+                          In place of `spec.lease.notBefore`. A time that has passed means as soon as
+                          possible.
+                        format: date-time
+                        maxLength: 40
+                        nullable: true
+                        pattern: >-
+                          ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                        type: string
+                      startBy:
+                        description: "The latest promise to take. Absent: the present one, or `notBefore` if that is later."
+                        format: date-time
+                        maxLength: 40
+                        nullable: true
+                        pattern: >-
+                          ^[12][0-9]{3}-[0-9-]{5}T[0-9:]{8}(\.[0-9]{1,9})?(Z|[+-](0[0-9]|1[0-4]):[0-5][0-9])$
+                        type: string
+                    type: object
+                  refusal:
+                    description: "Why the request keeps its old terms and its old promise. Absent: it has the new ones."
+                    nullable: true
+                    type: string
+                required:
+                - asked
+                type: object
               conditions:
                 description: |-
                   Ready: SSH answers. LeaseGranted: all the time asked for is granted. PromiseKept: present,
@@ -1172,7 +1320,8 @@ spec:
         - message: lease.notBefore can change only while the sandbox is Queued
           rule: >-
             oldSelf.?status.?phase.orValue('Queued') == 'Queued' ||
-            self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore
+            self.spec.?lease.?notBefore == oldSelf.spec.?lease.?notBefore || has(oldSelf.spec.change) &&
+            !has(self.spec.change)
         - message: >-
             workspace.keepRoot can only be switched on, and only while the sandbox is
             Running

@@ -1390,6 +1390,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controllerNamespace:
+                description: >-
+                  Where that controller renews its leader lock, by which others can tell that it
+                  runs.
+                type: string
               controllerVersion:
                 description: The version of the controller that wrote this.
                 type: string
@@ -1562,6 +1567,10 @@ spec:
                       type: array
                     name:
                       description: The node's name.
+                      type: string
+                    quarantineReason:
+                      description: Why it is in quarantine, if it is.
+                      nullable: true
                       type: string
                     switches:
                       description: Its NVSwitches, which go with a lease of all its GPUs.

@@ -47,7 +47,9 @@ spec:
                 pattern: ^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$
                 type: string
               owner:
-                description: The Kubernetes user whose sandboxes may use it.
+                description: >-
+                  The Kubernetes user whose sandboxes may use it. An administrator can change
+                  this while none does.
                 maxLength: 320
                 minLength: 1
                 pattern: ^[^\x00-\x1f\x7f]+$
@@ -63,14 +65,26 @@ spec:
             - size
             type: object
             x-kubernetes-validations:
-            - message: owner cannot change
-              rule: self.owner == oldSelf.owner
             - message: a workspace can grow, but not shrink
               rule: "!quantity(self.size).isLessThan(quantity(oldSelf.size))"
           status:
             description: Where it is, who has it, and how long it stays.
             nullable: true
             properties:
+              blank:
+                description: >-
+                  Present while it was made for a request and no guest is known to have run on
+                  it. It then goes with that request.
+                nullable: true
+                properties:
+                  hasVolume:
+                    description: Whether a volume has been made for it.
+                    type: boolean
+                  leaseId:
+                    description: The lease that has it, and may yet turn out never to have run.
+                    nullable: true
+                    type: string
+                type: object
               conditions:
                 description: "Sized: present once there is a volume, and false while that is smaller than the spec asks."
                 items:
@@ -437,6 +451,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              owner:
+                description: Whose its volumes are marked as. It follows `spec.owner`.
+                maxLength: 320
+                nullable: true
+                type: string
               pool:
                 description: The pool that last served it.
                 nullable: true
@@ -447,8 +466,8 @@ spec:
                 properties:
                   driver:
                     description: >-
-                      The driver that its first lease asked for, which later ones get unless they ask
-                      for another.
+                      The driver that its last lease had, which later ones get unless they ask for
+                      another.
                     nullable: true
                     properties:
                       flavor:
@@ -568,6 +587,13 @@ spec:
         x-kubernetes-validations:
         - message: use up to 63 lower-case letters, digits and hyphens
           rule: self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+        - message: >-
+            owner cannot change while a sandbox uses it, or before the controller has seen
+            it
+          rule: >-
+            self.spec.owner == oldSelf.spec.owner || has(oldSelf.status) &&
+            has(oldSelf.status.owner) && oldSelf.status.owner == oldSelf.spec.owner &&
+            !has(oldSelf.status.inUseBy)
     served: true
     storage: true
     subresources:

@@ -116,8 +116,7 @@ fn no_workspace_is_made_or_grown_past_the_limit_and_its_owner_keeps_their_files(
     });
     lab.alice
         .ok("create home --workspace-size 10Gi --at 'tomorrow 9am'");
-    let over =
-        "allows each user 15Gi of workspaces and kept root disks; your others have 10Gi, and this one would have 6Gi";
+    let over = "allows each user 15Gi of workspaces and kept root disks; your others have 10Gi, and this one would have 6Gi";
     lab.alice
         .run("create data --workspace-size 6Gi")
         .fails(1, over);

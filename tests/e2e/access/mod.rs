@@ -12,7 +12,7 @@ use crate::rig::api::{Api, GLOVEBOX, KUBEVIRT, Refusal};
 use crate::rig::cli::GLOVEBOX as PROGRAM;
 use crate::rig::cluster::{Cluster, H100, allow};
 use crate::rig::lab::Lab;
-use crate::rig::{Janitor, free_port, until};
+use crate::rig::{Janitor, eventually, free_port, until};
 
 const USER_DATA: &str = "#!/bin/sh\nlog-in hunter2\n";
 
@@ -505,11 +505,14 @@ fn an_agent_may_write_only_its_own_nodes_report() {
     };
     let path = format!("{GLOVEBOX}/gpunodes/sandboxes-1");
     let write = |agent: &Api, part: &str| {
-        agent.request(
-            "PUT",
-            &format!("{path}{part}?dryRun=All"),
-            admin.get(&path).unwrap(),
-        )
+        eventually("the controller leaves the node alone meanwhile", || {
+            let answer = agent.request(
+                "PUT",
+                &format!("{path}{part}?dryRun=All"),
+                admin.get(&path).unwrap(),
+            );
+            Some(answer).filter(|answer| !matches!(answer, Err((409, _))))
+        })
     };
     let own = as_agent_on("sandboxes-1");
     expect(true, write(&own, "/status"));
