@@ -85,6 +85,8 @@ impl SshFlags {
 }
 
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
+    let connection = target.connect().await?;
+    let mut sandbox = find(&connection, &args).await?;
     if let Some(flag) = args
         .command
         .first()
@@ -95,8 +97,6 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
             flag.display()
         ));
     }
-    let connection = target.connect().await?;
-    let mut sandbox = find(&connection, &args).await?;
     if args.wait {
         sandbox = wait::unless_interrupted(&sandbox.name_any(), connection.until_running(&sandbox))
             .await?;

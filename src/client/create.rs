@@ -72,7 +72,9 @@ impl Draft {
             count: terms.booking.gpus,
             model: None,
         });
-        check_schema(connection, &sandbox).await?;
+        if connection.watched.is_none() {
+            check_schema(connection, &sandbox).await?;
+        }
         let forecast = Forecast::new(terms.pool, namespace, &others, now).state(&terms);
         check_storage(&sandbox, &terms, &workspaces)?;
         check_standing(connection, &sandbox, &terms, &others, &forecast).await?;

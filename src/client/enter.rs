@@ -70,10 +70,15 @@ impl Connection {
         })
     }
 
-    pub(super) async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
-        if self.endpoint.is_shared() {
-            return Err(Error::new("this server has none of your SSH keys"));
+    pub(super) fn check_has_ssh_keys(&self) -> Result<()> {
+        match self.endpoint.is_shared() {
+            true => Err(Error::new("this server has none of your SSH keys")),
+            false => Ok(()),
         }
+    }
+
+    pub(super) async fn shell(&self, sandbox: &Sandbox) -> Result<Shell> {
+        self.check_has_ssh_keys()?;
         process::require("ssh", "openssh-client")?;
         let name = sandbox.name_any();
         let authorized = crate::guest::authorized_keys(&sandbox.spec);

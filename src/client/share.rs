@@ -209,6 +209,7 @@ async fn update_guest(
     removed: &[String],
 ) -> Result<()> {
     if sandbox.phase() == Some(Phase::Starting) {
+        connection.check_has_ssh_keys()?;
         sandbox = connection.until_running(&sandbox).await?;
     }
     if sandbox.phase() != Some(Phase::Running) {

@@ -279,6 +279,7 @@ pub async fn page(visit: Visit, Query(fields): Query<Fields>) -> Page {
     values["command"] = json!(choice.command(&visit));
     values["choice"] = json!(choice);
     values["last"] = json!(last);
+    values["usual_template"] = json!(settings.defaults.template);
     values["is_shared"] = json!(connection.endpoint.is_shared());
     visit.page("new", values)
 }

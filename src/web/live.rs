@@ -7,12 +7,16 @@ use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::response::Response;
 use futures::StreamExt;
 use futures::stream::BoxStream;
+use kube::ResourceExt;
 use serde::Deserialize;
 use tokio::time::{interval, sleep};
 
 use super::reply::Problem;
 use super::visit::Visit;
+use crate::api::Time;
 use crate::client::logs;
+use crate::client::view::Objects;
+use crate::model::State;
 use crate::runtime::Reach;
 
 /// Changes within this time are told of as one.
@@ -20,40 +24,64 @@ const PAUSE: Duration = Duration::from_millis(700);
 /// Proxies close a socket that is silent, and a page that hears nothing knows that it is cut off.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
+/// A page that takes the API server to draw is told of less than every change.
 #[derive(Deserialize)]
 pub struct Interest {
-    /// The page has this sandbox's console output, which takes the API server to read, and nothing else.
+    /// Only of this sandbox, and its console's output.
     log: Option<String>,
+    /// Only of leases that begin and end.
+    #[serde(default)]
+    usage: bool,
+}
+
+/// What such a page shows.
+#[derive(PartialEq)]
+struct Subject {
+    state: Option<State>,
+    leases: Vec<Option<String>>,
+    controller_silent_since: Option<Time>,
+}
+
+impl Interest {
+    fn subject(&self, objects: &Objects) -> Subject {
+        let logged = self
+            .log
+            .as_ref()
+            .and_then(|name| objects.sandboxes.get(name));
+        let leases = objects
+            .sandboxes
+            .values()
+            .filter(|sandbox| self.usage && sandbox.holds());
+        Subject {
+            state: logged.map(|sandbox| sandbox.state().clone()),
+            leases: leases.map(ResourceExt::uid).collect(),
+            controller_silent_since: objects.controller_silent_since,
+        }
+    }
 }
 
 pub async fn socket(
     visit: Visit,
-    Query(Interest { log }): Query<Interest>,
+    Query(interest): Query<Interest>,
     socket: WebSocketUpgrade,
 ) -> Result<Response, Problem> {
     let (socket, permit) = visit.bounded(socket)?;
     Ok(socket.on_upgrade(async move |socket| {
-        keep_telling(socket, &visit, log.as_deref()).await;
+        keep_telling(socket, &visit, &interest).await;
         drop(permit);
     }))
 }
 
-async fn keep_telling(mut socket: WebSocket, visit: &Visit, log: Option<&str>) -> Option<()> {
+async fn keep_telling(mut socket: WebSocket, visit: &Visit, interest: &Interest) -> Option<()> {
+    let log = interest.log.as_deref();
     let mut changes = visit.view.changes();
-    let subject = || {
-        visit
-            .view
-            .objects()
-            .sandboxes
-            .get(log?)
-            .map(|sandbox| sandbox.state().clone())
-    };
+    let subject = || interest.subject(&visit.view.objects());
     let mut last_seen = subject();
     let mut output = console_output(visit, log).await;
     let mut heartbeat = interval(HEARTBEAT);
     while !changes.borrow().has_lapsed {
         let mut has_news = tokio::select! {
-            _ = changes.changed() => log.is_none(),
+            _ = changes.changed() => log.is_none() && !interest.usage,
             Some(()) = output.next() => true,
             _ = heartbeat.tick() => false,
             heard = socket.recv() => heard?.ok().map(|_| false)?,

@@ -27,6 +27,8 @@ const ZOOMS: [(&str, i64, i64); 4] = [
     ("Week", 168, 24),
 ];
 const USUAL_ZOOM: usize = 1;
+/// A gap that begins now shrinks while its form is filled in.
+const HESITATION: Span = Span::minutes(5);
 /// In pixels. A lane of this height has room for a name.
 const TALL_LANE: u32 = 12;
 const SHORTEST_WORTH_BOOKING: Span = Span::minutes(10);
@@ -53,6 +55,8 @@ struct Shape {
     /// Of a gap, as the visitor's clock shows them, for a click in the middle of it.
     from: String,
     until: String,
+    /// Of a lease of the usual length that still fits.
+    last_start: String,
 }
 
 struct Chart<'a> {
@@ -239,7 +243,9 @@ impl Chart<'_> {
             .iter()
             .map(|entry| entry.from..entry.until)
             .collect();
-        let to_come = self.period.start.max(self.now)..self.period.end;
+        // Past the edge, so that a gap which reaches it is known to have room or not.
+        let to_come = self.period.start.max(self.now)
+            ..self.period.end + self.overhead() + self.pool.spec.lease.default + HESITATION;
         let lanes = lay_out(entries, gpus.total, open_lanes, &to_come, &closed);
 
         let trouble = node.unavailable.as_ref().map(|why| {
@@ -309,13 +315,16 @@ impl Chart<'_> {
             let choice = self.to_book(gap, model)?;
             let title = format!(
                 "Book {} from {}",
-                describe_gpus(gap.lanes.len() as u32, &gpus.model),
+                describe_gpus(self.most_gpus_in(gap)?, &gpus.model),
                 clock::at(gap.times.start)
             );
             Some(Shape {
                 link: choice.address(),
                 from: clock::for_a_field(gap.times.start),
-                until: clock::for_a_field(gap.times.end),
+                until: clock::for_a_field(gap.times.end.min(self.period.end)),
+                last_start: clock::for_a_field(
+                    gap.times.end - self.overhead() - self.pool.spec.lease.default,
+                ),
                 ..shape(gap, "gap", title)
             })
         }));
@@ -327,33 +336,36 @@ impl Chart<'_> {
         json!({"node": node.name, "gpus": describe_gpus(gpus.total, &gpus.model), "height": gpus.total * lane, "shapes": shapes})
     }
 
+    /// What a booking holds beyond its length.
+    fn overhead(&self) -> Span {
+        self.pool.spec.lease.start_allowance + self.pool.spec.lease.shutdown_grace
+    }
+
+    fn most_gpus_in(&self, gap: &Block) -> Option<u32> {
+        let limits = &self.pool.spec.limits;
+        let own = limits.of(&self.visit.view.user, &self.visit.view.namespace);
+        let most = own
+            .gpus
+            .min(own.namespace_gpus.unwrap_or(u32::MAX))
+            .min(gap.lanes.len() as u32);
+        (1..=most).rfind(|count| limits.gpu_counts.is_empty() || limits.gpu_counts.contains(count))
+    }
+
     /// `None` if no lease is worth its start there.
     fn to_book(&self, gap: &Block, model: &str) -> Option<Choice> {
-        let terms = &self.pool.spec.lease;
         let is_now = gap.times.start <= self.now;
-        let start = Time((gap.times.start.0 + 59) / 60 * 60);
-        let is_open_ended = gap.times.end == self.period.end;
-        let room = Span::minutes(
-            (gap.times.end - start - terms.start_allowance - terms.shutdown_grace).0 / 60,
-        );
-        let most = self
-            .pool
-            .spec
-            .limits
-            .of(&self.visit.view.user, &self.visit.view.namespace)
-            .gpus;
-        (is_open_ended || room >= SHORTEST_WORTH_BOOKING).then(|| Choice {
-            at: if is_now {
-                String::new()
-            } else {
-                clock::for_a_field(start)
-            },
-            length: if is_open_ended || room >= terms.default {
-                String::new()
-            } else {
-                room.to_string()
-            },
-            ..self.choice(model, most.min(gap.lanes.len() as u32))
-        })
+        let start = match is_now {
+            true => self.now + HESITATION,
+            false => Time((gap.times.start.0 + 59) / 60 * 60),
+        };
+        let room = Span::minutes((gap.times.end - start - self.overhead()).0 / 60);
+        let mut choice = self.choice(model, self.most_gpus_in(gap)?);
+        if !is_now {
+            choice.at = clock::for_a_field(start);
+        }
+        if room < self.pool.spec.lease.default {
+            choice.length = room.to_string();
+        }
+        (room >= SHORTEST_WORTH_BOOKING.min(self.pool.spec.lease.default)).then_some(choice)
     }
 }

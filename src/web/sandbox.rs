@@ -233,6 +233,7 @@ pub async fn page(visit: Visit) -> Page {
         "form": crate::host::process::unique_id(),
         "console": has_console.then(|| format!("stty rows {} cols {}", screen::ROWS, screen::COLUMNS)),
         "ssh": visit.command(vec!["glovebox".into(), "ssh".into(), visit.name.clone()]),
+        "ssh_config": visit.command(vec!["glovebox".into(), "ssh-config".into()]),
         "editor": format!("vscode://vscode-remote/ssh-remote+{}{HOST_SUFFIX}/home/{}", visit.name, crate::guest::USER),
     });
     visit.page("sandbox", values)
@@ -290,7 +291,8 @@ pub struct Share {
     user: String,
     #[serde(default)]
     keys: String,
-    remove: Option<String>,
+    /// A field called `remove` would hide that method of its form from the script.
+    stop: Option<String>,
 }
 
 pub async fn share(visit: Visit, Form(asked): Form<Share>) -> Outcome {
@@ -298,7 +300,7 @@ pub async fn share(visit: Visit, Form(asked): Form<Share>) -> Outcome {
     let sandbox = visit.sandbox_to_change(&asked.uid).await?;
     let user = asked.user.trim();
     let colleague = client::share::look_up(&connection, user).await?;
-    if asked.remove.is_none() && !colleague.lookalikes.is_empty() {
+    if asked.stop.is_none() && !colleague.lookalikes.is_empty() {
         return Err(Error::from(Failure::UnknownUser {
             user: user.into(),
             lookalikes: colleague.lookalikes,
@@ -309,7 +311,7 @@ pub async fn share(visit: Visit, Form(asked): Form<Share>) -> Outcome {
         "" => colleague.keys,
         text => parse_public_keys(text).context("their SSH keys cannot be used")?,
     };
-    let change = if asked.remove.is_some() {
+    let change = if asked.stop.is_some() {
         Sharing::Remove
     } else {
         Sharing::Add(&keys)

@@ -130,13 +130,12 @@ impl Visit {
 
     /// A command line that acts where this page does.
     pub fn command(&self, mut words: Vec<String>) -> String {
-        words.extend(
-            self.server
-                .settings
-                .endpoint
-                .is_local
-                .then(|| "--local".into()),
-        );
+        let endpoint = &self.server.settings.endpoint;
+        let flags = endpoint.flags.iter().filter(|_| !endpoint.is_shared());
+        for flag in flags {
+            // As two words, since a shell's quoting of `=` is hard to read.
+            words.extend(flag.to_string_lossy().splitn(2, '=').map(String::from));
+        }
         if self.view.namespaces.len() > 1 {
             words.extend(["-n".into(), self.view.namespace.clone()]);
         }

@@ -20,7 +20,7 @@ fn a_queue_on_64_gpus_keeps_its_promises() {
         "gpu",
         8,
         8,
-        json!({"limits": {"gpusPerUser": 64, "sandboxesPerUser": 16}, "queue": {"slackPercent": 0}}),
+        json!({"limits": {"gpusPerUser": 64, "sandboxesPerUser": 16}, "queue": {"slackPercent": 0}, "defaults": {"driver": {"version": "none"}}}),
     );
     let alice = &lab.alice;
     let bob = &lab.bob;

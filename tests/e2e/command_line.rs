@@ -95,7 +95,7 @@ fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
         ("create --ssh-key absent.pub", 1, "cannot read absent.pub"),
         ("show", 1, "`glovebox create` makes one"),
         ("extend ghost --by 1h", 1, "there is no sandbox ghost"),
-        ("extend", 2, "--by"),
+        ("extend", 2, "say how much more"),
         ("ssh ghost", 255, "`glovebox list`"),
         (
             "list --context elsewhere",

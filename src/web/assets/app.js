@@ -175,12 +175,12 @@ document.addEventListener("input", ({ target }) => {
 /** A click well into a gap books from there, to the quarter of an hour. @param {SVGAElement} gap @param {number} x */
 function bookFrom(gap, x) {
   const box = gap.getBoundingClientRect();
-  const [from, until] = [gap.dataset.from, gap.dataset.until].map((time) => Date.parse(`${time}Z`));
+  const [from, until, lastStart] = [gap.dataset.from, gap.dataset.until, gap.dataset.lastStart].map((time) => Date.parse(`${time}Z`));
   const quarter = 15 * 60_000;
-  const start = Math.floor((from + ((until - from) * (x - box.left)) / box.width) / quarter) * quarter;
+  const picked = from + ((until - from) * (x - box.left)) / box.width;
+  const start = Math.floor(Math.min(picked, lastStart) / quarter) * quarter;
   const address = new URL(gap.href.baseVal, location.href);
-  // A gap whose length is filled in is only just large enough.
-  if (x - box.left > 24 && start > from && !address.searchParams.has("length")) {
+  if (x - box.left > 24 && start > from) {
     address.searchParams.set("at", new Date(start).toISOString().slice(0, 16));
   }
   location.assign(address);

@@ -117,7 +117,7 @@ fn the_table_holds_through_the_page() {
         );
         LAB.api.patch(
             &LAB.path("sandboxes/paged"),
-            json!({"spec": {"collaborators": ["carol@example.com"]}}),
+            json!({"spec": {"collaborators": [{"name": "carol@example.com"}]}}),
         );
         is_shared
     });

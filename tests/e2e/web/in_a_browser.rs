@@ -13,7 +13,12 @@ const BACKSPACE: &str = "\u{e003}";
 
 #[test]
 fn an_engineer_books_waits_types_on_the_console_extends_and_ends() {
-    let lab = lab("browser", 1, 2, json!({"defaults": {"driver": "none"}}));
+    let lab = lab(
+        "browser",
+        1,
+        2,
+        json!({"defaults": {"driver": {"version": "none"}}}),
+    );
     lab.script("mine", |script| script.real = true);
     lab.bob.ok("create ahead --gpus 2 --for 2h");
     let server = OwnServer::start(&lab.alice, "");
@@ -32,7 +37,7 @@ fn an_engineer_books_waits_types_on_the_console_extends_and_ends() {
     browser.check_page();
 
     // The offer follows the form, and a change in the pool loses nothing of what is typed.
-    browser.click("#timeline-browser a.free");
+    browser.click("#timeline-browser a.gap");
     browser.until_shown("h1", "New sandbox");
     browser.back();
     browser.click("a.primary[href=new]");
@@ -74,6 +79,14 @@ fn an_engineer_books_waits_types_on_the_console_extends_and_ends() {
     browser.until_shown("#outcome", "Extended by 30m");
     assert_eq!(seconds(&lab.alice.status("mine")["expiresAt"]), end + 1800);
     browser.until_shown("#terminal pre", "<b>42-dev");
+    browser.click("#sharing summary");
+    browser.fill("#share [name=user]", &format!("bob@example.com{ENTER}"));
+    browser.until_shown("#sharing summary", "with 1");
+    browser.click("#sharing summary");
+    browser.click("#sharing form.row button");
+    until("bob has gone from it", || {
+        browser.text("#sharing summary").as_deref() == Some("Share it")
+    });
     browser.click("#log");
     browser.until_shown("#output", "<b>42-dev");
     browser.check_page();

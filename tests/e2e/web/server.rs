@@ -91,7 +91,7 @@ fn a_form_that_is_sent_twice_counts_once_and_bad_input_says_what_to_do() {
         ("name", "No Good", "cannot be a sandbox's name"),
         ("length", "soon", "the length cannot be read"),
         ("gpus", "-1", "number of GPUs"),
-        ("gpus", "64", "at most"),
+        ("gpus", "64", "has 64 GPUs"),
         ("at", "2001-01-01T00:00", "has passed"),
         ("keys", "-----BEGIN OPENSSH PRIVATE KEY-----", "private"),
     ] {
