@@ -30,7 +30,7 @@ const USUAL_ZOOM: usize = 1;
 /// A gap that begins now shrinks while its form is filled in.
 const HESITATION: Span = Span::minutes(5);
 /// In pixels. A lane of this height has room for a name.
-const TALL_LANE: u32 = 12;
+const TALL_LANE: u32 = 15;
 const SHORTEST_WORTH_BOOKING: Span = Span::minutes(10);
 
 #[derive(Deserialize)]
@@ -261,7 +261,7 @@ impl Chart<'_> {
                 .unwrap_or("missing, or held by other pods".into());
             let block = Block {
                 lanes: open_lanes..gpus.total,
-                times: self.period.clone(),
+                times: to_come.clone(),
             };
             shapes.push(Shape {
                 label: why.clone(),

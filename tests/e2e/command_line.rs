@@ -103,7 +103,7 @@ fn bad_input_names_the_cause_and_the_next_step_and_creates_nothing() {
             "choose one with --context (rig)",
         ),
         ("list --kubeconfig absent", 1, "cannot read the kubeconfig"),
-        ("list -n kube-system", 1, "ask an administrator"),
+        ("list -n kube-system", 1, "no pool serves the namespace"),
     ] {
         let outcome = lab.alice.run(arguments).fails(code, saying);
         assert_eq!(outcome.stdout, "");
