@@ -25,7 +25,7 @@ TEST_IMAGE := $(CARGO_TARGET_DIR)/test-image.tar
 CONFINED_TEST := TEST_IMAGE="$(TEST_IMAGE)" CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_RUNNER="$(AS_ROOT)tests/e2e/rig/confine.sh" $(SLOW_TEST)
 
 .PHONY: release release-notes release-binary release-image release-chart publish publish-packages static
-.PHONY: test test-all test-cluster test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
+.PHONY: test test-all test-cluster test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver test-supplies
 .PHONY: demo web-preview web-screenshots chaos break-promises lab images lint generate bench bench-starts image build setup
 .NOTPARALLEL:
 
@@ -61,7 +61,13 @@ test-lab: lab
 	CHAOS_LEASES=100 $(SLOW_TEST) chaos::
 
 # Every rig that needs nothing but this machine.
-test-all: test test-lab test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
+test-all: test test-lab test-supplies test-guests test-confined test-upgrade test-vfio test-install test-kernel test-driver
+
+# The tests of leases and a fault run, on a pool of slices and on one with DRA.
+test-supplies: build
+	@scripts/setup --for-tests
+	for supply in vgpu dra; do \
+	TEST_SUPPLY=$$supply CHAOS_LEASES=100 $(SLOW_TEST:--ignored=--include-ignored) cluster_leases:: chaos:: || exit; done
 
 test-guests: images
 	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: guest_activity:: local_guests:: local_lab:: saved_images:: recovery::any_process

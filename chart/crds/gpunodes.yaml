@@ -93,6 +93,11 @@ spec:
                     maxLength: 1024
                     type: string
                 type: object
+              quarantinedCards:
+                additionalProperties:
+                  type: string
+                description: "With DRA: the cards that no new sandbox gets, by PCI address, each with the reason."
+                type: object
               recycleRequestedAt:
                 description: >-
                   Asks for the pool's recycle Job, once its leases have ended. The controller

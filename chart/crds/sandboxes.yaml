@@ -639,6 +639,11 @@ spec:
                 description: The terms as resolved. A later edit of the pool does not change them.
                 nullable: true
                 properties:
+                  cards:
+                    description: "With DRA, from the grant: the PCI addresses of its cards on that node."
+                    items:
+                      type: string
+                    type: array
                   ceiling:
                     description: "On Kata, fixed at the grant: when the kubelet ends the pod by itself. No extension passes it."
                     format: date-time
@@ -819,6 +824,30 @@ spec:
                     minLength: 2
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                     type: string
+                  slice:
+                    description: Present if they are slices of cards.
+                    nullable: true
+                    properties:
+                      perCard:
+                        description: How many of them make one card.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      profiling:
+                        description: Whether its host allows profilers and debuggers.
+                        type: boolean
+                      several:
+                        description: Whether a guest can have more than one.
+                        type: boolean
+                      type:
+                        description: NVIDIA's name for it.
+                        type: string
+                    required:
+                    - perCard
+                    - profiling
+                    - several
+                    - type
+                    type: object
                   startAllowance:
                     description: How long it may take to start before the clock starts anyway.
                     maxLength: 32

@@ -30,6 +30,13 @@ spec:
               A set of nodes, and the terms on which their GPUs are leased. Every field has a
               default.
             properties:
+              allocation:
+                default: DevicePlugin
+                description: What hands the GPUs to guests. `DRA` is experimental.
+                enum:
+                - DevicePlugin
+                - DRA
+                type: string
               catalog:
                 default:
                   images: []
@@ -1085,7 +1092,7 @@ spec:
                 additionalProperties:
                   type: string
                 default: {}
-                description: Narrows the nodes whose effective GPU Operator mode is `vm-passthrough`.
+                description: "Narrows the nodes: those in the GPU Operator's `vm-passthrough` mode, or those that `vgpu` or `allocation` call for."
                 type: object
               notifications:
                 default:
@@ -1334,7 +1341,84 @@ spec:
                     pattern: ^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,8}s)?$
                     type: string
                 type: object
+              vgpu:
+                default:
+                  driverUrl: ""
+                  enabled: false
+                  licenseSecretRef:
+                    name: ""
+                  profiles: []
+                  profiling: false
+                description: Slices of GPUs.
+                properties:
+                  driverUrl:
+                    default: ""
+                    description: "Of the guest driver's `.run` file. Empty: the images have the driver already."
+                    maxLength: 1024
+                    pattern: ^(https?://[-A-Za-z0-9._~:/%+?&=]+)?$
+                    type: string
+                  enabled:
+                    default: false
+                    description: Whether the pool also serves the nodes in the GPU Operator's `vm-vgpu` mode.
+                    type: boolean
+                  licenseSecretRef:
+                    default:
+                      name: ""
+                    description: >-
+                      A Secret in the pool's first namespace, whose key `token` is the licence's
+                      client configuration token.
+                    properties:
+                      name:
+                        default: ""
+                        description: "The Secret's name. Empty: none."
+                        maxLength: 253
+                        type: string
+                    type: object
+                  profiles:
+                    default: []
+                    description: >-
+                      What the nodes' slices are. One that is not listed counts as a whole card, and
+                      comes singly.
+                    items:
+                      properties:
+                        perCard:
+                          description: How many of them make one card, in limits and in usage.
+                          format: uint32
+                          maximum: 256.0
+                          minimum: 1.0
+                          type: integer
+                        resource:
+                          description: The name that nodes offer it by, such as `nvidia.com/NVIDIA_A10-12Q`.
+                          maxLength: 253
+                          pattern: ^[-a-z0-9.]+/[-A-Za-z0-9_.]+$
+                          type: string
+                        several:
+                          default: false
+                          description: Whether a guest can have more than one.
+                          type: boolean
+                        type:
+                          description: "NVIDIA's name for it, such as `L40S-24Q`. Absent: the end of `resource`."
+                          maxLength: 48
+                          nullable: true
+                          pattern: ^[-A-Za-z0-9]+-[0-9]{1,3}[ABCQ](ME|NOME|MEALL|GFX)?$
+                          type: string
+                      required:
+                      - perCard
+                      - resource
+                      type: object
+                    maxItems: 64
+                    type: array
+                  profiling:
+                    default: false
+                    description: Whether you have set the hosts to allow profilers and debuggers.
+                    type: boolean
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: DRA and vGPU take the runtime KubeVirt
+              rule: self.runtime == 'KubeVirt' || self.allocation != 'DRA' && !self.vgpu.enabled
+            - message: slices come from a device plugin, so they need another pool than one with DRA
+              rule: self.allocation != 'DRA' || !self.vgpu.enabled
           status:
             description: What the pool has, and who has it when.
             nullable: true
@@ -1483,6 +1567,26 @@ spec:
                       description: Its GPUs, by model.
                       items:
                         properties:
+                          cards:
+                            description: "With DRA: those that sandboxes may have."
+                            items:
+                              properties:
+                                address:
+                                  description: Its PCI address.
+                                  type: string
+                                numaNode:
+                                  description: Its NUMA node, if that is known.
+                                  format: int64
+                                  nullable: true
+                                  type: integer
+                                pcieRoot:
+                                  description: Its PCIe root, if that is known.
+                                  nullable: true
+                                  type: string
+                              required:
+                              - address
+                              type: object
+                            type: array
                           foreign:
                             description: Those that other pods hold.
                             format: uint32
@@ -1504,6 +1608,30 @@ spec:
                           resource:
                             description: Its resource name.
                             type: string
+                          slice:
+                            description: Present if they are slices of cards.
+                            nullable: true
+                            properties:
+                              perCard:
+                                description: How many of them make one card.
+                                format: uint32
+                                minimum: 0.0
+                                type: integer
+                              profiling:
+                                description: Whether its host allows profilers and debuggers.
+                                type: boolean
+                              several:
+                                description: Whether a guest can have more than one.
+                                type: boolean
+                              type:
+                                description: NVIDIA's name for it.
+                                type: string
+                            required:
+                            - perCard
+                            - profiling
+                            - several
+                            - type
+                            type: object
                           total:
                             description: The node's capacity or, while that reads zero, what it last was.
                             format: uint32
@@ -1714,6 +1842,12 @@ spec:
                     owner:
                       description: Its owner.
                       type: string
+                    perCard:
+                      description: "If they are slices: how many make one card."
+                      format: uint32
+                      minimum: 0.0
+                      nullable: true
+                      type: integer
                     resource:
                       description: The GPUs' resource name; absent without GPUs.
                       type: string

@@ -42,6 +42,13 @@ spec:
                         type: integer
                       description: The number of GPUs of each model.
                       type: object
+                    perCard:
+                      additionalProperties:
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      description: For each of those models that is a slice, how many make one card.
+                      type: object
                   required:
                   - from
                   - gpus

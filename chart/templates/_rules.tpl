@@ -55,9 +55,7 @@
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [list, watch, patch]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes], verbs: [list, watch, create, update, delete]}
 - {apiGroups: [glovebox.dev], resources: [gpunodes/status], verbs: [update]}
-{{- if or .Values.nodes.conversion .Values.pool.spec.recycle }}
-- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
-{{- end }}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceslices], verbs: [get, list, watch]}
 {{- if .Values.nodes.conversion }}
 - {apiGroups: [""], resources: [nodes], verbs: [patch]}
 - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
@@ -84,6 +82,7 @@
 {{- include "glovebox.rules.endLeases.namespace" . }}
 {{- include "glovebox.rules.enter" . }}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [create, patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, update]}
 - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list, create, patch]}
 - {apiGroups: [cdi.kubevirt.io], resources: [datavolumes], verbs: [list, create, patch]}
 - {apiGroups: [glovebox.dev], resources: [workspaces], verbs: [get, create, update, delete]}
@@ -148,6 +147,7 @@
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
 - {apiGroups: [nvidia.com], resources: [gpuclusters], verbs: [list]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list]}
 - {apiGroups: [kubevirt.io], resources: [kubevirts], verbs: [list]}
 - {apiGroups: [cdi.kubevirt.io], resources: [cdis], verbs: [list]}
 - {apiGroups: [config.openshift.io], resources: [proxies], verbs: [list]}

@@ -12,9 +12,12 @@ use crate::gpu::sysfs::{self, Function};
 pub fn report(pci_devices: &Path, named: &[Device], known: &[&str]) -> Vec<ReportedDevice> {
     let all = sysfs::functions(pci_devices);
     let counts = |function: &&Function| {
-        function.is_named(named)
-            || known.contains(&&*function.address)
-            || function.is_display() && (function.id.vendor == NVIDIA || function.on_vfio())
+        // A host that makes slices has up to 32 of these on each card.
+        let is_virtual = function.dir.join("physfn").exists() && !function.on_vfio();
+        !is_virtual
+            && (function.is_named(named)
+                || known.contains(&&*function.address)
+                || function.is_display() && (function.id.vendor == NVIDIA || function.on_vfio()))
     };
     all.iter()
         .filter(counts)

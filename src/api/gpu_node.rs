@@ -1,5 +1,7 @@
 //! One node's GPUs: what its agent sees, and what an administrator wants of it.
 
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +36,9 @@ pub struct GpuNodeSpec {
     /// While present, it takes no new sandbox. Running leases go on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Quarantine>,
+    /// With DRA: the cards that no new sandbox gets, by PCI address, each with the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub quarantined_cards: BTreeMap<String, String>,
     /// Asks for the pool's recycle Job, once its leases have ended. The controller removes it when done.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recycle_requested_at: Option<Time>,

@@ -16,6 +16,7 @@ mod sandbox_status;
 mod start_hours;
 mod units;
 mod usage_record;
+mod vgpu;
 mod workspace;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -37,6 +38,7 @@ pub use sandbox_status::*;
 pub use start_hours::*;
 pub use units::*;
 pub use usage_record::*;
+pub use vgpu::*;
 pub use workspace::*;
 
 /// Keeps a Sandbox or a Workspace until everything made for it is gone.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Catalog, DNS_LABEL, DNS_NAME, Driver, Enforcement, IdleRule, Limits, NetworkStatus,
-    OCI_REFERENCE, PoolStatus, Size, Span, UsageTerms,
+    OCI_REFERENCE, PoolStatus, Size, Span, UsageTerms, VgpuTerms,
 };
 
 #[derive(
@@ -21,6 +21,14 @@ pub enum RuntimeKind {
     KubeVirt,
     Kata,
     Qemu,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Allocation {
+    #[default]
+    DevicePlugin,
+    #[serde(rename = "DRA")]
+    Dra,
 }
 
 /// A set of nodes, and the terms on which their GPUs are leased. Every field has a default.
@@ -37,13 +45,20 @@ pub enum RuntimeKind {
     printcolumn = r#"{"name":"Message","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].message"}"#
 )]
 #[serde(rename_all = "camelCase", default)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "self.runtime == 'KubeVirt' || self.allocation != 'DRA' && !self.vgpu.enabled",
+    "message": "DRA and vGPU take the runtime KubeVirt",
+}, {
+    "rule": "self.allocation != 'DRA' || !self.vgpu.enabled",
+    "message": "slices come from a device plugin, so they need another pool than one with DRA",
+}]))]
 pub struct PoolSpec {
     /// What runs the guests. `Qemu` is for the one-machine plane.
     pub runtime: RuntimeKind,
     /// The namespaces whose sandboxes it serves.
     #[schemars(length(min = 1, max = 256), inner(length(max = 63), regex(pattern = DNS_LABEL)))]
     pub namespaces: Vec<String>,
-    /// Narrows the nodes whose effective GPU Operator mode is `vm-passthrough`.
+    /// Narrows the nodes: those in the GPU Operator's `vm-passthrough` mode, or those that `vgpu` or `allocation` call for.
     pub node_selector: BTreeMap<String, String>,
     /// Taints that guests tolerate, beyond `nvidia.com/gpu`, `not-ready` and `unreachable`.
     #[schemars(length(max = 64))]
@@ -53,6 +68,10 @@ pub struct PoolSpec {
     /// GPUs beyond those that glovebox recognises.
     #[schemars(length(max = 64))]
     pub devices: Vec<Device>,
+    /// What hands the GPUs to guests. `DRA` is experimental.
+    pub allocation: Allocation,
+    /// Slices of GPUs.
+    pub vgpu: VgpuTerms,
     /// How long leases last.
     pub lease: LeaseTerms,
     /// How starts are promised.
@@ -92,6 +111,8 @@ impl Default for PoolSpec {
             tolerations: Vec::new(),
             guest_metadata: GuestMetadata::default(),
             devices: Vec::new(),
+            allocation: Allocation::default(),
+            vgpu: VgpuTerms::default(),
             lease: LeaseTerms::default(),
             queue: QueueTerms::default(),
             limits: Limits::default(),

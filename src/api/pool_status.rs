@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Maintenance, Size, Time, without_defaults};
+use super::{Condition, Maintenance, Share, Size, Slice, Time, without_defaults};
 
 /// The condition that no other pool serves a node that this one selects.
 pub const NODES_EXCLUSIVE: &str = "NodesExclusive";
@@ -176,6 +176,25 @@ pub struct NodeGpus {
     pub offered: u32,
     /// Those that other pods hold.
     pub foreign: u32,
+    /// Present if they are slices of cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Slice>,
+    /// With DRA: those that sandboxes may have.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<Card>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Card {
+    /// Its PCI address.
+    pub address: String,
+    /// Its NUMA node, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub numa_node: Option<i64>,
+    /// Its PCIe root, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie_root: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -223,6 +242,9 @@ pub struct TimelineEntry {
     /// How many GPUs.
     #[serde(default)]
     pub gpus: u32,
+    /// If they are slices: how many make one card.
+    #[serde(rename = "perCard", skip_serializing_if = "Option::is_none")]
+    pub per_card: Option<u32>,
     /// Virtual CPUs.
     #[serde(default)]
     pub cpus: u32,
@@ -236,4 +258,10 @@ pub struct TimelineEntry {
     pub from: Time,
     /// The end of that place.
     pub until: Time,
+}
+
+impl TimelineEntry {
+    pub fn share(&self) -> Share {
+        Share::of(self.gpus, self.per_card)
+    }
 }

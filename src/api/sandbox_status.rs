@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ActivityStatus, ChangeAnswer, Condition, Driver, EndRequest, IdleRule, Image, Maintenance,
-    Promotion, RuntimeKind, Size, Span, Switches, Time, WorkspaceRequest,
+    Promotion, RuntimeKind, Share, Size, Slice, Span, Switches, Time, WorkspaceRequest,
 };
 
 /// The condition that SSH answers.
@@ -165,6 +165,12 @@ pub struct Booking {
     /// How many GPUs.
     #[serde(default)]
     pub gpus: u32,
+    /// Present if they are slices of cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slice: Option<Slice>,
+    /// With DRA, from the grant: the PCI addresses of its cards on that node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<String>,
     /// Virtual CPUs.
     #[serde(default)]
     pub cpus: u32,
@@ -244,6 +250,22 @@ pub struct SetUp {
 }
 
 impl Booking {
+    pub fn per_card(&self) -> Option<u32> {
+        self.slice.as_ref().map(|slice| slice.per_card)
+    }
+
+    pub fn share(&self) -> Share {
+        Share::of(self.gpus, self.per_card())
+    }
+
+    pub fn wants_vgpu_driver(&self) -> bool {
+        self.slice.is_some()
+            && self
+                .driver
+                .as_ref()
+                .is_some_and(|driver| driver.version.is_none())
+    }
+
     pub fn keeps_root(&self) -> bool {
         self.workspace
             .as_ref()

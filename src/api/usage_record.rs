@@ -39,6 +39,13 @@ pub struct Capacity {
     pub from: Time,
     /// The number of GPUs of each model.
     pub gpus: BTreeMap<String, u32>,
+    /// For each of those models that is a slice, how many make one card.
+    #[serde(
+        rename = "perCard",
+        default,
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub per_card: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -20,6 +20,7 @@ impl Observer for Terminal {
             Event::UserDataGone { name } => format!("warning: the user data of {name} went with it, so this one has none; a kept root disk still has what it did, and --user-data gives it again"),
             Event::OtherFilesGoAlong { has_workspace } => format!("note: keys, the machine's identity, user data, the proxy and logs are left out{}; every other file on the root disk goes with the image, to whoever can boot it", if has_workspace { ", and so are /workspace and your home" } else { ", but NOT your home, since this sandbox has no workspace" }),
             Event::NvlinkOff => "note: NVLink is off, since these GPUs come without their board's switches; they talk over PCIe".into(),
+            Event::OnlyASlice(slice) => format!("note: {}", wording::slice_caveat(slice)),
             Event::IdleRule(rule) => format!("note: {}", wording::idle_rule(rule)),
             Event::UsageRowsUnreadable(rows) => format!("warning: {} of the UsageRecords cannot be read, and so is left out", count(rows, "line")),
             Event::RunningLeasesUnseen(namespaces) => format!("note: leases that still run in {} are left out, since you may not list them", listed(namespaces)),

@@ -36,13 +36,16 @@ pub enum Command {
     Quarantine {
         /// The node
         name: String,
+        /// In a pool with DRA: only the card at this PCI address
+        #[arg(long, value_name = "ADDRESS")]
+        card: Option<String>,
         /// Why, for whoever comes to look
         #[arg(long, default_value = "by an administrator")]
         reason: String,
         #[command(flatten)]
         output: Output,
     },
-    /// End a quarantine or call a recycling off, taking the node's GPUs as they now are for normal
+    /// End the quarantine of a node and its cards, or call a recycling off, taking the node's GPUs as they now are for normal
     Restore {
         /// The node
         name: String,
@@ -131,6 +134,18 @@ pub async fn run(command: Command, target: &Target) -> Result<()> {
         }
         Command::Quarantine {
             name,
+            card: Some(card),
+            reason,
+            output,
+        } => {
+            let changed = node(name).quarantine_card(card, reason).await?;
+            output.print(&changed, || {
+                format!("{name}: no new sandbox gets the card {card}")
+            })
+        }
+        Command::Quarantine {
+            name,
+            card: None,
             reason,
             output,
         } => {

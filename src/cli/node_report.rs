@@ -49,6 +49,7 @@ fn node_row(connection: &Connection, node: &GpuNode) -> Vec<String> {
         trouble
             .clone()
             .unwrap_or_else(|| wording::node(&state, clock::at)),
+        wording::quarantined_cards(node),
         maintenance.map_or(String::new(), |next| {
             format!("maintenance {}", wording::maintenance(next, clock::at))
         }),

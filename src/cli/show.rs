@@ -106,6 +106,13 @@ fn facts(sandbox: &Sandbox) -> Vec<(&'static str, String)> {
                 .map(|workspace| workspace.name.clone())
                 .unwrap_or_default(),
         ),
+        (
+            "Cards",
+            sandbox
+                .booking()
+                .map(|booking| booking.cards.join(", "))
+                .unwrap_or_default(),
+        ),
         ("Template", spec.template.clone().unwrap_or_default()),
         ("Kernel", kernel.cloned().collect::<Vec<_>>().join(" ")),
         (

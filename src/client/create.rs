@@ -126,6 +126,9 @@ impl Draft {
         {
             connection.tell(Event::IdleRule(rule));
         }
+        if let Some(slice) = &booking.slice {
+            connection.tell(Event::OnlyASlice(slice));
+        }
         if nvlink::is_off(booking) {
             connection.tell(Event::NvlinkOff);
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::Connection;
-use crate::api::{Booking, IdleRule, LastRequest, Span, Workspace};
+use crate::api::{Booking, IdleRule, LastRequest, Slice, Span, Workspace};
 use crate::error::Error;
 use crate::host::progress::Sink;
 use crate::k8s::listing::Unreadable;
@@ -36,6 +36,7 @@ pub enum Event<'a> {
         has_workspace: bool,
     },
     NvlinkOff,
+    OnlyASlice(&'a Slice),
     /// Its lease can be reclaimed under this rule.
     IdleRule(IdleRule),
     UsageRowsUnreadable(u32),

@@ -9,12 +9,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{Connection, Event, Failure};
 use crate::api::{Drain, GpuNode, NodeMode, Recycle, SandboxPool, Time, Workspace};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::gpu::operator::WORKLOAD_LABEL;
 use crate::gpu::{conversion, node_view};
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::failure::unless_404;
 use crate::model::NodeState;
+use crate::text::listed;
 
 const ANSWER_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -102,10 +103,36 @@ impl<'a> NodeClient<'a> {
         self.change(json!({"quarantine": {"reason": reason}})).await
     }
 
+    pub async fn quarantine_card(self, address: &str, reason: &str) -> Result<GpuNode> {
+        let listed_as = self
+            .pool()
+            .into_iter()
+            .flat_map(SandboxPool::nodes)
+            .filter(|node| node.name == self.name);
+        let cards = listed_as
+            .flat_map(|node| &node.gpus)
+            .flat_map(|gpus| &gpus.cards);
+        let known = Vec::from_iter(cards.map(|card| card.address.as_str()));
+        if known.is_empty() {
+            let problem = format!(
+                "{} has no card that could be left out alone, which takes a pool with DRA",
+                self.name
+            );
+            return Err(Error::new(problem).hint("quarantine the whole node"));
+        } else if !known.contains(&address) {
+            let problem = format!("{address} is none of the cards that {} serves", self.name);
+            return Err(Error::new(problem).hint(format!("give one of {}", listed(known))));
+        }
+        self.change(json!({"quarantinedCards": {address: reason}}))
+            .await
+    }
+
     pub async fn restore(self) -> Result<GpuNode> {
         self.check_known().await?;
-        self.change(json!({"quarantine": null, "recycleRequestedAt": null}))
-            .await
+        self.change(
+            json!({"quarantine": null, "quarantinedCards": null, "recycleRequestedAt": null}),
+        )
+        .await
     }
 
     pub async fn plan_conversion(
@@ -204,6 +231,11 @@ impl<'a> NodeClient<'a> {
             {
                 return Ok(patched);
             }
+            let mut spec = spec;
+            // In a patch a null removes a field.
+            spec.as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|_, value| !value.is_null()));
             let spec = serde_json::from_value(spec).map_err(kube::Error::SerdeError)?;
             api.create(&PostParams::default(), &GpuNode::new(self.name, spec))
                 .await

@@ -71,11 +71,18 @@ pub async fn check(
             }
         }
     };
-    match node_health::hand_over(report, asked, explained(leader, granted), Time::now()) {
+    let verdict = match &granted.booking.cards[..] {
+        [] => node_health::hand_over(report, asked, explained(leader, granted), Time::now()),
+        cards => node_health::hand_over_cards(report, asked, cards, Time::now()),
+    };
+    match verdict {
         GpuCheck::Clean => Ok(gone()),
         GpuCheck::Wait(why) => Ok(waiting(&why, asked)),
         // Stored first, so that the planner never sees the GPUs free on a node that is open.
         GpuCheck::Quarantine(why) => nodes::quarantine(leader, node, &why).await.map(|_| gone()),
+        GpuCheck::QuarantineCards(faults) => nodes::quarantine_cards(leader, node, faults)
+            .await
+            .map(|_| gone()),
     }
 }
 

@@ -150,6 +150,17 @@ impl OwnKind for GpuNode {
         for notice in Notice::of_maintenance(was, is, Time::now()) {
             notifier.send(new.subject(), notice);
         }
+        for (card, reason) in &new.spec.quarantined_cards {
+            if !old.spec.quarantined_cards.contains_key(card) {
+                notifier.send(
+                    new.subject(),
+                    Notice::CardQuarantined {
+                        card: card.clone(),
+                        reason: reason.clone(),
+                    },
+                );
+            }
+        }
         if let Some(quarantine) = &new.spec.quarantine
             && old.spec.quarantine.is_none()
         {

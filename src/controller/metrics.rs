@@ -282,7 +282,7 @@ impl Metrics {
                     let labels = vec![("pool", booking.pool.clone())];
                     self.gpu_hours
                         .get_or_create(&labels)
-                        .inc_by(f64::from(booking.gpus) * hours);
+                        .inc_by(booking.share().cards() * hours);
                 }
                 Some(booking) => add(&self.queued_gpus, &pool, &[], booking.gpus),
                 None => add(

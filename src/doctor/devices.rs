@@ -5,7 +5,7 @@ use kube::ResourceExt;
 
 use super::snapshot::{Snapshot, Unseen};
 use super::{Check, Checked, Problem, fail, warn};
-use crate::api::{GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool};
+use crate::api::{Allocation, GpuNode, GpuNodeStatus, ReportedDevice, SandboxPool};
 use crate::gpu::holders;
 use crate::gpu::model::{Resource, classify, is_switch};
 use crate::gpu::sysfs::{BRIDGE, blocks_its_group};
@@ -47,9 +47,9 @@ fn each_report(snapshot: &Snapshot, judge: fn(&str, &GpuNodeStatus) -> Vec<Probl
 
 pub fn gpu_health(node: &str, report: &GpuNodeStatus) -> Vec<Problem> {
     let fix = format!("power-cycle it, then run `glovebox node restore {node}`");
-    let faults = node_health::faults(report)
+    let faults = node_health::faults(report, Allocation::DevicePlugin)
         .into_iter()
-        .map(|fault| fail(format!("on {node}, {fault}"), &fix));
+        .map(|fault| fail(format!("on {node}, {}", fault.words), &fix));
     let unresettable = report
         .devices
         .iter()

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::snapshot::{Snapshot, text};
 use super::{Check, Checked, fail, warn};
 use crate::api::{GpuNode, Phase, READY, SandboxPool, SandboxResource, Span, Time, Workspace};
-use crate::model::Sandbox;
+use crate::model::{Sandbox, wording};
 use crate::text::{listed, printable};
 
 pub const CHECKS: &[Check] = &[
@@ -240,12 +240,16 @@ fn agents(snapshot: &Snapshot) -> Checked {
 fn quarantine(snapshot: &Snapshot) -> Checked {
     let judge = |node: &GpuNode| {
         let name = node.name_any();
-        let reason = &node.spec.quarantine.as_ref()?.reason;
-        Some(warn(
-            format!(
+        let cause = match &node.spec.quarantine {
+            Some(quarantine) => format!(
                 "{name} is quarantined, and takes no new sandbox: {}",
-                printable(reason)
+                printable(&quarantine.reason)
             ),
+            None if node.spec.quarantined_cards.is_empty() => return None,
+            None => format!("on {name}, {}", wording::quarantined_cards(node)),
+        };
+        Some(warn(
+            cause,
             format!(
                 "glovebox node restore {name}  # once that is mended; or `glovebox node recycle {name}`"
             ),

@@ -23,14 +23,14 @@ pub const CHECKS: &[Check] = &[
     ("helper-containers", helper_containers),
 ];
 
-fn resource(snapshot: &Snapshot) -> Result<&Value, Unseen> {
+pub fn resource(snapshot: &Snapshot) -> Result<&Value, Unseen> {
     snapshot
         .oldest("kubevirts")?
         .ok_or(Unseen("KubeVirt is not installed".into()))
 }
 
 /// How to set these fields of KubeVirt's spec, or `on_openshift` of the HyperConverged that owns it there.
-fn fix(kubevirt: &Value, fields: Value, on_openshift: Option<Value>) -> String {
+pub fn fix(kubevirt: &Value, fields: Value, on_openshift: Option<Value>) -> String {
     let namespace = text(kubevirt, "/metadata/namespace");
     let name = text(kubevirt, "/metadata/name");
     let patch = json!({"spec": fields});

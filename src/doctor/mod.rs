@@ -2,6 +2,7 @@
 
 mod cdi;
 mod devices;
+mod dra;
 mod install;
 mod kata;
 mod kubevirt;
@@ -15,8 +16,10 @@ pub mod snapshot;
 mod taints;
 #[cfg(test)]
 mod tests;
+mod vgpu;
 mod web;
 
+use crate::api::{Allocation, SandboxPool};
 use crate::model::finding::Finding;
 use snapshot::{Snapshot, Unseen};
 
@@ -35,13 +38,24 @@ type Checked = Result<Vec<Problem>, Unseen>;
 type Check = (&'static str, fn(&Snapshot) -> Checked);
 
 pub fn examine(snapshot: &Snapshot) -> Vec<Finding> {
+    let pools = snapshot.pools().unwrap_or_default();
+    let has_dra = |pool: &SandboxPool| pool.spec.allocation == Allocation::Dra;
+    let only_if = |applies: bool, checks: &'static [Check]| if applies { checks } else { &[] };
     let mut checks = [
         install::CHECKS,
         web::CHECKS,
         namespace_limits::CHECKS,
         network::CHECKS,
-        operator::CHECKS,
+        only_if(
+            pools.is_empty() || !pools.iter().all(has_dra),
+            operator::CHECKS,
+        ),
         devices::CHECKS,
+        only_if(pools.iter().any(has_dra), dra::CHECKS),
+        only_if(
+            pools.iter().any(|pool| pool.spec.vgpu.enabled),
+            vgpu::CHECKS,
+        ),
     ]
     .concat();
     for (mode, more) in [

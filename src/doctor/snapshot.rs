@@ -12,12 +12,13 @@ use serde_json::Value;
 use crate::api::{Device, ObjectKey, SandboxPool, Time};
 use crate::gpu::holders;
 use crate::gpu::operator::{Policy, WORKLOAD_LABEL, is_passthrough};
-use crate::k8s::deadline::PATIENCE;
+use crate::k8s::deadline::{PATIENCE, with_timeout};
 use crate::k8s::namespace_limits::NamespaceLimits;
 use crate::model::operator_modes;
+use crate::runtime::vgpu_token;
 
 /// Each list's API path and query. Its plural is its name here, and the last version that is served counts.
-const LISTS: [&str; 24] = [
+const LISTS: [&str; 26] = [
     "/api/v1/nodes?",
     "/api/v1/pods?fieldSelector=status.phase!=Succeeded,status.phase!=Failed",
     "/api/v1/namespaces?",
@@ -33,6 +34,8 @@ const LISTS: [&str; 24] = [
     "/apis/resource.k8s.io/v1beta1/resourceclaims?",
     "/apis/resource.k8s.io/v1beta2/resourceclaims?",
     "/apis/resource.k8s.io/v1/resourceclaims?",
+    "/apis/resource.k8s.io/v1/deviceclasses?",
+    "/apis/resource.k8s.io/v1/resourceslices?fieldSelector=spec.driver=gpu.nvidia.com",
     "/apis/nvidia.com/v1/clusterpolicies?",
     "/apis/nvidia.com/v1alpha1/gpuclusters?",
     "/apis/kubevirt.io/v1/kubevirts?",
@@ -58,6 +61,8 @@ pub struct Snapshot {
     pub lists: BTreeMap<String, Result<Vec<Value>, Unseen>>,
     /// The last words of the init containers of operands that keep failing.
     pub init_logs: BTreeMap<ObjectKey, String>,
+    /// By pool with vGPU: whether it has a token.
+    pub has_vgpu_token: BTreeMap<String, Result<bool, Unseen>>,
     pub version: String,
     pub now: Time,
 }
@@ -94,6 +99,19 @@ impl Snapshot {
             {
                 snapshot.init_logs.insert(key, log);
             }
+        }
+        for pool in snapshot
+            .pools()
+            .unwrap_or_default()
+            .iter()
+            .filter(|pool| pool.spec.vgpu.enabled)
+        {
+            let token =
+                with_timeout("cannot read the vGPU token", vgpu_token::read(client, pool)).await;
+            let has_one = token
+                .map(|token| token.is_some())
+                .map_err(|error| Unseen(error.explain()));
+            snapshot.has_vgpu_token.insert(pool.name_any(), has_one);
         }
         if snapshot.modes().contains("kata") {
             let nodes = snapshot.passthrough_nodes().unwrap_or_default();

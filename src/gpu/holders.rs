@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::model::{Resource, classify, is_switch};
 use crate::api::{Device, ObjectKey};
 
-const DRA_DRIVER: &str = "gpu.nvidia.com";
+pub const DRA_DRIVER: &str = "gpu.nvidia.com";
 /// The DaemonSet of the DRA kubelet plugin, as the operator and as the driver's own chart, old and new, name it.
 const DRA_PLUGINS: [&str; 3] = [
     "nvidia-dra-driver-kubelet-plugin",

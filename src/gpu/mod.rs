@@ -4,8 +4,10 @@ pub mod bind;
 pub mod conversion;
 #[cfg(test)]
 mod conversion_tests;
+pub mod dra;
 pub mod holders;
 pub mod model;
 pub mod node_view;
 pub mod operator;
 pub mod sysfs;
+pub mod vgpu;

@@ -128,7 +128,7 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
             None => Resource::Unidentified(id),
         };
     }
-    // Containers' and MIG's names are in lower case; vGPU types start with the brand.
+    // Containers' and MIG's names are in lower case; vGPU types mostly start with the brand.
     let is_plugin_name = name
         .chars()
         .all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_' || c == '-');
@@ -136,6 +136,7 @@ pub fn classify(resource: &str, configured: &[Device]) -> Resource {
         || is_companion(name)
         || name.starts_with("GRID_")
         || name.starts_with("NVIDIA_")
+        || super::vgpu::type_of(resource).is_some()
     {
         return Resource::Other;
     }
@@ -228,6 +229,7 @@ mod tests {
             "gpu.shared",
             "mig-1g.10gb",
             "NVIDIA_A10_12Q",
+            "L40S-24Q",
         ] {
             assert_eq!(
                 classify(&format!("nvidia.com/{name}"), &[]),

@@ -12,7 +12,8 @@ pub const WORKLOAD_LABEL: &str = "nvidia.com/gpu.workload.config";
 pub const DEPLOY_LABEL: &str = "nvidia.com/gpu.deploy.";
 pub const PASSTHROUGH: &str = "vm-passthrough";
 pub const CONTAINER: &str = "container";
-pub const WORKLOADS: [&str; 3] = [CONTAINER, PASSTHROUGH, "vm-vgpu"];
+pub const VGPU: &str = "vm-vgpu";
+pub const WORKLOADS: [&str; 3] = [CONTAINER, PASSTHROUGH, VGPU];
 
 /// The active ClusterPolicy, which is the oldest.
 #[derive(Clone, Debug, Default)]

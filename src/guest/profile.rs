@@ -32,6 +32,8 @@ pub struct Profile {
     pub(super) shutdown_grace: i64,
     /// For the guest to put in its boot loader. Empty where the hypervisor passes them.
     pub kernel_arguments: Vec<String>,
+    /// Empty: none.
+    pub vgpu_token: String,
     pub(super) mounts: Vec<Mount>,
     pub(super) software: Software,
     #[serde(skip)]
@@ -63,6 +65,8 @@ pub struct Software {
     /// Empty: none is installed.
     driver_version: String,
     flavor: &'static str,
+    /// Empty: none is installed.
+    vgpu_driver_url: String,
     /// Whether NVSwitches need a Fabric Manager.
     fabric: bool,
     repository: String,
@@ -102,6 +106,7 @@ impl Software {
             } else {
                 "open"
             },
+            vgpu_driver_url: String::new(),
             fabric: false,
             only_repository: mirror.is_some(),
             repository: mirror.unwrap_or(NVIDIAS_REPOSITORY.into()),
@@ -115,7 +120,7 @@ impl Software {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.driver_version.is_empty() && self.tools.is_empty()
+        self.driver_version.is_empty() && self.vgpu_driver_url.is_empty() && self.tools.is_empty()
     }
 }
 
@@ -156,16 +161,25 @@ impl Profile {
             web: (*web != Web::default()).then(|| GuestWeb::new(web)),
             workspace: booking.workspace.is_some(),
             shutdown_grace: booking.shutdown_grace.0,
-            profiling: driver.as_ref().is_none_or(Driver::profiles),
+            // Where it is only the host that forbids GPU counters, perf still works.
+            profiling: match booking.slice {
+                Some(_) => spec.driver.as_ref().is_none_or(Driver::profiles),
+                None => driver.as_ref().is_none_or(Driver::profiles),
+            },
             kernel_arguments: own_kernel
                 .map(|kernel| kernel.args.clone())
                 .unwrap_or_default(),
+            vgpu_token: String::new(),
             mounts: catalog::mounts(spec, pool)?
                 .into_iter()
                 .map(Mount::new)
                 .collect(),
             software: Software {
                 fabric: booking.switches.is_some(),
+                vgpu_driver_url: match booking.wants_vgpu_driver() {
+                    true => pool.vgpu.driver_url.clone(),
+                    false => String::new(),
+                },
                 ..software
             },
             user_data,

@@ -15,6 +15,8 @@ pub enum ForeignKind {
     DataVolume,
     KubeVirt,
     ClusterPolicy,
+    ResourceClaim,
+    ResourceSlice,
 }
 
 impl ForeignKind {
@@ -25,6 +27,8 @@ impl ForeignKind {
             Self::DataVolume => ("cdi.kubevirt.io", "v1beta1", "DataVolume"),
             Self::KubeVirt => ("kubevirt.io", "v1", "KubeVirt"),
             Self::ClusterPolicy => ("nvidia.com", "v1", "ClusterPolicy"),
+            Self::ResourceClaim => ("resource.k8s.io", "v1", "ResourceClaim"),
+            Self::ResourceSlice => ("resource.k8s.io", "v1", "ResourceSlice"),
         };
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind))
     }

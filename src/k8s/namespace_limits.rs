@@ -9,7 +9,7 @@ use kube::{Api, Client, ResourceExt};
 
 use super::amounts::Amounts;
 use super::children;
-use crate::api::{Booking, MEBIBYTE, SandboxPool, Size, quantity};
+use crate::api::{Allocation, Booking, MEBIBYTE, SandboxPool, Size, quantity};
 use crate::error::Result;
 use crate::plan::{GuestSize, Resources, RuntimeCost};
 
@@ -57,7 +57,7 @@ impl NamespaceDemand {
             (CPU.into(), milli_cpus),
             (MEMORY.into(), mebibytes * MEBIBYTE),
         ]);
-        if booking.gpus > 0 {
+        if booking.gpus > 0 && pool.is_none_or(|pool| pool.spec.allocation != Allocation::Dra) {
             requests.insert(booking.resource.clone(), booking.gpus.into());
         }
         Self {

@@ -58,6 +58,10 @@ pub enum Notice {
     NodeQuarantined {
         reason: String,
     },
+    CardQuarantined {
+        card: String,
+        reason: String,
+    },
     /// A pool has stopped starting guests.
     NetworkUnenforced {
         node: String,
@@ -224,6 +228,7 @@ impl Notice {
             Self::Panicked { .. } => "Panicked",
             Self::WorkspaceExpiring { .. } => "WorkspaceExpiring",
             Self::NodeQuarantined { .. } => "NodeQuarantined",
+            Self::CardQuarantined { .. } => "CardQuarantined",
             Self::NetworkUnenforced { .. } => "NetworkUnenforced",
             Self::StatusNotStored { .. } => "StatusNotStored",
         }
@@ -336,6 +341,11 @@ impl Notice {
             Self::NodeQuarantined { .. } => {
                 "quarantined; `glovebox node restore NODE` lets it take sandboxes again".into()
             }
+            Self::CardQuarantined { card, .. } => {
+                format!(
+                    "its card {card} is quarantined; `glovebox node restore NODE` lets sandboxes have it again"
+                )
+            }
             Self::NetworkUnenforced { .. } => {
                 "starts no new guest; `glovebox doctor` says what to do".into()
             }
@@ -375,6 +385,7 @@ impl Notice {
             | Self::NotReady { why: text, .. }
             | Self::Panicked { message: text }
             | Self::NodeQuarantined { reason: text }
+            | Self::CardQuarantined { reason: text, .. }
             | Self::StatusNotStored { why: text } => {
                 Some(text.clone()).filter(|text| !text.is_empty())
             }

@@ -34,6 +34,7 @@ pub fn works_unaided(node: &PoolNode, gpus: u32) -> bool {
 /// Whether the guest must turn it off.
 pub fn is_off(booking: &Booking) -> bool {
     booking.gpus > 0
+        && booking.slice.is_none()
         && booking.switches.is_none()
         && !booking.direct_nvlink
         && (is_on_a_board(&booking.model) || is_on_a_board(&booking.resource))

@@ -38,6 +38,20 @@ pub enum Unsupported {
     UserDataOnMini,
     #[error("the mini image's kernel cannot take a GPU driver; use the image debian")]
     DriverOnMini,
+    #[error(
+        "a slice works only with the vGPU driver that suits its host; leave the driver out, or lease a whole GPU"
+    )]
+    DriverOnSlice,
+    #[error("this pool's hosts allow no profiling on a slice; lease a whole GPU")]
+    ProfilingOnSlice,
+    #[error(
+        "a guest can have only one slice of the type {0}; ask for one, for a larger type, or for whole GPUs"
+    )]
+    SeveralSlices(String),
+    #[error(
+        "this pool has only slices of GPUs, which you get only by name; give one of these as the model: {0}"
+    )]
+    OnlySlices(String),
     #[error("the pool has no kernel called {name} for this runtime; it has: {known}")]
     UnknownKernel { name: String, known: String },
     #[error("Kata runs container images, not disks; give an OCI reference")]

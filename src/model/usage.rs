@@ -3,7 +3,7 @@
 use csv::{ReaderBuilder, WriterBuilder};
 use serde::{Deserialize, Serialize};
 
-use crate::api::{Span, Time};
+use crate::api::{Share, Span, Time};
 use crate::error::{Context, Result};
 
 /// The reason of a request that was deleted while it waited.
@@ -38,9 +38,19 @@ pub struct UsageRow {
     pub busy: Span,
     pub idle: Span,
     pub unknown: Span,
+    /// If its GPUs were slices: how many make one card.
+    #[serde(default)]
+    pub per_card: Option<u32>,
+    /// With DRA: the PCI addresses of its cards, with spaces between them.
+    #[serde(default)]
+    pub cards: String,
 }
 
 impl UsageRow {
+    pub fn share(&self) -> Share {
+        Share::of(self.gpus, self.per_card)
+    }
+
     /// With its line break.
     pub fn line(&self) -> Result<String> {
         let failed = "cannot write a usage row";
@@ -75,10 +85,10 @@ mod tests {
     use super::*;
 
     const STORED: &str = "0123abcd,default,lab,dev,\"Doe, \"\"J\"\"\",n1,H100,true,2,4h,2027-01-04T09:00:00Z,,2027-01-04T11:00:00Z,\
-                          2027-01-04T10:00:00Z,2027-01-04T10:02:00Z,2027-01-04T14:02:00Z,Expired,3h,1h,2m\n";
+                          2027-01-04T10:00:00Z,2027-01-04T10:02:00Z,2027-01-04T14:02:00Z,Expired,3h,1h,2m,,\n";
 
     #[test]
-    fn a_stored_line_reads_back_whole_even_with_a_later_versions_columns() {
+    fn a_stored_line_reads_back_whole_even_with_fewer_or_more_columns() {
         let row = UsageRow::parse_all(STORED).next().unwrap().unwrap();
         assert_eq!(
             (&*row.owner, row.wait()),
@@ -87,7 +97,11 @@ mod tests {
         assert_eq!(row.line().unwrap(), STORED);
         assert!(row.is_among(STORED));
 
-        let mixed = format!("{STORED}{},more\nbroken\n", STORED.trim_end());
+        let mixed = format!(
+            "{}{},more\nbroken\n",
+            STORED.replace(",,\n", "\n"),
+            STORED.trim_end()
+        );
         let read: Vec<_> = UsageRow::parse_all(&mixed).map(Result::ok).collect();
         assert_eq!(read, [Some(row.clone()), Some(row), None]);
     }

@@ -95,7 +95,7 @@ impl Plan {
         };
         let until = wanted.min(self.room_until(&demand, &slot, slot.until));
         let is_barred = !self.node_of(slot.group).node.open
-            || demand.limits().any(|limit| demand.gpus > limit.gpus);
+            || demand.limits().any(|limit| demand.share > limit.share);
         if until <= slot.until || is_barred {
             return slot.until;
         }
@@ -125,7 +125,7 @@ impl Plan {
     fn fixed_obstacle(&self, demand: &Demand, slot: &Slot) -> Option<Obstacle> {
         let end = slot.until;
         let is_passed = |limit: Limit| {
-            demand.gpus > limit.gpus || self.within_limit_until(demand, limit, end) == end
+            demand.share > limit.share || self.within_limit_until(demand, limit, end) == end
         };
         if self.up_until(slot.group, end) == end {
             Some(Obstacle::Downtime)

@@ -29,6 +29,7 @@ mod wait;
 
 use std::collections::BTreeMap;
 
+use crate::api::Share;
 pub use extend::Obstacle;
 pub use hours::Hours;
 pub use repair::Promise;
@@ -67,7 +68,7 @@ pub struct Plan {
     nodes: Vec<PlannedNode>,
     node_names: BTreeMap<String, usize>,
     groups: Vec<GpuGroup>,
-    /// For each user and team, the GPUs and sandboxes that they have, as negative amounts. The limit comes with each request.
+    /// For each user and team, the share of cards and the sandboxes that they have, as negative amounts. The limit comes with each request.
     accounts: Vec<Timeline<2>>,
     account_names: BTreeMap<(Whose, String, String), usize>,
     hours: Vec<Hours>,
@@ -110,7 +111,7 @@ enum Whose {
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Limit {
     account: usize,
-    gpus: i64,
+    share: Share,
     sandboxes: i64,
 }
 
@@ -143,6 +144,7 @@ struct Demand {
     team: Option<Limit>,
     workspace: Option<usize>,
     gpus: i64,
+    share: Share,
     cpus: Want,
     memory: Want,
     not_before: Seconds,
@@ -160,7 +162,7 @@ impl Demand {
     fn need(&self, limit: Limit) -> [i64; 2] {
         let gpus = match self.gpus {
             0 => i64::MIN,
-            gpus => (gpus - limit.gpus).min(0),
+            _ => (self.share.0 - limit.share.0).min(0),
         };
         [gpus, (1 - limit.sandboxes).min(0)]
     }
@@ -324,7 +326,7 @@ impl Plan {
             .free
             .add(slot.from, slot.until, cost.times(sign).amounts());
         for limit in demand.limits() {
-            self.accounts[limit.account].add(slot.from, slot.until, [sign * demand.gpus, sign]);
+            self.accounts[limit.account].add(slot.from, slot.until, [sign * demand.share.0, sign]);
         }
         if let Some(workspace) = demand.workspace {
             self.workspaces[workspace]

@@ -4,6 +4,7 @@ use super::{
     Demand, Entry, GpuGroup, GroupId, Hours, Id, Limit, Node, Plan, PlannedNode, Quota, Request,
     Timeline, Whose, WorkspaceState,
 };
+use crate::api::Share;
 
 impl Plan {
     /// Makes a request known, with no place yet.
@@ -20,6 +21,7 @@ impl Plan {
                 .map(|team| self.limit(Whose::Team, &request.pool, team)),
             workspace: request.workspace.as_ref().map(|name| self.workspace(name)),
             gpus: request.gpus,
+            share: request.share,
             cpus: request.cpus,
             memory: request.memory,
             not_before: request.not_before,
@@ -144,7 +146,7 @@ impl Plan {
             });
         Limit {
             account,
-            gpus: quota.gpus,
+            share: Share::whole(quota.gpus),
             sandboxes: quota.sandboxes,
         }
     }

@@ -1,6 +1,7 @@
 //! What a plan is made from: nodes, and requests for them.
 
 use super::{Hours, Resources, RuntimeCost, Seconds, Want};
+use crate::api::Share;
 
 #[derive(Clone, Debug, Default)]
 pub struct Node {
@@ -38,6 +39,8 @@ pub struct Request {
     pub user: Option<Quota>,
     pub team: Option<Quota>,
     pub gpus: i64,
+    /// What they count for against its quotas.
+    pub share: Share,
     /// The resource names that would do.
     pub resources: Vec<String>,
     /// The nodes that would do. `None`: any.

@@ -45,6 +45,7 @@ fn request() -> impl Strategy<Value = Request> {
             }),
             hours: None,
             gpus,
+            share: Share::whole(gpus),
             resources: vec!["gpu".into()],
             nodes: None,
             workspace: None,

@@ -90,6 +90,11 @@ pub fn check_fits<'a>(
         is_duplicate |= other.id == grant.id;
         if other.booking.node == *node && other.booking.resource == *resource {
             held += other.booking.gpus;
+            is_duplicate |= other
+                .booking
+                .cards
+                .iter()
+                .any(|card| grant.booking.cards.contains(card));
         }
     }
     // A node that is not seen just now is no reason to turn its only guest away.

@@ -2,8 +2,9 @@
 
 use kube::ResourceExt;
 
-use crate::api::{NodeGpus, PoolNode, READY, SandboxPool, SandboxSpec};
-use crate::model::Refusal;
+use crate::api::{NodeGpus, PoolNode, READY, SandboxPool, SandboxSpec, Slice};
+use crate::model::{Refusal, Unsupported};
+use crate::text::listed;
 
 /// The models that `wanted` could mean. An exact name, PCI id or resource name beats a match of words.
 pub fn matching<'a>(wanted: &str, models: &[&'a NodeGpus]) -> Vec<&'a NodeGpus> {
@@ -23,7 +24,14 @@ pub fn matching<'a>(wanted: &str, models: &[&'a NodeGpus]) -> Vec<&'a NodeGpus> 
             word == known
                 || word == known.trim_end_matches(|c: char| c.is_ascii_digit()) && word.len() > 2
         };
+        // "a10" never means a slice of one.
+        let is_meant = |slice: &Slice| {
+            words(&slice.type_name)
+                .pop()
+                .is_some_and(|size| wanted_words.contains(&size))
+        };
         !wanted_words.is_empty()
+            && gpus.slice.as_ref().is_none_or(is_meant)
             && wanted_words
                 .iter()
                 .all(|word| known.iter().any(|known| stands_for(word, known)))
@@ -83,6 +91,14 @@ pub fn wanted_model(spec: &SandboxSpec) -> Option<&str> {
         .as_deref()
 }
 
+/// Present if the request names one.
+pub fn slice<'a>(spec: &SandboxSpec, pool: &'a SandboxPool) -> Option<&'a Slice> {
+    matching(wanted_model(spec)?, &models(pool))
+        .first()?
+        .slice
+        .as_ref()
+}
+
 /// Whether the pool has GPUs at all, and just one model that the request could mean.
 pub fn check(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<(), Refusal> {
     let models = models(pool);
@@ -98,7 +114,14 @@ pub fn check(spec: &SandboxSpec, pool: &SandboxPool, gpus: u32) -> Result<(), Re
         });
     }
     let Some(wanted) = wanted_model(spec) else {
-        return Ok(());
+        let slices: Option<Vec<_>> = models
+            .iter()
+            .map(|gpus| Some(&gpus.slice.as_ref()?.type_name))
+            .collect();
+        return match slices {
+            Some(names) if gpus > 0 => Err(Unsupported::OnlySlices(listed(names)).into()),
+            _ => Ok(()),
+        };
     };
     match &matching(wanted, &models)[..] {
         [] => Err(no_such_model(wanted, &[pool])),

@@ -37,6 +37,7 @@ pub fn occupancy_in(state: &State, sandbox: &Sandbox, now: Time) -> Option<Timel
         node: booking.node.clone(),
         resource: booking.resource.clone(),
         gpus: booking.gpus,
+        per_card: booking.per_card(),
         cpus: booking.cpus,
         memory: booking.memory,
         workspace: booking
@@ -173,6 +174,7 @@ pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -
         user: limits.map(|limits| user(&entry.owner, &limits)),
         team: limits.and_then(|limits| team(&entry.namespace, &limits)),
         gpus: entry.gpus.into(),
+        share: entry.share(),
         resources: vec![entry.resource.clone()],
         nodes: None,
         workspace: (!entry.workspace.is_empty())
@@ -205,6 +207,7 @@ pub fn placed(booking: &Booking, plan: &Plan, slot: Slot, pool: &SandboxPool) ->
     Booking {
         switches: whole.and_then(|node| node.switches.clone()),
         direct_nvlink: booking.gpus > 1 && nvlink::is_wired_directly(&model, gpus_on_the_node),
+        cards: Vec::new(),
         node: node.into(),
         resource: resource.into(),
         model,

@@ -2,6 +2,7 @@
 
 pub mod activity;
 pub mod arrival;
+mod cards;
 pub mod catalog;
 pub mod forecast;
 pub mod gpu_choice;
@@ -27,5 +28,6 @@ pub mod terms;
 #[cfg(test)]
 pub mod tests;
 pub mod usage;
+mod vgpu;
 pub mod weekly;
 pub mod workspace;

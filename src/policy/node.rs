@@ -14,10 +14,10 @@
 //!
 //! A conversion or a recycling that cannot go on is Blocked, and goes on by itself once the cause is mended.
 
-use super::node_health;
+use super::node_health::{self, Fault};
 use crate::api::{
-    ConditionValue, Drain, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode, Time,
-    set_condition,
+    Allocation, ConditionValue, Drain, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode,
+    Time, set_condition,
 };
 use crate::model::NodeState;
 
@@ -30,6 +30,8 @@ pub struct Agenda {
     pub forget: bool,
     /// Why it must be quarantined.
     pub fault: Option<String>,
+    /// Those that must be quarantined, where the rest can go on.
+    pub faulty_cards: Vec<Fault>,
     /// In order. The first that is not finished gives the node its state.
     pub tasks: Vec<Task>,
     /// With the agent's report judged.
@@ -46,6 +48,7 @@ pub enum Task {
 
 pub struct Circumstances {
     pub is_in_a_pool: bool,
+    pub allocation: Allocation,
     /// Whether it was compared with its `mode` a short while ago.
     pub was_compared: bool,
     pub now: Time,
@@ -77,9 +80,14 @@ pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
         status.recycling_from_boot = None;
     }
     status.maintenance = spec.maintenance.clone();
-    let fault = match node.excused_until(circumstances.now) {
-        Some(_) => None,
-        None => judge_report(&mut status, node.metadata.generation, circumstances.now),
+    let mut faults = match node.excused_until(circumstances.now) {
+        Some(_) => Vec::new(),
+        None => judge_report(&mut status, node, &circumstances),
+    };
+    faults.retain(|_| !wants_recycling && spec.mode != Some(NodeMode::Container));
+    let faulty_cards = match circumstances.allocation {
+        Allocation::Dra => std::mem::take(&mut faults),
+        Allocation::DevicePlugin => Vec::new(),
     };
 
     let is_settled = state.is_at_rest() && !is_edited && circumstances.was_compared;
@@ -92,7 +100,8 @@ pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
         call_off: spec.mode.is_none()
             && (is_blocked || matches!(state, NodeState::Converting { .. })),
         forget: !circumstances.is_in_a_pool && asks_nothing(spec, circumstances.now),
-        fault: fault.filter(|_| !wants_recycling && spec.mode != Some(NodeMode::Container)),
+        fault: (!faults.is_empty()).then(|| node_health::describe(&faults)),
+        faulty_cards,
         tasks: tasks.into_iter().flatten().collect(),
         status,
     }
@@ -106,19 +115,33 @@ fn asks_nothing(spec: &GpuNodeSpec, now: Time) -> bool {
 }
 
 /// Sets the baseline and the condition Healthy, and returns what is wrong.
-fn judge_report(status: &mut GpuNodeStatus, generation: Option<i64>, now: Time) -> Option<String> {
+fn judge_report(
+    status: &mut GpuNodeStatus,
+    node: &GpuNode,
+    circumstances: &Circumstances,
+) -> Vec<Fault> {
     if status.reported_at.is_none() {
         status.conditions.clear();
-        return None;
+        return Vec::new();
     }
-    let fault = Some(node_health::faults(status).join("; ")).filter(|faults| !faults.is_empty());
-    status.baseline = node_health::baseline(status);
-    let healthy = match &fault {
-        Some(fault) => ConditionValue::no("Faulty", fault),
-        None => ConditionValue::yes("Reported", ""),
+    let faults = node_health::faults(status, circumstances.allocation);
+    status.baseline = node_health::baseline(status, circumstances.allocation);
+    // So that a card is taken as it then is when it is restored.
+    status
+        .baseline
+        .retain(|base| !node.spec.quarantined_cards.contains_key(&base.address));
+    let healthy = match faults.is_empty() {
+        true => ConditionValue::yes("Reported", ""),
+        false => ConditionValue::no("Faulty", node_health::describe(&faults)),
     };
-    set_condition(&mut status.conditions, HEALTHY, healthy, generation, now);
-    fault
+    set_condition(
+        &mut status.conditions,
+        HEALTHY,
+        healthy,
+        node.metadata.generation,
+        circumstances.now,
+    );
+    faults
 }
 
 /// The state of a node with no task left.
@@ -168,6 +191,7 @@ mod tests {
             &node,
             Circumstances {
                 is_in_a_pool: true,
+                allocation: Allocation::DevicePlugin,
                 was_compared: true,
                 now: Time(0),
             },
@@ -201,7 +225,7 @@ mod tests {
             mode: Some(NodeMode::Passthrough),
             recycle_requested_at: Some(Time(0)),
             quarantine: Some(Quarantine::default()),
-            maintenance: Vec::new(),
+            ..GpuNodeSpec::default()
         };
         assert_eq!(
             agenda_of(both, READY, true).tasks,

@@ -117,6 +117,16 @@ pub fn heed_gpu_nodes(
                 .quarantine
                 .as_ref()
                 .map(|quarantine| format!("{:.LONGEST_REASON$}", quarantine.reason));
+            for (address, reason) in &record.spec.quarantined_cards {
+                node.gpus
+                    .iter_mut()
+                    .for_each(|gpus| withhold(gpus, address));
+                let note = format!(
+                    "the card {address} of {} is quarantined: {reason:.LONGEST_REASON$}",
+                    node.name
+                );
+                inventory.notes.push(printable(&note));
+            }
             node.maintenance = record.spec.maintenance.clone();
             node.maintenance
                 .retain(|maintenance| maintenance.until > now);
@@ -131,6 +141,14 @@ pub fn heed_gpu_nodes(
             }
         }
     }
+}
+
+fn withhold(gpus: &mut NodeGpus, address: &str) {
+    let withheld = gpus
+        .cards
+        .extract_if(.., |card| card.address == address)
+        .count();
+    gpus.offered -= withheld as u32;
 }
 
 /// Names GPUs whose resource name does not, by those that their node's agent has found on VFIO.

@@ -13,7 +13,7 @@ const PATIENCE: Span = Span::minutes(1);
 
 pub fn is_expected(spec: &SandboxSpec, booking: &Booking) -> bool {
     let driver = booking.driver.as_ref().and_then(Driver::to_install);
-    driver.is_some() || !spec.tools.is_empty()
+    driver.is_some() || booking.wants_vgpu_driver() || !spec.tools.is_empty()
 }
 
 /// What is left of the start allowance, once the clock has started.

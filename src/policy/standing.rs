@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use super::terms;
 use super::weekly::{self, Claim};
-use crate::api::{Booking, SandboxPool, Time, UserLimits};
+use crate::api::{Booking, SandboxPool, Share, Time, UserLimits};
 use crate::model::{Refusal, Sandbox, State, UsageRow};
 
 #[derive(Clone, Default)]
@@ -44,7 +44,11 @@ impl Standing {
             .filter(|row| row.owner == owner && row.pool == name && !live.contains(&row.id));
         standing.claims.extend(past.filter_map(|row| {
             let from = row.started_at?;
-            Some(Claim::exact(row.gpus, from, row.ended_at.max(from) - from))
+            Some(Claim::exact(
+                row.share(),
+                from,
+                row.ended_at.max(from) - from,
+            ))
         }));
         standing
     }
@@ -71,14 +75,20 @@ impl Standing {
         let start = booking.not_before.map_or(now, |time| time.max(now));
         let new = Claim {
             until: start.max(booking.from) + booking.duration,
-            ..Claim::exact(booking.gpus, start, booking.duration)
+            ..Claim::exact(booking.share(), start, booking.duration)
         };
         match limits.weekly_hours {
             Some(limit) if !weekly::fits(&self.claims, new, limit) => {
                 Err(Refusal::OverWeeklyHours {
                     pool: booking.pool.clone(),
                     limit,
-                    used: weekly::fullest_week(&self.claims, Claim { gpus: 0, ..new }),
+                    used: weekly::fullest_week(
+                        &self.claims,
+                        Claim {
+                            share: Share(0),
+                            ..new
+                        },
+                    ),
                     asked: new.gpu_time(),
                     fits_from: weekly::first_fit(&self.claims, new, limit),
                 })
@@ -109,7 +119,7 @@ impl Standing {
 pub fn claim(state: &State, now: Time) -> Option<Claim> {
     let booking = state.booking()?;
     let within = |from: Time| Claim {
-        gpus: booking.gpus,
+        share: booking.share(),
         from,
         until: booking.until.max(from + booking.duration),
         length: booking.duration,
@@ -127,7 +137,7 @@ pub fn claim(state: &State, now: Time) -> Option<Claim> {
             let until = state
                 .end()
                 .map_or(grant.expires_at, |end| end.at.min(grant.expires_at));
-            Some(Claim::exact(booking.gpus, from, until.max(from) - from))
+            Some(Claim::exact(booking.share(), from, until.max(from) - from))
         }
         State::Ended { grant: None, .. } => None,
     }

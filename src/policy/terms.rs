@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::gpu_choice::{self, matching, models, wanted_model};
-use super::{catalog, kept_root, ledger, network, placement, support, workspace};
+use super::{catalog, kept_root, ledger, network, placement, support, vgpu, workspace};
 use crate::api::{
-    Booking, Change, Driver, Image, KeptRoot, LeaseRequest, SandboxPool, SandboxSpec, Size, Span,
-    Time, UserLimits, Workspace,
+    Booking, Change, Driver, Image, KeptRoot, LeaseRequest, SandboxPool, SandboxSpec, Share, Size,
+    Span, Time, UserLimits, Workspace,
 };
 use crate::model::ssh_key::parse_public_keys;
 use crate::model::system::System;
@@ -51,11 +51,16 @@ pub fn resolve<'a>(
         Some(root) => root.image.clone(),
         None => catalog::image(spec, pool)?,
     };
+    let slice = gpu_choice::slice(spec, pool);
     let booking = Booking {
         pool: pool.name_any(),
         runtime: pool.spec.runtime,
         gpus,
-        driver: driver(spec, pool, gpus, &image, root),
+        driver: match slice {
+            Some(slice) => Some(vgpu::driver(spec, slice, &image)),
+            None => driver(spec, pool, gpus, &image, root),
+        },
+        slice: slice.cloned(),
         workspace: workspace::resolve(spec, found, pool)?,
         disk: root
             .map(|root| root.size)
@@ -84,6 +89,7 @@ pub fn resolve<'a>(
     root.map_or(Ok(()), |root| kept_root::check_suits(root, spec))?;
     check_lease(&spec.lease, pool, now)?;
     gpu_choice::check(spec, pool, gpus)?;
+    slice.map_or(Ok(()), |slice| vgpu::check(spec, slice, gpus))?;
     check_limits(pool, namespace, &limits, &booking)?;
     let request = request(spec, namespace, &booking, pool, found);
     let (Want::Exactly(memory) | Want::AtMost(memory)) = request.memory;
@@ -139,10 +145,12 @@ pub fn choose_pool<'a>(
     }
     let could_serve = |pool: &&SandboxPool| match wanted_model(spec) {
         Some(wanted) => !matching(wanted, &models(pool)).is_empty(),
-        None => pool
-            .nodes()
-            .iter()
-            .any(|node| spec.node.as_ref().is_none_or(|wanted| *wanted == node.name)),
+        None => pool.nodes().iter().any(|node| {
+            let has_only_slices = node.gpus.iter().any(|gpus| gpus.slice.is_some());
+            spec.node
+                .as_ref()
+                .map_or(!has_only_slices, |wanted| *wanted == node.name)
+        }),
     };
     let able: Vec<_> = serving.iter().copied().filter(could_serve).collect();
     match (&able[..], wanted_model(spec)) {
@@ -232,6 +240,7 @@ pub fn request(
             .collect(),
         None => models(pool)
             .iter()
+            .filter(|gpus| gpus.slice.is_none())
             .map(|gpus| gpus.resource.clone())
             .collect(),
     };
@@ -243,6 +252,7 @@ pub fn request(
         user: Some(ledger::user(&spec.owner, &limits)),
         team: ledger::team(namespace, &limits),
         gpus: booking.gpus.into(),
+        share: booking.share(),
         resources,
         nodes: placement::suitable_nodes(spec, pool, booking.gpus, workspace),
         workspace: booking
@@ -358,7 +368,7 @@ fn check_limits(
             asked,
             allowed: counts.clone(),
         })
-    } else if asked > limits.gpus && fits_a_node {
+    } else if booking.share() > Share::whole(limits.gpus) && fits_a_node {
         Err(Refusal::OverUserLimit {
             pool,
             limit: limits.gpus,
@@ -366,7 +376,7 @@ fn check_limits(
         })
     } else if let Some(limit) = limits
         .namespace_gpus
-        .filter(|&limit| asked > limit && fits_a_node)
+        .filter(|&limit| booking.share() > Share::whole(limit) && fits_a_node)
     {
         Err(Refusal::OverNamespaceLimit {
             pool,

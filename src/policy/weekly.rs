@@ -1,23 +1,23 @@
 //! The limit on the GPU-hours that one person has in any seven days.
 
-use crate::api::{Span, Time};
+use crate::api::{Share, Span, Time};
 
 pub const WEEK: Span = Span::days(7);
 const HOUR: Span = Span::hours(1);
 
-/// `gpus` for `length`, somewhere in `from..until`. A request that waits could run in any part of a longer stretch.
+/// `share` for `length`, somewhere in `from..until`. A request that waits could run in any part of a longer stretch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Claim {
-    pub gpus: u32,
+    pub share: Share,
     pub from: Time,
     pub until: Time,
     pub length: Span,
 }
 
 impl Claim {
-    pub fn exact(gpus: u32, from: Time, length: Span) -> Self {
+    pub fn exact(share: Share, from: Time, length: Span) -> Self {
         Self {
-            gpus,
+            share,
             from,
             until: from + length,
             length,
@@ -26,12 +26,12 @@ impl Claim {
 
     /// The most of it that can fall in one week.
     pub fn gpu_time(&self) -> Span {
-        Span(i64::from(self.gpus) * self.length.min(WEEK).0)
+        Span(self.share.0 * self.length.min(WEEK).0 / Share::CARD.0)
     }
 
     /// As a week slides over it, its part in that week rises, stays and falls. These are the changes of slope.
     fn bends(&self) -> [(Time, i64); 4] {
-        let gpus = i64::from(self.gpus);
+        let gpus = self.share.0;
         let ramp = self.length.min(WEEK);
         let gone_at = self.until + WEEK;
         [
@@ -60,11 +60,11 @@ pub fn fullest_week(others: &[Claim], new: Claim) -> Span {
         last = time;
         slope += change;
     }
-    Span(fullest)
+    Span(fullest / Share::CARD.0)
 }
 
 pub fn fits(others: &[Claim], new: Claim, hours: u32) -> bool {
-    new.gpus == 0 || fullest_week(others, new) <= Span::hours(hours.into())
+    new.share == Share(0) || fullest_week(others, new) <= Span::hours(hours.into())
 }
 
 /// The first whole hour at which `new` could start instead, or beyond a fortnight the first week. `None` if it is too large by itself.
@@ -72,7 +72,7 @@ pub fn first_fit(others: &[Claim], new: Claim, hours: u32) -> Option<Time> {
     if !fits(&[], new, hours) {
         return None;
     }
-    let fits_at = |start: Time| fits(others, Claim::exact(new.gpus, start, new.length), hours);
+    let fits_at = |start: Time| fits(others, Claim::exact(new.share, start, new.length), hours);
     // If it is only the wait that takes it into a full week, no time before the end of that wait helps.
     let after = if fits_at(new.from) {
         new.until - new.length
@@ -122,7 +122,7 @@ mod tests {
     fn claim() -> impl Strategy<Value = Claim> {
         (1..=8_u32, 0..400_i64, 1..200_i64, 0..50_i64).prop_map(|(gpus, from, length, wait)| {
             Claim {
-                gpus,
+                share: Share::whole(gpus),
                 from: Time(from * HOUR.0),
                 until: Time((from + wait + length) * HOUR.0),
                 length: Span::hours(length),
@@ -137,7 +137,7 @@ mod tests {
         fn the_fullest_week_is_the_one_found_by_trying_each(others in prop::collection::vec(claim(), 0..6), new in claim()) {
             let in_week = |end: Time| -> i64 {
                 let part = |claim: &Claim| (claim.until.min(end) - claim.from.max(end - WEEK)).clamp(Span(0), claim.length);
-                others.iter().chain([&new]).map(|claim| i64::from(claim.gpus) * part(claim).0).sum()
+                others.iter().chain([&new]).map(|claim| claim.share.cards() as i64 * part(claim).0).sum()
             };
             let ends = (new.from.0..=(new.until + WEEK).0).step_by(3600);
             prop_assert_eq!(Some(fullest_week(&others, new).0), ends.map(Time).map(in_week).max());

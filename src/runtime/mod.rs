@@ -8,6 +8,7 @@ pub mod kata;
 pub mod kubevirt;
 pub mod qemu;
 pub mod user_data;
+pub mod vgpu_token;
 pub mod web;
 
 use std::collections::BTreeSet;
@@ -278,13 +279,17 @@ impl Granted<'_> {
     ) -> Result<Profile> {
         let user_data = user_data::read(client, self.sandbox).await?;
         let unknown = PoolSpec::default();
-        Profile::new(
+        let mut profile = Profile::new(
             self.sandbox,
             self.booking,
             pool.map_or(&unknown, |pool| &pool.spec),
             web,
             user_data,
-        )
+        )?;
+        if let Some(pool) = pool.filter(|_| self.booking.slice.is_some()) {
+            profile.vgpu_token = vgpu_token::read(client, pool).await?.unwrap_or_default();
+        }
+        Ok(profile)
     }
 
     fn external_kernel(&self, pool: Option<&SandboxPool>) -> Result<Option<ExternalKernel>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::trace::Row;
-use crate::api::{Span, Time};
+use crate::api::{Share, Span, Time};
 use crate::plan::{Quota, Seconds};
 use crate::policy::weekly::{self, Claim, WEEK};
 
@@ -95,7 +95,7 @@ impl Account {
 
 fn claim(row: &Row, soonest: Seconds, latest: Seconds, length: Seconds) -> Claim {
     Claim {
-        gpus: row.gpus.try_into().unwrap_or(u32::MAX),
+        share: Share::whole(row.gpus),
         from: Time(soonest),
         until: Time(latest + length),
         length: Span(length),

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use crate::api::Share;
 use crate::plan::{Id, Node, Plan, Request, Resources, Seconds, Want};
 use limits::Account;
 pub use limits::Limits;
@@ -202,6 +203,7 @@ impl Simulation<'_> {
             user: pool.limits.user(row),
             team: pool.limits.team(row),
             gpus: row.gpus,
+            share: Share::whole(row.gpus),
             resources: resources.into_iter().collect(),
             nodes: None,
             workspace: None,

@@ -77,9 +77,10 @@ fn describe(listed_as: Option<&PoolNode>, record: Option<&GpuNode>) -> Value {
     json!({
         "badge": {"word": word, "tone": tone},
         "reason": reason,
+        "cards": record.map(wording::quarantined_cards),
         "gpus": listed(listed_as.into_iter().flat_map(|node| &node.gpus).map(|gpus| describe_gpus(gpus.total, &gpus.model))),
         "maintenance": Vec::from_iter(maintenance.map(|entry| json!({"words": wording::maintenance(entry, clock::at), "from": entry.from}))),
-        "may_restore": record.is_some_and(|record| record.spec.quarantine.is_some() || record.spec.recycle_requested_at.is_some()),
+        "may_restore": record.is_some_and(|record| record.spec.quarantine.is_some() || !record.spec.quarantined_cards.is_empty() || record.spec.recycle_requested_at.is_some()),
     })
 }
 

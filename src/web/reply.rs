@@ -233,6 +233,7 @@ impl Notes {
 impl Observer for Notes {
     fn event(&self, event: Event) {
         let note = match event {
+            Event::OnlyASlice(slice) => wording::slice_caveat(slice),
             Event::IdleRule(rule) => wording::idle_rule(rule),
             Event::NvlinkOff => {
                 "NVLink is off, since these GPUs come without their board's switches".into()

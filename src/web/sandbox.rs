@@ -134,6 +134,7 @@ fn facts(sandbox: &Sandbox) -> Vec<Value> {
         ("Owner", Some(sandbox.spec.owner.clone())),
         ("Size", booking.map(size)),
         ("Node", booking.map(|booking| booking.node.clone())),
+        ("Cards", booking.map(|booking| booking.cards.join(", "))),
         ("Image", booking.map(|booking| booking.image.to_string())),
         ("Tools", Some(sandbox.spec.tools.join(", "))),
         ("Lease", booking.map(|booking| booking.duration.to_string())),

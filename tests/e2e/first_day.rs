@@ -11,6 +11,7 @@ use crate::rig::cli::GLOVEBOX as PROGRAM;
 use crate::rig::cluster::{Cluster, install_crd, schemaless_crd};
 use crate::rig::guest::FORWARDED;
 use crate::rig::lab::Lab;
+use crate::rig::supply::Supply;
 use crate::rig::{Janitor, free_port, signal, throughout, until};
 
 const NAMESPACES: &str = "doomed,neighbours,ranged,rationed,imports,tracked,leaky,busy";
@@ -49,7 +50,9 @@ static INSTALLED: LazyLock<(Cluster, Janitor)> = LazyLock::new(|| {
 });
 
 fn lab(name: &str, gpus: u32, pool: Value) -> Lab<'static> {
-    INSTALLED.0.furnish(name, 1, gpus, pool)
+    INSTALLED
+        .0
+        .furnish(Supply::DevicePlugin, name, 1, gpus, pool)
 }
 
 #[test]

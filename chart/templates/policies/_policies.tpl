@@ -42,13 +42,15 @@ authorizer.group('glovebox.dev').resource('sandboxes').namespace(request.namespa
 authorizer.group('kubevirt.io').resource('virtualmachines').subresource('status').check('update').allowed()
 {{- end }}
 
-{{/* Whether `name` is what NVIDIA's passthrough plugins call a device, less vGPU types. */}}
+{{/* Whether `name` is what NVIDIA's passthrough plugins call a device, or a slice where the pool serves those. */}}
 {{- define "glovebox.cel.isPassthrough" -}}
 {{- $named := .Values.policy.extraResources }}
 {{- range .Values.pool.spec.devices }}
 {{- $named = append $named (.resource | default "") }}
 {{- end -}}
-(name in {{ toJson $named }} || name.matches('^nvidia[.]com/([A-Z0-9_][-A-Z0-9_]*|[0-9a-f]{4}|pgpu|nvswitch)$') && !name.matches('/(GRID|NVIDIA)_'))
+(name in {{ toJson $named }} || (name.matches('^nvidia[.]com/((GRID|NVIDIA)_.*|.*-[0-9]+[ABCQ](ME|NOME|MEALL|GFX)?)$') ||
+{{- " " }}params.?spec.?vgpu.?profiles.orValue([]).exists(profile, profile.resource == name) ? params.?spec.?vgpu.?enabled.orValue(false) :
+{{- " " }}name.matches('^nvidia[.]com/([A-Z0-9_][-A-Z0-9_]*|[0-9a-f]{4}|pgpu|nvswitch)$')))
 {{- end }}
 
 {{/*

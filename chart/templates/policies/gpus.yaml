@@ -61,3 +61,27 @@ spec:
         size(variables.asked) == 0 || {{ $inSandboxNamespace }} || {{ $isExempt }} || !variables.mayLand || {{ $isManager }}
       messageExpression: {{ quote $refusal }}
       reason: Forbidden
+
+{{- /* A claim names no node, so this holds for the whole cluster once one pool has DRA. */}}
+{{ include "glovebox.policyHead" (dict "root" . "name" "glovebox-gpu-claims" "paramRef" $eachPool) }}
+spec:
+  failurePolicy: Ignore
+  paramKind: {apiVersion: glovebox.dev/v1alpha1, kind: SandboxPool}
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [resource.k8s.io], apiVersions: [v1], resources: [resourceclaims, resourceclaimtemplates], operations: [CREATE]}
+  matchConditions:
+    - name: the-pool-has-dra
+      expression: params.?spec.?allocation.orValue('') == 'DRA'
+  variables:
+    - name: requests
+      expression: "(request.resource.resource == 'resourceclaims' ? object.spec : object.spec.spec).?devices.?requests.orValue([])"
+    - name: isForPassthrough
+      expression: >-
+        variables.requests.exists(asked, (asked.?firstAvailable.orValue([]) + [asked.?exactly.orValue({})])
+        .exists(choice, choice.?deviceClassName.orValue('') == 'vfio.gpu.nvidia.com'))
+  validations:
+    - expression: >-
+        !variables.isForPassthrough || {{ $isExempt }} || {{ $isManager }}
+      messageExpression: "'it could take passthrough GPUs of the pool ' + params.metadata.name + ', which are leased with `glovebox create`'"
+      reason: Forbidden

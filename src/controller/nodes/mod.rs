@@ -17,6 +17,7 @@ use crate::error::Result;
 use crate::gpu::node_view::{self, NodeView};
 use crate::model::NodeState;
 use crate::policy::node::{self, Circumstances, Task};
+use crate::policy::node_health::Fault;
 
 /// A conversion or a recycling waits on objects that no watch of ours covers.
 const BUSY_PERIOD: Duration = Duration::from_secs(1);
@@ -36,7 +37,8 @@ impl Worker for NodeWorker {
     async fn step(&mut self, leader: &Leader, key: &ObjectKey, _trigger: Trigger) -> Result<Next> {
         let found = leader.nodes.get(key);
         leader.nodes.catch_up(key, found.as_deref());
-        let is_in_a_pool = pool_of(leader, &key.name).is_some();
+        let pool = pool_of(leader, &key.name);
+        let is_in_a_pool = pool.is_some();
         let Some(mut node) = found else {
             if is_in_a_pool && !leader.nodes.unreadable().contains(key) {
                 leader
@@ -54,6 +56,7 @@ impl Worker for NodeWorker {
             &node,
             Circumstances {
                 is_in_a_pool,
+                allocation: pool.map(|pool| pool.spec.allocation).unwrap_or_default(),
                 was_compared,
                 now,
             },
@@ -67,6 +70,7 @@ impl Worker for NodeWorker {
         if let Some(fault) = agenda.fault {
             node = quarantine(leader, &node, &fault).await?;
         }
+        node = quarantine_cards(leader, &node, agenda.faulty_cards).await?;
 
         let generation = node.metadata.generation;
         let mut status = agenda.status;
@@ -189,4 +193,20 @@ pub async fn quarantine(
         },
     )
     .await
+}
+
+/// An earlier reason stays.
+pub async fn quarantine_cards(
+    leader: &Leader,
+    node: &Arc<GpuNode>,
+    faults: Vec<Fault>,
+) -> Result<Arc<GpuNode>> {
+    let mut spec = node.spec.clone();
+    for Fault { address, words } in faults {
+        spec.quarantined_cards.entry(address).or_insert(words);
+    }
+    match spec == node.spec {
+        true => Ok(node.clone()),
+        false => set_spec(leader, node, spec).await,
+    }
 }

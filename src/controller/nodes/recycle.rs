@@ -131,6 +131,7 @@ async fn take_back(
     let spec = GpuNodeSpec {
         recycle_requested_at: None,
         quarantine: None,
+        quarantined_cards: Default::default(),
         ..node.spec.clone()
     };
     *node = set_spec(leader, node, spec).await?;

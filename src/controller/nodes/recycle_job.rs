@@ -4,7 +4,7 @@ use k8s_openapi::api::batch::v1::{CronJob, Job};
 use k8s_openapi::api::core::v1::{EnvVar, Toleration};
 use kube::{Resource, ResourceExt};
 
-use crate::api::{GpuNode, Recycle};
+use crate::api::{Allocation, GpuNode, Recycle};
 use crate::gpu::node_view::NodeView;
 use crate::host::download::fingerprint;
 use crate::k8s::node_state::{boot_id, is_ready};
@@ -86,16 +86,33 @@ pub fn obstacle(node: &GpuNode, view: &NodeView) -> Option<NodeState> {
             "it has booted anew; waiting for {what}"
         )))
     };
+    let pool = view.pools.iter().find(|pool| {
+        pool.nodes()
+            .iter()
+            .any(|listed| listed.name == node.name_any())
+    });
+    let allocation = pool.map(|pool| pool.spec.allocation).unwrap_or_default();
+    let listed = pool
+        .into_iter()
+        .flat_map(|pool| pool.nodes())
+        .filter(|listed| listed.name == node.name_any());
+    let offers_slices_or_cards = listed
+        .flat_map(|listed| &listed.gpus)
+        .any(|gpus| gpus.offered > 0 && (gpus.slice.is_some() || allocation == Allocation::Dra));
+    let faults = node
+        .report()
+        .map(|report| node_health::faults(report, allocation))
+        .unwrap_or_default();
     match node.report() {
         _ if !is_ready(&view.node) => wait("it to be Ready"),
         Some(report) if report.boot_id != boot_id(&view.node) => wait("its agent's report"),
-        Some(report) if !node_health::faults(report).is_empty() => {
-            Some(NodeState::blocked(format!(
-                "after the new boot, {}",
-                node_health::faults(report).join("; ")
-            )))
+        _ if !faults.is_empty() => Some(NodeState::blocked(format!(
+            "after the new boot, {}",
+            node_health::describe(&faults)
+        ))),
+        _ if !view.offers_passthrough() && !offers_slices_or_cards => {
+            wait("its GPUs to be offered")
         }
-        _ if !view.offers_passthrough() => wait("its GPUs to be offered"),
         _ => None,
     }
 }

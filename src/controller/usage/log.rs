@@ -82,10 +82,9 @@ impl UsageLog {
         self.in_turn(async || {
             let mut part = self.part(pool, day_of(capacity.from), 0).await?;
             let known = &mut part.spec.capacity;
-            if known
-                .last()
-                .map_or(capacity.gpus.is_empty(), |last| last.gpus == capacity.gpus)
-            {
+            if known.last().map_or(capacity.gpus.is_empty(), |last| {
+                last.gpus == capacity.gpus && last.per_card == capacity.per_card
+            }) {
                 return Ok(());
             }
             known.truncate(MOST_CAPACITIES - 1);

@@ -98,7 +98,7 @@ fn log_as_lost(sandbox: &Sandbox, error: &str) {
 /// A pool's third worker, which reads its last week, notes its capacity and removes its old records.
 #[derive(Default)]
 pub struct HistoryWorker {
-    noted: Option<(Date, BTreeMap<String, u32>)>,
+    noted: Option<(Date, [BTreeMap<String, u32>; 2])>,
     forgot_on: Option<(Date, Span)>,
 }
 
@@ -122,9 +122,17 @@ impl Worker for HistoryWorker {
         for count in &status.models {
             *gpus.entry(count.model.clone()).or_default() += count.total;
         }
-        let seen = Some((today, gpus.clone()));
+        let models = status.nodes.iter().flat_map(|node| &node.gpus);
+        let slices =
+            models.filter_map(|gpus| Some((gpus.model.clone(), gpus.slice.as_ref()?.per_card)));
+        let per_card = BTreeMap::from_iter(slices);
+        let seen = Some((today, [gpus.clone(), per_card.clone()]));
         if self.noted != seen {
-            let capacity = Capacity { from: now, gpus };
+            let capacity = Capacity {
+                from: now,
+                gpus,
+                per_card,
+            };
             leader
                 .usage
                 .note_capacity(&pool.name_any(), &capacity)

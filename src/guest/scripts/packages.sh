@@ -140,6 +140,24 @@ load_driver() {
     [ "$fabric" = false ] || systemctl enable --now nvidia-fabricmanager
 }
 
+# install_vgpu_driver URL
+install_vgpu_driver() {
+    needs_apt "the vGPU driver" "choose such an image"
+    rm -f "$state"/installed/driver-* /var/tmp/vgpu-driver.run
+    get "linux-headers-$kernel" gcc make dkms
+    /usr/lib/apt/apt-helper download-file "$1" /var/tmp/vgpu-driver.run ||
+        give_up "the pool's vgpu.driverUrl cannot be read; an administrator must check it, and that network.egress admits its server"
+    sh /var/tmp/vgpu-driver.run --silent --dkms || give_up "its installer has failed; see /var/log/nvidia-installer.log"
+    rm /var/tmp/vgpu-driver.run
+}
+
+load_vgpu_driver() {
+    grep -qs 0x10de /sys/bus/pci/devices/*/vendor || return 0
+    systemctl stop nvidia-gridd nvidia-topologyd || true
+    load_driver
+    systemctl start nvidia-gridd
+}
+
 # The newest CUDA on offer that the driver runs in full, such as 13-0; failing that, the oldest.
 cuda_release() {
     case ${driver%%.*} in

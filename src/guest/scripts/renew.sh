@@ -28,7 +28,7 @@ elif [ -d /var/lib/cloud/instance/sem ]; then
     cp /var/lib/cloud/instance/sem/config_* "$state/done-before"
 fi
 rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var/lib/cloud/scripts/per-instance/glovebox \
-    /etc/ssh/ssh_host_* /etc/ssh/glovebox-keys /usr/local/sbin/glovebox-setup \
+    /etc/ssh/ssh_host_* /etc/ssh/glovebox-keys /usr/local/sbin/glovebox-setup /etc/nvidia/ClientConfigToken/glovebox.tok \
     /etc/apt/apt.conf.d/90glovebox-proxy /etc/profile.d/glovebox-web.sh /etc/sudoers.d/glovebox-web \
     /etc/ssh/sshd_config.d/11-glovebox-web.conf /etc/systemd/system/*.service.d/glovebox-web.conf \
     "$state"/setup-* "$state/workspace-seen" "$state/arguments-tried" "$state/blanked"

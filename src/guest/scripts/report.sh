@@ -55,7 +55,8 @@ for device in /sys/bus/pci/devices/*; do
     [ "$vendor" != 0x10de ] || nvidia=yes
 done
 if [ -n "${nvidia:-}" ]; then
-    [ ! -e /sys/module/nvidia ] || timeout 60 nvidia-smi -q 2>&1 | grep -E 'Failed|No devices|State +: In Progress' | sed 's/^ */smi: /'
+    [ ! -e /sys/module/nvidia ] || timeout 60 nvidia-smi -q 2>&1 |
+        sed -En 's/^ *License Status *: */licence: /p; /^licence: /!s/^ *(.*(Failed|No devices|State +: In Progress).*)/smi: \1/p'
     { sudo -n dmesg || dmesg; } 2>/dev/null | grep -E 'NVRM|nvidia' | tail -n 200 | sed 's/^/log: /'
 fi
 echo "end: yes"

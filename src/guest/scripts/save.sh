@@ -61,7 +61,7 @@ private() {
         var/lib/dbus/machine-id var/lib/systemd/random-seed var/lib/systemd/credential.secret \
         etc/apt/apt.conf.d/90glovebox-proxy etc/profile.d/glovebox-web.sh etc/ssh/sshd_config.d/11-glovebox-web.conf \
         etc/systemd/system/*.service.d/glovebox-web.conf ".$state/lease" ".$state/user-data" ".$state/done-before" \
-        usr/local/sbin/glovebox-setup \
+        usr/local/sbin/glovebox-setup etc/nvidia/ClientConfigToken \
         var/log var/crash swapfile swap.img; do
         [ ! -e "$path" ] || find "$path" -type f "$@"
     done

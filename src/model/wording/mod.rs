@@ -11,8 +11,8 @@ use super::{
     Crash, Delay, End, EndReason, GuestState, NodeState, Place, Sandbox, State, Wait, WaitReason,
 };
 use crate::api::{
-    Booking, EndRequest, IdleAction, IdleRule, Maintenance, PoolSpec, Span, Time, TimelineEntry,
-    UserLimits,
+    Booking, EndRequest, GpuNode, IdleAction, IdleRule, Maintenance, PoolSpec, Slice, Span, Time,
+    TimelineEntry, UserLimits,
 };
 use crate::text::{count, listed, printable};
 
@@ -356,4 +356,23 @@ pub fn root_disk_caveat(booking: &Booking) -> Option<&'static str> {
     } else {
         Some("the container's own files are lost at any restart or crash")
     }
+}
+
+/// Empty if it has none.
+pub fn quarantined_cards(node: &GpuNode) -> String {
+    let cards = node.spec.quarantined_cards.iter();
+    let each = cards
+        .map(|(address, reason)| format!("the card {address} is quarantined{}", because(reason)));
+    crate::text::printable(&Vec::from_iter(each).join("; "))
+}
+
+pub fn slice_caveat(slice: &Slice) -> String {
+    let lacks = match (slice.runs_cuda(), slice.profiling) {
+        (false, _) => ", and this type runs no CUDA",
+        (true, false) => ", and GPU profilers, debuggers and unified memory are off",
+        (true, true) => ", and unified memory is off unless its host turns it on",
+    };
+    format!(
+        "this is a slice of a card that others use too; it takes only its host's vGPU driver{lacks}"
+    )
 }

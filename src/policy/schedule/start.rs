@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use kube::ResourceExt;
 
-use super::Round;
-use crate::api::{Span, Time};
+use super::{Member, Round, Situation};
+use crate::api::{Allocation, Span, Time};
 use crate::host::download::fingerprint;
 use crate::model::{Activity, Grant, GuestState, Sandbox, State};
 use crate::plan::Id;
+use crate::policy::cards;
 
 /// An agent answers within a second or two. After this long, a request that can start on another node does.
 pub const CHECK_PATIENCE: Span = Span(5);
@@ -21,6 +22,8 @@ pub fn unchecked_nodes<'a>(sandboxes: &[&'a Sandbox]) -> BTreeMap<&'a str, Time>
             grant, departure, ..
         } = sandbox.state()
             && let Some(check) = departure.hand_over
+            // Cards that are known stay held by name.
+            && grant.booking.cards.is_empty()
         {
             let since = unchecked
                 .entry(grant.booking.node.as_str())
@@ -71,18 +74,20 @@ impl Round<'_> {
         let is_refused = member
             .pool
             .is_some_and(|pool| pool.open_network().is_some());
-        if !is_waiting
-            || !is_due
-            || is_refused
-            || !self.avoid_unchecked_gpus(id)
-            || !self.plan.start(id)
-        {
+        if !is_waiting || !is_due || is_refused || !self.avoid_unchecked_gpus(id) {
+            return;
+        }
+        let Some(cards) = self.cards_for(id) else {
+            return;
+        };
+        if !self.plan.start(id) {
             return;
         }
         let Some(member) = self.members.get_mut(&id) else {
             return;
         };
         let booking = &mut member.booking;
+        booking.cards = cards;
         booking.until = Time(self.plan.stretch(id, (self.now + booking.length()).0));
         let longest = member.pool.map_or(booking.duration, |pool| {
             pool.spec.lease.max.max(booking.duration)
@@ -109,6 +114,43 @@ impl Round<'_> {
                 guest: GuestState::Unknown,
             }
         });
+    }
+
+    /// Empty where a device plugin chooses, and `None` if too few are free.
+    fn cards_for(&self, id: Id) -> Option<Vec<String>> {
+        let Member { pool, booking, .. } = &self.members[&id];
+        let Some(pool) = pool.filter(|pool| pool.spec.allocation == Allocation::Dra) else {
+            return Some(Vec::new());
+        };
+        let Situation {
+            sandboxes,
+            sidelined,
+            adoptions,
+            ..
+        } = self.situation;
+        let states = (0..sandboxes.len()).map(|index| &self.journal.status(index).state);
+        let in_doubt = sidelined
+            .values()
+            .flatten()
+            .chain(adoptions.values().map(|status| &status.state));
+        let held = states
+            .chain(in_doubt)
+            .filter(|state| state.holds())
+            .filter_map(State::booking);
+        let taken = Vec::from_iter(
+            held.filter(|held| held.node == booking.node)
+                .flat_map(|held| &held.cards),
+        );
+        let on_its_node = pool
+            .nodes()
+            .iter()
+            .filter(|node| node.name == booking.node)
+            .flat_map(|node| &node.gpus);
+        let of_its_model = on_its_node
+            .filter(|gpus| gpus.resource == booking.resource)
+            .flat_map(|gpus| &gpus.cards);
+        let free = Vec::from_iter(of_its_model.filter(|card| !taken.contains(&&card.address)));
+        cards::choose(&free, booking.gpus as usize)
     }
 
     /// Returns whether it is now on a node whose free GPUs are known to be good.

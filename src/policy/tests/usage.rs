@@ -21,6 +21,7 @@ fn history() -> History {
             Capacity {
                 from: day(number, "00:00"),
                 gpus,
+                per_card: Default::default(),
             },
         );
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use crate::api::{Capacity, Span, Time};
+use crate::api::{Capacity, Share, Span, Time};
 
 const DAY: Span = Span::days(1);
 
@@ -21,12 +21,18 @@ pub fn day_number(day: Date) -> i32 {
 }
 
 #[derive(Default)]
-pub struct CapacityHistory(BTreeMap<String, BTreeMap<Time, BTreeMap<String, u32>>>);
+pub struct CapacityHistory(BTreeMap<String, BTreeMap<Time, BTreeMap<String, Share>>>);
 
 impl CapacityHistory {
     pub fn add(&mut self, pool: &str, capacity: Capacity) {
         let changes = self.0.entry(pool.into()).or_default();
-        changes.insert(capacity.from, capacity.gpus);
+        let share = |(model, &gpus): (&String, &u32)| {
+            (
+                model.clone(),
+                Share::of(gpus, capacity.per_card.get(model).copied()),
+            )
+        };
+        changes.insert(capacity.from, capacity.gpus.iter().map(share).collect());
     }
 
     /// Takes a pool to have had its first known capacity since `time`, as for a lease from before there were records.
@@ -61,7 +67,7 @@ impl CapacityHistory {
                 let gpus = models
                     .iter()
                     .filter(|(name, _)| model.is_none_or(|model| model == *name))
-                    .map(|(_, &gpus)| f64::from(gpus));
+                    .map(|(_, share)| share.cards());
                 sum += gpus.sum::<f64>() * overlap.0 as f64;
             }
         }

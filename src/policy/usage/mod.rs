@@ -34,6 +34,7 @@ pub fn row(sandbox: &Sandbox, pools: &[SandboxPool], now: Time) -> Option<UsageR
             .into(),
         is_model_named: asked_model.is_some(),
         gpus: booking.map_or(asked_gpus, |booking| booking.gpus),
+        per_card: booking.and_then(|booking| booking.per_card()),
         duration: booking
             .map(|booking| booking.duration)
             .or(spec.lease.duration)
@@ -63,6 +64,7 @@ pub fn row(sandbox: &Sandbox, pools: &[SandboxPool], now: Time) -> Option<UsageR
     Some(UsageRow {
         id: grant.id.clone(),
         node: grant.booking.node.clone(),
+        cards: grant.booking.cards.join(" "),
         // A restored Sandbox is younger than its lease.
         asked_at: request.asked_at.min(granted_at),
         granted_at: Some(granted_at),

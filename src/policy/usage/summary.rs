@@ -127,7 +127,7 @@ impl Tally {
             return;
         };
         let overlap = row.ended_at.min(slice.end) - granted_at.max(slice.start);
-        let held = f64::from(row.gpus) * overlap.0 as f64;
+        let held = row.share().cards() * overlap.0 as f64;
         let length = (row.ended_at - granted_at).0.max(1) as f64;
         self.leases.insert(index);
         self.held += held;

@@ -214,7 +214,7 @@ impl Feed {
     }
 }
 
-fn apply<V: Clone + PartialEq>(
+pub(super) fn apply<V: Clone + PartialEq>(
     map: &mut Option<BTreeMap<String, V>>,
     update: Update<(String, V)>,
 ) -> bool {

@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::api::core::v1::{Taint, Toleration};
 
+use super::dra::GpusByNode;
 use super::facts::{Facts, NodeFacts};
 use crate::api::{MEBIBYTE, NodeGpus, PoolNode, SandboxPool, Size, Switches};
 use crate::gpu::model::{Resource, classify, is_switch};
-use crate::gpu::operator::{WORKLOAD_LABEL, is_passthrough};
+use crate::gpu::operator::{PASSTHROUGH, VGPU, WORKLOAD_LABEL, workload};
+use crate::gpu::vgpu;
 use crate::k8s::amounts::{Amounts, amount, combine};
 use crate::model::Inventory;
 
@@ -18,6 +20,7 @@ pub fn survey(
     held: &BTreeSet<String>,
     mode: &str,
     tolerations: &[Toleration],
+    by_dra: Option<&GpusByNode>,
 ) -> Inventory {
     let mut foreign = BTreeMap::<&str, Amounts>::new();
     for pod in facts.pods.values().filter(|pod| {
@@ -33,7 +36,9 @@ pub fn survey(
         );
     }
     let operator = facts.settings.operator.as_ref();
-    let fault = operator.and_then(|operator| operator.fault(mode));
+    let fault = operator
+        .filter(|_| by_dra.is_none())
+        .and_then(|operator| operator.fault(mode));
     let resources: BTreeSet<_> = facts
         .nodes
         .values()
@@ -41,18 +46,26 @@ pub fn survey(
         .collect();
     let kinds = resources
         .into_iter()
-        .map(|resource| (resource, classify(resource, &pool.spec.devices)))
+        .map(|resource| match vgpu::identify(resource, &pool.spec.vgpu) {
+            Some(_) => (resource, Resource::Other),
+            None => (resource, classify(resource, &pool.spec.devices)),
+        })
         .collect();
     let mut nodes = Vec::new();
     let mut notes = BTreeSet::from_iter(fault.clone());
     for (name, node) in facts.nodes.iter().filter(|_| fault.is_none()) {
-        if !node.has_labels(&pool.spec.node_selector) || !is_passthrough(operator, &node.labels) {
+        if !node.has_labels(&pool.spec.node_selector) {
             continue;
         }
         let foreign = foreign.remove(name.as_str()).unwrap_or_default();
-        let gpus = gpus(node, &foreign, &kinds, &mut notes);
+        let gpus = match (by_dra, workload(operator, &node.labels)) {
+            (Some(by_node), _) => cards(name, by_node, pool),
+            (None, PASSTHROUGH) => gpus(node, &foreign, &kinds, &mut notes),
+            (None, VGPU) if pool.spec.vgpu.enabled => slices(node, &foreign, pool, &mut notes),
+            _ => continue,
+        };
         // Where passthrough is the default it is also the mode of nodes that have no GPU.
-        if gpus.is_empty() && !node.labels.contains_key(WORKLOAD_LABEL) {
+        if gpus.is_empty() && (by_dra.is_some() || !node.labels.contains_key(WORKLOAD_LABEL)) {
             continue;
         }
         nodes.push(PoolNode {
@@ -69,7 +82,15 @@ pub fn survey(
             ..PoolNode::default()
         });
     }
-    if nodes.is_empty() {
+    if nodes.is_empty() && by_dra.is_some() {
+        notes.insert(
+            "no node that the pool selects has a ResourceSlice with a GPU for passthrough".into(),
+        );
+    } else if nodes.is_empty() && pool.spec.vgpu.enabled {
+        notes.insert(format!(
+            "no node that the pool selects has {WORKLOAD_LABEL}={VGPU} or {PASSTHROUGH}"
+        ));
+    } else if nodes.is_empty() {
         notes.insert(format!(
             "no node that the pool selects is in passthrough mode ({WORKLOAD_LABEL}=vm-passthrough)"
         ));
@@ -102,15 +123,9 @@ fn gpus(
 ) -> Vec<NodeGpus> {
     let mut found = Vec::new();
     for resource in node.capacity.keys() {
-        let count = |amounts| u32::try_from(amount(amounts, resource)).unwrap_or(0);
         match &kinds[resource] {
-            Resource::Gpu(model) => found.push(NodeGpus {
-                total: count(&node.capacity),
-                offered: count(&node.allocatable),
-                foreign: count(foreign),
-                ..model.clone()
-            }),
-            Resource::Unidentified(id) if count(&node.capacity) > 0 => {
+            Resource::Gpu(model) => found.push(counted(model.clone(), node, foreign)),
+            Resource::Unidentified(id) if node.capacity[resource] > 0 => {
                 notes.insert(format!(
                     "{resource} is not counted; if it is a GPU, add {{pciId: \"{id}\"}} to spec.devices"
                 ));
@@ -119,6 +134,61 @@ fn gpus(
         }
     }
     found
+}
+
+fn counted(model: NodeGpus, node: &NodeFacts, foreign: &Amounts) -> NodeGpus {
+    let count = |amounts| u32::try_from(amount(amounts, &model.resource)).unwrap_or(0);
+    NodeGpus {
+        total: count(&node.capacity),
+        offered: count(&node.allocatable),
+        foreign: count(foreign),
+        ..model
+    }
+}
+
+fn slices(
+    node: &NodeFacts,
+    foreign: &Amounts,
+    pool: &SandboxPool,
+    notes: &mut BTreeSet<String>,
+) -> Vec<NodeGpus> {
+    let terms = &pool.spec.vgpu;
+    let models = node
+        .capacity
+        .keys()
+        .filter_map(|resource| vgpu::identify(resource, terms));
+    let found = Vec::from_iter(models.map(|model| counted(model, node, foreign)));
+    let is_unstated = |gpus: &&NodeGpus| {
+        gpus.total > 0
+            && terms
+                .profiles
+                .iter()
+                .all(|profile| profile.resource != gpus.resource)
+    };
+    notes.extend(found.iter().filter(is_unstated).map(|gpus| {
+        format!(
+            "each {} counts as a whole card until spec.vgpu.profiles gives its perCard",
+            gpus.resource
+        )
+    }));
+    found
+}
+
+/// A node's listing goes while its DRA plugin restarts. What it had then counts zero, as with a device plugin.
+fn cards(node: &str, by_node: &GpusByNode, pool: &SandboxPool) -> Vec<NodeGpus> {
+    let known = pool
+        .nodes()
+        .iter()
+        .filter(|listed| listed.name == node)
+        .flat_map(|listed| &listed.gpus);
+    let gone = known.map(|gpus| NodeGpus {
+        total: 0,
+        offered: 0,
+        foreign: 0,
+        cards: Vec::new(),
+        ..gpus.clone()
+    });
+    by_node.get(node).cloned().unwrap_or_else(|| gone.collect())
 }
 
 /// Only all of them are any use.

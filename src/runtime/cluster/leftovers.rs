@@ -31,6 +31,7 @@ pub async fn find(
             ForeignKind::Vm.resource(),
             ForeignKind::Vmi.resource(),
             ForeignKind::DataVolume.resource(),
+            ForeignKind::ResourceClaim.resource(),
             claims,
             ApiResource::erase::<Pod>(&()),
             ApiResource::erase::<Secret>(&()),

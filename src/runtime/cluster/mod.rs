@@ -1,5 +1,6 @@
 //! What KubeVirt and Kata have in common: a cluster's nodes, and the objects around a guest's pod.
 
+pub mod dra;
 mod drift;
 pub mod facts;
 pub mod inventory;
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedSender;
 
 use super::Change;
-use crate::api::{ObjectKey, SandboxPool};
+use crate::api::{Allocation, ObjectKey, SandboxPool};
 use crate::error::{Context, Error, Result};
 use crate::k8s::children::{self, NameTaken};
 use crate::k8s::namespace_limits::{NamespaceDemand, NamespaceLimits, Objection};
@@ -41,6 +42,7 @@ pub struct Cluster {
     pub changes: Option<UnboundedSender<Change>>,
     /// Watched from first use, so that the one-machine plane is left in peace.
     watch: OnceLock<Watch>,
+    dra: OnceLock<dra::Watch>,
     drift: Drift,
 }
 
@@ -50,6 +52,7 @@ impl Cluster {
             client,
             changes,
             watch: OnceLock::new(),
+            dra: OnceLock::new(),
             drift: Drift::default(),
         }
     }
@@ -80,6 +83,23 @@ impl Cluster {
         .await
     }
 
+    /// `None` for a pool whose GPUs come from a device plugin.
+    pub async fn gpus_by_dra(
+        &self,
+        pool: &SandboxPool,
+        held: &BTreeSet<String>,
+    ) -> Result<Option<dra::GpusByNode>> {
+        match &self.changes {
+            Some(changes) if pool.spec.allocation == Allocation::Dra => {
+                let watch = self
+                    .dra
+                    .get_or_init(|| dra::Watch::start(&self.client, changes));
+                watch.gpus(held, &pool.spec.devices).await.map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
     pub async fn drifted(&self, namespaces: &BTreeSet<String>) -> Vec<Lease> {
         match self.watch.get() {
             Some(_) => self.drift.find(&self.client, namespaces).await,
@@ -100,9 +120,13 @@ impl Cluster {
         }
     }
 
-    /// Until our watch agrees that a pod has gone, it would count as a stranger's, with no known end.
+    /// Until our watch agrees that a pod has gone and has let go of its claim, they would count as a stranger's, with no known end.
     pub fn still_sees_pod_of(&self, lease: &Lease) -> bool {
         self.watch().is_some_and(|watch| watch.has_pod_of(lease))
+            || self
+                .dra
+                .get()
+                .is_some_and(|watch| watch.has_cards_of(lease))
     }
 
     pub fn pods(&self, key: &ObjectKey) -> Api<Pod> {

@@ -21,7 +21,7 @@ pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> 
             .and_then(|class| class.scheduling.clone()?.tolerations)
             .unwrap_or_default(),
     );
-    let mut inventory = survey(facts, pool, held, "kata", &tolerations);
+    let mut inventory = survey(facts, pool, held, "kata", &tolerations, None);
 
     let kernels = pool
         .spec

@@ -4,13 +4,26 @@ use std::collections::BTreeSet;
 
 use crate::api::{Overhead, SandboxPool, Size};
 use crate::model::Inventory;
+use crate::runtime::cluster::dra::GpusByNode;
 use crate::runtime::cluster::facts::Facts;
 use crate::runtime::cluster::inventory::survey;
 use crate::runtime::cluster::tolerations;
 
-pub fn inventory(facts: &Facts, pool: &SandboxPool, held: &BTreeSet<String>) -> Inventory {
+pub fn inventory(
+    facts: &Facts,
+    pool: &SandboxPool,
+    held: &BTreeSet<String>,
+    by_dra: Option<&GpusByNode>,
+) -> Inventory {
     let settings = facts.settings;
-    let mut inventory = survey(facts, pool, held, "kubevirt", &tolerations(Some(pool)));
+    let mut inventory = survey(
+        facts,
+        pool,
+        held,
+        "kubevirt",
+        &tolerations(Some(pool)),
+        by_dra,
+    );
     for node in &mut inventory.nodes {
         if !settings.has_kubevirt {
             node.unavailable = Some("no KubeVirt".into());
@@ -119,6 +132,7 @@ mod tests {
             &facts,
             &SandboxPool::new("default", PoolSpec::default()),
             &["held".to_owned()].into(),
+            None,
         )
     }
 

@@ -8,14 +8,16 @@ use serde_json::{Value, json};
 
 use super::objects::Empty;
 use super::objects::domain::{
-    Bootloader, Cpu, Devices, Disk, Domain, Firmware, HostDevice, Interface, Machine, Memory, Port,
+    Bootloader, Cpu, DeviceSource, Devices, Disk, Display, Domain, Firmware, HostDevice, Interface,
+    Machine, Memory, Port, SliceOptions,
 };
 use super::objects::kernel_boot::{KernelBoot, KernelContainer};
 use super::objects::new_vm::{
-    InstanceSpec, InstanceTemplate, Network, NewVirtualMachine, VmSpec, Volume, VolumeSource,
+    ClaimReference, InstanceSpec, InstanceTemplate, Network, NewVirtualMachine, VmSpec, Volume,
+    VolumeSource,
 };
-use super::{ROLE_LABEL, resources, root_disk};
-use crate::api::{KeptRoot, ObjectKey, SandboxPool};
+use super::{ROLE_LABEL, claim, resources, root_disk};
+use crate::api::{Booking, KeptRoot, ObjectKey, SandboxPool, Switches};
 use crate::error::Result;
 use crate::guest::{SSH_PORT, WORKSPACE_SERIAL, endpoint};
 use crate::host::download::fingerprint;
@@ -33,6 +35,7 @@ const ROOT: &str = "root";
 const CLOUD_INIT: &str = "cloudinit";
 const WORKSPACE: &str = "workspace";
 const NETWORK: &str = "default";
+const CLAIM: &str = "gpus";
 
 /// What a new VM must fit, beside its own terms.
 pub struct Site {
@@ -133,6 +136,12 @@ fn instance_spec(
             pod: Empty {},
         }],
         volumes: volumes(granted, kept),
+        resource_claims: Vec::from_iter((!granted.booking.cards.is_empty()).then(|| {
+            ClaimReference {
+                name: CLAIM,
+                resource_claim_name: claim::name(&granted.lease),
+            }
+        })),
     })
 }
 
@@ -179,9 +188,8 @@ fn devices(granted: &Granted) -> Devices {
         autoattach_serial_console: true,
         log_serial_console: true,
         rng: Empty {},
-        gpus: host_devices("gpu", &booking.resource, booking.gpus),
-        host_devices: switches
-            .map(|switches| host_devices("switch", &switches.resource, switches.count)),
+        gpus: gpus(booking),
+        host_devices: switches.map(nvswitches),
         disks: disks(granted),
         interfaces: vec![Interface {
             name: NETWORK,
@@ -201,12 +209,41 @@ fn devices(granted: &Granted) -> Devices {
     }
 }
 
-fn host_devices(prefix: &str, resource: &str, count: u32) -> Vec<HostDevice> {
-    let device = |index| HostDevice {
-        name: format!("{prefix}{index}"),
-        device_name: resource.into(),
+fn gpus(booking: &Booking) -> Vec<HostDevice> {
+    let gpu = |index| {
+        let device_name = booking.resource.clone();
+        let source = if !booking.cards.is_empty() {
+            DeviceSource::Claim {
+                claim_name: CLAIM,
+                request_name: claim::request_name(index),
+            }
+        } else if booking.slice.is_some() {
+            // KubeVirt would give the first one a display.
+            DeviceSource::Slice {
+                device_name,
+                options: SliceOptions {
+                    display: Display { enabled: false },
+                },
+            }
+        } else {
+            DeviceSource::Whole { device_name }
+        };
+        HostDevice {
+            name: format!("gpu{index}"),
+            source,
+        }
     };
-    (0..count).map(device).collect()
+    (0..booking.gpus as usize).map(gpu).collect()
+}
+
+fn nvswitches(switches: &Switches) -> Vec<HostDevice> {
+    let switch = |index| HostDevice {
+        name: format!("switch{index}"),
+        source: DeviceSource::Whole {
+            device_name: switches.resource.clone(),
+        },
+    };
+    (0..switches.count).map(switch).collect()
 }
 
 fn disks(granted: &Granted) -> Vec<Disk> {

@@ -4,6 +4,7 @@
 //! restarts it unasked. KubeVirt then hands the GPUs back to the scheduler; our ledger keeps them held.
 
 mod access;
+mod claim;
 mod importer;
 mod inventory;
 mod kept_root;
@@ -319,6 +320,7 @@ impl KubeVirt {
         };
         let vm = VirtualMachine::from(vm);
         self.update_vm(granted, pool, &vm).await?;
+        claim::ensure(&self.client, granted, &vm).await?;
 
         let objects = self.read_objects(granted, vm).await?;
         let is_first_start = objects.was_never_asked_to_start() && granted.awaits_first_boot();
@@ -401,8 +403,9 @@ impl KubeVirt {
 #[async_trait]
 impl Runtime for KubeVirt {
     async fn inventory(&self, pool: &SandboxPool, held: &BTreeSet<String>) -> Result<Inventory> {
+        let by_dra = self.cluster.gpus_by_dra(pool, held).await?;
         self.cluster
-            .inventory(|facts| inventory::inventory(facts, pool, held))
+            .inventory(|facts| inventory::inventory(facts, pool, held, by_dra.as_ref()))
             .await
     }
 

@@ -311,6 +311,11 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
                 Fault::DriverNotLoaded.fix(booking),
             ))
         }
+        (None, None) if has_nvidia && booking.wants_vgpu_driver() => findings.push(Finding::fail(
+            "driver",
+            "the vGPU driver is not loaded",
+            "`sudo dmesg | grep NVRM` says why; the pool's vgpu.driverUrl must name one that suits its hosts",
+        )),
         (None, None) if has_nvidia && is_built_in => findings.push(Finding::fail(
             "driver",
             "none is loaded",
@@ -348,10 +353,28 @@ fn driver(said: &ScriptOutput, asked: &Driver, booking: &Booking) -> Vec<Finding
     } else if nvlink::is_off(booking) {
         findings.push(Finding::pass("nvlink", "off, which one GPU does not miss"));
     }
+    if booking.slice.is_some() && said.get("driver").is_some() {
+        findings.push(licence(said));
+    }
     if asked.profiles() {
         findings.extend(profiling(said, booking));
     }
     findings
+}
+
+/// Only a warning, since a driver that has just been loaded may not have asked yet.
+fn licence(said: &ScriptOutput) -> Finding {
+    match said.get("licence") {
+        Some(status) if status.starts_with("Licensed") => Finding::pass("licence", status),
+        status => Finding::warn(
+            "licence",
+            format!(
+                "the driver says {}, and slows down without one",
+                status.unwrap_or("nothing of it")
+            ),
+            "check again in a minute; `journalctl -u nvidia-gridd` says why, and `glovebox doctor` checks the pool's token",
+        ),
+    }
 }
 
 fn profiling(said: &ScriptOutput, booking: &Booking) -> Option<Finding> {

@@ -1,5 +1,5 @@
 use super::*;
-use crate::api::{Kernel, RuntimeKind};
+use crate::api::{Kernel, RuntimeKind, Slice};
 use crate::model::finding::{failures, render};
 
 const HEALTHY: &str = "release: 6.12\ncmdline: ro \"dyndbg=file a +p\"\nparanoid: -1\ndriver: 580.65.06\n\
@@ -38,6 +38,40 @@ fn a_healthy_guest_passes_every_check() {
     assert_eq!(
         (checks.join(" "), failures(&judged(HEALTHY))),
         ("cloud-init kernel gpus bars driver profiling".into(), 0)
+    );
+}
+
+#[test]
+fn a_slice_is_asked_for_its_licence() {
+    let slice = Slice {
+        type_name: "A10-12Q".into(),
+        per_card: 2,
+        several: false,
+        profiling: false,
+    };
+    let booking = Booking {
+        gpus: 1,
+        slice: Some(slice),
+        driver: Some(Driver::default()),
+        ..Booking::default()
+    };
+    let told = |report: &str| {
+        render(&judge(
+            &ScriptOutput::parse(report),
+            &SandboxSpec::default(),
+            &booking,
+            None,
+        ))
+    };
+    assert!(
+        !told(&format!("{HEALTHY}licence: Licensed (Expiry: 2027-1-4)")).contains("slows down")
+    );
+    assert!(
+        told(&format!("{HEALTHY}licence: Unlicensed (Restricted)"))
+            .contains("Unlicensed (Restricted), and slows down")
+    );
+    assert!(
+        told(&HEALTHY.replace("driver: ", "other: ")).contains("the vGPU driver is not loaded")
     );
 }
 

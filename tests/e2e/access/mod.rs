@@ -1,6 +1,7 @@
 //! Who may do what, under the chart's own roles and policies and with real tokens. `docs/security.md` has the table.
 
 mod act;
+mod supplies;
 mod web;
 
 use std::sync::LazyLock;
@@ -256,6 +257,7 @@ fn only_passthrough_gpus_are_guarded_and_kubevirt_is_no_way_around() {
         ("nvidia.com/gpu", true),
         ("nvidia.com/mig-1g.10gb", true),
         ("nvidia.com/NVIDIA_A10_12Q", true),
+        ("nvidia.com/L40S-24Q", true),
         ("nvidia.com/3182", false),
         ("nvidia.com/pgpu", false),
     ] {

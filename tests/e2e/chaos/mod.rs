@@ -17,6 +17,7 @@ use crate::rig::api::GLOVEBOX;
 use crate::rig::cluster::Cluster;
 use crate::rig::lab::Lab;
 use crate::rig::relay::{Dice, Relay};
+use crate::rig::supply::Supply;
 use crate::rig::{now, until};
 use faults::Saboteur;
 
@@ -107,7 +108,7 @@ fn drive(lab: &Lab, dice: &Dice, leases: u64, faults_done: &AtomicBool) -> bool 
             let gpus = [1, 1, 1, 2, 2, 2, 4, 8][dice.below(8) as usize];
             let workspace = (dice.below(4) == 0).then(|| json!({"name": format!("home-{owner}")}));
             let hours = (dice.below(20) == 0).then(orders::hours_from_the_next_minute);
-            let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7)), "startBetween": hours}});
+            let spec = json!({"owner": format!("user-{owner}"), "gpus": {"count": gpus, "model": Supply::of_this_run().model()}, "workspace": workspace, "lease": {"duration": format!("{}s", 2 + dice.below(7)), "startBetween": hours}});
             submitted += 1;
             lab.submit(&format!("lease-{submitted}"), spec).ok();
         }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::rig::cluster::H100;
 use crate::rig::lab::Lab;
+use crate::rig::supply::SLICE;
 use crate::rig::{RUNTIME, seconds};
 
 const GPUS_PER_NODE: u64 = 8;
@@ -240,13 +241,15 @@ impl<'a> World<'a> {
                 .insert(lease_of(vm));
         }
         for pod in self.all("pods") {
-            let gpus = pod["spec"]["containers"][0]["resources"]["limits"][H100]
-                .as_str()
-                .unwrap();
-            held.insert(
-                (node(&pod["spec"]), lease_of(pod)),
-                (gpus.parse().unwrap(), "pod", pod),
+            let resources = &pod["spec"]["containers"][0]["resources"];
+            let by_plugin = [H100, SLICE]
+                .into_iter()
+                .find_map(|name| resources["limits"][name].as_str());
+            let gpus = by_plugin.map_or_else(
+                || resources["claims"].as_array().unwrap().len() as u64,
+                |count| count.parse().unwrap(),
             );
+            held.insert((node(&pod["spec"]), lease_of(pod)), (gpus, "pod", pod));
             claims
                 .entry(text(pod, "/spec/volumes/0/persistentVolumeClaim/claimName"))
                 .or_default()
@@ -275,6 +278,21 @@ impl<'a> World<'a> {
             .filter(|(claim, users)| !claim.is_empty() && users.len() > 1)
             .map(|(claim, _)| format!("workspace lost: two guests have {claim}"));
         self.violations.extend(over.chain(shared));
+        self.check_cards();
+    }
+
+    fn check_cards(&mut self) {
+        let mut holders = BTreeMap::new();
+        for sandbox in Vec::from_iter(self.all("sandboxes").filter(|sandbox| holds(sandbox))) {
+            let booking = &sandbox["status"]["booking"];
+            for card in booking["cards"].as_array().into_iter().flatten() {
+                let name = text(sandbox, "/metadata/name");
+                let other = holders.insert(format!("{card} of {}", booking["node"]), name);
+                self.violations.extend(
+                    other.map(|other| format!("over-granted: {name} and {other} both have {card}")),
+                );
+            }
+        }
     }
 
     fn check_sandbox(&mut self, old: &Value, new: &'a Value) {

@@ -8,6 +8,7 @@ use super::observer::{Change, LATEST_END, is_deleted, text, time};
 use crate::rig::api::GLOVEBOX;
 use crate::rig::lab::Lab;
 use crate::rig::relay::Dice;
+use crate::rig::supply::Supply;
 use crate::rig::{now, until};
 
 pub const QUEUED_PER_USER: usize = 2;
@@ -140,7 +141,8 @@ fn too_many_gpus(granted: &Value, own: &[&Value]) -> Option<&'static str> {
     let was_disturbed = own.iter().any(|sandbox| {
         sandbox["status"]["delay"].is_object() || sandbox["spec"]["promoted"].is_object()
     });
-    (gpus > GPUS_PER_USER && !was_disturbed).then_some("over a limit")
+    (gpus > GPUS_PER_USER * Supply::of_this_run().per_card() && !was_disturbed)
+        .then_some("over a limit")
 }
 
 fn misplaced(sandbox: &Value, windows: &[Window]) -> Option<&'static str> {

@@ -13,6 +13,7 @@ use super::cli::{self, Running, User};
 use super::kubevirt::KubeVirt;
 use super::lab::Lab;
 use super::server::Certificates;
+use super::supply::Supply;
 use super::{Janitor, free_port, program, shared, until, virt_api};
 
 pub const H100: &str = "nvidia.com/GH100_H100_SXM5_80GB";
@@ -266,23 +267,54 @@ impl Cluster {
 
     /// `nodes` nodes with `gpus` H100s each, called NAME-1 and so on. `pool` is merged into the pool's spec.
     pub fn lab(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
+        let lab = self.lab_with(Supply::of_this_run(), name, nodes, gpus, pool);
+        if let Some(model) = Supply::of_this_run().model() {
+            for user in [&lab.alice, &lab.bob] {
+                let dir = user.home.join(".config/glovebox");
+                fs::create_dir_all(&dir).unwrap();
+                fs::write(
+                    dir.join("config.yaml"),
+                    json!({"spec": {"gpus": {"model": model}}}).to_string(),
+                )
+                .unwrap();
+            }
+        }
+        lab
+    }
+
+    pub fn lab_with(
+        &self,
+        supply: Supply,
+        name: &str,
+        nodes: usize,
+        gpus: u32,
+        pool: Value,
+    ) -> Lab<'_> {
         self.admin
             .create("/api/v1/namespaces", json!({"metadata": {"name": name}}));
         let use_sandboxes = json!({"apiGroups": ["glovebox.dev"], "resources": ["sandboxes", "workspaces"], "verbs": ["*"]});
         allow(&self.admin, "engineers", Some(name), use_sandboxes);
-        self.furnish(name, nodes, gpus, pool)
+        self.furnish(supply, name, nodes, gpus, pool)
     }
 
     /// As [`Self::lab`], in a namespace that is there and that engineers may use.
-    pub fn furnish(&self, name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'_> {
+    pub fn furnish(
+        &self,
+        supply: Supply,
+        name: &str,
+        nodes: usize,
+        gpus: u32,
+        pool: Value,
+    ) -> Lab<'_> {
         let lab = self.enter(name);
         for number in 1..=nodes {
-            lab.add_node(number, json!({H100: gpus.to_string()}));
+            supply.add_node(&lab, number, gpus);
         }
         let spec = json!({"namespaces": [name], "nodeSelector": {"lab": name}, "lease": {"shutdownGrace": "5s"}, "storage": {"prefetch": "None"}});
         let object = json!({"apiVersion": "glovebox.dev/v1alpha1", "kind": "SandboxPool", "metadata": {"name": name}, "spec": spec});
         self.admin
             .create(&format!("{GLOVEBOX}/sandboxpools"), object);
+        lab.edit_pool(supply.pool_settings());
         lab.edit_pool(pool);
         until("the namespace can have pods", || {
             self.admin

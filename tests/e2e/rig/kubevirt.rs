@@ -464,7 +464,12 @@ fn launcher(vmi: &Value) -> Value {
     if let Some(limit) = resources["limits"].get_mut("memory") {
         *limit = json!(format!("{}Mi", in_mebibytes(limit) + overhead));
     }
-    if let Some(gpu) = gpus.first() {
+    if spec["resourceClaims"].is_array() {
+        resources["claims"] = gpus
+            .iter()
+            .map(|gpu| json!({"name": gpu["claimName"], "request": gpu["requestName"]}))
+            .collect();
+    } else if let Some(gpu) = gpus.first() {
         resources["limits"][text(&gpu["deviceName"])] = json!(gpus.len().to_string());
     }
     let mut labels = vmi["metadata"]["labels"].clone();
@@ -482,6 +487,7 @@ fn launcher(vmi: &Value) -> Value {
         "metadata": metadata,
         "spec": {
             "nodeSelector": selector,
+            "resourceClaims": spec["resourceClaims"],
             "tolerations": spec["tolerations"],
             "restartPolicy": "Never",
             "automountServiceAccountToken": false,

@@ -6,6 +6,7 @@ use super::api::{Api, GLOVEBOX, KUBEVIRT, RBAC};
 use super::cli::User;
 use super::cluster::{Cluster, SHARED};
 use super::kubevirt::Script;
+use super::supply::{DRA, Supply};
 use super::until;
 
 pub fn lab(name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'static> {
@@ -13,6 +14,13 @@ pub fn lab(name: &str, nodes: usize, gpus: u32, pool: Value) -> Lab<'static> {
     Lab {
         _lodger: Some(Lodger(name.into())),
         ..lab
+    }
+}
+
+pub fn lab_with(supply: Supply, name: &str, gpus: u32, pool: Value) -> Lab<'static> {
+    Lab {
+        _lodger: Some(Lodger(name.into())),
+        ..SHARED.0.lab_with(supply, name, 1, gpus, pool)
     }
 }
 
@@ -55,6 +63,7 @@ impl Lab<'_> {
             "sandboxes" | "workspaces" => GLOVEBOX,
             "virtualmachines" | "virtualmachineinstances" => KUBEVIRT,
             "roles" | "rolebindings" => RBAC,
+            "resourceclaims" | "resourceclaimtemplates" => DRA,
             "datavolumes" => "/apis/cdi.kubevirt.io/v1beta1",
             "networkpolicies" => "/apis/networking.k8s.io/v1",
             "poddisruptionbudgets" => "/apis/policy/v1",
@@ -166,6 +175,7 @@ impl Lab<'_> {
             "rolebindings",
             "networkpolicies",
             "poddisruptionbudgets",
+            "resourceclaims",
         ]
         .into_iter()
         .flat_map(of_kind)

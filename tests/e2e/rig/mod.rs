@@ -17,6 +17,7 @@ pub mod server;
 #[path = "../../support/shared.rs"]
 mod shared;
 pub mod site;
+pub mod supply;
 mod virt_api;
 pub mod web;
 

@@ -71,11 +71,36 @@ pub struct Devices {
 }
 
 #[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub struct HostDevice {
     pub name: String,
-    /// The resource that a device plugin offers it as.
-    pub device_name: String,
+    #[serde(flatten)]
+    pub source: DeviceSource,
+}
+
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "camelCase")]
+pub enum DeviceSource {
+    /// By the resource that a device plugin offers it as.
+    Whole { device_name: String },
+    Slice {
+        device_name: String,
+        #[serde(rename = "virtualGPUOptions")]
+        options: SliceOptions,
+    },
+    Claim {
+        claim_name: &'static str,
+        request_name: String,
+    },
+}
+
+#[derive(Serialize)]
+pub struct SliceOptions {
+    pub display: Display,
+}
+
+#[derive(Serialize)]
+pub struct Display {
+    pub enabled: bool,
 }
 
 #[derive(Serialize)]

@@ -43,6 +43,15 @@ pub struct InstanceSpec {
     pub domain: Domain,
     pub networks: Vec<Network>,
     pub volumes: Vec<Volume>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub resource_claims: Vec<ClaimReference>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimReference {
+    pub name: &'static str,
+    pub resource_claim_name: String,
 }
 
 #[derive(Serialize)]
