@@ -14,10 +14,9 @@ pub fn report(pci_devices: &Path, named: &[Device], known: &[&str]) -> Vec<Repor
     let counts = |function: &&Function| {
         // A host that makes slices has up to 32 of these on each card.
         let is_virtual = function.dir.join("physfn").exists() && !function.on_vfio();
-        !is_virtual
-            && (function.is_named(named)
-                || known.contains(&&*function.address)
-                || function.is_display() && (function.id.vendor == NVIDIA || function.on_vfio()))
+        let is_a_gpu =
+            function.is_display() && (function.id.vendor == NVIDIA || function.on_vfio());
+        known.contains(&&*function.address) || !is_virtual && (function.is_named(named) || is_a_gpu)
     };
     all.iter()
         .filter(counts)

@@ -28,6 +28,9 @@ pub struct Args {
     /// How many GPUs [default: 1, or 0 where the pool has none]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(..=64))]
     gpus: Option<u32>,
+    /// Their model, which a slice takes
+    #[arg(long)]
+    model: Option<String>,
     /// The image, as for `create` [default: the pool's]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
@@ -50,7 +53,13 @@ pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
         owner: connection.user().await?,
         pool: args.pool,
         node: args.node,
-        gpus: args.gpus.map(|count| GpuRequest { count, model: None }),
+        gpus: args
+            .gpus
+            .or(args.model.as_ref().map(|_| 1))
+            .map(|count| GpuRequest {
+                count,
+                model: args.model.clone(),
+            }),
         image: args
             .image
             .as_deref()

@@ -117,6 +117,8 @@ pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestSta
     else {
         return Ok(());
     };
+    let unprepared = node_health::unprepared_cards(granted.booking, state, Time::now());
+    let node = nodes::quarantine_cards(leader, &node, unprepared).await?;
     let mut status = node.status.clone().unwrap_or_default();
     match state {
         GuestState::NodeFault(_) if !status.failed_starts.contains(&granted.lease.id) => {

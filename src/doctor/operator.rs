@@ -68,6 +68,17 @@ fn operator(snapshot: &Snapshot) -> Checked {
                 ),
             )]
         }
+        Ok(policy)
+            if policy.state != "ready" && only_awaits_mediated_devices(snapshot, &policy)? =>
+        {
+            vec![warn(
+                format!(
+                    "the ClusterPolicy {} is {:?} because its pods wait for mediated devices",
+                    policy.name, policy.state
+                ),
+                "that is harmless on nodes whose slices come by SR-IOV; the check vgpu-slices says whether a node has any",
+            )]
+        }
         Ok(policy) if policy.state != "ready" => vec![fail(
             format!(
                 "the ClusterPolicy {} is {:?}, not ready",
@@ -77,6 +88,26 @@ fn operator(snapshot: &Snapshot) -> Checked {
         )],
         Ok(_) => Vec::new(),
     })
+}
+
+fn only_awaits_mediated_devices(
+    snapshot: &Snapshot,
+    policy: &Policy,
+) -> Result<bool, super::Unseen> {
+    let sets: Vec<DaemonSet> = snapshot.typed("daemonsets")?;
+    let is_unready = |set: &&DaemonSet| {
+        set.metadata.namespace.as_ref() == Some(&policy.namespace)
+            && set
+                .status
+                .as_ref()
+                .is_some_and(|status| status.number_ready < status.desired_number_scheduled)
+    };
+    let unready = Vec::from_iter(sets.iter().filter(is_unready).map(ResourceExt::name_any));
+    let needs_them =
+        |name: &String| name.starts_with("nvidia-sandbox-") || name == "nvidia-vgpu-device-manager";
+    Ok(snapshot.pools()?.iter().any(|pool| pool.spec.vgpu.enabled)
+        && !unready.is_empty()
+        && unready.iter().all(needs_them))
 }
 
 /// Whether all the operator's pods are well, and some are of an older revision that it may not replace.

@@ -1,13 +1,17 @@
 //! Judging an agent's report.
 
-use crate::api::{Allocation, Baseline, GpuNodeStatus, HandOver, ReportedDevice, Span, Time};
-use crate::model::is_vfio;
+use crate::api::{
+    Allocation, Baseline, Booking, GpuNodeStatus, HandOver, ReportedDevice, Span, Time,
+};
+use crate::model::{GuestState, is_vfio};
 use crate::text::{count, listed};
 
 /// One failure may be chance.
 pub const FAILED_STARTS: usize = 3;
 /// How long freed GPUs wait for a good report before their node is quarantined.
 const HAND_OVER_PATIENCE: Span = Span::minutes(5);
+/// From the kubelet's warning.
+const NOT_PREPARED: &str = "prepare dynamic resources";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
@@ -134,6 +138,22 @@ pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: T
     }
 }
 
+/// The kubelet tries for ever to prepare a card that some process of the host holds, and the next lease would be given the same one.
+pub fn unprepared_cards(booking: &Booking, state: &GuestState, now: Time) -> Vec<Fault> {
+    match state {
+        GuestState::Pending(why)
+            if why.contains(NOT_PREPARED) && now >= booking.from + HAND_OVER_PATIENCE =>
+        {
+            let fault = |card: &String| Fault {
+                address: card.clone(),
+                words: format!("a lease with {card} could not start: {why:.512}"),
+            };
+            booking.cards.iter().map(fault).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// As [`hand_over`], for a lease whose `cards` are known. No other card of the node holds it up, or is blamed.
 pub fn hand_over_cards(
     report: &GpuNodeStatus,
@@ -254,6 +274,26 @@ mod tests {
         );
         assert!(
             matches!(verdict(&dead, "a", 0), GpuCheck::Quarantine(why) if why.contains("does not answer"))
+        );
+    }
+
+    #[test]
+    fn cards_that_stay_unprepared_are_blamed_and_a_slow_import_is_not() {
+        let booking = Booking {
+            cards: vec!["a".into()],
+            ..Booking::default()
+        };
+        let blamed = |why: &str, now| {
+            unprepared_cards(&booking, &GuestState::Pending(why.into()), Time(now)).len()
+        };
+        let warning = "Failed to prepare dynamic resources: timed out";
+        assert_eq!(
+            [
+                blamed(warning, 299),
+                blamed(warning, 300),
+                blamed("importing", 900)
+            ],
+            [0, 1, 0]
         );
     }
 

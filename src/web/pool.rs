@@ -312,10 +312,11 @@ impl Chart<'_> {
         }
         let gaps = lanes.gaps.iter().filter(|_| self.visit.view.rights.leases);
         shapes.extend(gaps.filter_map(|gap| {
-            let choice = self.to_book(gap, model)?;
+            let count = self.most_gpus_in(gap, gpus)?;
+            let choice = self.to_book(gap, model, count)?;
             let title = format!(
                 "Book {} from {}",
-                describe_gpus(self.most_gpus_in(gap)?, &gpus.model),
+                describe_gpus(count, &gpus.model),
                 clock::at(gap.times.start)
             );
             Some(Shape {
@@ -341,25 +342,28 @@ impl Chart<'_> {
         self.pool.spec.lease.start_allowance + self.pool.spec.lease.shutdown_grace
     }
 
-    fn most_gpus_in(&self, gap: &Block) -> Option<u32> {
+    fn most_gpus_in(&self, gap: &Block, gpus: &NodeGpus) -> Option<u32> {
         let limits = &self.pool.spec.limits;
         let own = limits.of(&self.visit.view.user, &self.visit.view.namespace);
-        let most = own
-            .gpus
-            .min(own.namespace_gpus.unwrap_or(u32::MAX))
-            .min(gap.lanes.len() as u32);
+        let cards = own.gpus.min(own.namespace_gpus.unwrap_or(u32::MAX));
+        let allowed = match &gpus.slice {
+            Some(slice) if slice.several => cards.saturating_mul(slice.per_card),
+            Some(_) => cards.min(1),
+            None => cards,
+        };
+        let most = allowed.min(gap.lanes.len() as u32);
         (1..=most).rfind(|count| limits.gpu_counts.is_empty() || limits.gpu_counts.contains(count))
     }
 
     /// `None` if no lease is worth its start there.
-    fn to_book(&self, gap: &Block, model: &str) -> Option<Choice> {
+    fn to_book(&self, gap: &Block, model: &str, count: u32) -> Option<Choice> {
         let is_now = gap.times.start <= self.now;
         let start = match is_now {
             true => self.now + HESITATION,
             false => Time((gap.times.start.0 + 59) / 60 * 60),
         };
         let room = Span::minutes((gap.times.end - start - self.overhead()).0 / 60);
-        let mut choice = self.choice(model, self.most_gpus_in(gap)?);
+        let mut choice = self.choice(model, count);
         if !is_now {
             choice.at = clock::for_a_field(start);
         }

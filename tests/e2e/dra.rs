@@ -10,9 +10,10 @@ use crate::rig::{eventually, now, until};
 
 /// The devices that Kubernetes has given the claim with this label.
 fn allocated(lab: &Lab, label: &str) -> Vec<String> {
-    let claims = lab
-        .api
-        .list(&lab.path(&format!("resourceclaims?labelSelector={label}")));
+    let claims = lab.api.list(&format!(
+        "{}?labelSelector={label}",
+        lab.path("resourceclaims")
+    ));
     let results = claims
         .iter()
         .filter_map(|claim| claim["status"]["allocation"]["devices"]["results"].as_array());

@@ -62,7 +62,7 @@ fn a_slice_comes_only_by_name_with_its_hosts_driver_and_counts_as_its_share() {
     // Two make the one card that she may have.
     alice.ok("create two --model 12q");
     let third = alice.json("create three --model 12q --no-wait");
-    assert_eq!(third["status"]["reason"], "WaitingForUserLimit");
+    assert_eq!(third["status"]["reason"], "UserLimit");
     alice.ok("delete three");
     alice.ok("delete two");
 

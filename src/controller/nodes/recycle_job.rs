@@ -96,9 +96,13 @@ pub fn obstacle(node: &GpuNode, view: &NodeView) -> Option<NodeState> {
         .into_iter()
         .flat_map(|pool| pool.nodes())
         .filter(|listed| listed.name == node.name_any());
-    let offers_slices_or_cards = listed
-        .flat_map(|listed| &listed.gpus)
-        .any(|gpus| gpus.offered > 0 && (gpus.slice.is_some() || allocation == Allocation::Dra));
+    let offers_slices_or_cards =
+        listed
+            .flat_map(|listed| &listed.gpus)
+            .any(|gpus| match allocation {
+                Allocation::Dra => gpus.offered > 0 || !node.spec.quarantined_cards.is_empty(),
+                Allocation::DevicePlugin => gpus.offered > 0 && gpus.slice.is_some(),
+            });
     let faults = node
         .report()
         .map(|report| node_health::faults(report, allocation))

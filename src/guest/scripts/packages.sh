@@ -147,6 +147,9 @@ install_vgpu_driver() {
     get "linux-headers-$kernel" gcc make dkms
     /usr/lib/apt/apt-helper download-file "$1" /var/tmp/vgpu-driver.run ||
         give_up "the pool's vgpu.driverUrl cannot be read; an administrator must check it, and that network.egress admits its server"
+    # A root disk that was kept may have booted an earlier one, over which the installer does not run.
+    systemctl stop nvidia-gridd nvidia-topologyd nvidia-persistenced || true
+    modprobe -r nvidia_uvm nvidia_drm nvidia_modeset nvidia || true
     sh /var/tmp/vgpu-driver.run --silent --dkms || give_up "its installer has failed; see /var/log/nvidia-installer.log"
     rm /var/tmp/vgpu-driver.run
 }

@@ -174,7 +174,7 @@ fn slices(
     found
 }
 
-/// A node's listing goes while its DRA plugin restarts. What it had then counts zero, as with a device plugin.
+/// A node's listing goes while its DRA plugin restarts, or while containers have all its cards. What it had then counts zero, as with a device plugin.
 fn cards(node: &str, by_node: &GpusByNode, pool: &SandboxPool) -> Vec<NodeGpus> {
     let known = pool
         .nodes()
@@ -188,7 +188,11 @@ fn cards(node: &str, by_node: &GpusByNode, pool: &SandboxPool) -> Vec<NodeGpus> 
         cards: Vec::new(),
         ..gpus.clone()
     });
-    by_node.get(node).cloned().unwrap_or_else(|| gone.collect())
+    by_node
+        .get(node)
+        .filter(|gpus| !gpus.is_empty())
+        .cloned()
+        .unwrap_or_else(|| gone.collect())
 }
 
 /// Only all of them are any use.

@@ -94,7 +94,11 @@ impl Cluster {
                 let watch = self
                     .dra
                     .get_or_init(|| dra::Watch::start(&self.client, changes));
-                watch.gpus(held, &pool.spec.devices).await.map(Some)
+                match watch.gpus(held, &pool.spec.devices).await {
+                    // It has promised nothing, and must not hold up the other pools of its namespaces.
+                    Err(_) if pool.nodes().is_empty() => Ok(Some(dra::GpusByNode::new())),
+                    found => found.map(Some),
+                }
             }
             _ => Ok(None),
         }

@@ -5,6 +5,7 @@ import { openConsole, socketTo } from "./terminal.js";
 const SILENCE_PATIENCE = 40_000;
 const RETRY_PAUSE = 2000;
 const TYPING_PAUSE = 200;
+const READING_TIME = 10_000;
 /** For the times on a page, such as what is left of a lease. */
 const TICK = 30_000;
 const LOST = "The connection to glovebox is lost, so this page may be out of date. It keeps trying.";
@@ -20,6 +21,10 @@ function say(id, text, isBad = true) {
   const notice = element(id);
   if (notice.textContent !== text) notice.textContent = text;
   notice.classList.toggle("bad", isBad);
+  // It lies over the page, so it goes when it is clicked, and short good news by itself.
+  const dismiss = () => notice.textContent === text && (notice.textContent = "");
+  notice.onclick = () => getSelection()?.isCollapsed && dismiss();
+  if (!isBad && text.length < 80) setTimeout(dismiss, READING_TIME);
 }
 
 /** A login proxy answers with a redirect or a page of its own, which lacks our policy. @param {Response} response */
