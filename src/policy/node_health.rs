@@ -10,8 +10,9 @@ use crate::text::{count, listed};
 pub const FAILED_STARTS: usize = 3;
 /// How long freed GPUs wait for a good report before their node is quarantined.
 const HAND_OVER_PATIENCE: Span = Span::minutes(5);
-/// From the kubelet's warning.
+// From the kubelet's warnings.
 const NOT_PREPARED: &str = "prepare dynamic resources";
+const NO_DRIVER: &str = "is not registered";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
@@ -142,7 +143,9 @@ pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: T
 pub fn unprepared_cards(booking: &Booking, state: &GuestState, now: Time) -> Vec<Fault> {
     match state {
         GuestState::Pending(why)
-            if why.contains(NOT_PREPARED) && now >= booking.from + HAND_OVER_PATIENCE =>
+            if why.contains(NOT_PREPARED)
+                && !why.contains(NO_DRIVER)
+                && now >= booking.from + HAND_OVER_PATIENCE =>
         {
             let fault = |card: &String| Fault {
                 address: card.clone(),

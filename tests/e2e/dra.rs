@@ -58,7 +58,10 @@ fn a_restarted_guest_has_the_same_cards_and_anothers_claim_is_foreign() {
     );
     alice.ok("delete late");
     bob.ok("delete rival");
-    alice.ok("restart pair");
+    alice.ok("restart pair --no-wait");
+    until("it has cards again", || {
+        !devices_of(&lab, "pair").is_empty()
+    });
     assert_eq!(devices_of(&lab, "pair"), ["gpu-vfio-2", "gpu-vfio-3"]);
 
     let request = json!({"name": "gpu", "exactly": {"deviceClassName": DEVICE_CLASS}});
