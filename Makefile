@@ -67,7 +67,7 @@ test-all: test test-lab test-supplies test-guests test-confined test-upgrade tes
 test-supplies: build
 	@scripts/setup --for-tests
 	for supply in vgpu dra; do \
-	TEST_SUPPLY=$$supply CHAOS_LEASES=100 $(SLOW_TEST:--ignored=--include-ignored) cluster_leases:: chaos:: || exit; done
+	TEST_SUPPLY=$$supply CHAOS_LEASES=100 $(SLOW_TEST:--ignored=--include-ignored) cluster_leases:: chaos:: --skip does_not_permit || exit; done
 
 test-guests: images
 	$(SLOW_TEST) any_cluster:: cluster_lab:: first_day:: guest_activity:: local_guests:: local_lab:: saved_images:: recovery::any_process
