@@ -117,6 +117,10 @@ impl Connection {
 
     /// What is left in a namespace that no pool serves any more can still be used, so this explains only an absence.
     pub fn check_served(&self) -> Result<(), Refusal> {
+        // With no pool at all, no other namespace would have been right.
+        if self.pools.is_empty() {
+            return Ok(());
+        }
         terms::pools_serving(&self.namespace, &self.pools).map(drop)
     }
 

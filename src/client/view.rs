@@ -27,6 +27,7 @@ use crate::error::Result;
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::leader_lock;
 use crate::model::Sandbox;
+use crate::policy::terms::pools_serving;
 
 /// A standby has taken over before then.
 const CONTROLLER_PATIENCE: Span = Span(20);
@@ -81,7 +82,7 @@ impl View {
         {
             connection.namespace.clone_from(&namespaces[0]);
         } else if !namespaces.contains(&connection.namespace) {
-            connection.check_served()?;
+            pools_serving(&connection.namespace, &connection.pools)?;
         }
         let here = Some(connection.namespace.as_str());
         let (leases, manages_sandboxes, manages_nodes) = tokio::try_join!(
