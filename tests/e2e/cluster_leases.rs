@@ -4,10 +4,11 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::rig::api::GLOVEBOX;
-use crate::rig::cluster::{Cluster, H100, annotations_ending_at, install_crd, schemaless_crd};
+use crate::rig::cluster::{Cluster, annotations_ending_at, install_crd, schemaless_crd};
 use crate::rig::kubevirt::{NOT_PERMITTED, Stop};
-use crate::rig::lab::lab;
+use crate::rig::lab::{Lab, lab};
 use crate::rig::relay::Relay;
+use crate::rig::supply::Supply;
 use crate::rig::{eventually, seconds, signal, throughout, until};
 
 #[test]
@@ -25,9 +26,11 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
         format!("\u{feff}{}", keys.replace('\n', "\r\n")),
     )
     .unwrap();
-    let created = lab
-        .alice
-        .run("create --gpus 2 --model h100 --memory 64Gi --for 1h --ssh-key four.pub");
+    let supply = Supply::of_this_run();
+    let model = supply.model().unwrap_or("h100");
+    let created = lab.alice.run(&format!(
+        "create --gpus 2 --model {model} --memory 64Gi --for 1h --ssh-key four.pub"
+    ));
     assert!(
         created.stderr.contains(&format!(
             "on rig (https://127.0.0.1:{}), namespace life",
@@ -53,7 +56,7 @@ fn a_lease_runs_warns_expires_and_leaves_only_its_record() {
     );
     assert_eq!(
         template["domain"]["devices"]["gpus"][1],
-        json!({"name": "gpu1", "deviceName": H100})
+        supply.gpu_in_a_vm("gpu1")
     );
     assert!(
         lab.get("secrets/alice.seed").unwrap()["data"]["userdata"]
@@ -455,7 +458,13 @@ fn leases_outlive_their_controllers() {
         "docker://quay.io/containerdisks/ubuntu:24.04"
     );
 
-    // On Cozystack passthrough is the operator's default, and nodes have no label.
+    if Supply::of_this_run() == Supply::DevicePlugin {
+        follows_the_operators_default_mode(&lab);
+    }
+}
+
+/// On Cozystack passthrough is the operator's default, and nodes have no label.
+fn follows_the_operators_default_mode(lab: &Lab) {
     lab.api.patch(
         &lab.node_path(1),
         json!({"metadata": {"labels": {"nvidia.com/gpu.workload.config": null}}}),

@@ -51,6 +51,16 @@ impl Supply {
         }
     }
 
+    pub fn gpu_in_a_vm(self, name: &str) -> Value {
+        match self {
+            Self::DevicePlugin => json!({"name": name, "deviceName": H100}),
+            Self::Vgpu => {
+                json!({"name": name, "deviceName": SLICE, "virtualGPUOptions": {"display": {"enabled": false}}})
+            }
+            Self::Dra => json!({"name": name, "claimName": "gpus", "requestName": name}),
+        }
+    }
+
     pub fn add_node(self, lab: &Lab, number: usize, gpus: u32) {
         let label = |workload: Value| {
             let labels = json!({"nvidia.com/gpu.workload.config": workload});
