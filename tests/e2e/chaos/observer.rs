@@ -404,6 +404,7 @@ fn duration(text: &str) -> i64 {
 
 pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -> Verdict {
     let mut world = World::default();
+    let mut written = BTreeSet::new();
     for Change {
         kind,
         is_removal,
@@ -424,9 +425,22 @@ pub fn judge(history: &[Change], deleted_by_hand: &BTreeSet<String>, now: i64) -
             {
                 world.check_end(object)
             }
-            "workspaces" | "persistentvolumeclaims" if goes => world
-                .violations
-                .push(format!("workspace lost: {kind}/{name}")),
+            "pods" if object["status"]["phase"] == "Running" => {
+                written.insert(text(
+                    object,
+                    "/spec/volumes/0/persistentVolumeClaim/claimName",
+                ));
+            }
+            // One that no guest has had goes with its request.
+            "workspaces" | "persistentvolumeclaims"
+                if goes
+                    && (written.contains(name)
+                        || written.contains(&*format!("{name}.workspace"))) =>
+            {
+                world
+                    .violations
+                    .push(format!("workspace lost: {kind}/{name}"))
+            }
             _ => {}
         }
         if KINDS[..3].contains(kind) {
