@@ -10,6 +10,8 @@ pub struct Capabilities {
     pub boots_disks: bool,
     /// Its guests boot from this machine's cache and files, and can be let in to this machine's ports.
     pub is_on_this_machine: bool,
+    /// Its root disks are filled from images that a node can pull ahead of the grant.
+    pub prefetches_images: bool,
     pub least_memory: Size,
     pub kernels: KernelSource,
     /// Otherwise the driver is built into the guest, which loads no modules.
@@ -42,6 +44,7 @@ pub enum KernelSource {
 const KUBEVIRT: Capabilities = Capabilities {
     boots_disks: true,
     is_on_this_machine: false,
+    prefetches_images: true,
     // KubeVirt's floor for a guest whose `maxGuest` is set.
     least_memory: Size::gibibytes(1),
     kernels: KernelSource::Any,
@@ -59,6 +62,7 @@ const KUBEVIRT: Capabilities = Capabilities {
 const KATA: Capabilities = Capabilities {
     boots_disks: false,
     is_on_this_machine: false,
+    prefetches_images: false,
     least_memory: Size(256),
     kernels: KernelSource::RuntimeClass,
     installs_drivers: false,
@@ -74,6 +78,7 @@ const KATA: Capabilities = Capabilities {
 
 const QEMU: Capabilities = Capabilities {
     is_on_this_machine: true,
+    prefetches_images: false,
     least_memory: Size(256),
     operator_mode: None,
     ..KUBEVIRT

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::ResourceExt;
 
 use super::catalog;
-use crate::api::{Prefetch, RuntimeKind, SandboxPool, SandboxSpec, Span, Time};
+use crate::api::{Prefetch, SandboxPool, SandboxSpec, Span, Time};
 use crate::model::{Sandbox, State};
 
 /// A booking can change nodes, and a kubelet throws away an image that is not used.
@@ -24,7 +24,7 @@ pub fn wanted<'a>(
     now: Time,
 ) -> Vec<Pull> {
     let prefetch = pool.spec.storage.prefetch;
-    if pool.spec.runtime != RuntimeKind::KubeVirt || prefetch == Prefetch::None {
+    if !pool.spec.runtime.capabilities().prefetches_images || prefetch == Prefetch::None {
         return Vec::new();
     }
     let name = pool.name_any();
