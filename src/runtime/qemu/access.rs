@@ -58,11 +58,10 @@ impl Access for QemuAccess {
         let guest = self.running(granted)?;
         // QEMU would leave a second client waiting, with no word why.
         let seat = Lock::try_take(&guest.dir.join("console.lock"))?.ok_or_else(|| {
-            Error::new(format!(
-                "the console of {} is open elsewhere",
-                granted.lease.key.name
+            let name = &granted.lease.key.name;
+            Error::new(format!("the console of {name} is open elsewhere")).hint(format!(
+                "leave it there with Ctrl-], or watch with `glovebox logs {name} -f`"
             ))
-            .hint("leave it there with Ctrl-], or watch with `glovebox logs NAME -f`")
         })?;
         let mut socket = qmp::connect(&guest.dir, command::CONSOLE_SOCKET)
             .await

@@ -2,18 +2,11 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::net::TcpStream;
-use tokio::process::Command;
 
 use super::command::{self, Boot, Conditions, Hardware};
 use super::kept_root::RootDir;
-use super::{firewall, machine, qmp, seed};
+use super::{firewall, machine, qemu_img, seed};
 use crate::api::MEBIBYTE;
 use crate::error::{Context, Error, Result};
 use crate::gpu::sysfs::{self, PCI_DEVICES};
@@ -40,8 +33,6 @@ const FIREWALL_LOG: &str = "firewall.log";
 const BOOTED: &str = "booted";
 /// Held to launch QEMU or to remove the directory.
 const LOCK: &str = "lock";
-
-const QMP_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Guest {
@@ -107,6 +98,10 @@ impl Guest {
         self.dir.join(BOOTED).exists()
     }
 
+    pub(super) fn mark_booted(&self) -> io::Result<()> {
+        fs::write(self.dir.join(BOOTED), "")
+    }
+
     pub(super) fn console_log(&self) -> PathBuf {
         self.dir.join(command::CONSOLE_LOG)
     }
@@ -158,13 +153,10 @@ impl Guest {
         let image = off_the_runtime(move || image.linked_into(&own)).await?;
         // It may be a link to a kept one, which must never be written over.
         files::remove(&self.dir.join(command::ROOT_DISK))?;
-        let base = disk_info(&image.disk).await?;
+        let base = qemu_img::info(&image.disk).await?;
         match kept {
             Some(kept) => kept.lend_to(&self.dir)?,
-            None => {
-                self.create_root_disk(&base, booking.disk.0 * MEBIBYTE)
-                    .await?
-            }
+            None => qemu_img::create_overlay(&self.dir, &base, booking.disk.0 * MEBIBYTE).await?,
         }
         let host_key = KeyPair::generate()?;
         let seed = seed::disk(
@@ -275,7 +267,7 @@ impl Guest {
         if hardware.image_format.is_some() {
             return Ok(());
         }
-        let root = disk_info(&self.dir.join(command::ROOT_DISK)).await?;
+        let root = qemu_img::info(&self.dir.join(command::ROOT_DISK)).await?;
         let Some(disk) = root.full_backing_filename else {
             return Ok(());
         };
@@ -298,24 +290,6 @@ impl Guest {
         Ok(tail
             .context(cannot("read", &self.console_log()))?
             .unwrap_or_default())
-    }
-
-    /// An overlay on `image`, and never smaller than it.
-    async fn create_root_disk(&self, image: &DiskInfo, bytes: i64) -> Result<()> {
-        let mut create = Command::new(machine::qemu_img()?);
-        create.args([
-            "create",
-            "-f",
-            "qcow2",
-            "-F",
-            &image.format,
-            "-b",
-            &format!("{}/disk", command::IMAGE),
-        ]);
-        create
-            .arg(self.dir.join(command::ROOT_DISK))
-            .arg(bytes.max(image.virtual_size).to_string());
-        process::output(&mut create).await.map(drop)
     }
 
     /// Starts QEMU. The caller holds the lock, and knows that none runs.
@@ -386,87 +360,6 @@ impl Guest {
             .then(|| format!("QEMU did not start: {said}{advice}"))
     }
 
-    pub(super) async fn execute(&self, command: &str) -> io::Result<Value> {
-        self.execute_with(command, json!({})).await
-    }
-
-    pub(super) async fn execute_with(&self, command: &str, arguments: Value) -> io::Result<Value> {
-        qmp::execute(&self.dir, command, arguments, QMP_PATIENCE).await
-    }
-
-    /// QEMU's word for it, such as `running` or `guest-panicked`.
-    pub(super) async fn run_state(&self) -> io::Result<String> {
-        let status = self.execute("query-status").await?;
-        if !self.has_booted() {
-            fs::write(self.dir.join(BOOTED), "")?;
-        }
-        Ok(status["status"].as_str().unwrap_or_default().into())
-    }
-
-    /// Asks the guest to shut down. Returns false if it has panicked, and so never will.
-    pub(super) async fn press_power_button(&self) -> bool {
-        let press = async {
-            let panicked = self.run_state().await? == "guest-panicked";
-            self.execute("system_powerdown").await.map(|_| panicked)
-        };
-        // A QEMU that does not answer must not hold up the kill that is coming.
-        !matches!(
-            tokio::time::timeout(Duration::from_secs(1), press).await,
-            Ok(Ok(true))
-        )
-    }
-
-    /// Shuts it down, by force once its grace is up, and keeps its disks. Returns whether it was running.
-    pub async fn power_off(&self) -> Result<bool> {
-        let Some(process) = self.process()? else {
-            return Ok(false);
-        };
-        let grace = self
-            .sandbox()
-            .and_then(|sandbox| Some(sandbox.booking()?.shutdown_grace));
-        if !self
-            .shuts_down_within(&process, grace.unwrap_or_default().duration())
-            .await
-        {
-            process.stop(QMP_PATIENCE).await;
-        }
-        Ok(true)
-    }
-
-    /// Keeps pressing, since a guest that is still booting does not notice.
-    pub(super) async fn shuts_down_within(&self, process: &Process, grace: Duration) -> bool {
-        let press = async {
-            while self.press_power_button().await
-                && !process.exits_within(Duration::from_secs(2)).await
-            {}
-            process.stop(QMP_PATIENCE).await;
-        };
-        tokio::time::timeout(grace, press).await.is_ok()
-    }
-
-    pub(super) async fn connect(&self, guest_port: u16) -> io::Result<TcpStream> {
-        let ask = json!({"command-line": "info usernet"});
-        let table = self.execute_with("human-monitor-command", ask).await?;
-        let mut forwards = table
-            .as_str()
-            .unwrap_or_default()
-            .lines()
-            .filter(|row| row.contains("HOST_FORWARD"));
-        let port = forwards.find_map(|row| match row.split_whitespace().collect::<Vec<_>>()[..] {
-            [_protocol, _descriptor, _, host, _, guest, ..] if guest.parse() == Ok(guest_port) => {
-                host.parse::<u16>().ok()
-            }
-            _ => None,
-        });
-        let stream = TcpStream::connect((
-            Ipv4Addr::LOCALHOST,
-            port.ok_or(io::Error::other("QEMU forwards no port"))?,
-        ))
-        .await?;
-        stream.set_nodelay(true)?;
-        Ok(stream)
-    }
-
     /// Returns whether it is gone.
     pub(super) fn remove_unless_busy(&self) -> Result<bool> {
         if !self.dir.exists() {
@@ -482,26 +375,6 @@ impl Guest {
         files::remove(&self.dir.join(HARDWARE))?;
         files::remove(&self.dir).map(|()| true)
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct DiskInfo {
-    format: String,
-    virtual_size: i64,
-    full_backing_filename: Option<PathBuf>,
-    backing_filename_format: Option<String>,
-}
-
-/// Also of a disk that a guest has open.
-async fn disk_info(disk: &Path) -> Result<DiskInfo> {
-    let mut info = Command::new(machine::qemu_img()?);
-    let said = process::output(
-        info.args(["info", "--force-share", "--output=json"])
-            .arg(disk),
-    )
-    .await?;
-    serde_json::from_str(&said).context("cannot read what qemu-img says")
 }
 
 /// Between two file systems an image is copied, which takes seconds.

@@ -3,12 +3,14 @@
 mod access;
 mod command;
 mod console_log;
+mod control;
 mod fetches;
 pub mod firewall;
 mod guest;
 mod kept_root;
 pub mod machine;
 mod monitor;
+mod qemu_img;
 mod qmp;
 pub mod reservation;
 mod seed;
