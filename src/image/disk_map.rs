@@ -32,6 +32,8 @@ pub struct Survey {
     left_out: Vec<Range<u64>>,
     /// Of the block group whose lines are being read.
     has_no_inodes: bool,
+    /// It has a journal, and has not yet said where.
+    awaits_journal: bool,
 }
 
 impl Survey {
@@ -67,6 +69,7 @@ impl Survey {
                 self.left_out.push(first..last + 1)
             }
             ("journal", Some(&[_, _, _, _, in_file, _, first, last, _])) => {
+                self.awaits_journal = false;
                 let superblock = u64::from(in_file == 0);
                 self.left_out.push(first + superblock..last + 1);
             }
@@ -82,6 +85,8 @@ impl Survey {
             self.block_size = size.trim().parse().ok().filter(|size| *size <= 65536)?;
         } else if let Some(count) = line.strip_prefix("Block count:") {
             self.block_count = *numbers(count)?.first()?;
+        } else if line.starts_with("Journal inode:") {
+            self.awaits_journal = true;
         } else if line.starts_with("Group ") {
             self.has_no_inodes = line.contains("INODE_UNINIT");
         } else if let Some(table) = line
@@ -104,7 +109,7 @@ impl Survey {
             root_start + blocks.start * self.block_size..root_start + blocks.end * self.block_size
         };
         let root = in_bytes(&(0..self.block_count));
-        if root.is_empty() || root.end > size || size > LARGEST_DISK {
+        if root.is_empty() || root.end > size || size > LARGEST_DISK || self.awaits_journal {
             return Err(Error::new(
                 "what the guest says of its disk does not add up",
             ));
@@ -233,6 +238,7 @@ root: 4096
 fs: Block count:              16384
 fs: Free blocks:              16000
 fs: Block size:               4096
+fs: Journal inode:            8
 fs: Group 0: (Blocks 0-8191) csum 0x1 [ITABLE_ZEROED]
 fs:   Inode table at 10-19 (+10)
 fs:   Free blocks: 100, 300-8191
@@ -273,6 +279,7 @@ private:  0/ 0   1/  2     0 -     1   200 -   201      2 Uninit";
     fn a_survey_that_is_not_understood_saves_nothing() {
         for (old, new) in [
             ("200 -   201", "200 -   x"),
+            ("journal:", "nothing:"),
             ("disk: 204800", "disk: 4096"),
             ("100, 300", "100, 99999999999999999999"),
             ("Welcome: to", "fs: Filesystem features: extent inline_data"),

@@ -38,6 +38,9 @@ fn plant_secrets(user: &User, sandbox: &str) -> Vec<String> {
         grep -q hunter2 /etc/profile.d/glovebox-web.sh
         cat /workspace/file /root/.ssh/authorized_keys /etc/machine-id
         echo secret-of-a-$((2))nd-deleted-file
+        # Its name stays in the journal alone.
+        mkdir /gone; : >/gone/secret-of-the-$((4))th-name; sync; rm -r /gone
+        echo secret-of-the-$((4))th-name
         sed -n 4p /etc/ssh/ssh_host_ed25519_key
         cut -d' ' -f2 /etc/ssh/glovebox-keys/dev"#;
     let line = format!("sudo sh -c {}", shlex::try_quote(script).unwrap());
@@ -115,13 +118,13 @@ fn a_saved_image_has_no_secret_and_boots_for_a_colleague_and_its_guest_is_never_
     user.run(&format!("image save {reference}"))
         .fails(1, "docker login");
 
+    let mut watcher = user.start("console first");
+    watcher.type_in("echo looks-$((1)); until [ -s /run/glovebox/saving/frozen ]; do sleep 0.1; done; echo frozen-$((1))\n");
+    until("the console looks", || watcher.stdout().contains("looks-1"));
     let mut killed = user.start(&format!("image save {name}"));
     until("it is frozen", || {
-        let mut console = user.start("console first");
-        console.type_in("ls /run/glovebox/saving/frozen && echo is-$((1))\n");
-        std::thread::sleep(std::time::Duration::from_millis(700));
         assert!(!killed.has_exited(), "{}", killed.stderr());
-        console.stdout().contains("is-1")
+        watcher.stdout().contains("frozen-1")
     });
     signal(killed.pid(), Signal::KILL);
     user.ssh(

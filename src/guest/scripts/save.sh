@@ -40,13 +40,18 @@ setsid sh -c 'dir=$1 main=$2 patience=$3 silent=0
     done
     kill -KILL "$main"
     while [ -d "/proc/$main" ] && ! grep -q "^State:.Z" "/proc/$main/status"; do sleep 1; done
-    [ ! -e "$dir/frozen" ] || fsfreeze -u /
+    [ ! -e "$dir/frozen" ] || xargs -r -d "\n" -n 1 fsfreeze -u <"$dir/frozen"
     umount -l "$dir/root"
     rmdir "$dir/root"
     rm -f "$dir"/*
     rmdir "$dir"' watchdog "$dir" $$ $patience </dev/null >/dev/null 2>&1 &
 beat() { echo . >"$dir/beat"; }
-thaw() { [ ! -e "$dir/frozen" ] || { fsfreeze -u / && rm "$dir/frozen"; }; }
+# Noted first, so that the watchdog knows of it wherever this is killed.
+freeze() {
+    echo "$1" >>"$dir/frozen"
+    fsfreeze -f "$1" || { sed -i '$d' "$dir/frozen" && fail "its $1 cannot be frozen"; }
+}
+thaw() { [ ! -e "$dir/frozen" ] || { xargs -r -d '\n' -n 1 fsfreeze -u <"$dir/frozen" && rm "$dir/frozen"; }; }
 trap thaw EXIT
 trap 'exit 1' HUP INT PIPE TERM
 
@@ -87,8 +92,12 @@ private -printf '/%p\0' >"$state/blanked" 2>/dev/null || true
 # Most of the waiting is here, where the watchdog is not to take it for a fault.
 sync &
 while kill -0 $! 2>/dev/null; do beat && sleep 0.1; done
-: >"$dir/frozen"
-fsfreeze -f / || { rm "$dir/frozen" && fail "its root cannot be frozen"; }
+freeze /
+# Ubuntu has /boot on a partition of its own.
+for other in "$disk"/*/partition; do
+    other=${other%/*}
+    [ "$other" = "$part" ] || ! mounted=$(findmnt -nf -t ext4 -o TARGET -S "/dev/${other##*/}") || freeze "$mounted"
+done
 beat
 
 echo "disk: $(cat "$disk/size")"
@@ -98,6 +107,7 @@ done
 [ "$part" = "$disk" ] || echo "root: $(cat "$part/start")"
 dumpe2fs "$device" >"$dir/listing" 2>"$dir/errors" || fail "cannot read its root: $(tail -n 1 "$dir/errors")"
 sed 's/^/fs: /' "$dir/listing"
+sed -n 's/^Journal inode: *//p' "$dir/listing" >"$dir/journal"
 beat
 
 # extents KEY: those of the inodes that standard input names.
@@ -113,7 +123,7 @@ extents() {
     { find -L /proc/[0-9]*/fd -maxdepth 1 -type f -links 0 -printf '%D %i\n' 2>/dev/null || true; } | sed -n "s/^$(stat -c %d .) //p"
 } >"$dir/inodes"
 beat
-sed -n 's/^Journal inode: *//p' "$dir/listing" | extents journal
+extents journal <"$dir/journal"
 extents private <"$dir/inodes"
 echo "end: yes"
 
