@@ -31,6 +31,8 @@ get() {
         return
     fi
     [ -e "$run/refreshed" ] || refresh
+    # On a root disk that was kept, an earlier lease may have ended in the middle of this.
+    [ -z "$(dpkg --audit)$(ls /var/lib/dpkg/updates)" ] || dpkg --configure -a || apt_get --fix-broken install || true
     apt_get install --no-install-recommends --allow-downgrades "$@" || {
         [ ! -s "$run/unreachable" ] || give_up "apt cannot install $*$(unreachable)"
         return 1
@@ -132,12 +134,16 @@ install_driver() {
 load_driver() {
     grep -qs 0x10de /sys/bus/pci/devices/*/vendor || return 0
     # A baked driver was loaded before this sandbox's options were written.
-    systemctl stop nvidia-persistenced || true
+    systemctl stop nvidia-persistenced nvidia-fabricmanager || true
     for module in nvidia_uvm nvidia_drm nvidia_modeset nvidia nouveau; do
         [ ! -d "/sys/module/$module" ] || rmmod "$module"
     done
     modprobe nvidia
-    [ "$fabric" = false ] || systemctl enable --now nvidia-fabricmanager
+    if [ "$fabric" = true ]; then
+        systemctl enable --now nvidia-fabricmanager
+    else
+        systemctl disable nvidia-fabricmanager 2>/dev/null || true
+    fi
 }
 
 # install_vgpu_driver URL
