@@ -132,6 +132,9 @@ spec:
                       format: uint32
                       minimum: 0.0
                       type: integer
+                    quarantined:
+                      description: Whether it is quarantined. Once it is restored, it is taken as it then is.
+                      type: boolean
                     uncorrectableErrors:
                       description: The errors that it had already.
                       format: uint32
@@ -307,6 +310,13 @@ spec:
                 items:
                   type: string
                 type: array
+              failedStartsByCard:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: With DRA, the same for each card, by its address.
+                type: object
               maintenance:
                 description: The `spec.maintenance` that has been announced.
                 items:

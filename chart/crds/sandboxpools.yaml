@@ -1605,6 +1605,12 @@ spec:
                             items:
                               type: string
                             type: array
+                          quarantined:
+                            description: "With DRA: those that are not offered because they are quarantined."
+                            format: uint32
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
                           resource:
                             description: Its resource name.
                             type: string
@@ -1801,6 +1807,11 @@ spec:
                 description: The earliest 1,000 bookings on its nodes, of all namespaces.
                 items:
                   properties:
+                    cards:
+                      description: "With DRA: the addresses of the cards that it holds."
+                      items:
+                        type: string
+                      type: array
                     cpus:
                       description: Virtual CPUs.
                       format: uint32

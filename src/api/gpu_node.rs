@@ -110,6 +110,9 @@ pub struct GpuNodeStatus {
     pub baseline: Vec<Baseline>,
     /// The leases that it has failed to start since the last that it did.
     pub failed_starts: Vec<String>,
+    /// With DRA, the same for each card, by its address.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub failed_starts_by_card: BTreeMap<String, Vec<String>>,
     /// While it is recycled: the boot that must end.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recycling_from_boot: Option<String>,
@@ -183,6 +186,9 @@ pub struct Baseline {
     pub link_width: u32,
     /// The errors that it had already.
     pub uncorrectable_errors: u32,
+    /// Whether it is quarantined. Once it is restored, it is taken as it then is.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub quarantined: bool,
 }
 
 impl GpuNode {

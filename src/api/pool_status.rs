@@ -182,6 +182,9 @@ pub struct NodeGpus {
     /// With DRA: those that sandboxes may have.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<Card>,
+    /// With DRA: those that are not offered because they are quarantined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quarantined: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -245,6 +248,9 @@ pub struct TimelineEntry {
     /// If they are slices: how many make one card.
     #[serde(rename = "perCard", skip_serializing_if = "Option::is_none")]
     pub per_card: Option<u32>,
+    /// With DRA: the addresses of the cards that it holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<String>,
     /// Virtual CPUs.
     #[serde(default)]
     pub cpus: u32,
@@ -263,5 +269,18 @@ pub struct TimelineEntry {
 impl TimelineEntry {
     pub fn share(&self) -> Share {
         Share::of(self.gpus, self.per_card)
+    }
+
+    /// How many of its cards are not among those that sandboxes may have. Counting them as held too would cost a good card.
+    pub fn cards_outside(&self, gpus: &NodeGpus) -> u32 {
+        let is_listed = |address: &&String| gpus.cards.iter().any(|card| card.address == **address);
+        match gpus.cards.is_empty() {
+            true => 0,
+            false => self
+                .cards
+                .iter()
+                .filter(|address| !is_listed(address))
+                .count() as u32,
+        }
     }
 }

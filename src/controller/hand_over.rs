@@ -117,9 +117,14 @@ pub async fn note_start(leader: &Leader, granted: &Granted<'_>, state: &GuestSta
     else {
         return Ok(());
     };
-    let unprepared = node_health::unprepared_cards(granted.booking, state, Time::now());
-    let node = nodes::quarantine_cards(leader, &node, unprepared).await?;
     let mut status = node.status.clone().unwrap_or_default();
+    let cards = &granted.booking.cards;
+    if !cards.is_empty() {
+        let faults =
+            node_health::count_start_of_cards(&mut status, &granted.lease.id, cards, state);
+        let node = nodes::quarantine_cards(leader, &node, faults).await?;
+        return nodes::set_status(leader, &node, status).await.map(drop);
+    }
     match state {
         GuestState::NodeFault(_) if !status.failed_starts.contains(&granted.lease.id) => {
             status.failed_starts.push(granted.lease.id.clone())

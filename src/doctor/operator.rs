@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::snapshot::{Snapshot, items, text};
 use super::taints::{KeptOff, kept_off};
 use super::{Check, Checked, fail, warn};
-use crate::api::ObjectKey;
+use crate::api::{Allocation, ObjectKey};
 use crate::gpu::holders::{self, DRA_PLUGIN_LABEL};
 use crate::gpu::operator::{DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, WORKLOADS};
 use crate::runtime::cluster::facts::NodeFacts;
@@ -44,7 +44,24 @@ fn variable<'a>(spec: &'a Value, part: &str, name: &str) -> &'a str {
 fn operator(snapshot: &Snapshot) -> Checked {
     let has_dra_mode = !snapshot.all("gpuclusters")?.is_empty();
     snapshot.all("clusterpolicies")?;
+    let (with_dra, others): (Vec<_>, Vec<_>) = snapshot
+        .pools()
+        .unwrap_or_default()
+        .into_iter()
+        .partition(|pool| pool.spec.allocation == Allocation::Dra);
     Ok(match snapshot.policy() {
+        _ if has_dra_mode && !with_dra.is_empty() => others
+            .iter()
+            .map(|pool| {
+                fail(
+                    format!(
+                        "the operator is in DRA mode, where the pool {} gets no GPUs",
+                        pool.name_any()
+                    ),
+                    "set that pool's allocation to DRA too, or delete it",
+                )
+            })
+            .collect(),
         _ if has_dra_mode => vec![fail(
             "the operator is in DRA mode, whose GPUCluster cannot stand beside a ClusterPolicy",
             "kubectl delete gpucluster gpu-cluster  # then install it as docs/install.md says",

@@ -11,7 +11,7 @@ use super::node_view::NodeView;
 use super::operator::{
     CONTAINER, DEPLOY_LABEL, PASSTHROUGH, Policy, WORKLOAD_LABEL, is_passthrough,
 };
-use crate::api::{Device, NodeMode, ObjectKey, quantity};
+use crate::api::{Allocation, Device, NodeMode, ObjectKey, quantity};
 use crate::error::Error;
 use crate::model::operator_modes;
 use crate::text::listed;
@@ -122,7 +122,15 @@ impl NodeView {
 pub fn refusal(view: &NodeView, to: NodeMode) -> Option<Error> {
     let name = view.node.name_any();
     let labels = view.node.labels();
-    if view.is_passthrough() == (to == NodeMode::Passthrough) {
+    if let Some(supply) = other_supply(view, to) {
+        let cause = format!(
+            "{name} gives a pool {supply}, which a conversion would take from under its leases"
+        );
+        let remove_mode = r#"--type merge -p '{"spec":{"mode":null}}'"#;
+        return Some(Error::new(cause).hint(format!(
+            "take it out of that pool first; or, to leave it as it is, run: kubectl patch gpunode {name} {remove_mode}"
+        )));
+    } else if view.is_passthrough() == (to == NodeMode::Passthrough) {
         return None;
     }
     let Some(policy) = &view.policy else {
@@ -175,6 +183,21 @@ pub fn refusal(view: &NodeView, to: NodeMode) -> Option<Error> {
     } else {
         None
     }
+}
+
+fn other_supply(view: &NodeView, to: NodeMode) -> Option<&'static str> {
+    view.pools.iter().find_map(|pool| {
+        let listed = pool
+            .nodes()
+            .iter()
+            .find(|node| node.name == view.node.name_any())?;
+        if pool.spec.allocation == Allocation::Dra {
+            Some("cards by DRA")
+        } else {
+            let has_slices = listed.gpus.iter().any(|gpus| gpus.slice.is_some());
+            (has_slices && to == NodeMode::Passthrough).then_some("vGPU slices")
+        }
+    })
 }
 
 /// The next step of a conversion that is not refused, and whose leases have ended.

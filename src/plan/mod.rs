@@ -144,6 +144,8 @@ struct Demand {
     team: Option<Limit>,
     workspace: Option<usize>,
     gpus: i64,
+    /// Those of a holder's `gpus` that its group does not count any more.
+    uncounted_gpus: i64,
     share: Share,
     cpus: Want,
     memory: Want,
@@ -153,6 +155,10 @@ struct Demand {
 }
 
 impl Demand {
+    fn counted_gpus(&self) -> i64 {
+        self.gpus - self.uncounted_gpus
+    }
+
     fn limits(&self) -> impl Iterator<Item = Limit> + use<> {
         self.user.into_iter().chain(self.team)
     }
@@ -202,6 +208,11 @@ impl Plan {
     pub fn hold(&mut self, id: Id, slot: Slot) {
         self.place(id, slot);
         self.set_holds(id, true);
+    }
+
+    /// Says that `gpus` of those that `id` is about to [hold](Self::hold) have left their group's capacity, as in a quarantine.
+    pub fn discount(&mut self, id: Id, gpus: i64) {
+        self.entries[id.0].demand.uncounted_gpus = gpus;
     }
 
     /// Keeps `slot` for `id`, whether or not it fits, and never moves it.
@@ -277,7 +288,7 @@ impl Plan {
         let change = i64::from(held) - i64::from(holds);
         let cost = self.cost(&demand, &slot);
         let group = &mut self.groups[slot.group.0];
-        group.unheld += change * demand.gpus;
+        group.unheld += change * demand.counted_gpus();
         let node = &mut self.nodes[group.node];
         node.unheld = node.unheld.plus(cost.times(change));
         demand
@@ -321,7 +332,9 @@ impl Plan {
         let demand = self.entries[id.0].demand;
         let cost = self.cost(&demand, &slot);
         let group = &mut self.groups[slot.group.0];
-        group.free.add(slot.from, slot.until, [sign * demand.gpus]);
+        group
+            .free
+            .add(slot.from, slot.until, [sign * demand.counted_gpus()]);
         self.nodes[group.node]
             .free
             .add(slot.from, slot.until, cost.times(sign).amounts());

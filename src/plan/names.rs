@@ -10,6 +10,7 @@ impl Plan {
     /// Makes a request known, with no place yet.
     pub fn add(&mut self, request: &Request) -> Id {
         let demand = Demand {
+            uncounted_gpus: 0,
             choice: self.choice(request),
             user: request
                 .user

@@ -73,7 +73,7 @@ impl Plan {
     pub(super) fn node_free_until(&self, demand: &Demand, slot: &Slot, from: Seconds) -> Seconds {
         let gpus = &self.groups[slot.group.0].free;
         let host = &self.node_of(slot.group).free;
-        gpus.free_until(from, [demand.gpus])
+        gpus.free_until(from, [demand.counted_gpus()])
             .min(host.free_until(from, self.cost(demand, slot).amounts()))
     }
 

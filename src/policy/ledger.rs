@@ -38,6 +38,7 @@ pub fn occupancy_in(state: &State, sandbox: &Sandbox, now: Time) -> Option<Timel
         resource: booking.resource.clone(),
         gpus: booking.gpus,
         per_card: booking.per_card(),
+        cards: booking.cards.clone(),
         cpus: booking.cpus,
         memory: booking.memory,
         workspace: booking
@@ -97,7 +98,7 @@ pub fn nodes(pool: &SandboxPool, now: Time) -> impl Iterator<Item = Node> {
             .map(|gpus| {
                 let is_excused = excused_until(&node.maintenance, now).is_some();
                 let counted_on = if is_excused {
-                    gpus.total
+                    gpus.total.saturating_sub(gpus.quarantined.unwrap_or(0))
                 } else {
                     gpus.offered.saturating_sub(gpus.foreign)
                 };
@@ -187,11 +188,27 @@ pub fn fix(plan: &mut Plan, entry: &TimelineEntry, pool: Option<&SandboxPool>) -
     });
     let slot = slot(plan, entry);
     if entry.holds {
+        plan.discount(
+            id,
+            pool.map_or(0, |pool| uncounted_cards(entry, pool)).into(),
+        );
         plan.hold(id, slot);
     } else {
         plan.reserve(id, slot);
     }
     id
+}
+
+fn uncounted_cards(entry: &TimelineEntry, pool: &SandboxPool) -> u32 {
+    if entry.cards.is_empty() {
+        return 0;
+    }
+    pool.nodes()
+        .iter()
+        .filter(|node| node.name == entry.node)
+        .flat_map(|node| &node.gpus)
+        .find(|gpus| gpus.resource == entry.resource)
+        .map_or(0, |gpus| entry.cards_outside(gpus))
 }
 
 /// `booking` at the place `slot`.

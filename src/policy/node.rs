@@ -16,8 +16,8 @@
 
 use super::node_health::{self, Fault};
 use crate::api::{
-    Allocation, ConditionValue, Drain, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY, NodeMode,
-    Time, set_condition,
+    Allocation, Baseline, ConditionValue, Drain, GpuNode, GpuNodeSpec, GpuNodeStatus, HEALTHY,
+    NodeMode, Time, set_condition,
 };
 use crate::model::NodeState;
 
@@ -72,6 +72,7 @@ pub fn agenda(node: &GpuNode, circumstances: Circumstances) -> Agenda {
         status = GpuNodeStatus {
             baseline: Vec::new(),
             failed_starts: Vec::new(),
+            failed_starts_by_card: Default::default(),
             reported_at: None,
             ..status
         };
@@ -124,12 +125,14 @@ fn judge_report(
         status.conditions.clear();
         return Vec::new();
     }
+    let is_quarantined = |address: &str| node.spec.quarantined_cards.contains_key(address);
+    let is_restored = |base: &Baseline| base.quarantined && !is_quarantined(&base.address);
+    status.baseline.retain(|base| !is_restored(base));
     let faults = node_health::faults(status, circumstances.allocation);
     status.baseline = node_health::baseline(status, circumstances.allocation);
-    // So that a card is taken as it then is when it is restored.
-    status
-        .baseline
-        .retain(|base| !node.spec.quarantined_cards.contains_key(&base.address));
+    for base in &mut status.baseline {
+        base.quarantined = is_quarantined(&base.address);
+    }
     let healthy = match faults.is_empty() {
         true => ConditionValue::yes("Reported", ""),
         false => ConditionValue::no("Faulty", node_health::describe(&faults)),
@@ -199,6 +202,45 @@ mod tests {
     }
 
     const READY: NodeState = NodeState::Ready { has_agent: true };
+
+    #[test]
+    fn a_quarantined_card_stays_faulty_until_it_is_restored() {
+        let mut node = GpuNode::new("a", GpuNodeSpec::default());
+        node.spec
+            .quarantined_cards
+            .insert("card".into(), "slow".into());
+        let slow = ReportedDevice {
+            address: "card".into(),
+            responds: true,
+            link_width: 8,
+            ..ReportedDevice::default()
+        };
+        let as_it_was = Baseline {
+            address: "card".into(),
+            link_width: 16,
+            ..Baseline::default()
+        };
+        node.status = Some(GpuNodeStatus {
+            reported_at: Some(Time(0)),
+            devices: vec![slow],
+            baseline: vec![as_it_was],
+            ..GpuNodeStatus::default()
+        });
+        let faults = |node: &mut GpuNode| {
+            let circumstances = Circumstances {
+                is_in_a_pool: true,
+                allocation: Allocation::Dra,
+                was_compared: true,
+                now: Time(0),
+            };
+            let agenda = agenda(node, circumstances);
+            node.status = Some(agenda.status);
+            agenda.faulty_cards.len()
+        };
+        assert_eq!([faults(&mut node), faults(&mut node)], [1, 1]);
+        node.spec.quarantined_cards.clear();
+        assert_eq!([faults(&mut node), faults(&mut node)], [0, 0]);
+    }
 
     #[test]
     fn a_dead_gpu_quarantines_its_node_unless_that_is_leaving_or_was_just_restored() {

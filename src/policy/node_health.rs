@@ -1,8 +1,6 @@
 //! Judging an agent's report.
 
-use crate::api::{
-    Allocation, Baseline, Booking, GpuNodeStatus, HandOver, ReportedDevice, Span, Time,
-};
+use crate::api::{Allocation, Baseline, GpuNodeStatus, HandOver, ReportedDevice, Span, Time};
 use crate::model::{GuestState, is_vfio};
 use crate::text::{count, listed};
 
@@ -10,9 +8,6 @@ use crate::text::{count, listed};
 pub const FAILED_STARTS: usize = 3;
 /// How long freed GPUs wait for a good report before their node is quarantined.
 const HAND_OVER_PATIENCE: Span = Span::minutes(5);
-// From the kubelet's warnings.
-const NOT_PREPARED: &str = "prepare dynamic resources";
-const NO_DRIVER: &str = "is not registered";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
@@ -99,6 +94,7 @@ pub fn baseline(report: &GpuNodeStatus, allocation: Allocation) -> Vec<Baseline>
                     address: device.address.clone(),
                     link_width: device.link_width,
                     uncorrectable_errors: device.uncorrectable_errors,
+                    quarantined: false,
                 })
             }
             None => {}
@@ -139,22 +135,37 @@ pub fn hand_over(report: &GpuNodeStatus, asked: HandOver, explained: u32, now: T
     }
 }
 
-/// The kubelet tries for ever to prepare a card that some process of the host holds, and the next lease would be given the same one.
-pub fn unprepared_cards(booking: &Booking, state: &GuestState, now: Time) -> Vec<Fault> {
-    match state {
-        GuestState::Pending(why)
-            if why.contains(NOT_PREPARED)
-                && !why.contains(NO_DRIVER)
-                && now >= booking.from + HAND_OVER_PATIENCE =>
-        {
-            let fault = |card: &String| Fault {
-                address: card.clone(),
-                words: format!("a lease with {card} could not start: {why:.512}"),
-            };
-            booking.cards.iter().map(fault).collect()
+/// Counts a first start against each of its `cards`, since nothing says which is at fault, and returns those that have failed too often.
+pub fn count_start_of_cards(
+    report: &mut GpuNodeStatus,
+    lease_id: &str,
+    cards: &[String],
+    state: &GuestState,
+) -> Vec<Fault> {
+    let mut faults = Vec::new();
+    for card in cards {
+        match state {
+            GuestState::NodeFault(why) => {
+                let leases = report
+                    .failed_starts_by_card
+                    .entry(card.clone())
+                    .or_default();
+                if !leases.iter().any(|id| id == lease_id) {
+                    leases.push(lease_id.into());
+                }
+                if leases.len() >= FAILED_STARTS {
+                    report.failed_starts_by_card.remove(card);
+                    faults.push(Fault {
+                        address: card.clone(),
+                        words: format!("{FAILED_STARTS} starts in a row with {card} have failed, the last because {why:.512}"),
+                    });
+                }
+            }
+            GuestState::Silent | GuestState::Ready => _ = report.failed_starts_by_card.remove(card),
+            _ => {}
         }
-        _ => Vec::new(),
     }
+    faults
 }
 
 /// As [`hand_over`], for a lease whose `cards` are known. No other card of the node holds it up, or is blamed.
@@ -281,23 +292,20 @@ mod tests {
     }
 
     #[test]
-    fn cards_that_stay_unprepared_are_blamed_and_a_slow_import_is_not() {
-        let booking = Booking {
-            cards: vec!["a".into()],
-            ..Booking::default()
+    fn a_card_is_blamed_for_three_failed_starts_in_a_row_of_its_own() {
+        let mut report = GpuNodeStatus::default();
+        let mut blamed = |lease: &str, cards: &str, state: &GuestState| {
+            let cards = Vec::from_iter(cards.chars().map(String::from));
+            let faults = count_start_of_cards(&mut report, lease, &cards, state);
+            String::from_iter(faults.into_iter().map(|fault| fault.address))
         };
-        let blamed = |why: &str, now| {
-            unprepared_cards(&booking, &GuestState::Pending(why.into()), Time(now)).len()
-        };
-        let warning = "Failed to prepare dynamic resources: timed out";
-        assert_eq!(
-            [
-                blamed(warning, 299),
-                blamed(warning, 300),
-                blamed("importing", 900)
-            ],
-            [0, 1, 0]
-        );
+        let failed = &GuestState::NodeFault("no".into());
+        assert_eq!(blamed("1", "ab", failed), "");
+        assert_eq!(blamed("1", "ab", failed), "");
+        assert_eq!(blamed("2", "ab", failed), "");
+        assert_eq!(blamed("3", "b", &GuestState::Ready), "");
+        assert_eq!(blamed("4", "abc", failed), "a");
+        assert_eq!(blamed("5", "a", failed), "");
     }
 
     #[test]

@@ -148,7 +148,10 @@ fn withhold(gpus: &mut NodeGpus, address: &str) {
         .cards
         .extract_if(.., |card| card.address == address)
         .count();
-    gpus.offered -= withheld as u32;
+    if withheld > 0 {
+        gpus.offered -= 1;
+        *gpus.quarantined.get_or_insert(0) += 1;
+    }
 }
 
 /// Names GPUs whose resource name does not, by those that their node's agent has found on VFIO.
@@ -199,13 +202,7 @@ pub fn keep_inventory(
 /// A stopped device plugin leaves its names behind, counting zero. Those that had GPUs in this pool are
 /// missing them, unless the GPUs have come back under a new name.
 fn remember_missing_gpus(node: &mut PoolNode, before: Option<&PoolNode>) {
-    let had = |resource: &str| {
-        before?
-            .gpus
-            .iter()
-            .find(|gpus| gpus.resource == resource)
-            .map(|gpus| gpus.total)
-    };
+    let had = |resource: &str| before?.gpus.iter().find(|gpus| gpus.resource == resource);
     let renamed = node
         .gpus
         .iter()
@@ -215,7 +212,10 @@ fn remember_missing_gpus(node: &mut PoolNode, before: Option<&PoolNode>) {
         .iter_mut()
         .filter(|gpus| gpus.total == 0 && !renamed)
     {
-        gpus.total = had(&gpus.resource).unwrap_or(0);
+        if let Some(before) = had(&gpus.resource) {
+            gpus.total = before.total;
+            gpus.quarantined = before.quarantined;
+        }
     }
     node.gpus.retain(|gpus| gpus.total > 0);
 }
@@ -238,19 +238,24 @@ pub fn take_bookings<'a>(
 }
 
 pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry], now: Time) -> Vec<ModelCount> {
-    let mut held = BTreeMap::<_, u32>::new();
+    let mut held = BTreeMap::<_, Vec<_>>::new();
     for entry in timeline.iter().filter(|entry| entry.holds) {
-        *held.entry((&entry.node, &entry.resource)).or_default() += entry.gpus;
+        held.entry((&entry.node, &entry.resource))
+            .or_default()
+            .push(entry);
     }
     let mut models = BTreeMap::new();
     for (node, gpus) in nodes
         .iter()
         .flat_map(|node| node.gpus.iter().map(move |gpus| (node, gpus)))
     {
-        let leased = held
-            .get(&(&node.name, &gpus.resource))
-            .copied()
-            .unwrap_or(0);
+        let holders = || {
+            held.get(&(&node.name, &gpus.resource))
+                .into_iter()
+                .flatten()
+        };
+        let leased: u32 = holders().map(|entry| entry.gpus).sum();
+        let uncounted: u32 = holders().map(|entry| entry.cards_outside(gpus)).sum();
         let named = || ModelCount {
             model: gpus.model.clone(),
             resource: gpus.resource.clone(),
@@ -264,7 +269,7 @@ pub fn count_models(nodes: &[PoolNode], timeline: &[TimelineEntry], now: Time) -
         count.foreign += gpus.foreign;
         count.missing += gpus.total.saturating_sub(gpus.offered);
         if node.unavailable.is_none() && node.maintenance_at(now).is_none() {
-            count.free += gpus.offered.saturating_sub(gpus.foreign + leased);
+            count.free += (gpus.offered + uncounted).saturating_sub(gpus.foreign + leased);
         }
     }
     models.into_values().collect()

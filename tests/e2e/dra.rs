@@ -154,4 +154,41 @@ fn a_card_that_is_dead_after_a_lease_is_quarantined_alone() {
     lab.admin
         .ok("node quarantine one-bad-1 --card 0000:02:00.0");
     assert_eq!(lab.alice.status("rest")["phase"], "Running");
+    // That card is missing from the pool already, and its lease costs no second one.
+    lab.bob.ok("delete meanwhile --no-wait");
+    until("a check is asked for", || {
+        lab.bob.status("meanwhile")["handOver"].is_object()
+    });
+    report(None);
+    lab.until_pool_says("1/8");
+    assert_eq!(
+        lab.bob.json("create last")["status"]["booking"]["cards"],
+        cards(&[2])
+    );
+    lab.admin
+        .run("node add one-bad-1")
+        .fails(1, "gives a pool cards by DRA");
+}
+
+#[test]
+fn three_failed_starts_quarantine_their_card_and_not_its_node() {
+    let lab = lab_with(Supply::Dra, "unlucky", 2, json!({}));
+    let record = format!("{GLOVEBOX}/gpunodes/unlucky-1");
+    eventually("it has a GPUNode", || lab.api.get(&record));
+    for attempt in 0..3 {
+        let name = format!("box-{attempt}");
+        lab.script(&name, |script| {
+            script.pod_fails = Some("UnexpectedAdmissionError")
+        });
+        lab.alice
+            .run(&format!("create {name}"))
+            .fails(1, "failed to start");
+        lab.alice.ok(&format!("delete {name}"));
+    }
+    lab.until_pool_says("1/2");
+    assert!(lab.api.get(&record).unwrap()["spec"]["quarantine"].is_null());
+    assert_eq!(
+        lab.alice.json("create lucky")["status"]["booking"]["cards"],
+        cards(&[1])
+    );
 }

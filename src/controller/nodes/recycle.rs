@@ -89,7 +89,7 @@ pub async fn step(
         return Ok(Some(NodeState::recycling("starting the Job")));
     }
     match ensure_job(leader, node, settings).await {
-        Ok(job) => Ok(Some(recycle_job::progress(&job, settings))),
+        Ok(job) => Ok(Some(recycle_job::progress(node, &job, settings))),
         Err(error) if is_definite(&error) => Ok(Some(NodeState::blocked(error.explain()))),
         Err(error) => Err(error),
     }
@@ -136,6 +136,7 @@ async fn take_back(
     };
     *node = set_spec(leader, node, spec).await?;
     status.failed_starts.clear();
+    status.failed_starts_by_card.clear();
     status.recycling_from_boot = None;
     status.recycle_job = None;
     Ok(())

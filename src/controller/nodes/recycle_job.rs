@@ -60,7 +60,7 @@ pub fn job(node: &GpuNode, settings: &Recycle, template: CronJob) -> Job {
 }
 
 /// While the node is still in its old boot.
-pub fn progress(job: &Job, settings: &Recycle) -> NodeState {
+pub fn progress(node: &GpuNode, job: &Job, settings: &Recycle) -> NodeState {
     let name = format!("{}/{}", settings.namespace, job.name_any());
     let mut conditions = job
         .status
@@ -70,7 +70,8 @@ pub fn progress(job: &Job, settings: &Recycle) -> NodeState {
         condition.status == "True" && ["Failed", "Complete"].contains(&&*condition.type_)
     }) {
         Some(end) if end.type_ == "Failed" && !settings.on_node => NodeState::blocked(format!(
-            "the Job {name} has failed; `glovebox node recycle NODE` tries again"
+            "the Job {name} has failed; `glovebox node recycle {}` tries again",
+            node.name_any()
         )),
         Some(_) => NodeState::recycling(format!(
             "the Job {name} has ended; waiting for the node to boot anew"

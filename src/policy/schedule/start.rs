@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use super::{Member, Round, Situation};
-use crate::api::{Allocation, Span, Time};
+use crate::api::{Allocation, Booking, Span, Time};
 use crate::host::download::fingerprint;
 use crate::model::{Activity, Grant, GuestState, Sandbox, State};
 use crate::plan::Id;
@@ -137,10 +137,13 @@ impl Round<'_> {
             .chain(in_doubt)
             .filter(|state| state.holds())
             .filter_map(State::booking);
-        let taken = Vec::from_iter(
-            held.filter(|held| held.node == booking.node)
-                .flat_map(|held| &held.cards),
-        );
+        let neighbours = Vec::from_iter(held.filter(|held| held.node == booking.node));
+        // One from before the pool had DRA may have any of them.
+        let has_unknown_cards = |held: &&Booking| held.gpus > 0 && held.cards.is_empty();
+        if booking.gpus > 0 && neighbours.iter().any(has_unknown_cards) {
+            return None;
+        }
+        let taken = Vec::from_iter(neighbours.iter().flat_map(|held| &held.cards));
         let on_its_node = pool
             .nodes()
             .iter()

@@ -60,7 +60,10 @@ pub fn survey(
         let foreign = foreign.remove(name.as_str()).unwrap_or_default();
         let gpus = match (by_dra, workload(operator, &node.labels)) {
             (Some(by_node), _) => cards(name, by_node, pool),
-            (None, PASSTHROUGH) => gpus(node, &foreign, &kinds, &mut notes),
+            (None, PASSTHROUGH) => {
+                notes.extend(taken_for_slices(name, node, pool));
+                gpus(node, &foreign, &kinds, &mut notes)
+            }
             (None, VGPU) if pool.spec.vgpu.enabled => slices(node, &foreign, pool, &mut notes),
             _ => continue,
         };
@@ -134,6 +137,16 @@ fn gpus(
         }
     }
     found
+}
+
+/// With SR-IOV, whole cards can have the resource name of their model's slices.
+fn taken_for_slices(name: &str, node: &NodeFacts, pool: &SandboxPool) -> Option<String> {
+    let mut profiles = pool.spec.vgpu.profiles.iter();
+    let profile = profiles.find(|profile| amount(&node.capacity, &profile.resource) > 0)?;
+    Some(format!(
+        "{name} is in passthrough mode, and its {} are left out because vgpu.profiles calls them slices",
+        profile.resource
+    ))
 }
 
 fn counted(model: NodeGpus, node: &NodeFacts, foreign: &Amounts) -> NodeGpus {

@@ -145,7 +145,7 @@ impl Access for KubeVirtAccess {
             ),
             Some(_) => {
                 return Err(Error::new(format!("the VM of {} is {}", key.name, if paused { "paused" } else { "still starting" }))
-                    .hint("`glovebox show NAME` says why; --hard replaces it, which loses a root disk that is not persistent"));
+                    .hint(format!("`glovebox show {}` says why; --hard replaces it, which loses a root disk that is not persistent", key.name)));
             }
         };
         with_timeout(failed, put(&self.client, key, resource, action, body))
