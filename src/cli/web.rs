@@ -76,6 +76,7 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
         origin: format!("http://{}", listener.local_addr().context("cannot listen")?),
         login: Login::Proxy,
         endpoint,
+        kubeconfig: destination.kubeconfig,
         namespace: destination.namespace,
         defaults: Default::default(),
         key_files: Vec::new(),

@@ -9,6 +9,7 @@ use kube::core::DeserializeGuard;
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
+use super::recent::RecentReads;
 use super::view::Objects;
 use super::{Destination, Endpoint, Event, Failure, Observer};
 use crate::api::{SandboxPool, Workspace};
@@ -30,6 +31,8 @@ pub struct Connection {
     pub(super) known_user: Option<String>,
     /// What watches have shown, which is then read in place of the API server.
     pub(super) watched: Option<Arc<Objects>>,
+    /// Comes with `watched`.
+    pub(super) recent: Option<Arc<RecentReads>>,
 }
 
 impl Connection {
@@ -75,6 +78,7 @@ impl Connection {
             observer,
             known_user: None,
             watched: None,
+            recent: None,
         })
     }
 

@@ -10,7 +10,7 @@ use crate::api::{
     Booking, Driver, GpuRequest, IdleAction, SandboxPool, SandboxSpec, THROWAWAY_ANNOTATION, Time,
     Workspace,
 };
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::process;
 use crate::k8s::deadline::with_timeout;
 use crate::k8s::namespace_limits::{NamespaceLimits, Objection};
@@ -183,6 +183,11 @@ impl Draft {
             }
             identities::remember(dirs, &self.key_files).await?;
         }
+        if self.sandbox.spec.ssh_keys.is_empty() && !self.booking.runtime.capabilities().has_console
+        {
+            return Err(Error::new("this pool's sandboxes have no console, so nobody could enter one without an SSH key")
+                .hint("give your public key"));
+        }
         if let Some(record) = &self.ended_record {
             delete::delete_and_wait(connection, record).await?;
         }
@@ -227,9 +232,11 @@ pub(super) async fn standing(
     others: &[Sandbox],
 ) -> Result<Standing> {
     let now = Time::now();
-    let history = match terms.limits.weekly_hours {
-        Some(_) => usage::recorded(connection, now - WEEK).await?.rows,
-        None => Vec::new(),
+    let read = async { Ok(usage::recorded(connection, now - WEEK).await?.rows) };
+    let history = match &connection.recent {
+        _ if terms.limits.weekly_hours.is_none() => Vec::new(),
+        Some(recent) => recent.last_weeks_usage.or_read(read).await?,
+        None => read.await?,
     };
     let own = others.iter().filter(|other| other.spec.owner == owner);
     let states = own.map(|other| (other, other.state()));
@@ -270,7 +277,11 @@ pub(super) async fn objection(
     workspace: Option<&Workspace>,
 ) -> Result<Option<Objection>> {
     let reading = NamespaceLimits::read(&connection.endpoint.client, &connection.namespace);
-    let limits = with_timeout("cannot read the namespace's quotas", reading).await?;
+    let read = with_timeout("cannot read the namespace's quotas", reading);
+    let limits = match &connection.recent {
+        Some(recent) => recent.namespace_limits.or_read(read).await?,
+        None => read.await?,
+    };
     let new_workspace = booking
         .workspace
         .as_ref()

@@ -27,6 +27,7 @@ pub mod maintenance;
 pub mod names;
 pub mod nodes;
 pub mod promote;
+mod recent;
 pub mod rehearse;
 pub mod request;
 pub mod restart;

@@ -12,8 +12,9 @@ use k8s_openapi::api::authorization::v1::{
     ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
 };
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::PostParams;
+use kube::api::{ListParams, PostParams};
 use kube::core::DeserializeGuard;
+use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -21,10 +22,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::recent::RecentReads;
 use super::{Connection, Endpoint, Observer};
 use crate::api::{GpuNode, SandboxPool, Span, Time, Workspace};
 use crate::error::Result;
 use crate::k8s::deadline::with_timeout;
+use crate::k8s::failure::status_code;
 use crate::k8s::leader_lock;
 use crate::model::Sandbox;
 use crate::policy::terms::pools_serving;
@@ -63,29 +66,23 @@ pub struct View {
     pub namespaces: Vec<String>,
     endpoint: Endpoint,
     objects: Feed,
+    recent: Arc<RecentReads>,
     /// Dropping these stops them.
     _watches: JoinSet<()>,
 }
 
 impl View {
-    /// Without a `namespace`, it takes the usual one, or else the first in which the person may look.
     pub async fn open(
         endpoint: Endpoint,
-        namespace: Option<&str>,
+        namespace: &str,
         observer: Arc<dyn Observer>,
     ) -> Result<Self> {
-        let mut connection = Connection::through(endpoint, namespace, observer).await?;
-        let (user, namespaces) = tokio::try_join!(connection.user(), open_namespaces(&connection))?;
-        if namespace.is_none()
-            && !namespaces.is_empty()
-            && !namespaces.contains(&connection.namespace)
-        {
-            connection.namespace.clone_from(&namespaces[0]);
-        } else if !namespaces.contains(&connection.namespace) {
-            pools_serving(&connection.namespace, &connection.pools)?;
-        }
-        let here = Some(connection.namespace.as_str());
-        let (leases, manages_sandboxes, manages_nodes) = tokio::try_join!(
+        let connection = Connection::through(endpoint, Some(namespace), observer).await?;
+        pools_serving(namespace, &connection.pools)?;
+        let here = Some(namespace);
+        let (user, namespaces, leases, manages_sandboxes, manages_nodes) = tokio::try_join!(
+            connection.user(),
+            open_namespaces(&connection),
             may(&connection, "create", "sandboxes", here),
             may(&connection, "manage", "sandboxes", here),
             may(&connection, "patch", "gpunodes", None),
@@ -146,6 +143,7 @@ impl View {
             namespaces,
             endpoint,
             objects,
+            recent: Arc::default(),
             _watches: watches,
         })
     }
@@ -162,19 +160,23 @@ impl View {
         edit(&self.objects, |all| all.has_lapsed = true);
     }
 
-    /// Whether the API server still takes the login that this view was opened with.
-    pub async fn check_login(&self, observer: Arc<dyn Observer>) -> Result<()> {
+    /// Whether the API server now refuses the login that this view was opened with.
+    pub async fn is_logged_out(&self, observer: Arc<dyn Observer>) -> bool {
         let connection = Connection {
             known_user: None,
             ..self.for_changing(observer)
         };
-        connection.user().await.map(drop)
+        connection
+            .user()
+            .await
+            .is_err_and(|error| status_code(&error) == Some(401))
     }
 
     /// It reads sandboxes and workspaces from this view, and so asks the API server little.
     pub fn for_looking(&self, observer: Arc<dyn Observer>) -> Connection {
         Connection {
             watched: Some(self.objects()),
+            recent: Some(self.recent.clone()),
             ..self.for_changing(observer)
         }
     }
@@ -189,8 +191,19 @@ impl View {
             observer,
             known_user: Some(self.user.clone()),
             watched: None,
+            recent: None,
         }
     }
+}
+
+/// The usual one, or else the first in which the person may look.
+pub async fn home_namespace(endpoint: Endpoint, observer: Arc<dyn Observer>) -> Result<String> {
+    let connection = Connection::through(endpoint, None, observer).await?;
+    let open = open_namespaces(&connection).await?;
+    Ok(match open.first() {
+        Some(first) if !open.contains(&connection.namespace) => first.clone(),
+        _ => connection.namespace,
+    })
 }
 
 fn edit(objects: &Feed, change: impl FnOnce(&mut Objects)) {
@@ -254,7 +267,15 @@ async fn load<K>(
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static,
 {
-    let mut events = Box::pin(watcher(api, watcher::Config::default()));
+    let in_one_page = watcher::Config {
+        page_size: None,
+        ..watcher::Config::default()
+    };
+    let mut events = Box::pin(watcher(api, in_one_page).modify(|object| {
+        if let Ok(object) = &mut object.0 {
+            object.meta_mut().managed_fields = None;
+        }
+    }));
     let mut listed = BTreeMap::new();
     let listing = async {
         while let Some(event) = events.try_next().await? {
@@ -289,9 +310,15 @@ where
 
 /// It ends quietly where the person may not watch the leader lock.
 async fn listen_for_the_controller(locks: Api<Lease>, objects: Feed) {
-    let by_name =
-        watcher::Config::default().fields(&format!("metadata.name={}", leader_lock::NAME));
-    let mut events = Box::pin(watcher(locks, by_name));
+    let by_name = format!("metadata.name={}", leader_lock::NAME);
+    let config = watcher::Config::default().fields(&by_name);
+    let mut events = Box::pin(watcher(locks.clone(), config));
+    let is_api_server_there = async || {
+        let params = ListParams::default().fields(&by_name);
+        with_timeout("cannot read the leader lock", locks.list(&params))
+            .await
+            .is_ok()
+    };
     let mut heard_at = Time::now();
     loop {
         let is_silent = objects.borrow().controller_silent_since.is_some();
@@ -301,7 +328,10 @@ async fn listen_for_the_controller(locks: Api<Lease>, objects: Feed) {
             (heard_at + CONTROLLER_PATIENCE).remaining()
         };
         match timeout(patience, events.try_next()).await {
-            Err(_) => edit(&objects, |all| all.controller_silent_since = Some(heard_at)),
+            // A watch on a network that has gone is silent too.
+            Err(_) if is_api_server_there().await => {
+                edit(&objects, |all| all.controller_silent_since = Some(heard_at))
+            }
             Ok(Ok(Some(watcher::Event::InitApply(lock)))) => {
                 let renewed_at = lock.spec.and_then(|spec| spec.renew_time);
                 heard_at = renewed_at.map_or(heard_at, |time| time.0.into());
@@ -313,7 +343,11 @@ async fn listen_for_the_controller(locks: Api<Lease>, objects: Feed) {
                 }
             }
             Ok(Ok(Some(_))) => {}
-            Ok(_) => return,
+            Ok(Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status)),
+            )) if status.code == 403 => return,
+            _ => return edit(&objects, |all| all.has_lapsed = true),
         }
     }
 }

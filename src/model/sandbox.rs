@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::stored::{self, Previous};
-use super::{GuestState, State, Status};
+use super::{EndReason, GuestState, State, Status};
 use crate::api::{
     Booking, ChangeAnswer, DELETED_BY_ANNOTATION, FINALIZER, ObjectKey, Phase, SandboxResource,
     SandboxSpec, SandboxStatus, Span, Time,
@@ -186,6 +186,12 @@ impl Sandbox {
         self.state()
             .grant()
             .is_some_and(|grant| grant.booted_at.is_some())
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.state()
+            .end()
+            .is_some_and(|end| matches!(end.reason, EndReason::Refused(_)))
     }
 
     /// Whether the lease is over, though its guest may still be shutting down.

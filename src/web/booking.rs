@@ -9,9 +9,7 @@ use serde_json::{Value, json};
 use super::clock;
 use super::reply::{Outcome, Problem};
 use super::visit::{Page, Visit};
-use crate::api::{
-    Image, Preset, PresetGpus, PresetLease, PresetWorkspace, SandboxPool, Span, Time,
-};
+use crate::api::{Image, Preset, PresetGpus, PresetLease, PresetWorkspace, SandboxPool, Time};
 use crate::client::Connection;
 use crate::client::again::{self, free_name};
 use crate::client::create::Draft;
@@ -101,15 +99,9 @@ impl Choice {
         )
     }
 
-    /// A time that has only just passed, as the form was filled in, means now.
+    /// `None` is as soon as possible.
     fn start(&self) -> Result<Option<Time>> {
-        match clock::from_a_field(&self.at)? {
-            Some(time) if time < Time::now() - Span::minutes(15) => {
-                Err(Error::new(format!("{} has passed", clock::at(time)))
-                    .hint("choose a later start, or leave it empty to start as soon as possible"))
-            }
-            time => Ok(time.filter(|&time| time > Time::now())),
-        }
+        Ok(clock::start_from_a_field(&self.at)?.filter(|&time| time > Time::now()))
     }
 
     fn request(&self, mut request: Request) -> Result<Request> {

@@ -6,7 +6,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
 use super::login::cookies;
-use crate::api::Time;
+use crate::api::{Span, Time};
 use crate::error::{Error, Result};
 use crate::model::wording::{spoken, spoken_with_distance};
 
@@ -45,8 +45,8 @@ pub fn for_a_field(time: Time) -> String {
     zoned(time).strftime("%Y-%m-%dT%H:%M").to_string()
 }
 
-/// `None` of an empty field.
-pub fn from_a_field(text: &str) -> Result<Option<Time>> {
+/// `None` of an empty field. A time that has only just passed, as the form was filled in, means now.
+pub fn start_from_a_field(text: &str) -> Result<Option<Time>> {
     if text.is_empty() {
         return Ok(None);
     }
@@ -58,5 +58,10 @@ pub fn from_a_field(text: &str) -> Result<Option<Time>> {
         Error::new(format!("the clocks change around {wall}"))
             .hint("choose a time an hour earlier or later")
     })?;
-    Ok(Some(time.into()))
+    let time = Time::from(time);
+    if time < Time::now() - Span::minutes(15) {
+        return Err(Error::new(format!("{} has passed", at(time)))
+            .hint("choose a later start, or leave it empty to start as soon as possible"));
+    }
+    Ok(Some(time.max(Time::now())))
 }

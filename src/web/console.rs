@@ -57,8 +57,9 @@ async fn attach(visit: &Visit, socket: &mut WebSocket) -> Result<()> {
 async fn until_logged_out(visit: &Visit) -> Error {
     loop {
         sleep(LOGIN_PERIOD).await;
-        if let Err(error) = visit.view.check_login(visit.notes.clone()).await {
-            return error;
+        if visit.view.is_logged_out(visit.notes.clone()).await {
+            return Error::new("the login that opened this console has expired")
+                .hint("open it again");
         }
     }
 }

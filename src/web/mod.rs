@@ -45,10 +45,22 @@ pub struct Settings {
     pub origin: String,
     pub login: Login,
     pub endpoint: Endpoint,
+    /// If one was named, for the commands that pages show.
+    pub kubeconfig: Option<PathBuf>,
     pub namespace: Option<String>,
     /// Those of the one person whose server this is.
     pub defaults: Request,
     pub key_files: Vec<PathBuf>,
+}
+
+impl Settings {
+    /// Behind a proxy, each visitor brings a token.
+    fn endpoint_for(&self, token: Option<&str>) -> crate::error::Result<Endpoint> {
+        match token {
+            Some(token) => self.endpoint.with_token(token),
+            None => Ok(self.endpoint.clone()),
+        }
+    }
 }
 
 struct Server {

@@ -127,7 +127,7 @@ pub async fn maintain(visit: Visit, Form(order): Form<Order>) -> Outcome {
             .into());
     }
     let wanted = Wanted {
-        from: clock::from_a_field(&order.at)?.map(|time| time.max(Time::now())),
+        from: clock::start_from_a_field(&order.at)?,
         length,
         reason: order.reason.trim(),
         force: false,

@@ -222,6 +222,7 @@ pub async fn page(visit: Visit) -> Page {
         "time_left": time_left,
         "length": sandbox.booking().map(|booking| booking.duration),
         "kept": sandbox.booking().map(what_is_kept),
+        "root_caveat": sandbox.booking().and_then(wording::root_disk_caveat),
         "collaborators": Vec::from_iter(sandbox.spec.collaborators.iter().map(|colleague| &colleague.name)),
         "is_own": sandbox.spec.owner == visit.view.user,
         "has_guest": has_guest,
@@ -230,7 +231,7 @@ pub async fn page(visit: Visit) -> Page {
         "may_change": is_live && visit.may_change_what_is_of(&sandbox.spec.owner),
         "may_enter": has_guest && may_enter,
         "may_read_log": sandbox.has_booted() && may_enter,
-        "may_repeat": !is_live && sandbox.spec.owner == visit.view.user && visit.view.rights.leases,
+        "may_repeat": !is_live && !sandbox.was_refused() && sandbox.spec.owner == visit.view.user && visit.view.rights.leases,
         "form": crate::host::process::unique_id(),
         "console": has_console.then(|| format!("stty rows {} cols {}", screen::ROWS, screen::COLUMNS)),
         "ssh": visit.command(vec!["glovebox".into(), "ssh".into(), visit.name.clone()]),
@@ -323,12 +324,19 @@ pub async fn share(visit: Visit, Form(asked): Form<Share>) -> Outcome {
             .map(Into::into)
             .into(),
     );
+    let has_console = sandbox
+        .booking()
+        .is_none_or(|booking| booking.runtime.capabilities().has_console);
+    let without_ssh = match has_console {
+        true => format!("{user} has the console, but not SSH"),
+        false => format!("{user} cannot get in yet"),
+    };
     visit.back(match (change, shared.guest_failure.map(|error| cause_of(&error, clock::at))) {
         (Sharing::Remove, None) => format!("It is no longer shared with {user}."),
         (Sharing::Remove, Some(why)) => format!("It is no longer shared with {user}, who cannot connect again. A session that they opened through virtctl lasts until a restart, since {why}."),
-        (Sharing::Add([]) | Sharing::ConsoleOnly, _) => format!("{user} has the console. For SSH, share it again with their key."),
+        (Sharing::Add([]) | Sharing::ConsoleOnly, _) => format!("{without_ssh}. For SSH, share it again with their key."),
         (Sharing::Add(_), None) => format!("It is shared with {user}."),
-        (Sharing::Add(_), Some(why)) => format!("{user} has the console, but not SSH, since {why}. To add their keys, run: {command}"),
+        (Sharing::Add(_), Some(why)) => format!("{without_ssh}, since {why}. To add their keys, run: {command}"),
     })
 }
 

@@ -22,7 +22,7 @@ const MOST_VIEWS: usize = 1000;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Whose {
     token_digest: Option<Vec<u8>>,
-    namespace: Option<String>,
+    namespace: String,
 }
 
 struct Entry {
@@ -39,24 +39,19 @@ impl Views {
         &self,
         settings: &Settings,
         token: Option<&str>,
-        namespace: Option<&str>,
+        namespace: &str,
     ) -> Result<Arc<View>, Problem> {
         let whose = Whose {
             token_digest: token.map(|token| digest(&SHA256, token.as_bytes()).as_ref().into()),
-            namespace: namespace.map(Into::into),
+            namespace: namespace.into(),
         };
         let open = async || {
-            let endpoint = match token {
-                Some(token) => settings.endpoint.with_token(token)?,
-                None => settings.endpoint.clone(),
-            };
-            View::open(endpoint, namespace, Notes::new())
+            View::open(settings.endpoint_for(token)?, namespace, Notes::new())
                 .await
                 .map(Arc::new)
         };
         let opened = self.cell(&whose)?.get_or_try_init(open).await.cloned();
-        // Without a namespace it was only asked which one to go to.
-        if opened.is_err() || namespace.is_none() {
+        if opened.is_err() {
             lock(&self.0).remove(&whose);
         }
         opened.map_err(Problem::of_opening)

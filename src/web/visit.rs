@@ -13,7 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::reply::{Done, Notes, Problem};
 use super::{Server, Shared, clock};
-use crate::client::view::View;
+use crate::client::view::{View, home_namespace};
 use crate::client::{Connection, Failure, names};
 use crate::model::Sandbox;
 
@@ -50,7 +50,7 @@ impl FromRequestParts<Arc<Server>> for Visit {
         Ok(Self {
             view: server
                 .views
-                .get(&server.settings, token, Some(&namespace))
+                .get(&server.settings, token, &namespace)
                 .await?,
             name: name.unwrap_or_default(),
             notes: Notes::new(),
@@ -62,15 +62,14 @@ impl FromRequestParts<Arc<Server>> for Visit {
 pub(super) async fn home(State(server): Shared, headers: HeaderMap) -> Result<Redirect, Problem> {
     let settings = &server.settings;
     let token = settings.login.token(&headers)?;
-    let view = server
-        .views
-        .get(settings, token, settings.namespace.as_deref())
-        .await?;
-    Ok(Redirect::to(&format!(
-        "{}/n/{}/pool",
-        settings.login.root(),
-        view.namespace
-    )))
+    let namespace = match &settings.namespace {
+        Some(named) => named.clone(),
+        None => home_namespace(settings.endpoint_for(token)?, Notes::new())
+            .await
+            .map_err(Problem::of_opening)?,
+    };
+    let root = settings.login.root();
+    Ok(Redirect::to(&format!("{root}/n/{namespace}/pool")))
 }
 
 impl Visit {
@@ -130,13 +129,26 @@ impl Visit {
 
     /// A command line that acts where this page does.
     pub fn command(&self, mut words: Vec<String>) -> String {
-        let endpoint = &self.server.settings.endpoint;
+        let settings = &self.server.settings;
+        let endpoint = &settings.endpoint;
+        if let Some(file) = settings
+            .kubeconfig
+            .as_ref()
+            .filter(|_| !endpoint.is_shared())
+        {
+            words.extend(["--kubeconfig".into(), file.to_string_lossy().into()]);
+        }
         let flags = endpoint.flags.iter().filter(|_| !endpoint.is_shared());
         for flag in flags {
             // As two words, since a shell's quoting of `=` is hard to read.
             words.extend(flag.to_string_lossy().splitn(2, '=').map(String::from));
         }
-        if self.view.namespaces.len() > 1 {
+        let objects = self.view.objects();
+        let mut served = objects
+            .pools
+            .values()
+            .flat_map(|pool| &pool.spec.namespaces);
+        if served.any(|namespace| *namespace != self.view.namespace) {
             words.extend(["-n".into(), self.view.namespace.clone()]);
         }
         shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()

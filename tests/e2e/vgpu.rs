@@ -7,6 +7,7 @@ use crate::rig::cluster::H100;
 use crate::rig::lab::lab_with;
 use crate::rig::supply::{SLICE, Supply};
 use crate::rig::until;
+use crate::rig::web::OwnServer;
 
 #[test]
 fn a_slice_comes_only_by_name_with_its_hosts_driver_and_counts_as_its_share() {
@@ -34,6 +35,12 @@ fn a_slice_comes_only_by_name_with_its_hosts_driver_and_counts_as_its_share() {
         ),
     ] {
         alice.run(&format!("create no {options}")).fails(1, saying);
+    }
+
+    let server = OwnServer::start(alice, "");
+    let visitor = server.log_in("sliced");
+    for page in ["pool", "new"] {
+        visitor.get(page).is(200, "A10-12Q 12GB slice");
     }
 
     let created = alice.run("create one --model a10-12q");

@@ -91,6 +91,9 @@ fn an_engineer_books_waits_types_on_the_console_extends_and_ends() {
     browser.until_shown("#output", "<b>42-dev");
     browser.check_page();
     browser.back();
+    browser.click("#restarting summary");
+    browser.click("#restart button");
+    browser.until_shown("#outcome", "It is restarting");
     browser.click("#ending summary");
     browser.click("#end button");
     browser.until_shown("h1", "Ended");
@@ -151,4 +154,8 @@ fn an_administrator_reads_usage_looks_after_nodes_and_deletes_a_workspace() {
     assert!(lab.get("workspaces/old").is_some());
     browser.click("tbody button");
     browser.until_shown("#all", "no workspaces yet");
+
+    browser.devtools("Network.clearBrowserCookies", json!({}));
+    lab.alice.ok("delete box");
+    browser.until_shown("#connection", "login has expired");
 }

@@ -102,6 +102,16 @@ fn a_form_that_is_sent_twice_counts_once_and_bad_input_says_what_to_do() {
     alice
         .post("sandboxes/box/end", &[("uid", "of-an-earlier-one")])
         .is(422, "deleted");
+    let overseer = OwnServer::start(&lab.admin, "");
+    let past = [
+        ("at", "2001-01-01T00:00"),
+        ("length", "1h"),
+        ("reason", "fans"),
+    ];
+    overseer
+        .log_in("twice")
+        .post("nodes/twice-1/maintain", &past)
+        .is(422, "has passed");
     for odd in [
         "pool?hours=0&later=99999999999",
         "pool?hours=x",
@@ -155,6 +165,15 @@ fn it_serves_one_machine_too() {
     visitor
         .get("new?name=offered")
         .is(200, "glovebox create offered --local");
+    local::SHARED.user.ok("create browsed --no-workspace");
+    let mut console = visitor.socket("sandboxes/browsed/console").unwrap();
+    local::SHARED
+        .user
+        .ssh("browsed", "echo seen-on-the-page | sudo tee /dev/ttyS0");
+    until("the page has it", || {
+        console.news().contains("seen-on-the-page")
+    });
+    local::SHARED.user.ok("delete browsed");
     let sharing = "web --local --shared http://127.0.0.1 --listen 127.0.0.1:0";
     local::SHARED.user.run(sharing).fails(1, "cannot be shared");
 }
