@@ -131,7 +131,9 @@ fn after_api_error(error: &Error) -> Option<&'static str> {
         kube::Error::Api(status) => match status.code {
             401 => Some("your login has expired or is not accepted; log in to the cluster again"),
             403 => Some(match Denial::of(answer) {
-                Some(Denial::NoWayIn) => "its owner can let you in with `glovebox share`",
+                Some(Denial::NoWayIn) => {
+                    "its owner can let you in with `glovebox share USER --in NAME`"
+                }
                 Some(Denial::NotAnEngineer) => {
                     "check --context and --namespace; otherwise an administrator must add you to the engineers' group"
                 }

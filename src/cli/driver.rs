@@ -39,7 +39,9 @@ pub async fn run(Command::Load(args): Command, target: &Target) -> Result<()> {
         .runtime
         .allows(Experiment::DriverLoad)
         .context("cannot load modules")?;
-    session.builds.remember(&args.locations)?;
+    session
+        .builds
+        .remember(&session.granted.lease, &args.locations)?;
     let loaded = unless_it_ends(&session, modules::load(&session, parcel, &paths)).await?;
     let name = session.name();
     args.output.print(

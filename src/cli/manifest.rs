@@ -48,13 +48,16 @@ impl Manifest {
         Ok(Self { name, spec })
     }
 
-    /// Unless it is only the name that `create` gave its writer.
+    fn is_a_colleagues(&self, user: &str) -> bool {
+        !self.spec.owner.is_empty() && self.spec.owner != user
+    }
+
+    /// A colleague's name is theirs, and one that `create` chose while the usual one was taken was for that day.
     pub fn name_for(&self, user: &str) -> Option<String> {
-        let writer = &self.spec.owner;
-        self.name.clone().filter(|name| {
-            let is_a_default = name.trim_end_matches("-next") == short_user_name(writer);
-            !is_a_default || writer == user && !name.ends_with("-next")
-        })
+        let stopgap = format!("{}-next", short_user_name(&self.spec.owner));
+        self.name
+            .clone()
+            .filter(|name| !self.is_a_colleagues(user) && !name.starts_with(&stopgap))
     }
 
     /// Of a colleague's, it leaves out what would let them in, or is theirs alone.
@@ -74,11 +77,7 @@ impl Manifest {
             Some(workspace) if Some(&workspace.name) == self.name.as_ref() => {
                 WorkspaceChoice::Usual
             }
-            Some(workspace)
-                if spec.owner != user && workspace.name == short_user_name(&spec.owner) =>
-            {
-                WorkspaceChoice::Usual
-            }
+            Some(_) if self.is_a_colleagues(user) => WorkspaceChoice::Usual,
             // One that was written by hand says nothing by leaving it out.
             None if spec.owner.is_empty() => WorkspaceChoice::Usual,
             Some(workspace) => WorkspaceChoice::Named(workspace.name),

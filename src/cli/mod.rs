@@ -205,10 +205,7 @@ impl Command {
 pub fn main() -> ExitCode {
     let Cli { command, target } = parse();
     crate::k8s::login::tls::install();
-    // The proxy's flags are ssh's doing, and not its user's.
-    if !matches!(command, Command::Proxy(_)) {
-        target.remember_for_hints();
-    }
+    target.remember_for_hints();
     // These pass on a remote command's status, so our own faults need one that few commands use.
     let failure = if matches!(
         command,

@@ -58,6 +58,28 @@ struct SshFlags {
     agent: bool,
 }
 
+/// What follows the name. There clap takes a flag that is joined to its value, as in `-L8888:localhost:8888`, for the command.
+#[derive(clap::Parser)]
+#[command(no_binary_name = true)]
+struct AfterName {
+    #[command(flatten)]
+    flags: SshFlags,
+    #[arg(trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl AfterName {
+    fn read(words: &[OsString]) -> Self {
+        clap::Parser::try_parse_from(words).unwrap_or_else(|_| {
+            let words: Vec<_> = words.iter().map(|word| word.to_string_lossy()).collect();
+            super::refuse(format!(
+                "`{}` has an option that cannot be read there; run `glovebox ssh-config`, and use all of ssh's own options with `ssh NAME.glovebox`",
+                words.join(" ")
+            ))
+        })
+    }
+}
+
 impl SshFlags {
     fn words(&self) -> Vec<&str> {
         let mut words = vec!["-t"; self.terminal.into()];
@@ -87,23 +109,14 @@ impl SshFlags {
 pub async fn run(args: Args, target: &Target) -> Result<ExitCode> {
     let connection = target.connect().await?;
     let mut sandbox = find(&connection, &args).await?;
-    if let Some(flag) = args
-        .command
-        .first()
-        .filter(|word| word.as_encoded_bytes().starts_with(b"-"))
-    {
-        super::refuse(format!(
-            "{} cannot be read there; put a space before an option's value, or run `glovebox ssh-config` and use all of ssh's own options with `ssh NAME.glovebox`",
-            flag.display()
-        ));
-    }
+    let rest = AfterName::read(&args.command);
     if args.wait {
         sandbox = wait::unless_interrupted(&sandbox.name_any(), connection.until_running(&sandbox))
             .await?;
     }
     let shell = connection.shell_when_started(sandbox.clone()).await?;
-    let mut ssh = shell.with_flags(args.flags.words());
-    let mut ssh = SshProcess::start(ssh.args(&args.command).args(&args.after_dashes))?;
+    let mut ssh = shell.with_flags([args.flags.words(), rest.flags.words()].concat());
+    let mut ssh = SshProcess::start(ssh.args(&rest.command).args(&args.after_dashes))?;
     let status = tokio::select! {
         status = ssh.wait() => status?,
         () = process::termination() => {

@@ -2,12 +2,13 @@
 
 use kube::ResourceExt;
 
+use super::names::ME;
 use super::request::{Request, WorkspaceChoice};
 use super::{Connection, Event, Failure};
 use crate::api::{LastRequest, Workspace};
 use crate::error::Result;
 use crate::k8s::deadline::with_timeout;
-use crate::model::{EndReason, Sandbox};
+use crate::model::Sandbox;
 use crate::policy::workspace::last_request;
 use crate::runtime::user_data;
 use crate::session::identities;
@@ -35,6 +36,8 @@ pub async fn repeat(
         connection.sandboxes(),
         connection.workspaces()
     )?;
+    let is_known = |name: &&str| latest(&user, Some(name), &sandboxes, &workspaces).is_some();
+    let wanted = wanted.filter(|name| *name != ME || is_known(name));
     let earlier =
         latest(&user, wanted, &sandboxes, &workspaces).ok_or_else(|| Failure::NothingToRepeat {
             name: wanted.map(Into::into),
@@ -53,20 +56,27 @@ pub async fn repeat(
             .map_or(WorkspaceChoice::None, WorkspaceChoice::Named),
         ..Request::default()
     };
-    // A kept root disk has these already, even if it was another lease's.
     let workspace = workspaces
         .iter()
         .find(|workspace| Some(workspace.name_any()) == earlier.workspace);
-    if workspace.is_some_and(|workspace| workspace.root().is_some()) {
-        // Leaving the disk alone holds for one lease.
+    let has_root = workspace.is_some_and(|workspace| workspace.root().is_some());
+    // That holds for one lease, and what that one installed is not for the kept disk.
+    let left_root_alone = has_root && last.spec.workspace.keep_root != Some(true);
+    if left_root_alone {
+        request.asked.driver = None;
+        request.asked.kernel = None;
+        request.asked.tools.clear();
+    }
+    if has_root {
         request.asked.workspace.keep_root = None;
+        // A kept root disk has these already, even if it was another lease's.
         request.defaults.image = request.asked.image.take();
         request.defaults.disk = request.asked.disk.take();
     }
     request.rest.owner = user;
     request.rest.ssh_keys = usable_keys(connection, &name, &last.ssh_keys).await?;
     match earlier.record {
-        _ if has_user_data || !last.had_user_data => {}
+        _ if has_user_data || !last.had_user_data || left_root_alone => {}
         Some(record) => {
             let read = user_data::read(&connection.endpoint.client, record);
             request.rest.user_data =
@@ -107,12 +117,6 @@ fn latest<'a>(
     sandboxes: &'a [Sandbox],
     workspaces: &[Workspace],
 ) -> Option<Earlier<'a>> {
-    let was_refused = |sandbox: &Sandbox| {
-        sandbox
-            .state()
-            .end()
-            .is_some_and(|end| matches!(end.reason, EndReason::Refused(_)))
-    };
     let of_workspaces = workspaces
         .iter()
         .filter(|workspace| workspace.spec.owner == user)
@@ -125,7 +129,7 @@ fn latest<'a>(
         });
     let of_records = sandboxes
         .iter()
-        .filter(|sandbox| sandbox.spec.owner == user && !was_refused(sandbox))
+        .filter(|sandbox| sandbox.spec.owner == user && !sandbox.was_refused())
         .map(|sandbox| Earlier {
             request: last_request(sandbox),
             workspace: sandbox
@@ -140,11 +144,13 @@ fn latest<'a>(
         // Not one that `run` has made for a moment.
         None => earlier.workspace.is_some() || !earlier.request.sandbox.starts_with("run-"),
     };
+    // A sandbox of that name comes before another that has used a workspace of that name.
+    let is_named = |earlier: &Earlier| wanted == Some(&earlier.request.sandbox);
     // Of equals the last wins, and a record has the user data too.
     of_workspaces
         .chain(of_records)
         .filter(is_meant)
-        .max_by_key(|earlier| earlier.request.at)
+        .max_by_key(|earlier| (is_named(earlier), earlier.request.at))
 }
 
 /// "alice" for the "alice-2" that was booked while "alice" ran.

@@ -38,7 +38,12 @@ pub async fn propose(
             );
         }
         _ if sandbox.is_over() => return Err(Failure::over(sandbox).into()),
-        _ => return Err(Refusal::TooLateToChange.into()),
+        _ => {
+            return Err(Refusal::TooLateToChange {
+                name: sandbox.name_any(),
+            }
+            .into());
+        }
     }
     let (mut others, workspaces) =
         tokio::try_join!(connection.sandboxes(), connection.workspaces())?;

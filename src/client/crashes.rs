@@ -54,7 +54,7 @@ pub async fn all(connection: &Connection, sandbox: &Sandbox) -> Result<CrashHist
             .await
     };
     match read.await {
-        Ok(log) => _ = history.add(console::crashes(&log, &granted.hypervisor(), Time::now())),
+        Ok(log) => _ = history.add(console::crashes_of(&granted, &log, Time::now())),
         Err(error) if history.count == 0 && status_code(&error) == Some(403) => return Err(error),
         Err(_) => {}
     }
@@ -71,6 +71,7 @@ pub async fn with_lines(
     let vouched = vouched.iter().map(|location| Build {
         location: location.clone(),
         given_at: None,
+        lease_id: None,
     });
     let builds: Vec<_> = vouched
         .chain(connection.builds(name).before(crash.at))
@@ -159,10 +160,17 @@ impl Connection {
                 .drain(..whole_lines.max(unread.len().saturating_sub(Reach::TAIL_BYTES)))
                 .collect();
             // It may be an earlier boot's, or only printed there.
-            if let Some(words) = console::last_panic(&lines)
-                && !answers(&*access, &granted, PANIC_PATIENCE).await
-            {
-                return Ok(Some(words));
+            if console::last_panic(&lines).is_some() {
+                let tail = access
+                    .logs(&granted, Reach::Tail)
+                    .await?
+                    .try_concat()
+                    .await?;
+                if let Some(words) = console::last_panic(&tail)
+                    && !answers(&*access, &granted, PANIC_PATIENCE).await
+                {
+                    return Ok(Some(words));
+                }
             }
         }
         Ok(None)

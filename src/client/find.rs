@@ -36,6 +36,9 @@ impl Connection {
             return self.find_own(is_preferred).await;
         };
         match self.get(name).await? {
+            Some(sandbox) if name == ME && sandbox.spec.owner != self.user().await? => {
+                self.find_own(is_preferred).await
+            }
             Some(sandbox) => Ok(sandbox),
             None if let Err(refusal) = self.check_served() => Err(refusal.into()),
             None if name == ME => self.find_own(is_preferred).await,

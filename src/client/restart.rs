@@ -6,6 +6,7 @@ use tokio::time::sleep;
 use super::enter::enterable;
 use super::follow::{self, Watched};
 use super::{Connection, Event, Failure};
+use crate::api::Booking;
 use crate::error::Result;
 use crate::model::{Experiment, GuestState, Sandbox};
 use crate::runtime::Restart;
@@ -30,17 +31,15 @@ pub async fn restart(
         // Nothing here can log in, to pass kernel arguments on or to follow the boot.
         let granted = enterable(sandbox)?;
         let hard = request.hard || sandbox.has_panicked();
-        return connection
-            .access(&granted)
-            .restart(&granted, hard)
-            .await
-            .map(drop);
+        let restart = connection.access(&granted).restart(&granted, hard).await?;
+        tell_of_a_fresh_root(connection, restart, granted.booking);
+        return Ok(());
     }
     let session = connection.enter(sandbox).await?;
     connection.tell(Event::Restarting { name });
     let _meter = connection.observer.meter();
-    // A kernel that has panicked hears no request.
-    let hard = request.hard || session.has_panicked();
+    // A kernel that has panicked hears no request, and its console tells of that before its status does.
+    let hard = request.hard || session.has_panicked() || session.present_panic().await.is_some();
     if !hard
         && sandbox.is_ready()
         && let Err(error) = pass_on_kernel_arguments(&session).await
@@ -57,11 +56,7 @@ pub async fn restart(
     } else {
         session.access.restart(&session.granted, hard).await?
     };
-    if matches!(restart, Restart::Started | Restart::Replaced)
-        && !session.granted.booking.persistent_root
-    {
-        connection.tell(Event::FreshRootDisk);
-    }
+    tell_of_a_fresh_root(connection, restart, session.granted.booking);
     let Some(mark) = mark else { return Ok(()) };
 
     let mut watched = session.watched.clone();
@@ -74,6 +69,12 @@ pub async fn restart(
     }
     session.until_ready().await;
     enterable(&follow::latest(&mut watched, name)?).map(drop)
+}
+
+fn tell_of_a_fresh_root(connection: &Connection, restart: Restart, booking: &Booking) {
+    if matches!(restart, Restart::Started | Restart::Replaced) && !booking.persistent_root {
+        connection.tell(Event::FreshRootDisk);
+    }
 }
 
 /// Those of the image's own kernel are in its boot loader, and the controller never logs in to change them.

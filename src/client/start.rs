@@ -9,8 +9,8 @@ use super::follow::{self, Watched, unless_it_ends};
 use super::{Connection, Event, Failure};
 use crate::api::{Span, Time};
 use crate::error::{Context, Result};
-use crate::model::Sandbox;
 use crate::model::finding::Finding;
+use crate::model::{GuestState, Sandbox};
 use crate::policy::{set_up, terms};
 use crate::session::check;
 
@@ -44,7 +44,11 @@ pub async fn until_answered(connection: &Connection, sandbox: &Sandbox) -> Resul
 
 /// Waits until SSH answers and set-up has ended, and checks the guest.
 pub async fn until_set_up(connection: &Connection, sandbox: &Sandbox) -> Result<Started> {
-    let sandbox = connection.until_running(sandbox).await?;
+    let had_started = sandbox.is_running();
+    let mut sandbox = connection.until_running(sandbox).await?;
+    if had_started {
+        sandbox = until_back(connection, sandbox).await?;
+    }
     if !sandbox.is_ready() {
         return Err(Failure::NeverBooted(sandbox.into()).into());
     }
@@ -73,6 +77,34 @@ pub async fn until_set_up(connection: &Connection, sandbox: &Sandbox) -> Result<
     drop(session);
     let sandbox = with_time_given_back(sandbox, watched).await;
     Ok(Started { sandbox, findings })
+}
+
+/// A guest that is silent in the middle of its lease is most likely rebooting.
+async fn until_back(connection: &Connection, sandbox: Sandbox) -> Result<Sandbox> {
+    let is_on_its_way = |sandbox: &Sandbox| {
+        sandbox.is_running()
+            && matches!(
+                sandbox.state().guest(),
+                Some(GuestState::Silent | GuestState::Pending(_))
+            )
+    };
+    let Some(booking) = sandbox.booking().filter(|_| is_on_its_way(&sandbox)) else {
+        return Ok(sandbox);
+    };
+    connection.tell(Event::Changed(&sandbox));
+    let allowance = booking.start_allowance;
+    let mut watched = connection.watch(&sandbox);
+    let arrived = watched.wait_for(|latest| !latest.as_ref().is_some_and(is_on_its_way));
+    if timeout(allowance.duration(), arrived)
+        .await
+        .map(drop)
+        .is_err()
+    {
+        return Err(Failure::BootTimedOut(allowance).into());
+    }
+    connection
+        .until_running(&follow::latest(&mut watched, &sandbox.name_any())?)
+        .await
 }
 
 /// The controller hears of set-up's end some seconds after we have seen it.

@@ -48,7 +48,7 @@ pub async fn keep(
     log: &[u8],
     answers: bool,
 ) -> Result<bool> {
-    let mut crashes = console::crashes(log, &granted.hypervisor(), Time::now());
+    let mut crashes = console::crashes_of(granted, log, Time::now());
     if answers && console::last_panic(log).is_some() {
         crashes.pop();
     }

@@ -2,7 +2,7 @@
 
 use crate::api::Time;
 use crate::host::download::fingerprint;
-use crate::model::Crash;
+use crate::model::{Crash, Granted};
 use crate::text::printable;
 
 /// What a runtime writes to the log when it starts a hypervisor.
@@ -121,9 +121,18 @@ pub fn is_oops(line: &str) -> bool {
     OOPSES.iter().any(|mark| line.contains(mark))
 }
 
+/// As [`crashes`], in the log of the hypervisor that `granted` has now.
+pub fn crashes_of(granted: &Granted, log: &[u8], now: Time) -> Vec<Crash> {
+    let mut crashes = crashes(log, &granted.hypervisor(), now);
+    for crash in &mut crashes {
+        crash.lease_id.clone_from(&granted.lease.id);
+    }
+    crashes
+}
+
 /// The panic of each boot that has had one, with the whole of the oops that led to it. `hypervisor` names what has
 /// written the log, and `now` stands for the times, which a log does not have.
-pub fn crashes(log: &[u8], hypervisor: &str, now: Time) -> Vec<Crash> {
+fn crashes(log: &[u8], hypervisor: &str, now: Time) -> Vec<Crash> {
     let mut crashes: Vec<Crash> = Vec::new();
     for mut crash in boots(log)
         .into_iter()
@@ -153,6 +162,7 @@ fn crash_of(boot: &[u8], hypervisor: &str, at: Time) -> Option<Crash> {
     let last_words = lines[panic.saturating_sub(2)..=panic].concat();
     Some(Crash {
         id: fingerprint(format!("{hypervisor} {last_words}")),
+        lease_id: String::new(),
         at,
         kernel: oops.iter().chain(&lines).find_map(|line| release_in(line)),
         headline,

@@ -8,6 +8,9 @@ use crate::api::{Span, Time};
 pub struct Crash {
     /// The same whenever it is found again in its log.
     pub id: String,
+    /// That of the lease whose guest it was.
+    #[serde(default)]
+    pub lease_id: String,
     /// When it was first seen.
     pub at: Time,
     /// The release, as `uname -r` prints it.
@@ -78,6 +81,7 @@ mod tests {
 
     fn crash(number: i64, oops: &str) -> Crash {
         Crash {
+            lease_id: String::new(),
             id: number.to_string(),
             at: Time(number),
             kernel: None,

@@ -214,7 +214,7 @@ pub enum Refusal {
     AnotherRootIsKept { workspace: String },
 
     #[error("it has started, and only a request that waits can be changed")]
-    TooLateToChange,
+    TooLateToChange { name: String },
     #[error("no node can promise a start on those terms just now")]
     NoPlaceForChange,
     #[error("on those terms it would start later than its owner has agreed to")]
@@ -401,7 +401,7 @@ impl Refusal {
             Self::AnotherRootIsKept { .. } => {
                 format!("{} deletes that one and keeps this", spell(Setting::FreshRoot))
             }
-            Self::TooLateToChange => "`glovebox extend NAME 1h` asks for more time, and `glovebox again NAME` for another sandbox after this".into(),
+            Self::TooLateToChange { name } => format!("`glovebox extend {name} 1h` asks for more time, and `glovebox again {name}` for another sandbox after this"),
             Self::NoPlaceForChange => "`glovebox gpus` shows which nodes are unavailable".into(),
             Self::ChangeStartsLater { start } => format!("that would be by {}; run `glovebox change` again, or set spec.change.startBy to that", time(*start)),
             Self::NameOfAnothersGuest { .. } => "choose another name".into(),

@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::host::dirs::Dirs;
 use crate::host::download::fingerprint;
 use crate::host::files;
+use crate::model::Lease;
 
 const MOST_KEPT: usize = 1000;
 
@@ -19,6 +20,8 @@ pub struct Build {
     pub location: Location,
     /// `None` of one that the user vouches for.
     pub given_at: Option<Time>,
+    /// That of the lease that it was given to, and `None` likewise.
+    pub lease_id: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,7 +44,7 @@ impl Builds {
         }
     }
 
-    pub fn remember(&self, locations: &[Location]) -> Result<()> {
+    pub fn remember(&self, lease: &Lease, locations: &[Location]) -> Result<()> {
         let mut entries = self.entries();
         entries.extend(locations.iter().map(|location| Entry {
             sandbox: self.sandbox.clone(),
@@ -53,6 +56,7 @@ impl Builds {
                     Location::Guest(_) => location.clone(),
                 },
                 given_at: Some(Time::now()),
+                lease_id: Some(lease.id.clone()),
             },
         }));
         self.file.parent().map(files::private_dir).transpose()?;

@@ -211,7 +211,7 @@ impl GuestSession<'_> {
             }
             log = later;
         }
-        let Some(crash) = console::crashes(&log, "", Time::now()).pop() else {
+        let Some(crash) = console::crashes_of(&self.granted, &log, Time::now()).pop() else {
             return console::last_lines(&log, 20);
         };
         let symbolized = symbolize(&crash, &self.builds.before(crash.at), None).await;
@@ -267,7 +267,7 @@ impl GuestSession<'_> {
         }
     }
 
-    async fn present_panic(&self) -> Option<String> {
+    pub async fn present_panic(&self) -> Option<String> {
         let words = console::last_panic(&self.mark().await.0)?;
         // Somebody may merely have printed an old log on the console.
         (!self.answers(PANIC_PATIENCE).await).then_some(words)

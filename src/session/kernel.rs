@@ -163,7 +163,9 @@ pub async fn boot(session: &GuestSession<'_>, request: &BootRequest) -> Result<B
         )));
     }
     session.until_set_up().await?;
-    session.builds.remember(&request.locations)?;
+    session
+        .builds
+        .remember(&session.granted.lease, &request.locations)?;
     let id = process::unique_id();
     install(session, request, kind, &id)
         .await

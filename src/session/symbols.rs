@@ -179,7 +179,15 @@ async fn object_file<'a>(
         format!("{}.ko", name.replace('_', "[-_]"))
     });
     let mut other_kernel = None;
-    for build in builds {
+    // Nothing in an oops identifies a module's build, and a later lease may have the stock one.
+    let may_be_it = |build: &&Build| {
+        module.is_none()
+            || build
+                .lease_id
+                .as_ref()
+                .is_none_or(|id| *id == crash.lease_id)
+    };
+    for build in builds.iter().filter(may_be_it) {
         let (place, shell) = match &build.location {
             Location::Here(path) => (path.to_string_lossy(), None),
             Location::Guest(path) if shell.is_some() => (path.into(), shell),
@@ -345,6 +353,7 @@ mod tests {
         let size = functions_in(&table)[1].size;
         let crash = Crash {
             id: String::new(),
+            lease_id: "today".into(),
             at: Time::now(),
             kernel: None,
             headline: String::new(),
@@ -356,8 +365,19 @@ mod tests {
             [Build {
                 location: Location::Here(dir.path().canonicalize().unwrap()),
                 given_at: Some(time),
+                lease_id: Some("today".into()),
             }]
         };
+        let of_tomorrow = Crash {
+            lease_id: "tomorrow".into(),
+            ..crash.clone()
+        };
+        assert_eq!(
+            symbolize(&of_tomorrow, &given_at(Time::now()), None)
+                .await
+                .oops,
+            crash.oops
+        );
         let found = symbolize(&crash, &given_at(Time::now()), None).await;
         assert_eq!(found.oops, crash.oops.replacen("]\n", "]  my.c:3\n", 1));
         let found = symbolize(&crash, &given_at(Time(0)), None).await;

@@ -41,7 +41,16 @@ fn a_panic_ends_the_sessions_and_is_kept_for_tomorrows_sandbox_but_a_pause_ends_
     );
     assert_eq!(user.ok("logs crashy --tail 3").lines().count(), 3);
 
-    user.ok("restart crashy");
+    user.ok("restart crashy --no-wait");
+    until("it is on its way", || {
+        !user
+            .ok("show crashy")
+            .lines()
+            .next()
+            .unwrap()
+            .contains(headline)
+    });
+    user.ok("wait crashy");
     user.run(&format!("ssh crashy -- \"{PANIC}\""))
         .fails(255, headline);
     user.ok("delete crashy");
@@ -61,6 +70,11 @@ fn a_panic_ends_the_sessions_and_is_kept_for_tomorrows_sandbox_but_a_pause_ends_
     // Habits, while there is a guest.
     assert_eq!(user.ok("ssh crashy uname -r").trim(), release);
     assert_eq!(user.ok("ssh crashy echo -t -- a").trim(), "-t -- a");
+    let port = crate::rig::free_port();
+    assert_eq!(
+        user.ok(&format!("ssh crashy -L{port}:localhost:22 echo -n joined")),
+        "joined"
+    );
     assert!(user.ok("ssh crashy -tt tty").starts_with("/dev/pts/"));
     let port = crate::rig::free_port();
     let _forward = user.start(&format!("ssh -N -L 127.0.0.1:{port}:localhost:22 crashy"));

@@ -20,7 +20,11 @@ fn short_forms_mean_what_they_say_and_a_refusal_names_a_step_that_helps() {
     );
     alice.run("extend 2").fails(2, "as in 2h or 30m");
     alice.run("extend").fails(2, "say how much more");
+    let key = bob.make_key(".ssh/id_ed25519", "-t ed25519");
+    bob.ok("create me --gpus 0 --no-workspace");
+    assert!(alice.ok("again me --dry-run").starts_with("alice-2: "));
     assert!(alice.ok("status me").starts_with("alice: ready"));
+    bob.ok("delete me");
     alice
         .run("ssh uname -r")
         .fails(255, "`glovebox ssh -- uname -r`");
@@ -43,12 +47,12 @@ fn short_forms_mean_what_they_say_and_a_refusal_names_a_step_that_helps() {
         !refused.stderr.contains("share") && !refused.stderr.contains("API group"),
         "{refused:?}"
     );
-    let refused = bob
-        .run("ssh alice")
-        .fails(255, "its owner can let you in with `glovebox share`");
+    let refused = bob.run("ssh alice").fails(
+        255,
+        "its owner can let you in with `glovebox share USER --in NAME`",
+    );
     assert_eq!(refused.stderr.lines().count(), 2, "{refused:?}");
 
-    let key = bob.make_key(".ssh/id_ed25519", "-t ed25519");
     bob.ok("create --gpus 8 --no-wait");
     alice
         .run("share bob")
@@ -78,6 +82,21 @@ fn a_second_workspace_is_pointed_out_an_unused_one_goes_and_an_administrator_han
         alice.run("create --dry-run --keep-root").code == Some(0)
     });
     alice.ok("create --gpus 8 --keep-root");
+
+    // A sandbox of that name comes before a later user of its workspace, and a manifest's workspace is its writer's.
+    alice.ok("create later --gpus 1 --workspace alice --no-wait");
+    assert_eq!(
+        alice.json("again alice --dry-run")["spec"]["gpus"]["count"],
+        8
+    );
+    alice.ok("delete later");
+    let manifest = alice.ok("create shared --workspace data --dry-run -o yaml");
+    std::fs::write(bob.home.join("box.yaml"), manifest).unwrap();
+    assert_eq!(
+        bob.json("create -f box.yaml --dry-run")["spec"]["workspace"]["name"],
+        "bob"
+    );
+
     let second = alice.run("create second --no-wait");
     assert!(
         second

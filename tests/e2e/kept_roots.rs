@@ -198,6 +198,13 @@ fn on_kubevirt_a_kept_root_is_a_data_volume_that_nothing_owns() {
         );
     }
     alice.ok("delete box");
+    start("again --no-keep-root --with docker", "box");
+    alice.ok("delete box");
+    let next = alice.json("again --dry-run")["spec"].take();
+    assert!(
+        next["workspace"]["keepRoot"] == true && next["tools"].is_null(),
+        "{next}"
+    );
     start("again --fresh-root --yes", "box");
     let [fresh] = &disks()[..] else { panic!() };
     assert_ne!(fresh["metadata"]["name"], kept["name"]);

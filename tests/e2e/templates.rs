@@ -75,7 +75,7 @@ fn a_manifest_that_one_person_wrote_is_made_as_anothers_own() {
     let bobs_key = lab.bob.make_key(".ssh/id_ed25519", "-t ed25519");
     let written = lab
         .alice
-        .ok("create --template profiling --memory 32Gi --dry-run -o yaml");
+        .ok("create shared --template profiling --memory 32Gi --dry-run -o yaml");
     assert!(written.contains(alices_key.split(' ').nth(1).unwrap()));
     let as_notepad_saves_it = format!("\u{feff}{}", written.replace('\n', "\r\n"));
     fs::write(lab.bob.home.join("box.yaml"), as_notepad_saves_it).unwrap();

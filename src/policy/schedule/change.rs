@@ -1,5 +1,7 @@
 //! Giving a request that waits other terms, without ever losing its place for a worse one.
 
+use kube::ResourceExt;
+
 use super::Round;
 use crate::api::{Change, ChangeAnswer, Time};
 use crate::model::{Refusal, State};
@@ -43,7 +45,9 @@ impl Round<'_> {
         let sandbox = self.sandbox(index);
         let state = &self.journal.status(index).state;
         if !matches!(state, State::Queued { .. }) {
-            return Err(Refusal::TooLateToChange);
+            return Err(Refusal::TooLateToChange {
+                name: sandbox.name_any(),
+            });
         }
         let promised = state.booking().map(|booking| booking.from);
         let told_of_idleness = state.booking().map(|booking| booking.idle);

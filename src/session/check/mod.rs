@@ -65,12 +65,13 @@ pub async fn run(
         .await?;
     said.get("end")
         .ok_or_else(|| Error::new("the guest's report is cut short"))?;
-    Ok(judge(
-        &said,
-        &session.granted.sandbox.spec,
-        session.granted.booking,
-        pool,
-    ))
+    let granted = &session.granted;
+    let mut findings = judge(&said, &granted.sandbox.spec, granted.booking, pool);
+    let restart = format!("glovebox restart {}", session.name());
+    for finding in &mut findings {
+        finding.fix = finding.fix.replace("glovebox restart NAME", &restart);
+    }
+    Ok(findings)
 }
 
 fn judge(
