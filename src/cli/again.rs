@@ -1,7 +1,7 @@
 use super::config::Config;
 use super::create::{self, Options};
 use super::target::Target;
-use crate::client::again::{Repetition, repeat};
+use crate::client::again::{Overrides, Repetition, repeat};
 use crate::client::names;
 use crate::error::Result;
 
@@ -22,9 +22,11 @@ pub async fn run(args: Args, target: &Target) -> Result<()> {
     let options = &args.options;
     let key_files = Config::read()?.key_files(&options.flags.ssh_keys);
     let connection = target.connect().await?;
-    let has_user_data = options.flags.user_data.is_some();
-    let Repetition { name, request } =
-        repeat(&connection, args.name.as_deref(), has_user_data).await?;
+    let overrides = Overrides {
+        user_data: options.flags.user_data.is_some(),
+        root: options.no_keep_root || options.fresh_root,
+    };
+    let Repetition { name, request } = repeat(&connection, args.name.as_deref(), overrides).await?;
     create::lease(
         &connection,
         &name,

@@ -76,10 +76,10 @@ pub struct Options {
     keep_root: bool,
     /// Boot a root disk that ends with the lease, and leave a kept one alone
     #[arg(long, conflicts_with_all = ["keep_root", "fresh_root"])]
-    no_keep_root: bool,
+    pub no_keep_root: bool,
     /// Delete the kept root disk when this lease starts, and keep a new one; /workspace and your home stay
     #[arg(long)]
-    fresh_root: bool,
+    pub fresh_root: bool,
     /// Do not ask before --fresh-root
     #[arg(long, short)]
     yes: bool,

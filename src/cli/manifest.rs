@@ -54,10 +54,11 @@ impl Manifest {
 
     /// A colleague's name is theirs, and one that `create` chose while the usual one was taken was for that day.
     pub fn name_for(&self, user: &str) -> Option<String> {
-        let stopgap = format!("{}-next", short_user_name(&self.spec.owner));
+        let usual = short_user_name(&self.spec.owner);
+        let is_a_stopgap = |name: &str| name != usual && name.trim_end_matches("-next") == usual;
         self.name
             .clone()
-            .filter(|name| !self.is_a_colleagues(user) && !name.starts_with(&stopgap))
+            .filter(|name| !self.is_a_colleagues(user) && !is_a_stopgap(name))
     }
 
     /// Of a colleague's, it leaves out what would let them in, or is theirs alone.

@@ -25,11 +25,19 @@ struct Earlier<'a> {
     record: Option<&'a Sandbox>,
 }
 
-/// `wanted` is a sandbox or a workspace. `has_user_data` says that the caller brings some.
+/// What the caller is going to ask for otherwise than last time.
+#[derive(Clone, Copy, Default)]
+pub struct Overrides {
+    pub user_data: bool,
+    /// A new root disk, in place of the one that is kept.
+    pub root: bool,
+}
+
+/// `wanted` is a sandbox or a workspace.
 pub async fn repeat(
     connection: &Connection,
     wanted: Option<&str>,
-    has_user_data: bool,
+    overrides: Overrides,
 ) -> Result<Repetition> {
     let (user, sandboxes, workspaces) = tokio::try_join!(
         connection.user(),
@@ -60,9 +68,10 @@ pub async fn repeat(
         .iter()
         .find(|workspace| Some(workspace.name_any()) == earlier.workspace);
     let has_root = workspace.is_some_and(|workspace| workspace.root().is_some());
-    // That holds for one lease, and what that one installed is not for the kept disk.
-    let left_root_alone = has_root && last.spec.workspace.keep_root != Some(true);
-    if left_root_alone {
+    // Leaving the disk alone holds for one lease, and what that one installed is not for the kept disk.
+    let returns_to_root =
+        has_root && !overrides.root && last.spec.workspace.keep_root != Some(true);
+    if returns_to_root {
         request.asked.driver = None;
         request.asked.kernel = None;
         request.asked.tools.clear();
@@ -76,7 +85,7 @@ pub async fn repeat(
     request.rest.owner = user;
     request.rest.ssh_keys = usable_keys(connection, &name, &last.ssh_keys).await?;
     match earlier.record {
-        _ if has_user_data || !last.had_user_data || left_root_alone => {}
+        _ if overrides.user_data || !last.had_user_data || returns_to_root => {}
         Some(record) => {
             let read = user_data::read(&connection.endpoint.client, record);
             request.rest.user_data =

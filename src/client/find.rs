@@ -6,7 +6,7 @@ use kube::{Api, ResourceExt};
 
 use super::names::ME;
 use super::{Connection, Failure, Fate};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::k8s::deadline::with_timeout;
 use crate::model::{EndReason, Sandbox};
 
@@ -36,9 +36,7 @@ impl Connection {
             return self.find_own(is_preferred).await;
         };
         match self.get(name).await? {
-            Some(sandbox) if name == ME && sandbox.spec.owner != self.user().await? => {
-                self.find_own(is_preferred).await
-            }
+            Some(sandbox) if name == ME => self.unless_own_is_meant(sandbox, is_preferred).await,
             Some(sandbox) => Ok(sandbox),
             None if let Err(refusal) = self.check_served() => Err(refusal.into()),
             None if name == ME => self.find_own(is_preferred).await,
@@ -48,6 +46,28 @@ impl Connection {
                 fate: self.fate(Some(name)).await,
             }
             .into()),
+        }
+    }
+
+    /// `named` is called "me".
+    async fn unless_own_is_meant(
+        &self,
+        named: Sandbox,
+        is_preferred: fn(&Sandbox) -> bool,
+    ) -> Result<Sandbox> {
+        if named.admits(&self.user().await?) {
+            return Ok(named);
+        }
+        match self.find_own(is_preferred).await {
+            Ok(own) if !own.is_over() => Err(Error::new(format!(
+                "{ME} could mean your own sandbox, or the one of that name that {} has",
+                named.spec.owner
+            ))
+            .hint(format!(
+                "yours is {}; kubectl can act on theirs",
+                own.name_any()
+            ))),
+            _ => Ok(named),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use imago::qcow2::Qcow2;
 use imago::{DenyImplicitOpenGate, FormatAccess, FormatCreateBuilder, FormatDriverBuilder};
@@ -17,6 +18,8 @@ use crate::host::files::{self, cannot};
 use crate::host::progress::Progress;
 
 const CLUSTER: usize = 64 * 1024;
+const PARTIAL: &str = ".partial-";
+const LONGEST_SAVE: Duration = Duration::from_secs(24 * 3600);
 
 fn all(dirs: &Dirs) -> PathBuf {
     dirs.cache.join("images/saved")
@@ -58,7 +61,19 @@ pub fn remove(dirs: &Dirs, name: &str) -> Result<()> {
 /// Where an image is until it is whole.
 pub fn scratch(dirs: &Dirs) -> Result<TempDir> {
     files::private_dir(&all(dirs))?;
-    TempDir::with_prefix_in(".partial-", all(dirs)).context(cannot("write", &all(dirs)))
+    remove_abandoned(&all(dirs));
+    TempDir::with_prefix_in(PARTIAL, all(dirs)).context(cannot("write", &all(dirs)))
+}
+
+/// A save that was killed leaves gigabytes.
+fn remove_abandoned(images: &Path) {
+    for entry in fs::read_dir(images).into_iter().flatten().flatten() {
+        let changed_at = entry.metadata().and_then(|metadata| metadata.modified());
+        let is_old = changed_at.is_ok_and(|time| time + LONGEST_SAVE < SystemTime::now());
+        if is_old && entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+            files::remove(&entry.path()).ok();
+        }
+    }
 }
 
 pub fn publish(dirs: &Dirs, scratch: TempDir, name: &str) -> Result<()> {
@@ -103,4 +118,28 @@ pub fn write(
     io::copy(&mut pieces.take(1), &mut io::sink())?;
     image.flush()?;
     image.sync()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_save_left_long_ago_is_removed() {
+        let images = tempfile::tempdir().unwrap();
+        let long_ago = SystemTime::now() - 2 * LONGEST_SAVE;
+        let made = [
+            (".partial-old", long_ago),
+            (".partial-new", SystemTime::now()),
+            ("whole", long_ago),
+        ]
+        .map(|(name, time)| {
+            let dir = images.path().join(name);
+            fs::create_dir(&dir).unwrap();
+            File::open(&dir).unwrap().set_modified(time).unwrap();
+            dir
+        });
+        remove_abandoned(images.path());
+        assert_eq!(made.map(|dir| dir.exists()), [false, true, true]);
+    }
 }

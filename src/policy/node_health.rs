@@ -161,7 +161,11 @@ pub fn count_start_of_cards(
                     });
                 }
             }
-            GuestState::Silent | GuestState::Ready => _ = report.failed_starts_by_card.remove(card),
+            GuestState::Silent | GuestState::Ready => {
+                report.failed_starts_by_card.remove(card);
+                // Those of leases without GPUs.
+                report.failed_starts.clear();
+            }
             _ => {}
         }
     }

@@ -11,7 +11,7 @@ use super::reply::{Outcome, Problem};
 use super::visit::{Page, Visit};
 use crate::api::{Image, Preset, PresetGpus, PresetLease, PresetWorkspace, SandboxPool, Time};
 use crate::client::Connection;
-use crate::client::again::{self, free_name};
+use crate::client::again::{self, Overrides, free_name};
 use crate::client::create::Draft;
 use crate::client::names::{self, short_user_name};
 use crate::client::request::{Request, WorkspaceChoice};
@@ -384,7 +384,8 @@ pub async fn again(visit: Visit, Form(fields): Form<Fields>) -> Outcome {
     let Choice { name, form, .. } = Choice::read(&fields);
     let connection = visit.for_changing();
     let booked = async {
-        let repetition = again::repeat(&connection, given(&name).as_deref(), false).await?;
+        let repetition =
+            again::repeat(&connection, given(&name).as_deref(), Overrides::default()).await?;
         // Only now, so that a first click that is not seen here has taken the same name.
         if let Some(name) = booked_by(&connection, &form).await {
             return Ok(name);

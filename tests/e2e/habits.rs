@@ -23,8 +23,9 @@ fn short_forms_mean_what_they_say_and_a_refusal_names_a_step_that_helps() {
     let key = bob.make_key(".ssh/id_ed25519", "-t ed25519");
     bob.ok("create me --gpus 0 --no-workspace");
     assert!(alice.ok("again me --dry-run").starts_with("alice-2: "));
-    assert!(alice.ok("status me").starts_with("alice: ready"));
+    alice.run("delete me").fails(1, "yours is alice");
     bob.ok("delete me");
+    assert!(alice.ok("status me").starts_with("alice: ready"));
     alice
         .run("ssh uname -r")
         .fails(255, "`glovebox ssh -- uname -r`");

@@ -200,6 +200,10 @@ fn on_kubevirt_a_kept_root_is_a_data_volume_that_nothing_owns() {
     alice.ok("delete box");
     start("again --no-keep-root --with docker", "box");
     alice.ok("delete box");
+    assert_eq!(
+        alice.json("again --no-keep-root --dry-run")["spec"]["tools"],
+        json!(["docker"])
+    );
     let next = alice.json("again --dry-run")["spec"].take();
     assert!(
         next["workspace"]["keepRoot"] == true && next["tools"].is_null(),

@@ -54,10 +54,8 @@ fn plant_secrets(user: &User, sandbox: &str) -> Vec<String> {
 
 fn assert_clean(user: &User, disk: &Path, secrets: &[String]) {
     fs::write(user.home.join("secrets"), secrets.join("\n")).unwrap();
-    let search = |what: &str| {
-        user.run_line(&format!("grep -aoF {what} '{}'", disk.display()))
-            .stdout
-    };
+    let disk = shlex::try_quote(disk.to_str().unwrap()).unwrap();
+    let search = |what: &str| user.run_line(&format!("grep -aoF {what} {disk}")).stdout;
     assert_eq!(search("-e saved-with-it"), "saved-with-it\n");
     assert_eq!(search("-f secrets"), "");
 }
@@ -170,11 +168,23 @@ fn debian_is_saved_to_a_registry_without_its_user_data() {
     user.ok("create first --image debian --memory 1Gi --disk 6Gi --user-data own");
     let mut secrets = plant_secrets(user, "first");
     secrets.push("secret-of-the-user-data".into());
+    // As Ubuntu has for /boot, in the gap before the first partition.
+    let script = r#"{ sfdisk -d /dev/vda | sed 's/^first-lba.*/first-lba: 34/'; echo '/dev/vda2 : start=64, size=1984'; } >/run/table
+        sfdisk -q --force --no-tell-kernel /dev/vda </run/table && partx -a -n 2 /dev/vda
+        mkfs.ext4 -q /dev/vda2 && mount /dev/vda2 /mnt
+        setsid -f sh -c 'until grep -qsx /mnt /run/glovebox/saving/frozen; do sleep 1; done; sleep 2; fsfreeze -f /mnt' >/run/second-freeze 2>&1"#;
+    let script = shlex::try_quote(script).unwrap();
+    user.ssh("first", &format!("sudo sh -c {script}"));
 
     let registry = Registry::start(&user.home, true);
     registry.log_in(user);
     let pushed = user.ok(&format!("image save {}/team/saved:1", registry.address));
     assert_boots_for_another(user, pushed.trim(), "--memory 1Gi --disk 6Gi");
     assert_clean(user, &plane.guest_dir("copy").join("image/disk"), &secrets);
+    user.ssh(
+        "first",
+        "sudo touch /mnt/thawed; test -d /var/log/journal/$(cat /etc/machine-id)",
+    );
+    assert!(user.ssh("first", "cat /run/second-freeze").contains("busy"));
     assert_eq!(user.ssh("copy", "systemctl --failed --no-legend"), "");
 }

@@ -41,6 +41,7 @@ setsid sh -c 'dir=$1 main=$2 patience=$3 silent=0
     kill -KILL "$main"
     while [ -d "/proc/$main" ] && ! grep -q "^State:.Z" "/proc/$main/status"; do sleep 1; done
     [ ! -e "$dir/frozen" ] || xargs -r -d "\n" -n 1 fsfreeze -u <"$dir/frozen"
+    [ ! -s "$dir/id" ] || mv -T "$dir/root/var/log/journal/saving" "$dir/root/var/log/journal/$(cat "$dir/id")"
     umount -l "$dir/root"
     rmdir "$dir/root"
     rm -f "$dir"/*
@@ -84,6 +85,13 @@ private() {
     # A link there to a file elsewhere must not blank that.
     find tmp var/tmp -type f -links 1 "$@"
 }
+
+# The name of this folder is the machine id, and a name cannot be zeroed in the copy. The watchdog gives it back.
+if id=$(grep -s . etc/machine-id) && [ -d "var/log/journal/$id" ]; then
+    rm -rf var/log/journal/saving
+    echo "$id" >"$dir/id"
+    mv -T "var/log/journal/$id" var/log/journal/saving
+fi
 
 mkdir -p "$state"
 printf '%s\n' "$1" >"$state/renew.sh"
