@@ -1,3 +1,4 @@
+use k8s_openapi::api::core::v1::PodStatus;
 use kube::api::DynamicObject;
 use serde_json::{Value, from_value, json};
 
@@ -31,17 +32,14 @@ fn told(objects: &Objects) -> String {
     format!("{:?}", objects.state(&booking))
 }
 
+fn pod_status(objects: &mut Objects) -> &mut PodStatus {
+    objects.pod.as_mut().unwrap().status.as_mut().unwrap()
+}
+
 fn with_container(name: &str, state: Value) -> Objects {
     let mut objects = observed(name);
     let container = json!({"name": "compute", "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-    objects
-        .pod
-        .as_mut()
-        .unwrap()
-        .status
-        .as_mut()
-        .unwrap()
-        .container_statuses = Some(vec![from_value(container).unwrap()]);
+    pod_status(&mut objects).container_statuses = Some(vec![from_value(container).unwrap()]);
     objects
 }
 
@@ -145,13 +143,7 @@ fn a_guest_that_answers_is_ready_though_its_disks_helper_has_exited() {
     let unready = json!([{"type": "Ready", "status": "False", "reason": "ContainersNotReady"}]);
     objects.vmi.as_mut().unwrap().status.conditions = from_value(unready).unwrap();
     assert_eq!(told(&objects), "Silent");
-    objects
-        .pod
-        .as_mut()
-        .unwrap()
-        .status
-        .as_mut()
-        .unwrap()
+    pod_status(&mut objects)
         .container_statuses
         .as_mut()
         .unwrap()[0]
